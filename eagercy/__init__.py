@@ -1,0 +1,1 @@
+"""An eager tensor runtime with automatic differentiation."""

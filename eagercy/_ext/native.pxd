@@ -1,0 +1,26 @@
+# The door to the C kernels. kernels/kernels.h says what each one does.
+
+cdef extern from "kernels/kernels.h" nogil:
+    enum:
+        MAX_RANK "EC_MAX_RANK"
+        MAX_OPERANDS "EC_MAX_OPERANDS"
+
+    enum:
+        EC_SUM, EC_MEAN, EC_PROD, EC_MAX, EC_MIN, EC_ANY, EC_ALL
+
+    ctypedef void (*Loop "ec_loop")(char** args, const Py_ssize_t* count, const Py_ssize_t* steps, void* data) noexcept
+
+    ctypedef struct Kernels "ec_kernels":
+        Loop find_loop(const char* name, int dtype) noexcept
+        void map(Loop loop, void* data, int threadsafe, int inputs, int outputs, char** args,
+                 const Py_ssize_t* itemsizes, int ndim, const Py_ssize_t* shape, const Py_ssize_t* strides) noexcept
+        void cast(int source, int target, const void* src, void* dst, Py_ssize_t count) noexcept
+        void copy(Py_ssize_t itemsize, int ndim, const Py_ssize_t* shape, char* dst, const Py_ssize_t* dst_strides,
+                  const char* src, const Py_ssize_t* src_strides) noexcept
+        int reduce(int kind, int dtype, const void* src, void* dst,
+                   Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner) noexcept
+        int gemm(int dtype, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, const char* a, Py_ssize_t a_row,
+                 Py_ssize_t a_column, const char* b, Py_ssize_t b_row, Py_ssize_t b_column, char* c) noexcept
+
+# The kernels for this CPU, chosen at import.
+cdef const Kernels* lib
