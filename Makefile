@@ -1,0 +1,59 @@
+# Each target sets up what it needs in $(VENV) and rebuilds, in place, only what has changed.
+# ARGS goes to the program that the target runs: make test ARGS="-k tape", make bench ARGS="--rows add".
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: help build demo test lint format typecheck bench wheel clean
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+build: $(VENV)/.has-build ## Compile the extension modules in place
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+demo: build $(VENV)/.has-demo ## Train a digit classifier that uses an op written in Python
+	$(BIN)/python examples/digits.py $(ARGS)
+
+test: build $(VENV)/.has-test ## Run the tests
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.has-lint ## Check style in Python and Cython
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	find eagercy tests bench examples \( -name '*.pyx' -o -name '*.pxd' \) -exec $(BIN)/cython-lint {} +
+
+format: $(VENV)/.has-lint ## Mend what the linter can mend by itself
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+typecheck: build $(VENV)/.has-typecheck ## Check types, and the stubs against the compiled modules
+	$(BIN)/python -m mypy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml eagercy
+
+bench: build $(VENV)/.has-bench ## Install the peers (several GB) and time eagercy beside them
+	$(BIN)/python -m bench $(ARGS)
+
+wheel: $(VENV)/.has-wheel ## Build the sdist and from it a wheel in dist/; on Linux, a manylinux wheel in wheelhouse/
+	rm -rf dist wheelhouse
+	$(BIN)/python -m build
+ifeq ($(shell uname),Linux)
+	$(BIN)/auditwheel repair --strip --wheel-dir wheelhouse dist/*.whl
+endif
+
+clean: ## Remove everything built, but keep the virtual environment
+	rm -rf build dist wheelhouse *.egg-info
+	find eagercy -name '*.so' -delete
+
+# The .pth file stands in for an editable install, which would compile everything again on each run.
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+	pwd > "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/eagercy.pth"
+
+$(VENV)/.has-%: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/python tools/requirements.py $* > $@.txt
+	$(BIN)/python -m pip install --quiet --requirement $@.txt
+	mv $@.txt $@
