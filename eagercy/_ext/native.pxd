@@ -10,6 +10,8 @@ cdef extern from "kernels/kernels.h" nogil:
 
     ctypedef void (*Loop "ec_loop")(char** args, const Py_ssize_t* count, const Py_ssize_t* steps, void* data) noexcept
 
+    ctypedef void (*Task "ec_task")(void* context, Py_ssize_t begin, Py_ssize_t end) noexcept nogil
+
     ctypedef struct Kernels "ec_kernels":
         Loop find_loop(const char* name, int dtype) noexcept
         void map(Loop loop, void* data, int threadsafe, int inputs, int outputs, char** args,
@@ -21,6 +23,9 @@ cdef extern from "kernels/kernels.h" nogil:
                    Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner) noexcept
         int gemm(int dtype, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, const char* a, Py_ssize_t a_row,
                  Py_ssize_t a_column, const char* b, Py_ssize_t b_row, Py_ssize_t b_column, char* c) noexcept
+        const char* level
+        const Kernels* lower
+        void parallel_for(Py_ssize_t count, Py_ssize_t grain, Task task, void* context) noexcept
 
 # The kernels for this CPU, chosen at import.
 cdef const Kernels* lib

@@ -19,6 +19,9 @@ enum { EC_SUM, EC_MEAN, EC_PROD, EC_MAX, EC_MIN, EC_ANY, EC_ALL };
 /* The signature of a NumPy ufunc's inner loop: inputs, then outputs. */
 typedef void (*ec_loop)(char **args, const ptrdiff_t *count, const ptrdiff_t *steps, void *data);
 
+/* One thread's share of a parallel loop: the items from begin up to end. */
+typedef void (*ec_task)(void *context, ptrdiff_t begin, ptrdiff_t end);
+
 typedef struct ec_kernels {
     /* Our own elementwise loop of that name for inputs of that dtype, or NULL. */
     ec_loop (*find_loop)(const char *name, int dtype);
@@ -43,6 +46,17 @@ typedef struct ec_kernels {
     /* Contiguous c (m by n) = a (m by k) times b (k by n). Returns 0, having done nothing, where BLAS is better. */
     int (*gemm)(int dtype, ptrdiff_t m, ptrdiff_t n, ptrdiff_t k, const char *a, ptrdiff_t a_row, ptrdiff_t a_column,
                 const char *b, ptrdiff_t b_row, ptrdiff_t b_column, char *c);
+
+    /* The name of this table's instruction set, and the table of the next lower one, or NULL. */
+    const char *level;
+    const struct ec_kernels *lower;
+
+    /* Run a task over the items from 0 up to count, on the thread pool if there are more than `grain`. Shares
+     * begin at multiples of grain. The task must not need the GIL, and must give the same result for any split. */
+    void (*parallel_for)(ptrdiff_t count, ptrdiff_t grain, ec_task task, void *context);
 } ec_kernels;
+
+/* The table of the highest level that this CPU runs. Linked into the `native` module only. */
+const ec_kernels *ec_load_kernels(void);
 
 #endif
