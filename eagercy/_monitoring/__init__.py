@@ -1,0 +1,1 @@
+"""Metrics and their export. The public names are in `eagercy.monitoring`."""

@@ -1,0 +1,17 @@
+"""Counters, gauges and histograms, and their export to Prometheus."""
+
+from eagercy._monitoring.histogram import ExponentialBuckets, Histogram
+from eagercy._monitoring.metrics import BoolGauge, Counter, IntGauge, Sampler, StringGauge, metrics
+from eagercy._monitoring.prometheus import PrometheusCollector
+
+__all__ = [
+    "BoolGauge",
+    "Counter",
+    "ExponentialBuckets",
+    "Histogram",
+    "IntGauge",
+    "PrometheusCollector",
+    "Sampler",
+    "StringGauge",
+    "metrics",
+]
