@@ -12,6 +12,16 @@ cdef extern from "kernels/kernels.h" nogil:
 
     ctypedef void (*Task "ec_task")(void* context, Py_ssize_t begin, Py_ssize_t end) noexcept nogil
 
+    ctypedef struct Window "ec_window":
+        Py_ssize_t batch, channels, out_channels, groups
+        Py_ssize_t[3] input, output, size, stride, dilation, pad
+
+    enum:
+        EC_OUTPUT, EC_INPUT, EC_FILTER
+
+    enum:
+        EC_TAKE_MAX, EC_GATHER_INPUT, EC_GATHER_FILTER, EC_SCATTER_INPUT, EC_SCATTER_FILTER
+
     ctypedef struct Kernels "ec_kernels":
         Loop find_loop(const char* name, int dtype) noexcept
         void map(Loop loop, void* data, int threadsafe, int inputs, int outputs, char** args,
@@ -23,6 +33,10 @@ cdef extern from "kernels/kernels.h" nogil:
                    Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner) noexcept
         int gemm(int dtype, Py_ssize_t m, Py_ssize_t n, Py_ssize_t k, const char* a, Py_ssize_t a_row,
                  Py_ssize_t a_column, const char* b, Py_ssize_t b_row, Py_ssize_t b_column, char* c) noexcept
+        int convolve(int result, int dtype, const Window* window, void* input, void* filter, void* output) noexcept
+        int average_pool(int result, int dtype, const Window* window, void* input, void* output) noexcept
+        int max_pool(int action, int dtype, const Window* window, const void* input, const void* filter,
+                     const void* operand, void* result) noexcept
         const char* level
         const Kernels* lower
         void parallel_for(Py_ssize_t count, Py_ssize_t grain, Task task, void* context) noexcept

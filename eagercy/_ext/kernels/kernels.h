@@ -22,6 +22,20 @@ typedef void (*ec_loop)(char **args, const ptrdiff_t *count, const ptrdiff_t *st
 /* One thread's share of a parallel loop: the items from begin up to end. */
 typedef void (*ec_task)(void *context, ptrdiff_t begin, ptrdiff_t end);
 
+/* A window that slides over a contiguous (batch, depth, height, width, channels) input. With fewer spatial
+ * dimensions, the first ones have size 1. `pad` comes before each axis; the size of the output implies what comes
+ * after. Sizes, strides, dilations and pads are below 2^31. A pool has one group and keeps its channels. */
+typedef struct ec_window {
+    ptrdiff_t batch, channels, out_channels, groups;
+    ptrdiff_t input[3], output[3], size[3], stride[3], dilation[3], pad[3];
+} ec_window;
+
+/* Which array a window kernel writes: its output, or the gradient that goes to its input or filter. */
+enum { EC_OUTPUT, EC_INPUT, EC_FILTER };
+
+/* What max_pool does at the place of each maximum. */
+enum { EC_TAKE_MAX, EC_GATHER_INPUT, EC_GATHER_FILTER, EC_SCATTER_INPUT, EC_SCATTER_FILTER };
+
 typedef struct ec_kernels {
     /* Our own elementwise loop of that name for inputs of that dtype, or NULL. */
     ec_loop (*find_loop)(const char *name, int dtype);
@@ -46,6 +60,20 @@ typedef struct ec_kernels {
     /* Contiguous c (m by n) = a (m by k) times b (k by n). Returns 0, having done nothing, where BLAS is better. */
     int (*gemm)(int dtype, ptrdiff_t m, ptrdiff_t n, ptrdiff_t k, const char *a, ptrdiff_t a_row, ptrdiff_t a_column,
                 const char *b, ptrdiff_t b_row, ptrdiff_t b_column, char *c);
+
+    /* The three window kernels take float32 or float64, and return 0, or -1 when memory runs out.
+     * This one correlates an input with a (depth, height, width, channels / groups, out_channels) filter, writing
+     * the array that `result` names from the other two. Padding is skipped, never multiplied. */
+    int (*convolve)(int result, int dtype, const ec_window *window, void *input, void *filter, void *output);
+
+    /* The mean of each window without its padding (0 if nothing is left), or for EC_INPUT the transpose of that. */
+    int (*average_pool)(int result, int dtype, const ec_window *window, void *input, void *output);
+
+    /* Find the first maximum, or the first NaN, of each window of the input plus an optional (depth, height, width,
+     * channels) filter. Then take it, gather from an operand shaped like the input or the filter, or scatter and
+     * add an operand shaped like the output. A window that holds only padding gives -inf and moves nothing. */
+    int (*max_pool)(int action, int dtype, const ec_window *window, const void *input, const void *filter,
+                    const void *operand, void *result);
 
     /* The name of this table's instruction set, and the table of the next lower one, or NULL. */
     const char *level;
