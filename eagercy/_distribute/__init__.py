@@ -1,0 +1,1 @@
+"""Work across processes. The public names are in `eagercy.distribute`."""
