@@ -1,0 +1,45 @@
+"""The libraries that can be timed. Only worker processes import them."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+NAMES = ("eagercy", "numpy", "torch", "tensorflow", "jax", "autograd")
+
+
+@dataclass(frozen=True)
+class Library:
+    module: ModuleType
+    xp: ModuleType  # where its array functions are
+    tensor: Callable[[np.ndarray], Any]
+
+
+def installed() -> list[str]:
+    return [name for name in NAMES if importlib.util.find_spec(name)]
+
+
+def load(name: str) -> Library:
+    module = importlib.import_module(name)
+    match name:
+        case "eagercy" | "tensorflow":
+            return Library(module, module, module.constant)
+        case "torch":
+            return Library(module, module, module.tensor)
+        case "jax":
+            module.config.update("jax_cpu_enable_async_dispatch", False)
+            return Library(module, module.numpy, module.numpy.array)
+        case "autograd":
+            return Library(module, importlib.import_module("autograd.numpy"), np.array)
+        case _:
+            return Library(module, module, np.array)
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):
+        value = value.detach()
+    return np.asarray(value.numpy() if hasattr(value, "numpy") else value)

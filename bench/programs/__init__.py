@@ -1,0 +1,1 @@
+"""Whole programs, each written the way that its library's users would write it."""

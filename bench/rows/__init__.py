@@ -1,0 +1,1 @@
+"""The rows of the main table and of the size sweep."""
