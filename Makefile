@@ -4,6 +4,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+COMPILED = $(subst /,.,$(basename $(shell find eagercy -name '*.pyx')))
 export PATH := $(BIN):$(PATH)
 
 .PHONY: help build demo test lint format typecheck bench wheel clean
@@ -32,7 +33,8 @@ format: $(VENV)/.has-lint ## Mend what the linter can mend by itself
 
 typecheck: build $(VENV)/.has-typecheck ## Check types, and the stubs against the compiled modules
 	$(BIN)/python -m mypy
-	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml eagercy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml \
+		--allowlist tools/stubtest-allowlist.txt --ignore-unused-allowlist $(COMPILED)
 
 bench: build $(VENV)/.has-bench ## Install the peers (several GB) and time eagercy beside them
 	$(BIN)/python -m bench $(ARGS)
