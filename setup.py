@@ -27,9 +27,11 @@ DIRECTIVES = {
 }
 FLAGS = [] if sys.platform == "win32" else ["-O2", "-g0", "-fno-strict-aliasing", "-fvisibility=hidden"]
 
-# Everything in kernels/simd is compiled once for each level. Contraction is off so that a product is fused only
-# where the source says so. MSVC has no vector extensions, so it builds the portable level alone.
-KERNEL_FLAGS = [] if sys.platform == "win32" else [*FLAGS, "-O3", "-fno-math-errno", "-ffp-contract=off"]
+# kernels/simd is compiled once for each level, and kernels/real once for each level and precision. Contraction is off
+# so that a product is fused only where the source says so.
+# MSVC has no vector extensions, so it builds the portable level alone.
+MATH_FLAGS = ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
+KERNEL_FLAGS = [] if sys.platform == "win32" else [*FLAGS, "-O3", *MATH_FLAGS]
 LEVELS: dict[str, list[str]] = {"baseline": []}
 if sys.platform != "win32" and sysconfig.get_platform().endswith("x86_64"):
     LEVELS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
@@ -41,22 +43,27 @@ class BuildWithKernels(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         if ext.name.endswith("._ext.native"):
-            units = [(source, "baseline") for source in sorted(KERNELS.glob("*.c"))]
-            units += [(source, level) for source in sorted(KERNELS.glob("simd/*.c")) for level in LEVELS]
+            units = [(source, "baseline", 0) for source in sorted(KERNELS.glob("*.c"))]
+            for level in LEVELS:
+                units += [(source, level, 0) for source in sorted(KERNELS.glob("simd/*.c"))]
+                units += [(source, level, bits) for source in sorted(KERNELS.glob("real/*.c")) for bits in (32, 64)]
             with ThreadPoolExecutor(JOBS) as pool:
                 ext.extra_objects = list(pool.map(lambda unit: self.compile_kernel(*unit), units))
         super().build_extension(ext)
 
-    def compile_kernel(self, source: Path, level: str) -> str:
-        """Return the object file of one source at one level, compiling it if it is out of date."""
-        folder = os.path.join(self.build_temp, level)
+    def compile_kernel(self, source: Path, level: str, bits: int) -> str:
+        """Return the object file of one source at one level and precision (0 for none), compiling it if it is out of date."""
+        folder = os.path.join(self.build_temp, f"{level}_{bits}")
+        macros = {"EC_LEVEL": level, f"EC_{level.upper()}": 1, "EC_LEVELS": len(LEVELS)}
+        if bits:
+            macros["EC_BITS"] = bits
         target: str = self.compiler.object_filenames([str(source)], output_dir=folder)[0]
         changed = max(path.stat().st_mtime for path in (source, Path(__file__), *KERNELS.rglob("*.h")))
         if self.force or not os.path.exists(target) or os.path.getmtime(target) < changed:
             self.compiler.compile(
                 [str(source)],
                 output_dir=folder,
-                macros=[("EC_LEVEL", level), (f"EC_{level.upper()}", "1"), ("EC_LEVELS", str(len(LEVELS)))],
+                macros=[(name, str(value)) for name, value in macros.items()],
                 include_dirs=[str(KERNELS)],
                 extra_postargs=[*KERNEL_FLAGS, *LEVELS[level]],
             )

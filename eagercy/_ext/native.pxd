@@ -40,6 +40,16 @@ cdef extern from "kernels/kernels.h" nogil:
         const char* level
         const Kernels* lower
         void parallel_for(Py_ssize_t count, Py_ssize_t grain, Task task, void* context) noexcept
+        void arg_reduce(int kind, int dtype, const void* src, void* dst,
+                        Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner) noexcept
+        void softmax(int dtype, const void* x, void* out, Py_ssize_t rows, Py_ssize_t n) noexcept
+        void log_softmax(int dtype, const void* x, void* out, Py_ssize_t rows, Py_ssize_t n) noexcept
+        void logsumexp(int dtype, const void* x, void* out, Py_ssize_t rows, Py_ssize_t n) noexcept
+        void softmax_grad(int dtype, const void* y, const void* g, void* out, Py_ssize_t rows, Py_ssize_t n) noexcept
+        void sparse_cross_entropy(int dtype, const void* logits, const void* labels, void* loss, void* slope,
+                                  Py_ssize_t rows, Py_ssize_t n) noexcept
+        void cross_entropy(int dtype, const void* logits, const void* labels, void* loss, void* slope,
+                           Py_ssize_t rows, Py_ssize_t n) noexcept
 
 # The kernels for this CPU, chosen at import.
 cdef const Kernels* lib

@@ -82,6 +82,27 @@ typedef struct ec_kernels {
     /* Run a task over the items from 0 up to count, on the thread pool if there are more than `grain`. Shares
      * begin at multiples of grain. The task must not need the GIL, and must give the same result for any split. */
     void (*parallel_for)(ptrdiff_t count, ptrdiff_t grain, ec_task task, void *context);
+
+    /* Like reduce with EC_MAX or EC_MIN, but writes the int64 position: the first of equals, or the first NaN.
+     * For bool, integers, float32 and float64, and a count above 0. */
+    void (*arg_reduce)(int kind, int dtype, const void *src, void *dst, ptrdiff_t outer, ptrdiff_t count,
+                       ptrdiff_t inner);
+
+    /* Along each row of a contiguous (rows, n) block of float32 or float64. An entry of -inf has weight 0. A row with
+     * no finite maximum gives NaN, except that its logsumexp is that maximum. logsumexp writes one item a row. */
+    void (*softmax)(int dtype, const void *x, void *out, ptrdiff_t rows, ptrdiff_t n);
+    void (*log_softmax)(int dtype, const void *x, void *out, ptrdiff_t rows, ptrdiff_t n);
+    void (*logsumexp)(int dtype, const void *x, void *out, ptrdiff_t rows, ptrdiff_t n);
+
+    /* y * (g - sum(g * y)) for y = softmax(x), where a product with a zero factor is 0. */
+    void (*softmax_grad)(int dtype, const void *y, const void *g, void *out, ptrdiff_t rows, ptrdiff_t n);
+
+    /* One loss a row and, unless `slope` is NULL, its (rows, n) derivative in the logits. Sparse labels are one int64
+     * a row, and one out of range gives NaN. Dense labels are like the logits, and a label of 0 adds no loss. */
+    void (*sparse_cross_entropy)(int dtype, const void *logits, const void *labels, void *loss, void *slope,
+                                 ptrdiff_t rows, ptrdiff_t n);
+    void (*cross_entropy)(int dtype, const void *logits, const void *labels, void *loss, void *slope, ptrdiff_t rows,
+                          ptrdiff_t n);
 } ec_kernels;
 
 /* The table of the highest level that this CPU runs. Linked into the `native` module only. */

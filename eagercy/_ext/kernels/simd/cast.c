@@ -1,7 +1,7 @@
 /* Conversions between dtypes. The loops are plain C, which the compiler vectorises for each level. */
 #include <math.h>
 
-#include "level.h"
+#include "families.h"
 
 #ifndef EC_BASELINE
 #include <immintrin.h>
@@ -10,8 +10,6 @@
 enum { BLOCK = 256, GRAIN = 1 << 15 };
 
 typedef void (*converter)(const void *src, void *dst, ptrdiff_t count);
-
-static const unsigned char itemsize[EC_DTYPES] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
 
 EC_INLINE uint32_t to_bits(float x) { uint32_t b; memcpy(&b, &x, 4); return b; }
 EC_INLINE float from_bits(uint32_t b) { float x; memcpy(&x, &b, 4); return x; }
@@ -180,7 +178,8 @@ static void convert_range(void *context, ptrdiff_t begin, ptrdiff_t end) {
     const job *j = context;
     ptrdiff_t step = direct[j->from][j->to] ? end - begin : BLOCK;
     for (ptrdiff_t i = begin; i < end; i += step)
-        convert_block(j->from, j->to, j->src + i * itemsize[j->from], j->dst + i * itemsize[j->to], ec_min(step, end - i));
+        convert_block(j->from, j->to, j->src + i * ec_itemsize(j->from), j->dst + i * ec_itemsize(j->to),
+                      ec_min(step, end - i));
 }
 
 static void cast(int from, int to, const void *src, void *dst, ptrdiff_t count) {

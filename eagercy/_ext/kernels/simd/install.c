@@ -6,10 +6,12 @@
     EC_NAME(ec_install_##family)(table)
 
 void EC_NAME(ec_install)(ec_kernels *table) {
+    INSTALL(argreduce);
     INSTALL(cast);
     INSTALL(copy);
     INSTALL(dense);
     INSTALL(loops);
     INSTALL(map);
     INSTALL(reduce);
+    INSTALL(softmax);
 }
