@@ -1,9 +1,12 @@
 """What runs in a library's own process: set up a row's case, then time it when its turn comes."""
 
 import math
+import os
+import threading
 import time
 import timeit
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bench import catalog, libraries
@@ -77,12 +80,40 @@ def queued_seconds() -> float:
     return nanoseconds / 1e9
 
 
+@contextmanager
+def threads_apart() -> Iterator[None]:
+    """Hold this thread on one core and the process's other threads on the rest, then free them all."""
+    cores, me = os.sched_getaffinity(0), threading.get_native_id()
+
+    def confine(mine: set[int], others: set[int]) -> None:
+        for task in Path("/proc/self/task").iterdir():
+            with suppress(OSError):
+                os.sched_setaffinity(int(task.name), mine if int(task.name) == me else others)
+
+    confine({min(cores)}, cores - {min(cores)} or cores)
+    try:
+        yield
+    finally:
+        confine(cores, cores)
+
+
+def watched_best(stopwatch: Stopwatch, seconds: float) -> tuple[float, bool]:
+    queued, start = queued_seconds(), time.perf_counter()
+    best = stopwatch.best(seconds)
+    elapsed = time.perf_counter() - start
+    return best, queued_seconds() - queued < MOST_QUEUED * elapsed
+
+
 def take_turn(contender: str, seconds: float) -> tuple[float, bool]:
     """Return the best seconds per call, and whether the process had the cores that it wanted."""
-    queued, start = queued_seconds(), time.perf_counter()
-    best = _stopwatches[contender].best(seconds)
-    elapsed = time.perf_counter() - start
-    quiet = queued_seconds() - queued < MOST_QUEUED * elapsed
+    stopwatch = _stopwatches[contender]
+    best, quiet = watched_best(stopwatch, seconds)
+    if not quiet:
+        # Even on an idle machine, Linux can leave a pool's threads on one core for seconds. Part them and try again.
+        with threads_apart():
+            stopwatch.best(0)
+        again, quiet = watched_best(stopwatch, seconds)
+        best = min(best, again)
     settle()
     return best, quiet
 

@@ -170,6 +170,17 @@ def test_the_stopwatch_counts_every_evaluation(cost, monkeypatch):
     assert worker.Stopwatch(Timed("tick()", {"tick": tick})).best(0) == pytest.approx(cost)
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs CPU affinity")
+def test_a_turn_that_is_short_of_cores_is_taken_again_and_leaves_the_affinity_as_it_was(monkeypatch):
+    cores, seen, turns = os.sched_getaffinity(0), [], iter([(9, False), (2, True)])
+    stopwatch = worker.Stopwatch(Timed("seen.append(os.sched_getaffinity(0))", {"seen": seen, "os": os}))
+    monkeypatch.setitem(worker._stopwatches, "numpy", stopwatch)
+    monkeypatch.setattr(worker, "watched_best", lambda *args: next(turns))
+    assert worker.take_turn("numpy", 0) == (2, True)
+    assert seen[0] == {min(cores)}
+    assert os.sched_getaffinity(0) == cores
+
+
 def test_a_failed_footprint_is_reported():
     def read(library):
         if library == "torch":
