@@ -52,7 +52,7 @@ class BuildWithKernels(build_ext):
         super().build_extension(ext)
 
     def compile_kernel(self, source: Path, level: str, bits: int) -> str:
-        """Return the object file of one source at one level and precision (0 for none), compiling it if it is out of date."""
+        """Return the object file of one source at one level and precision (0 for none), compiling it if it is stale."""
         folder = os.path.join(self.build_temp, f"{level}_{bits}")
         macros = {"EC_LEVEL": level, f"EC_{level.upper()}": 1, "EC_LEVELS": len(LEVELS)}
         if bits:

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.kernels.table import COMPLEX, FLOATS, INTEGERS, sample, threads
 
 SHAPES = [(2, n, inner) for n, inner in itertools.product([1, 3, 16, 17, 41, 139], [1, 2, 7, 16, 35])]
-SHAPES += [(1, 1500, 1), (2, 19, 1100)]
+SHAPES += [(1, 5000, 1), (2, 19, 1100)]
 LARGE = [(1, 300_001, 1), (1, 70_001, 3), (2, 301, 1030), (50_001, 3, 1), (1, 3, 70_001), (9, 2001, 9)]
 
 
@@ -16,7 +16,7 @@ def test_float_sums_and_products(kernels, dtype):
     for shape, kind in itertools.product(SHAPES, ["sum", "mean", "prod"]):
         x = 1 + sample(shape, dtype) / 50
         expected = getattr(x.astype(np.clongdouble), kind)(axis=1)
-        assert_allclose(kernels.reduce(kind, x), expected, rtol=np.finfo(dtype).eps * (80 if kind == "prod" else 3))
+        assert_allclose(kernels.reduce(kind, x), expected, rtol=np.finfo(dtype).eps * (150 if kind == "prod" else 3))
 
 
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS, *FLOATS])

@@ -89,11 +89,11 @@ static double polygamma(double n, double x) {
 
 #define ITEM(T, k) (*(T *)(args[k] + i * steps[k]))
 #define EACH(name, statement) EC_LOOP(name) { for (ptrdiff_t i = 0; i < *count; i++) statement; }
-#define LOOPS(bits, T)                                                                         \
-    EACH(lgamma_##bits, ITEM(T, 1) = (T)log_gamma(ITEM(T, 0)))                                 \
-    EACH(digamma_##bits, ITEM(T, 1) = (T)digamma(ITEM(T, 0)))                                  \
-    EACH(polygamma_##bits, ITEM(T, 2) = (T)polygamma(ITEM(T, 0), ITEM(T, 1)))                  \
-    const ec_named_loop ec_gamma_##bits[] = {                                                  \
+#define LOOPS(bits, T)                                                        \
+    EACH(lgamma_##bits, ITEM(T, 1) = (T)log_gamma(ITEM(T, 0)))                \
+    EACH(digamma_##bits, ITEM(T, 1) = (T)digamma(ITEM(T, 0)))                 \
+    EACH(polygamma_##bits, ITEM(T, 2) = (T)polygamma(ITEM(T, 0), ITEM(T, 1))) \
+    const ec_named_loop ec_gamma_##bits[] = {                                 \
         {"lgamma", lgamma_##bits}, {"digamma", digamma_##bits}, {"polygamma", polygamma_##bits}, {NULL, NULL}};
 
 LOOPS(32, float)

@@ -27,6 +27,13 @@ EC_INLINE void run_unary(unary f, ec_loop self, char **args, ptrdiff_t n, const 
         run_strided(self, 1, args, n, steps);
         return;
     }
+#ifdef INTERLEAVED
+    for (; n > INTERLEAVED * LANES; n -= INTERLEAVED * LANES, x += INTERLEAVED * LANES, out += INTERLEAVED * LANES) {
+        vec y[INTERLEAVED];
+        UNROLLED for (int i = 0; i < INTERLEAVED; i++) y[i] = f(load(x + i * LANES));
+        UNROLLED for (int i = 0; i < INTERLEAVED; i++) store(out + i * LANES, y[i]);
+    }
+#endif
     for (; n > LANES; n -= LANES, x += LANES, out += LANES) store(out, f(load(x)));
     store_part(out, n, f(load_part(x, n, K(1))));
 }
@@ -52,13 +59,13 @@ EC_INLINE void run_binary(binary f, ec_loop self, char **args, ptrdiff_t n, cons
 #define BINARY_LOOP(name, f) EC_LOOP(name##_loop) { run_binary(f, name##_loop, args, *count, steps); }
 
 /* These two are followed by the body of the function. */
-#define UNARY(name, x)                \
-    EC_INLINE vec name##_of(vec x);   \
-    UNARY_LOOP(name, name##_of)       \
+#define UNARY(name, x)              \
+    EC_INLINE vec name##_of(vec x); \
+    UNARY_LOOP(name, name##_of)     \
     EC_INLINE vec name##_of(vec x)
-#define BINARY(name, a, b)                   \
-    EC_INLINE vec name##_of(vec a, vec b);   \
-    BINARY_LOOP(name, name##_of)             \
+#define BINARY(name, a, b)                 \
+    EC_INLINE vec name##_of(vec a, vec b); \
+    BINARY_LOOP(name, name##_of)           \
     EC_INLINE vec name##_of(vec a, vec b)
 
 #define ENTRY(name) {#name, name##_loop}

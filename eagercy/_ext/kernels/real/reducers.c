@@ -41,7 +41,8 @@ EC_INLINE void columns(binary f, vec identity, columns_function self, const real
                        ptrdiff_t pitch, ptrdiff_t width) {
     ptrdiff_t last = (width - 1) & -(ptrdiff_t)LANES, n = width - last;
     if (rows <= RUN / 2 || (rows <= RUN && pitch < TILE / 2)) { /* many long rows at once thrash the cache */
-        for (ptrdiff_t i = 0; i < last; i += LANES) store(out + i, short_column(f, identity, x + i, rows, pitch, LANES));
+        for (ptrdiff_t i = 0; i < last; i += LANES)
+            store(out + i, short_column(f, identity, x + i, rows, pitch, LANES));
         store_part(out + last, n, short_column(f, identity, x + last, rows, pitch, n));
         return;
     }
@@ -61,20 +62,31 @@ EC_NOINLINE void narrow_columns(columns_function combine, const real *x, real *o
     combine(folded, out, LANES + rows % LANES, width, width);
 }
 
-#define REDUCER(name, f, identity)                                                                                 \
-    static vec name##_span(const real *x, ptrdiff_t n) { return span(f, K(identity), name##_span, x, n); }         \
-    EC_NOINLINE void name##_columns(const real *x, real *out, ptrdiff_t rows, ptrdiff_t pitch, ptrdiff_t width) {  \
-        columns(f, K(identity), name##_columns, x, out, rows, pitch, width);                                       \
-    }                                                                                                              \
-    EC_REDUCER(EC_REAL_NAME(name)) {                                                                               \
-        const real *x = src;                                                                                       \
-        for (real *out = dst; outer > 0; outer--, x += count * inner, out += inner) {                              \
-            if (inner > 1 && inner < 2 * LANES && width == inner && count >= 8 * LANES)                            \
-                narrow_columns(name##_columns, x, out, count, width);                                              \
-            else if (inner > 1) name##_columns(x, out, count, inner, width);                                       \
-            else if (count > LANES || count == 0) *out = first_lane(across(f, name##_span(x, count)));             \
-            else *out = first_lane(across(f, load_part(x, count, K(identity))));                                   \
-        }                                                                                                          \
+EC_INLINE void each_row(binary f, vec identity, span_function combine, const real *x, real *out, ptrdiff_t rows,
+                        ptrdiff_t n) {
+    for (real *end = out + rows; out < end; out++, x += n) {
+        if (n > LANES || n == 0) *out = first_lane(across(f, combine(x, n)));
+        else if (n > 4) *out = first_lane(across(f, load_part(x, n, identity)));
+        else *out = first_lane(across_first(4, f, load_part(x, n, identity)));
+    }
+}
+
+EC_NOINLINE void each_block(columns_function combine, const real *x, real *out, ptrdiff_t outer, ptrdiff_t rows,
+                            ptrdiff_t pitch, ptrdiff_t width) {
+    for (; outer > 0; outer--, x += rows * pitch, out += pitch) {
+        if (pitch < 2 * LANES && rows >= 8 * LANES) narrow_columns(combine, x, out, rows, width);
+        else combine(x, out, rows, pitch, width);
+    }
+}
+
+#define REDUCER(name, f, identity)                                                                                \
+    EC_NOINLINE vec name##_span(const real *x, ptrdiff_t n) { return span(f, K(identity), name##_span, x, n); }   \
+    EC_NOINLINE void name##_columns(const real *x, real *out, ptrdiff_t rows, ptrdiff_t pitch, ptrdiff_t width) { \
+        columns(f, K(identity), name##_columns, x, out, rows, pitch, width);                                      \
+    }                                                                                                             \
+    EC_REDUCER(EC_REAL_NAME(name)) {                                                                              \
+        if (inner == 1) each_row(f, K(identity), name##_span, src, dst, outer, count);                            \
+        else each_block(name##_columns, src, dst, outer, count, inner, width);                                    \
     }
 
 REDUCER(ec_sum, add, 0)

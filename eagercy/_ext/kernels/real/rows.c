@@ -4,28 +4,28 @@
 enum { RUN = 16 * LANES };
 
 /* Run a statement on each vector of a row: `i` is its offset and `lanes` its length. */
-#define EACH_VECTOR(begin, end, statement)                                      \
-    do {                                                                        \
-        ptrdiff_t i = begin;                                                    \
+#define EACH_VECTOR(begin, end, statement)                                            \
+    do {                                                                              \
+        ptrdiff_t i = begin;                                                          \
         for (const ptrdiff_t lanes = LANES; (end) - i > LANES; i += LANES) statement; \
-        const ptrdiff_t lanes = (end) - i;                                      \
-        statement;                                                              \
+        const ptrdiff_t lanes = (end) - i;                                            \
+        statement;                                                                    \
     } while (0)
 #define GET(p, rest) (lanes == LANES ? load((p) + i) : load_part((p) + i, lanes, rest))
 #define PUT(p, v) (lanes == LANES ? store((p) + i, v) : store_part((p) + i, lanes, v))
 
 /* Set `total` to the sum of an expression over a row. Runs are added with Kahan's compensation. */
-#define ROW_SUM(total, n, expression)                                           \
-    do {                                                                        \
-        vec sum = K(0), lost = K(0);                                            \
-        for (ptrdiff_t start = 0, stop; start < (n); start = stop) {            \
-            vec run = lost, before = sum;                                       \
-            stop = ec_min(start + RUN, n);                                      \
-            EACH_VECTOR(start, stop, run += (expression));                      \
-            sum += run;                                                         \
+#define ROW_SUM(total, n, expression)                                                   \
+    do {                                                                                \
+        vec sum = K(0), lost = K(0);                                                    \
+        for (ptrdiff_t start = 0, stop; start < (n); start = stop) {                    \
+            vec run = lost, before = sum;                                               \
+            stop = ec_min(start + RUN, n);                                              \
+            EACH_VECTOR(start, stop, run += (expression));                              \
+            sum += run;                                                                 \
             lost = pick(less(magnitude(sum), K(INFINITY)), run - (sum - before), K(0)); \
-        }                                                                       \
-        total = across(add, sum);                                               \
+        }                                                                               \
+        total = across(add, sum);                                                       \
     } while (0)
 
 /* May overlook NaN, which the sum of exponentials then meets. */
@@ -57,13 +57,15 @@ EC_INLINE vec total_weight(const real *x, real *kept, ptrdiff_t n, vec peak) {
 /* The largest entry of a row adds 1 to the total, so it is at least that, or NaN. */
 EC_INLINE vec log_of_total(vec total) { return pick(is_nan(total), total, normal_log(total, K(0), K(0))); }
 
-#define ROW_TASK(name)                                                       \
+/* Followed by the body for one row, which reads x and may write out. */
+#define ROW_TASK(name)                                                                                      \
     EC_INLINE void name##_row(const ec_row_job *job, ptrdiff_t row, const real *x, real *out, ptrdiff_t n); \
-    static void name(void *context, ptrdiff_t begin, ptrdiff_t end) {        \
-        const ec_row_job job = *(const ec_row_job *)context;                 \
-        for (ptrdiff_t row = begin; row < end; row++)                        \
-            name##_row(&job, row, (const real *)job.x + row * job.n, job.out ? (real *)job.out + row * job.n : NULL, job.n); \
-    }                                                                        \
+    static void name(void *context, ptrdiff_t begin, ptrdiff_t end) {                                       \
+        const ec_row_job job = *(const ec_row_job *)context;                                                \
+        for (ptrdiff_t row = begin; row < end; row++)                                                       \
+            name##_row(&job, row, (const real *)job.x + row * job.n,                                        \
+                       job.out ? (real *)job.out + row * job.n : NULL, job.n);                              \
+    }                                                                                                       \
     EC_INLINE void name##_row(const ec_row_job *job, ptrdiff_t row, const real *x, real *out, ptrdiff_t n)
 
 ROW_TASK(softmax) {

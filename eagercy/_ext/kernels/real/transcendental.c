@@ -1,4 +1,11 @@
 /* Elementwise loops that approximate. docs/kernels.md lists the worst error of each. */
+
+/* These functions are long chains of dependent steps. With 32 registers, four chains can advance side by side. */
+#if defined(EC_AVX512) && __GNUC__ >= 12 && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#define INTERLEAVED 4
+#endif
+
 #include "elementary.h"
 #include "loop.h"
 
@@ -45,7 +52,8 @@ UNARY(gelu_tanh, x) {
     const double a = 0x1.9884533d43651p+0, b = 0x1.2444f2a4d8b4bp-4;
     vec a_low = K(a - (real)a - 0x1.cbc0d30ebfd15p-54), b_low = K(b - (real)b - 0x1.6c843a29d1c70p-61);
     vec c = clamp(x, K(30)), square = c * c, term = square * K(b), sum = term + K(a), u = sum * c;
-    vec term_low = mul_add(product_error(c, c, square), K(b), mul_add(square, b_low, product_error(square, K(b), term)));
+    vec term_low = mul_add(square, b_low, product_error(square, K(b), term));
+    term_low = mul_add(product_error(c, c, square), K(b), term_low);
     vec sum_low = (smaller(term, K(a)) - (sum - larger(term, K(a)))) + (term_low + a_low);
     return gate(x, u, mul_add(sum_low, c, product_error(sum, c, u)));
 }

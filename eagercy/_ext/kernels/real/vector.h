@@ -158,22 +158,25 @@ EC_INLINE vec zero_mul(vec a, vec b) { return pick(differ(a, K(0)) & differ(b, K
 typedef vec (*unary)(vec);
 typedef vec (*binary)(vec, vec);
 
-/* Combine the lanes as a balanced tree. Every lane of the result holds the answer. */
-EC_INLINE vec across(binary combine, vec v) {
+/* Combine the first `width` lanes, a power of two, as a balanced tree. Each of them then holds the answer. */
+EC_INLINE vec across_first(int width, binary combine, vec v) {
     UNROLLED for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        if (distance >= width) continue;
 #if defined(__clang__) || defined(EC_ONE_LANE)
         vec other = v;
         UNROLLED for (int i = 0; i < LANES; i++) LANE(other, i) = LANE(v, i ^ distance);
 #else
-        bits order = {0};
-        UNROLLED for (int i = 0; i < LANES; i++) order[i] = i ^ distance;
-        vec other = __builtin_shuffle(v, order);
+        static const word counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+        bits order;
+        memcpy(&order, counting, sizeof order);
+        vec other = __builtin_shuffle(v, order ^ (word)distance);
 #endif
         v = combine(v, other);
     }
     return v;
 }
 
+EC_INLINE vec across(binary combine, vec v) { return across_first(LANES, combine, v); }
 EC_INLINE real first_lane(vec v) { return LANE(v, 0); }
 
 #endif

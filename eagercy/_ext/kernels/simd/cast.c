@@ -43,44 +43,44 @@ EC_INLINE float integer_to_odd(uint64_t x) {
     return round_to_odd((double)(x >> 53 ? (x | ((x & 0x7ff) + 0x7ff)) & ~(uint64_t)0x7ff : x));
 }
 
-#define CONVERTER(name, FROM, TO, expression)                          \
-    static void name(const void *src, void *dst, ptrdiff_t count) {    \
-        const FROM *__restrict in = src;                               \
-        TO *__restrict out = dst;                                      \
-        for (ptrdiff_t i = 0; i < count; i++) {                        \
-            FROM x = in[i];                                            \
-            out[i] = (TO)(expression);                                 \
-        }                                                              \
+#define CONVERTER(name, FROM, TO, expression)                       \
+    static void name(const void *src, void *dst, ptrdiff_t count) { \
+        const FROM *__restrict in = src;                            \
+        TO *__restrict out = dst;                                   \
+        for (ptrdiff_t i = 0; i < count; i++) {                     \
+            FROM x = in[i];                                         \
+            out[i] = (TO)(expression);                              \
+        }                                                           \
     }
 
 /* Wrapping gives the same bits for a signed and an unsigned target, so they share a converter. */
-#define FROM_INTEGER(name, T, value)                \
-    CONVERTER(name##_bool, T, uint8_t, x != 0)      \
-    CONVERTER(name##_8, T, uint8_t, value)          \
-    CONVERTER(name##_16, T, uint16_t, value)        \
-    CONVERTER(name##_32, T, uint32_t, value)        \
-    CONVERTER(name##_64, T, uint64_t, value)        \
-    CONVERTER(name##_f32, T, float, value)          \
+#define FROM_INTEGER(name, T, value)           \
+    CONVERTER(name##_bool, T, uint8_t, x != 0) \
+    CONVERTER(name##_8, T, uint8_t, value)     \
+    CONVERTER(name##_16, T, uint16_t, value)   \
+    CONVERTER(name##_32, T, uint32_t, value)   \
+    CONVERTER(name##_64, T, uint64_t, value)   \
+    CONVERTER(name##_f32, T, float, value)     \
     CONVERTER(name##_f64, T, double, value)
-#define INTEGER_ROW(name)                                                                                    \
+#define INTEGER_ROW(name)                                                                                     \
     {name##_bool, name##_8, name##_16, name##_32, name##_64, name##_8, name##_16, name##_32, name##_64, NULL, \
      NULL, name##_f32, name##_f64}
 
 #define SATURATE(name, T, TO, low, high) \
     CONVERTER(name, T, TO, x >= (T)high ? high : x > (T)low ? (TO)x : x == x ? low : 0)
-#define FROM_FLOAT(name, T)                                   \
-    CONVERTER(name##_bool, T, uint8_t, x != 0)                \
-    SATURATE(name##_i8, T, int8_t, INT8_MIN, INT8_MAX)        \
-    SATURATE(name##_i16, T, int16_t, INT16_MIN, INT16_MAX)    \
-    SATURATE(name##_i32, T, int32_t, INT32_MIN, INT32_MAX)    \
-    SATURATE(name##_i64, T, int64_t, INT64_MIN, INT64_MAX)    \
-    SATURATE(name##_u8, T, uint8_t, 0, UINT8_MAX)             \
-    SATURATE(name##_u16, T, uint16_t, 0, UINT16_MAX)          \
-    SATURATE(name##_u32, T, uint32_t, 0, UINT32_MAX)          \
-    SATURATE(name##_u64, T, uint64_t, 0, UINT64_MAX)          \
-    CONVERTER(name##_f32, T, float, x)                        \
+#define FROM_FLOAT(name, T)                                \
+    CONVERTER(name##_bool, T, uint8_t, x != 0)             \
+    SATURATE(name##_i8, T, int8_t, INT8_MIN, INT8_MAX)     \
+    SATURATE(name##_i16, T, int16_t, INT16_MIN, INT16_MAX) \
+    SATURATE(name##_i32, T, int32_t, INT32_MIN, INT32_MAX) \
+    SATURATE(name##_i64, T, int64_t, INT64_MIN, INT64_MAX) \
+    SATURATE(name##_u8, T, uint8_t, 0, UINT8_MAX)          \
+    SATURATE(name##_u16, T, uint16_t, 0, UINT16_MAX)       \
+    SATURATE(name##_u32, T, uint32_t, 0, UINT32_MAX)       \
+    SATURATE(name##_u64, T, uint64_t, 0, UINT64_MAX)       \
+    CONVERTER(name##_f32, T, float, x)                     \
     CONVERTER(name##_f64, T, double, x)
-#define FLOAT_ROW(name, to_half, to_brain)                                                                 \
+#define FLOAT_ROW(name, to_half, to_brain)                                                                      \
     {name##_bool, name##_i8, name##_i16, name##_i32, name##_i64, name##_u8, name##_u16, name##_u32, name##_u64, \
      to_half, to_brain, name##_f32, name##_f64}
 
@@ -162,7 +162,8 @@ static void convert_block(int from, int to, const void *src, void *dst, ptrdiff_
         direct[from][EC_FLOAT64](src, &via, count);
         convert_block(EC_FLOAT64, to, &via, dst, count);
     } else {
-        converter first = from == EC_FLOAT64 ? f64_odd : from == EC_INT64 ? i64_odd : from == EC_UINT64 ? u64_odd : NULL;
+        converter first =
+            from == EC_FLOAT64 ? f64_odd : from == EC_INT64 ? i64_odd : from == EC_UINT64 ? u64_odd : NULL;
         (first ? first : direct[from][EC_FLOAT32])(src, &via, count);
         direct[EC_FLOAT32][to](&via, dst, count);
     }

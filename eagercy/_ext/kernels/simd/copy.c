@@ -79,10 +79,18 @@ EC_INLINE void transpose_block(ptrdiff_t size, char *dst, const char *src, axis 
 #ifndef EC_BASELINE
     const ptrdiff_t side = 32 / size;
     if ((size == 4 || size == 8) && row.n >= side && column.n >= side) {
+        /* Rows a multiple of 2 KiB apart evict each other from the cache, so each is read only once, into a copy. */
+        char packed[BLOCK * BLOCK * 8];
+        if (column.from % 2048 == 0 && row.n == BLOCK) {
+            for (ptrdiff_t j = 0; j < column.n; j++)
+                memcpy(packed + j * BLOCK * size, src + j * column.from, BLOCK * size);
+            src = packed, column.from = BLOCK * size;
+        }
         for (ptrdiff_t i = 0; i < row.n; i += side) {
             for (ptrdiff_t j = 0; j < column.n; j += side) {
                 ptrdiff_t r = ec_min(i, row.n - side), c = ec_min(j, column.n - side); /* edge squares overlap */
-                transpose_square(size, dst + r * row.to + c * size, row.to, src + r * size + c * column.from, column.from);
+                transpose_square(size, dst + r * row.to + c * size, row.to, src + r * size + c * column.from,
+                                 column.from);
             }
         }
         return;
@@ -120,7 +128,8 @@ static void copy_plane(ptrdiff_t size, char *dst, const char *src, const axis *a
 
 EC_NOINLINE void copy_axes(ptrdiff_t size, char *dst, const char *src, const axis *axes, int ndim) {
     if (ndim == 2) copy_plane(size, dst, src, axes);
-    else for (ptrdiff_t i = 0; i < axes->n; i++) copy_axes(size, dst + i * axes->to, src + i * axes->from, axes + 1, ndim - 1);
+    for (ptrdiff_t i = 0; ndim > 2 && i < axes->n; i++)
+        copy_axes(size, dst + i * axes->to, src + i * axes->from, axes + 1, ndim - 1);
 }
 
 static void copy_share(void *context, ptrdiff_t begin, ptrdiff_t end) {

@@ -29,11 +29,11 @@ typedef struct {
     ec_task softmax, log_softmax, logsumexp, softmax_grad, sparse_cross_entropy, cross_entropy;
 } ec_row_tasks;
 
-#define EC_DECLARE_REAL(bits)                                                                    \
+#define EC_DECLARE_REAL(bits)                                                                        \
     extern const ec_named_loop EC_NAME(ec_arithmetic_##bits)[], EC_NAME(ec_transcendental_##bits)[]; \
-    extern const ec_row_tasks EC_NAME(ec_rows_##bits);                                           \
-    EC_REDUCER(EC_NAME(ec_sum_##bits));                                                          \
-    EC_REDUCER(EC_NAME(ec_maximum_##bits));                                                      \
+    extern const ec_row_tasks EC_NAME(ec_rows_##bits);                                               \
+    EC_REDUCER(EC_NAME(ec_sum_##bits));                                                              \
+    EC_REDUCER(EC_NAME(ec_maximum_##bits));                                                          \
     EC_REDUCER(EC_NAME(ec_minimum_##bits));
 EC_DECLARE_REAL(32)
 EC_DECLARE_REAL(64)

@@ -1,7 +1,7 @@
 /* Fills one level's table from each family of kernels. */
 #include "level.h"
 
-#define INSTALL(family)                                  \
+#define INSTALL(family)                                   \
     void EC_NAME(ec_install_##family)(ec_kernels *table); \
     EC_NAME(ec_install_##family)(table)
 

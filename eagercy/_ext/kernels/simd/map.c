@@ -1,7 +1,7 @@
 /* Runs an elementwise loop over a broadcast space, in as few and as long calls as it can. */
 #include "families.h"
 
-enum { GRAIN = 1 << 14, PARALLEL = 1 << 16, BUFFER_BYTES = 16384, SHORT_ROW = 24, FEW_ROWS = 16 };
+enum { GRAIN = 1 << 14, PARALLEL = 1 << 16, BUFFER_BYTES = 16384, SHORT_ROW = 32, FEW_ROWS = 10 };
 
 /* The space, with dimensions of 1 dropped and neighbours merged. */
 typedef struct {
@@ -102,7 +102,8 @@ static void map(ec_loop loop, void *data, int threadsafe, int inputs, int output
     for (int d = 0; d < ndim; d++) {
         if (shape[d] == 1) continue;
         int merges = n > 0;
-        for (int k = 0; merges && k < inputs; k++) merges = p.strides[n - 1][k] == strides[k * EC_MAX_RANK + d] * shape[d];
+        for (int k = 0; merges && k < inputs; k++)
+            merges = p.strides[n - 1][k] == strides[k * EC_MAX_RANK + d] * shape[d];
         if (merges) p.shape[n - 1] *= shape[d];
         else p.shape[n++] = shape[d];
         for (int k = 0; k < inputs; k++) p.strides[n - 1][k] = strides[k * EC_MAX_RANK + d];
