@@ -82,8 +82,8 @@ def test_nested_loops_visit_each_item_once():
 
 def test_concurrent_callers_get_their_own_results():
     def total(seed):
-        x = sample((1, 200_000, 1), "int64", seed)
-        return all(BEST.reduce("sum", x) == x.sum() for _ in range(50))
+        x = sample((1, 600_000, 1), "int64", seed)
+        return all(BEST.reduce("sum", x) == x.sum() for _ in range(20))
 
     with threads(3), ThreadPoolExecutor(4) as pool:
         assert all(pool.map(total, range(4)))
@@ -100,3 +100,23 @@ if os.fork() == 0:
 print(os.waitstatus_to_exitcode(os.wait()[1]), count_threads_at_work(3))
 """
     assert run(code).stdout.split() == ["3", "3"]
+
+
+def test_long_jobs_give_the_same_bits_on_any_threads():
+    """These sizes are shared even when the workers are asleep."""
+    x, bias = sample((1101, 1003), "float32"), sample(1003, "float32")
+
+    def results():
+        transposed = np.empty(x.shape[::-1], x.dtype)
+        BEST.copy(x.T, transposed)
+        yield from [transposed, BEST.map("xlogy", x, bias), BEST.map("add", x.reshape(-1, 3), bias[:3])]
+        yield from [BEST.cast(x, "complex64"), BEST.rows("softmax", x), BEST.arg_reduce("max", x[None])]
+        for shape in [(1, -1, 1), (1, -1, 3), (1, 1101, 1003), (1101, 1003, 1), (3, 59, -1)]:
+            yield BEST.reduce("sum", x.reshape(shape))
+
+    with threads(1):
+        alone = [result.tobytes() for result in results()]
+    for count in (2, 5):
+        with threads(count):
+            same = [result.tobytes() == expected for result, expected in zip(results(), alone, strict=True)]
+        assert all(same)

@@ -11,6 +11,11 @@ void ec_parallel_for(ptrdiff_t count, ptrdiff_t grain, ec_task task, void *conte
     if (count > 0) task(context, 0, count);
 }
 
+void ec_parallel_unless_brief(int brief, ptrdiff_t count, ptrdiff_t grain, ec_task task, void *context) {
+    (void)brief;
+    ec_parallel_for(count, grain, task, context);
+}
+
 #else
 
 #include <pthread.h>
@@ -40,12 +45,19 @@ static struct {
 static atomic_int limit = 1, busy, sleepers;
 static _Alignas(64) atomic_uint epoch; /* counts jobs */
 static _Alignas(64) atomic_int gate;   /* OPEN, plus WORKER for each worker inside the job */
+static _Alignas(64) atomic_llong last_job_end;
 static int workers, fork_handled;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t wakeup = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t wakeup = PTHREAD_COND_INITIALIZER, limit_changed = PTHREAD_COND_INITIALIZER;
 
 int ec_get_threads(void) { return atomic_load(&limit); }
-void ec_set_threads(int count) { atomic_store(&limit, count); }
+
+void ec_set_threads(int count) {
+    pthread_mutex_lock(&mutex);
+    atomic_store(&limit, count);
+    pthread_mutex_unlock(&mutex);
+    pthread_cond_broadcast(&limit_changed);
+}
 
 static int64_t now(void) {
     struct timespec time;
@@ -71,9 +83,14 @@ static void run_parts(int first) {
     }
 }
 
-static unsigned await_job(unsigned seen, int spin) {
+static unsigned await_job(unsigned seen, int index) {
+    if (index >= atomic_load(&limit)) { /* a spare worker sleeps where jobs do not wake it */
+        pthread_mutex_lock(&mutex);
+        while (index >= atomic_load(&limit)) pthread_cond_wait(&limit_changed, &mutex);
+        pthread_mutex_unlock(&mutex);
+    }
     int64_t deadline = now() + SPIN_NANOSECONDS;
-    for (unsigned step = 1; spin && atomic_load(&epoch) == seen && (step % 64 || now() < deadline); step++) relax(step);
+    for (unsigned step = 1; atomic_load(&epoch) == seen && (step % 64 || now() < deadline); step++) relax(step);
     if (atomic_load(&epoch) == seen) {
         pthread_mutex_lock(&mutex);
         atomic_fetch_add(&sleepers, 1);
@@ -86,7 +103,7 @@ static unsigned await_job(unsigned seen, int spin) {
 
 static void *work(void *argument) {
     int index = (int)(intptr_t)argument;
-    for (unsigned seen = atomic_load(&epoch);; seen = await_job(seen, index < atomic_load(&limit))) {
+    for (unsigned seen = atomic_load(&epoch);; seen = await_job(seen, index)) {
         int state = atomic_load(&gate);
         while (state & OPEN && !atomic_compare_exchange_weak(&gate, &state, state + WORKER)) {}
         if (state & OPEN) {
@@ -104,6 +121,7 @@ static void forget_workers(void) {
     atomic_store(&gate, 0);
     pthread_mutex_init(&mutex, NULL);
     pthread_cond_init(&wakeup, NULL);
+    pthread_cond_init(&limit_changed, NULL);
 }
 
 /* Workers block every signal, so that signals reach Python's threads. If one cannot start, the others do its part. */
@@ -154,7 +172,17 @@ void ec_parallel_for(ptrdiff_t count, ptrdiff_t grain, ec_task task, void *conte
     run_parts(0);
     atomic_fetch_and(&gate, ~OPEN);
     for (unsigned step = 1; atomic_load(&gate); step++) relax(step);
+    atomic_store_explicit(&last_job_end, now(), memory_order_relaxed);
     atomic_store(&busy, 0);
+}
+
+void ec_parallel_unless_brief(int brief, ptrdiff_t count, ptrdiff_t grain, ec_task task, void *context) {
+    if (brief && count > 0 && now() - atomic_load_explicit(&last_job_end, memory_order_relaxed) > SPIN_NANOSECONDS) {
+        task(context, 0, count);
+        atomic_store_explicit(&last_job_end, now(), memory_order_relaxed);
+    } else {
+        ec_parallel_for(count, grain, task, context);
+    }
 }
 
 #endif

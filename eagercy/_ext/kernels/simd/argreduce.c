@@ -1,7 +1,7 @@
 /* The position of the largest or smallest item: the first of equals, and the first NaN if there is one. */
 #include "families.h"
 
-enum { GRAIN = 1 << 15, SPAN = 2048, STRIP = 256, SHORT = 32, NARROW = 16 };
+enum { GRAIN = 1 << 15, BRIEF = 1 << 19, SPAN = 2048, STRIP = 256, SHORT = 32, NARROW = 16 };
 
 typedef struct {
     ec_reducer reducer;
@@ -83,8 +83,9 @@ static void arg_reduce(int kind, int dtype, const void *src, void *dst, ptrdiff_
     };
     ec_task task = tasks[dtype][kind == EC_MIN];
     job j = {EC_NAME(ec_reducers)[dtype][kind], src, dst, count, inner, (inner + STRIP - 1) / STRIP};
-    if (outer * count * inner < 4 * GRAIN) task(&j, 0, outer * j.strips);
-    else ec_parallel_for(outer * j.strips, GRAIN / (count * ec_min(inner, STRIP)), task, &j);
+    ptrdiff_t items = outer * count * inner, pieces = outer * j.strips;
+    if (items < 4 * GRAIN) task(&j, 0, pieces);
+    else ec_parallel_unless_brief(items < BRIEF, pieces, GRAIN / (count * ec_min(inner, STRIP)), task, &j);
 }
 
 void EC_NAME(ec_install_argreduce)(ec_kernels *table) { table->arg_reduce = arg_reduce; }

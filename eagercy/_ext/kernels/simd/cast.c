@@ -7,7 +7,7 @@
 #include <immintrin.h>
 #endif
 
-enum { BLOCK = 256, GRAIN = 1 << 15 };
+enum { BLOCK = 256, GRAIN = 1 << 15, BRIEF = 1 << 20 };
 
 typedef void (*converter)(const void *src, void *dst, ptrdiff_t count);
 
@@ -185,7 +185,7 @@ static void convert_range(void *context, ptrdiff_t begin, ptrdiff_t end) {
 
 static void cast(int from, int to, const void *src, void *dst, ptrdiff_t count) {
     job j = {from, to, src, dst};
-    if (count >= 4 * GRAIN) ec_parallel_for(count, GRAIN, convert_range, &j);
+    if (count >= 4 * GRAIN) ec_parallel_unless_brief(count < BRIEF, count, GRAIN, convert_range, &j);
     else if (direct[from][to]) direct[from][to](src, dst, count);
     else convert_range(&j, 0, count);
 }

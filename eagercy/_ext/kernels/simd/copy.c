@@ -5,7 +5,7 @@
 #include <immintrin.h>
 #endif
 
-enum { GRAIN_BYTES = 1 << 17, PARALLEL_BYTES = 1 << 19, BLOCK = 32 };
+enum { GRAIN_BYTES = 1 << 17, PARALLEL_BYTES = 1 << 19, BRIEF_BYTES = 1 << 21, BLOCK = 32 };
 
 typedef struct {
     ptrdiff_t n, to, from;
@@ -147,7 +147,7 @@ EC_NOINLINE void copy_in_parallel(plan *p, ptrdiff_t bytes) {
     axis shared = p->axes[p->shared_axis];
     ptrdiff_t grain = ec_max(GRAIN_BYTES, bytes / 64) / (bytes / shared.n);
     if (shared.from == p->itemsize || shared.to == p->itemsize) grain = (grain / BLOCK + 1) * BLOCK;
-    ec_parallel_for(shared.n, grain, copy_share, p);
+    ec_parallel_unless_brief(bytes < BRIEF_BYTES, shared.n, grain, copy_share, p);
 }
 
 void EC_NAME(ec_copy)(ptrdiff_t itemsize, int ndim, const ptrdiff_t *shape, char *dst, const ptrdiff_t *dst_strides,

@@ -1,7 +1,8 @@
 /* Runs an elementwise loop over a broadcast space, in as few and as long calls as it can. */
 #include "families.h"
 
-enum { GRAIN = 1 << 14, PARALLEL = 1 << 16, BUFFER_BYTES = 16384, SHORT_ROW = 32, FEW_ROWS = 10 };
+enum { GRAIN = 1 << 14, PARALLEL = 1 << 16, BRIEF = 1 << 19 };
+enum { BUFFER_BYTES = 16384, SHORT_ROW = 32, FEW_ROWS = 10 };
 
 /* The space, with dimensions of 1 dropped and neighbours merged. */
 typedef struct {
@@ -122,7 +123,7 @@ static void map(ec_loop loop, void *data, int threadsafe, int inputs, int output
         p.shared_axis = ec_axis_to_share(n, p.shape);
         ptrdiff_t length = p.shape[p.shared_axis], grain = ec_max(GRAIN, total / 256) / (total / length);
         sharing s = {&p, grain >= 64 ? grain & -64 : ec_max(grain, 1)};
-        ec_parallel_for(length, s.grain, run_grains, &s);
+        ec_parallel_unless_brief(total < BRIEF, length, s.grain, run_grains, &s);
     } else {
         run_share(&p, 0, p.shape[0]);
     }

@@ -3,7 +3,8 @@
 
 #include "families.h"
 
-enum { GRAIN_BYTES = 1 << 17, PARALLEL_BYTES = 1 << 19, ENOUGH_PIECES = 8, MAX_PARTS = 64, MIN_PART = 32 };
+enum { GRAIN_BYTES = 1 << 17, PARALLEL_BYTES = 1 << 19, BRIEF_BYTES = 1 << 22 };
+enum { ENOUGH_PIECES = 8, MAX_PARTS = 64, MIN_PART = 32 };
 
 /* A piece is one tile of columns, in one part of the reduced axis, in one outer block. */
 typedef struct {
@@ -44,7 +45,7 @@ EC_NOINLINE int reduce_large(ec_reducer reducer, int regroups, ptrdiff_t size, c
         if (j.parts > 1 && !(j.dst = malloc(outer * j.parts * inner * size))) return -1;
     }
     ptrdiff_t pieces = outer * j.parts * tiles;
-    ec_parallel_for(pieces, GRAIN_BYTES / (bytes / pieces), reduce_pieces, &j);
+    ec_parallel_unless_brief(bytes < BRIEF_BYTES, pieces, GRAIN_BYTES / (bytes / pieces), reduce_pieces, &j);
     if (j.parts > 1) {
         reduce_pieces(&(job){reducer, j.dst, dst, size, j.parts, inner, tile, tiles, j.parts, 1}, 0, outer * tiles);
         free(j.dst);

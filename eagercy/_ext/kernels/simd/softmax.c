@@ -3,21 +3,22 @@
 
 #include "families.h"
 
-enum { GRAIN = 1 << 13, ROW_COST = 32 };
+enum { GRAIN = 1 << 13, BRIEF = 1 << 18, ROW_COST = 32 };
 
 #define TASK(name) (dtype == EC_FLOAT32 ? EC_NAME(ec_rows_32).name : EC_NAME(ec_rows_64).name)
 
 /* `empty` is the result for a row without entries. */
 static void run(ec_task task, int dtype, ec_row_job job, ptrdiff_t rows, double empty) {
+    ptrdiff_t work = rows * (job.n + ROW_COST);
     if (job.n == 0) {
         for (ptrdiff_t row = 0; job.per_row && row < rows; row++) {
             if (dtype == EC_FLOAT32) ((float *)job.per_row)[row] = (float)empty;
             else ((double *)job.per_row)[row] = empty;
         }
-    } else if (rows * (job.n + ROW_COST) < 4 * GRAIN) {
+    } else if (work < 4 * GRAIN) {
         task(&job, 0, rows);
     } else {
-        ec_parallel_for(rows, GRAIN / (job.n + ROW_COST), task, &job);
+        ec_parallel_unless_brief(work < BRIEF, rows, GRAIN / (job.n + ROW_COST), task, &job);
     }
 }
 
