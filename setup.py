@@ -19,6 +19,7 @@ DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,
     "auto_pickle": False,
+    "autotestdict": False,
     "binding": True,
     "boundscheck": False,
     "cdivision": True,
@@ -86,7 +87,9 @@ def extension(source: Path) -> Extension:
 if __name__ == "__main__":
     modules = [extension(source) for source in sorted(EXT.rglob("*.pyx"))]
     setup(
-        ext_modules=cythonize(modules, compiler_directives=DIRECTIVES, build_dir="build/cython"),
+        ext_modules=cythonize(
+            modules, compiler_directives=DIRECTIVES, build_dir="build/cython", cache=os.environ.get("CYTHON_CACHE_DIR")
+        ),
         cmdclass={"build_ext": BuildWithKernels},
         options={"build_ext": {"parallel": JOBS}},
     )

@@ -1,1 +1,164 @@
-"""An eager tensor runtime with automatic differentiation."""
+"""An eager tensor runtime with automatic differentiation, which speaks TensorFlow 2's eager API."""
+
+import importlib as _importlib
+import typing as _typing_module
+
+# isort: off
+# Each of these fills in calls that the modules before it make, so they load first and in this order.
+from eagercy._ext import nodes as _nodes, entries as _entries  # noqa: F401
+# isort: on
+
+from eagercy import errors, math, nest, raw_ops
+from eagercy._custom.python_ops import numpy_func, py_func
+from eagercy._ext.dtype import DType, as_dtype
+from eagercy._ext.operands import convert_to_tensor, register_tensor_conversion_function
+from eagercy._ext.registry import list_ops, op_def, prepare
+from eagercy._ext.tape import GradientTape, UnconnectedGradients, record_operation, should_record
+from eagercy._ext.tensor import Tensor, tensor_id
+from eagercy._ops.arithmetic import add, divide, multiply, negative, subtract
+from eagercy._ops.basic import (
+    broadcast_to,
+    cast,
+    constant,
+    expand_dims,
+    fill,
+    identity,
+    is_tensor,
+    ones,
+    ones_like,
+    reshape,
+    shape,
+    stack,
+    stop_gradient,
+    unstack,
+    zeros,
+    zeros_like,
+)
+from eagercy._ops.exponential import exp, tanh
+from eagercy._ops.matmul import matmul
+from eagercy._ops.reductions import reduce_sum
+from eagercy._registry import execute, register_op
+from eagercy._shape import TensorShape, TensorSpec
+from eagercy._variable import Variable
+
+if _typing_module.TYPE_CHECKING:
+    from eagercy import autodiff, distribute, monitoring
+
+# Submodules that are imported on first use, to keep this import quick.
+_LAZY = {
+    "autodiff",
+    "distribute",
+    "monitoring",
+}
+
+__version__ = "0.1.0"
+
+newaxis = None
+py_function = py_func
+numpy_function = numpy_func
+
+bool = as_dtype("bool")
+int8 = as_dtype("int8")
+int16 = as_dtype("int16")
+int32 = as_dtype("int32")
+int64 = as_dtype("int64")
+uint8 = as_dtype("uint8")
+uint16 = as_dtype("uint16")
+uint32 = as_dtype("uint32")
+uint64 = as_dtype("uint64")
+float16 = as_dtype("float16")
+bfloat16 = as_dtype("bfloat16")
+float32 = as_dtype("float32")
+float64 = as_dtype("float64")
+complex64 = as_dtype("complex64")
+complex128 = as_dtype("complex128")
+string = as_dtype("string")
+half = float16
+double = float64
+
+
+def __getattr__(name: str) -> _typing_module.Any:
+    if name in _LAZY:
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+__all__ = [
+    "DType",
+    "GradientTape",
+    "Tensor",
+    "TensorShape",
+    "TensorSpec",
+    "UnconnectedGradients",
+    "Variable",
+    "add",
+    "as_dtype",
+    "autodiff",
+    "bfloat16",
+    "bool",
+    "broadcast_to",
+    "cast",
+    "complex64",
+    "complex128",
+    "constant",
+    "convert_to_tensor",
+    "distribute",
+    "divide",
+    "double",
+    "errors",
+    "execute",
+    "exp",
+    "expand_dims",
+    "fill",
+    "float16",
+    "float32",
+    "float64",
+    "half",
+    "identity",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "is_tensor",
+    "list_ops",
+    "math",
+    "matmul",
+    "monitoring",
+    "multiply",
+    "negative",
+    "nest",
+    "newaxis",
+    "numpy_func",
+    "numpy_function",
+    "ones",
+    "ones_like",
+    "op_def",
+    "prepare",
+    "py_func",
+    "py_function",
+    "raw_ops",
+    "record_operation",
+    "reduce_sum",
+    "register_op",
+    "register_tensor_conversion_function",
+    "reshape",
+    "shape",
+    "should_record",
+    "stack",
+    "stop_gradient",
+    "string",
+    "subtract",
+    "tanh",
+    "tensor_id",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "unstack",
+    "zeros",
+    "zeros_like",
+]

@@ -1,0 +1,1 @@
+"""Gradient rules, and the transforms that are built on tapes and accumulators."""

@@ -1,0 +1,126 @@
+"""`py_func` and `numpy_func`: any Python callable as an op."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eagercy._ext.dtype import DType, as_dtype
+from eagercy._ext.nest import flatten, pack_sequence_as
+from eagercy._ext.registry import OpDef
+from eagercy._ext.trampoline import FlatKernel, conform, fast_py_func, to_arguments
+from eagercy._registry import define_op
+from eagercy._shape import TensorSpec
+
+
+class FlatCall:
+    """A user's callable as the ops see it: flat inputs in, flat outputs out."""
+
+    def __init__(self, func: Callable[..., Any], arguments: tuple[Any, ...], declared: Any, op_name: str) -> None:
+        self.func, self.declared, self.op_name = func, declared, op_name
+        self.__qualname__ = getattr(func, "__qualname__", type(func).__name__)
+        self.arguments = _skeleton(arguments)
+        self.results = declared
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        result = self.func(*_fill(self.arguments, inputs))
+        result = conform(result, self.declared, self.op_name != "EagerPyFunc", self.op_name)
+        if self.declared is None:
+            self.results = _skeleton(result)
+        return _present(result)
+
+
+def _skeleton(structure: Any) -> Any:
+    """Keep the nesting and the Nones, but no tensor."""
+    return pack_sequence_as(structure, [None if leaf is None else True for leaf in flatten(structure)])
+
+
+def _present(structure: Any) -> list[Any]:
+    return [leaf for leaf in flatten(structure) if leaf is not None]
+
+
+def _fill(skeleton: Any, values: Sequence[Any]) -> Any:
+    remaining = iter(values)
+    return pack_sequence_as(skeleton, [None if leaf is None else next(remaining) for leaf in flatten(skeleton)])
+
+
+def _declared_shapes(inputs: Any, func: Any, Tout: Any) -> list[Any]:
+    specs = flatten(func.declared) if isinstance(func, FlatCall) else Tout
+    return [spec if isinstance(spec, TensorSpec) else TensorSpec(None, spec) for spec in specs]
+
+
+def _python_op(name: str, numpy: bool, stateful: bool) -> OpDef:
+    return define_op(
+        name,
+        inputs=["input: Tin"],
+        outputs=["output: Tout"],
+        attrs=["func: func", "Tin: list(type)", "Tout: list(type) = None"],
+        kernel=FlatKernel(numpy),
+        infer=_declared_shapes,
+        stateful=stateful,
+        role=None if numpy else "runs_inline",
+    )
+
+
+EAGER_PY_FUNC = _python_op("EagerPyFunc", numpy=False, stateful=True)
+PY_FUNC = _python_op("PyFunc", numpy=True, stateful=True)
+PY_FUNC_STATELESS = _python_op("PyFuncStateless", numpy=True, stateful=False)
+
+
+def _dtype(spec: Any) -> DType:
+    return spec.dtype if isinstance(spec, TensorSpec) else as_dtype(spec)
+
+
+def _run(definition: OpDef, func: Any, inp: Any, declared: Any, name: str | None) -> Any:
+    """Run the op, or return the decorator or decorated function if `func` or `inp` is still to come."""
+    if func is None and inp is None:
+        return lambda function: _run(definition, function, None, declared, name)
+    if not callable(func):
+        raise TypeError(f"func must be callable, not {func!r}")
+    if inp is None:
+
+        @functools.wraps(func)
+        def as_op(*args: Any, **kwargs: Any) -> Any:
+            return _run(definition, _with_keywords(func, list(kwargs)), [*args, *kwargs.values()], declared, name)
+
+        return as_op
+    arguments = to_arguments(inp)
+    call = FlatCall(func, arguments, declared, definition.name)
+    dtypes = None if declared is None else [_dtype(spec) for spec in flatten(declared)]
+    outputs: Any = definition(_present(arguments), func=call, Tout=dtypes, name=name)
+    return _fill(call.results, outputs)
+
+
+def _with_keywords(func: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
+    """Make `func` take the arguments of these names last, by position."""
+    if not names:
+        return func
+
+    @functools.wraps(func)
+    def by_position(*values: Any) -> Any:
+        return func(*values[: -len(names)], **dict(zip(names, values[-len(names) :], strict=True)))
+
+    return by_position
+
+
+@fast_py_func
+def py_func(func: Any = None, inp: Sequence[Any] | None = None, Tout: Any = None, name: str | None = None) -> Any:
+    """Run `func(*inp)`, a Python callable from tensors to tensors, as one op.
+
+    It is differentiable to any order and in both modes, also for the values that `func` closes over. An element of
+    `inp` may be a nested structure; a list of plain numbers is one tensor. `Tout` is a dtype or a `TensorSpec`, or a
+    structure of them, that the result must match; `[]` discards the result. Without `inp` this is a decorator.
+    """
+    return _run(EAGER_PY_FUNC, func, inp, Tout, name)
+
+
+def numpy_func(
+    func: Any = None, inp: Sequence[Any] | None = None, Tout: Any = None, stateful: bool = True, name: str | None = None
+) -> Any:
+    """Run `func(*inp)`, a Python callable on read-only arrays, as one op. Its results are copied.
+
+    The arguments are those of `py_func`. The op has no gradient: one that must cross it raises `LookupError`, unless
+    `custom_gradient` supplies a rule. A traced function may drop or merge calls that are not `stateful`.
+    """
+    return _run(PY_FUNC if stateful else PY_FUNC_STATELESS, func, inp, Tout, name)

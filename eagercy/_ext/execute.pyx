@@ -1,0 +1,283 @@
+"""Dispatch of ops on tensors, and reads of variables."""
+
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
+
+from eagercy._ext.dtype cimport DTYPES, INT32, STRING, dtype_of, is_inexact
+from eagercy._ext.native cimport lib
+from eagercy._ext.nodes cimport PASS_PLAN, Plan, Recorder, node_of
+from eagercy._ext.registry cimport ORDINARY, READS_VARIABLE, RUNS_INLINE, Op, OpDef, find_definition, name_op
+from eagercy._ext.state cimport Suspension, ThreadState, active_state, suspend
+from eagercy._ext.tensor cimport (
+    UNKNOWN, Tensor, TensorLike, VariableBase, alias, host_value, int64_vector, new_tensor, seal, up,
+)
+
+import warnings
+
+from eagercy._source import user_stack_level
+from eagercy.errors import GradientWarning, InvalidArgumentError, OpError, ResourceExhaustedError, _BadIndexError
+
+cdef extern from "Python.h":
+    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
+
+cdef list casts = [None] * DTYPES
+cdef Op shape_op = None, fill_op = None
+
+
+cdef int explain(Op op, error) except -1:
+    """Name the op in an exception from its kernel, or raise a status error in its place."""
+    name = op._definition.name
+    if op.kernel.foreign:
+        return 0
+    if isinstance(error, OpError):
+        return name_op(error, name)
+    if isinstance(error, MemoryError):
+        raise ResourceExhaustedError(f"{str(error) or 'Out of memory'} [Op:{name}]") from None
+    if isinstance(error, (ValueError, OverflowError, IndexError)):
+        cls = _BadIndexError if isinstance(error, IndexError) else InvalidArgumentError
+        raise cls(f"{error} [Op:{name}]") from None
+    return 0
+
+
+cdef inline object run_kernel(Op op, PyObject** args, Py_ssize_t n):
+    try:
+        result = op.kernel.run(op, args, n)
+    except Exception as error:
+        explain(op, error)
+        raise
+    if type(result) is not Tensor:
+        for output in <list?>result:
+            if (<Tensor?>output).code == STRING:
+                seal(<Tensor>output)
+    elif (<Tensor>result).code == STRING:
+        seal(<Tensor>result)
+    return result
+
+
+cdef list as_list(PyObject** args, Py_ssize_t n):
+    return [<object>args[i] for i in range(n)]
+
+
+cdef Tensor checked_tensor(value):
+    if type(value) is not Tensor:
+        raise TypeError(f"Expected a Tensor, not a {type(value).__name__}")
+    return <Tensor>value
+
+
+cdef object checked_outputs(Op op, result):
+    return checked_tensor(result) if op._definition.single else [checked_tensor(output) for output in result]
+
+
+cdef object run_handled(ThreadState state, Op op, list inputs):
+    """Offer the op to the innermost handler, or else to what stands behind its remote inputs."""
+    cdef bint transparent = op._definition.role == RUNS_INLINE
+    cdef Suspension suspension = suspend(not transparent, False, not transparent)
+    cdef tuple handlers = () if state is None else state.handlers
+    try:
+        if handlers:
+            state.handlers = handlers[:len(handlers) - 1]
+            state.refresh()
+            try:
+                return checked_outputs(op, handlers[len(handlers) - 1].execute(op, inputs))
+            finally:
+                state.handlers = handlers
+        for tensor in inputs:
+            if (<Tensor>tensor).remote != NULL:
+                result = (<object>(<Tensor>tensor).remote).execute(op, list(inputs))
+                if result is not None:
+                    return checked_outputs(op, result)
+        if not transparent:
+            inputs = [host_value(tensor) for tensor in inputs]
+        return run_kernel(op, PySequence_Fast_ITEMS(inputs), len(inputs))
+    finally:
+        suspension.end()
+
+
+cdef object apply(Op op, PyObject** args, Py_ssize_t n):
+    cdef size_t remote = 0, nodes = 0
+    cdef Py_ssize_t i
+    for i in range(n):
+        remote |= <size_t>(<Tensor>args[i]).remote
+        nodes |= <size_t>(<Tensor>args[i]).node
+    cdef ThreadState state = active_state()
+    if state is None:
+        return run_handled(None, op, as_list(args, n)) if remote else run_kernel(op, args, n)
+    if remote or len(state.handlers) or len(state.callbacks) or op._definition.role != ORDINARY or op.kernel.foreign:
+        return apply_watched(state, op, args, n, remote != 0)
+    result = run_kernel(op, args, n)
+    if nodes:
+        record_result(state, op, args, n, result)
+    return result
+
+
+cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t n, bint remote):
+    cdef OpDef definition = op._definition
+    cdef Py_ssize_t i, inline_runs = state.inline_runs
+    cdef Suspension suspension
+    name, state.op_name = state.op_name, None
+    if remote or len(state.handlers):
+        result = run_handled(state, op, as_list(args, n))
+    else:
+        suspension = suspend(definition.role != RUNS_INLINE, False, False)
+        try:
+            result = run_kernel(op, args, n)
+        finally:
+            suspension.end()
+    if definition.role != RUNS_INLINE or state.inline_runs == inline_runs:
+        # A node must stand for a tensor that nothing else knows.
+        if type(result) is list:
+            for i in range(len(<list>result)):
+                if reference_count(PySequence_Fast_ITEMS(result)[i]) > 1:
+                    (<list>result)[i] = alias((<list>result)[i])
+        elif reference_count(<PyObject*>result) > 1:
+            result = alias(result)
+        if definition.role == READS_VARIABLE:
+            link_read(state, op._attrs["variable"], result)
+        else:
+            record_result(state, op, args, n, result)
+    cdef tuple callbacks = state.callbacks
+    if callbacks:
+        inputs = as_list(args, n)
+        outputs = (result,) if definition.single else tuple(result)
+        suspension = suspend(True, False, True)
+        try:
+            for callback in callbacks:
+                callback(definition.name, tuple(inputs), op._all_attrs(inputs), outputs, name)
+        finally:
+            suspension.end()
+    return result
+
+
+cdef inline int record_result(ThreadState state, Op op, PyObject** args, Py_ssize_t n, result) except -1:
+    cdef PyObject* only = <PyObject*>result
+    if not op._definition.differentiable:
+        return 0
+    if type(result) is Tensor:
+        return record(state, op, None, args, n, &only, 1) if is_inexact((<Tensor>result).code) else 0
+    for output in <list>result:
+        if is_inexact((<Tensor>output).code):
+            return record(state, op, None, args, n, PySequence_Fast_ITEMS(result), len(<list>result))
+    return 0
+
+
+cdef int record(ThreadState state, Op op, Plan custom, PyObject** args, Py_ssize_t n,
+                PyObject** outs, Py_ssize_t m) except -1:
+    # Tapes go first, and then accumulators from the outside in, since each tangent is made by ops that those record.
+    cdef tuple recorders = state.tapes
+    for recorder in recorders:
+        if (<Recorder>recorder).state is state:
+            (<Recorder>recorder).record(op, custom, args, n, outs, m)
+    recorders = state.accumulators
+    for recorder in recorders:
+        if (<Recorder>recorder).state is state:
+            (<Recorder>recorder).record(op, custom, args, n, outs, m)
+    return 0
+
+
+cdef bint tracked(ThreadState state, PyObject* tensor) noexcept:
+    """Whether a recorder that is recording this thread has a node for the tensor."""
+    if state is None or (<Tensor>tensor).node == NULL:
+        return False
+    for recorder in state.tapes + state.accumulators:
+        if (<Recorder>recorder).state is state and node_of(tensor, <Recorder>recorder) != NULL:
+            return True
+    return False
+
+
+cdef object apply_list(Op op, list inputs):
+    """The list must be the caller's own, since Python code may run while its items are borrowed."""
+    return apply(op, PySequence_Fast_ITEMS(inputs), len(inputs))
+
+
+cdef Tensor apply1(Op op, Tensor a):
+    cdef PyObject* args = <PyObject*>a
+    return <Tensor>apply(op, &args, 1)
+
+
+cdef Tensor apply2(Op op, Tensor a, Tensor b):
+    cdef PyObject* args[2]
+    args[0], args[1] = <PyObject*>a, <PyObject*>b
+    return <Tensor>apply(op, args, 2)
+
+
+cdef Tensor cast(Tensor tensor, int code):
+    if tensor.code == code:
+        return tensor
+    if casts[code] is None:
+        casts[code] = find_definition("Cast")._prepare(DstT=dtype_of(code))
+    return apply1(<Op>casts[code], tensor)
+
+
+cdef Tensor shape_tensor(Tensor tensor):
+    """The shape as an int64 vector, by an op only if it is not known yet."""
+    global shape_op
+    if tensor.count != UNKNOWN:
+        return int64_vector(tensor.rank, tensor.dims)
+    if shape_op is None:
+        shape_op = find_definition("Shape")._prepare(out_type="int64")
+    return apply1(shape_op, tensor)
+
+
+cdef Tensor filled(Tensor shape, int code, int value):
+    global fill_op
+    if fill_op is None:
+        fill_op = find_definition("Fill").default()
+    cdef Tensor scalar = new_tensor(code, 0, NULL)
+    lib.cast(INT32, code, &value, scalar.data, 1)
+    return apply2(fill_op, shape, scalar)
+
+
+cdef int link_read(ThreadState state, VariableBase variable, Tensor value) except -1:
+    cdef Tensor handle = variable.handle
+    cdef PyObject* source = <PyObject*>handle
+    cdef PyObject* target = <PyObject*>value
+    for tape in state.tapes:
+        if (<Recorder>tape).state is state:
+            (<Recorder>tape).notice(variable)
+    return record(state, None, PASS_PLAN, &source, 1, &target, 1) if handle.node != NULL else 0
+
+
+cdef Tensor read_stored(VariableBase variable):
+    """A new tensor with the variable's value in its stored dtype, linked to it on the recorders."""
+    if variable.handle is None:
+        raise TypeError(f"This {type(variable).__name__} was never initialised")
+    cdef ThreadState state = active_state()
+    if state is not None and (len(state.handlers) or len(state.callbacks)):
+        return <Tensor>apply(find_definition("ReadVariableOp")._prepare(variable=variable, dtype=variable.dtype),
+                             NULL, 0)
+    cdef Tensor value = alias(variable.current)
+    if state is not None:
+        link_read(state, variable, value)
+    return value
+
+
+cdef Tensor read_variable(VariableBase variable):
+    return cast(read_stored(variable), variable.read_code)
+
+
+cdef int leave_tape(TensorLike value, bint implicit) except -1:
+    """Hear that a value is being read into Python or NumPy."""
+    cdef ThreadState state = active_state()
+    if state is None:
+        return 0
+    cdef Tensor tensor = (<VariableBase>value).handle if isinstance(value, VariableBase) else <Tensor>value
+    if tracked(state, <PyObject*>tensor):
+        if state.tracked_reads is not None:
+            state.tracked_reads.append(tensor)
+        if implicit:
+            warnings.warn(
+                "A value that a tape is tracking was converted to a NumPy array, and no gradient flows through what "
+                "is computed from it. Use eagercy's ops or custom_op, or call .numpy() if that is intended.",
+                GradientWarning,
+                user_stack_level(),
+            )
+    return 0
+
+
+def dispatch(Op op not None, inputs):
+    """Run an op on flat tensors that are known to fit its declaration, as a handler's `inputs` are."""
+    return apply_list(op, [checked_tensor(tensor) for tensor in inputs])
+
+
+up.read = read_variable
+up.leave_tape = leave_tape

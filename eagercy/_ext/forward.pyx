@@ -1,0 +1,217 @@
+"""Forward mode. An accumulator's nodes are leaves, each of which saves its tensor's tangent."""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
+
+from eagercy._ext.convert cimport OPERAND
+from eagercy._ext.dtype cimport dtype_name, is_inexact
+from eagercy._ext.execute cimport apply2, filled, shape_tensor
+from eagercy._ext.nest cimport flatten, pack_sequence_as
+from eagercy._ext.nodes cimport LEAF_PLAN, PASS, VALUE, Node, Plan, Recorder, add_node, attach, node_of, node_saves
+from eagercy._ext.operands cimport to_tensor
+from eagercy._ext.plans cimport Blocked, Called, Traced, checked_derivative, plan_for
+from eagercy._ext.registry cimport Op, find_definition
+from eagercy._ext.slices cimport SlicesBase, densify
+from eagercy._ext.state cimport ThreadState, thread_state, without
+from eagercy._ext.tape cimport GradientTape, stand_in, wants_zeros
+from eagercy._ext.tensor cimport Tensor, alias, known_shape_of
+
+from eagercy._ext.nest import flatten_up_to
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+
+cdef class ForwardAccumulator(Recorder):
+    """Computes, as this thread's ops run, their derivatives in the direction `tangents` from `primals`.
+
+    The two are nested alike. Accumulators nest, and mix with tapes either way round.
+    """
+
+    cdef object __weakref__
+
+    def __init__(self, primals, tangents):
+        cdef Tensor primal, tangent
+        for value, direction in zip(flatten(primals), flatten_up_to(primals, tangents)):
+            primal = stand_in(value, "A primal")
+            if not is_inexact(primal.code):
+                raise _BadTypeError(f"A primal must be floating-point or complex, not {dtype_name(primal.code)}")
+            tangent = to_tensor(direction, primal.code, OPERAND)
+            if tangent.code != primal.code:
+                raise _BadTypeError(f"A tangent has dtype {dtype_name(tangent.code)}, but its primal has "
+                                    f"{dtype_name(primal.code)}")
+            if tangent.rank == 0 and primal.rank != 0:
+                tangent = apply2(find_definition("Fill").default(), shape_tensor(primal), tangent)
+            elif not known_shape_of(tangent).is_compatible_with(known_shape_of(primal)):
+                raise InvalidArgumentError(f"A tangent has shape {known_shape_of(tangent)}, but its primal has "
+                                           f"{known_shape_of(primal)}")
+            if node_of(<PyObject*>primal, self) != NULL:
+                raise InvalidArgumentError("A primal is given twice; give it once, with the sum of its tangents")
+            give_tangent(self, primal, tangent)
+
+    def __enter__(self):
+        if self.state is not None:
+            raise ValueError("The accumulator is already recording")
+        cdef ThreadState state = thread_state()
+        state.accumulators = without(state.accumulators, self) + (self,)
+        state.refresh()
+        self.state = state
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        cdef ThreadState state = self.state
+        if state is not None:
+            self.state = None
+            state.accumulators = without(state.accumulators, self)
+            state.refresh()
+
+    def jvp(self, primals, unconnected_gradients="none"):
+        """Return the tangent of each of `primals`: None, or zeros on request, for one that has none."""
+        cdef bint zeros = wants_zeros(unconnected_gradients)
+        cdef list tangents = []
+        cdef Tensor tensor
+        for value in flatten(primals):
+            tensor = stand_in(value.values if isinstance(value, SlicesBase) else value, "A value")
+            tangent = tangent_of(self, <PyObject*>tensor)
+            if type(tangent) is Blocked:
+                raise LookupError(tangent.message)
+            if tangent is None and zeros:
+                tangent = filled(shape_tensor(tensor), tensor.code, 0)
+            if tangent is not None and isinstance(value, SlicesBase):
+                tangent = type(value)(tangent, value.indices, value.dense_shape)
+            tangents.append(tangent)
+        return pack_sequence_as(primals, tangents)
+
+    cdef int record(self, Op op, Plan custom, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
+        cdef Py_ssize_t i
+        cdef list tangents = [tangent_of(self, args[i]) for i in range(n)]
+        cdef bytes present = PyBytes_FromStringAndSize(NULL, n)
+        cdef bint any_present = False
+        cdef Plan plan = custom
+        for i in range(n):
+            PyBytes_AS_STRING(present)[i] = tangents[i] is not None
+            any_present |= tangents[i] is not None
+            # A missing rule is an error only for whoever asks for a tangent that lies beyond it.
+            if type(tangents[i]) is Blocked:
+                plan = tangents[i]
+        if not any_present:
+            return 0
+        if plan is None:
+            plan = plan_for(op, True, present, args, n, outs, m)
+        if type(plan) is Blocked:
+            results = [plan] * m
+        elif plan.kind == PASS:
+            results = tangents
+        else:
+            results = push_forward(self, plan, tangents, [<object>args[i] for i in range(n)],
+                                   [<object>outs[i] for i in range(m)])
+        for i in range(m):
+            if results[i] is not None and is_inexact((<Tensor>outs[i]).code):
+                give_tangent(self, <Tensor>outs[i], results[i])
+        return 0
+
+
+cdef object tangent_of(Recorder accumulator, PyObject* tensor):
+    """A Tensor, a Blocked plan in place of one, or None."""
+    cdef Node* node = node_of(tensor, accumulator)
+    return None if node == NULL else <object>node_saves(node)[0]
+
+
+cdef int give_tangent(Recorder accumulator, Tensor tensor, object tangent) except -1:
+    cdef Node* node = add_node(accumulator, LEAF_PLAN, NULL, 0, 1)
+    Py_INCREF(tangent)
+    node_saves(node)[0] = <PyObject*>tangent
+    attach(node, <PyObject*>tensor)
+    return 0
+
+
+cdef list push_forward(Recorder accumulator, Plan plan, list tangents, list inputs, list outputs):
+    """The outputs' tangents, computed where only the tapes and the outer accumulators can see."""
+    cdef ThreadState state = accumulator.state
+    if state is None:
+        return [None] * len(outputs)
+    cdef tuple everyone = state.accumulators
+    state.accumulators = everyone[:everyone.index(accumulator)]
+    state.refresh()
+    try:
+        if type(plan) is Traced:
+            return run_traced(<Traced>plan, tangents, inputs + outputs, len(outputs))
+        return run_called(<Called?>plan, tangents, inputs, outputs)
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        return [Blocked("\n".join([str(error), *getattr(error, "__notes__", ())]))] * len(outputs)
+    finally:
+        state.accumulators = everyone
+        state.refresh()
+
+
+cdef list run_traced(Traced plan, list tangents, list values, Py_ssize_t m):
+    cdef Py_ssize_t i
+    cdef list arguments = [tangent for tangent in tangents if tangent is not None]
+    for i in range(plan.save_count):
+        value = values[plan.saves[i].source]
+        arguments.append(value if plan.saves[i].what == VALUE else shape_tensor(value))
+    cdef bytes wanted = b"\1" * m
+    cdef bytearray space = bytearray(m * sizeof(PyObject*))
+    cdef PyObject** results = <PyObject**><char*>space
+    try:
+        plan.routine.run(PySequence_Fast_ITEMS(arguments), len(arguments), NULL, wanted, results)
+        return [None if results[i] == NULL else <object>results[i] for i in range(m)]
+    finally:
+        for i in range(m):
+            Py_XDECREF(results[i])
+
+
+cdef list run_called(Called plan, list tangents, list inputs, list outputs):
+    try:
+        if plan.forward is not None:
+            given = plan.forward(tangents, outputs, inputs)
+        elif plan.takes_values:
+            given = transpose(lambda grads: plan.function(grads, outputs, inputs), tangents, outputs, plan, inputs)
+        else:
+            given = transpose(lambda grads: plan.function(*grads), tangents, outputs, plan, inputs)
+    except Exception as error:
+        error.add_note(f"Raised by the forward-mode rule of {plan.name}.")
+        raise
+    cdef list results = list(given) if isinstance(given, (list, tuple)) else [given]
+    if len(results) != len(outputs):
+        raise InvalidArgumentError(
+            f"The forward rule returned {len(results)} tangents for {len(outputs)} outputs [Op:{plan.name}]"
+        )
+    for i, output in enumerate(outputs):
+        if results[i] is not None and is_inexact((<Tensor>output).code):
+            result = checked_derivative(plan, "tangent for output", i, results[i], (<Tensor>output).code,
+                                        shape_tensor(output))
+            results[i] = densify(result) if isinstance(result, SlicesBase) else result
+    return results
+
+
+def transpose(backward, list tangents not None, list outputs not None, Called plan=None, list inputs=None):
+    """Get forward mode from a reverse rule. `backward(grads)` is linear, so its own gradient is its transpose.
+
+    With a user's `plan`, the rule's results are checked against `inputs`.
+    """
+    cdef list grads = [
+        alias(filled(shape_tensor(output), (<Tensor>output).code, 0)) if is_inexact((<Tensor?>output).code) else None
+        for output in outputs
+    ]
+    cdef list sources = [grad for grad in grads if grad is not None], targets = [], seeds = []
+    cdef GradientTape tape = GradientTape(False, False)
+    tape.watch(sources)
+    with tape:
+        given = backward(grads)
+        given = list(given) if isinstance(given, (list, tuple)) else [given]
+        if len(given) != len(tangents):
+            raise InvalidArgumentError(f"The gradient rule returned {len(given)} gradients for {len(tangents)} inputs"
+                                       f"{'' if plan is None else f' [Op:{plan.name}]'}")
+        for i, (gradient, tangent) in enumerate(zip(given, tangents)):
+            if gradient is None or tangent is None:
+                continue
+            if plan is not None:
+                gradient = checked_derivative(plan, "gradient for input", i, gradient, (<Tensor?>inputs[i]).code,
+                                              shape_tensor(inputs[i]))
+            targets.append(densify(gradient) if isinstance(gradient, SlicesBase) else gradient)
+            seeds.append(tangent)
+    found = iter(tape.gradient(targets, sources, seeds))
+    results = [None if grad is None else next(found) for grad in grads]
+    return [densify(result) if isinstance(result, SlicesBase) else result for result in results]

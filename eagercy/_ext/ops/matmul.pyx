@@ -1,0 +1,141 @@
+"""The matrix product: our own kernel where it is faster, and else the loop of NumPy's matmul, which is its BLAS."""
+
+from cpython.ref cimport PyObject
+from libc.string cimport memset
+
+from eagercy._ext.dtype cimport COMPLEX_KIND, DTYPES, is_half, itemsize, kind
+from eagercy._ext.elementwise cimport Elementwise, TypedLoop, find_ufunc_loop
+from eagercy._ext.native cimport MAX_RANK, lib
+from eagercy._ext.ops.common cimport product, run_in_float32
+from eagercy._ext.registry cimport Kernel, Op
+from eagercy._ext.tensor cimport Tensor, byte_count, new_tensor, shape_of
+
+import numpy as np
+
+from eagercy.errors import InternalError, InvalidArgumentError
+
+cdef enum:
+    NOGIL_WORK = 1 << 18
+
+ctypedef struct Matrix:
+    char* data
+    Py_ssize_t rows, columns, row_stride, column_stride
+    int batch_rank
+    Py_ssize_t batch_strides[MAX_RANK]  # Along the result's batch axes.
+
+cdef TypedLoop loops[<int>DTYPES]
+cdef Elementwise CONJUGATE = Elementwise(np.conjugate)
+
+
+cdef inline void view_matrix(Matrix* matrix, Tensor x, bint transpose, bint is_right) noexcept:
+    """A vector counts as a row on the left and as a column on the right."""
+    matrix.data, matrix.batch_rank = x.data, max(x.rank - 2, 0)
+    matrix.rows, matrix.columns = x.dims[x.rank - 2] if x.rank > 1 else 1, x.dims[x.rank - 1]
+    matrix.row_stride, matrix.column_stride = matrix.columns * itemsize(x.code), itemsize(x.code)
+    if transpose if x.rank > 1 else is_right:
+        matrix.rows, matrix.columns = matrix.columns, matrix.rows
+        matrix.row_stride, matrix.column_stride = matrix.column_stride, matrix.row_stride
+
+
+cdef bint merge_batch(Matrix* matrix, Tensor x, int rank, Py_ssize_t* dims) noexcept:
+    """Broadcast an operand's batch axes into `dims`, and return whether they fit."""
+    cdef Py_ssize_t size, stride = matrix.rows * matrix.columns * itemsize(x.code)
+    cdef int axis, own
+    for axis in reversed(range(rank)):
+        own = axis - rank + matrix.batch_rank
+        size = x.dims[own] if own >= 0 else 1
+        if size != 1 and dims[axis] != 1 and size != dims[axis]:
+            return False
+        dims[axis] = dims[axis] if size == 1 else size
+        matrix.batch_strides[axis] = 0 if size == 1 else stride
+        stride *= size
+    return True
+
+
+cdef void multiply(int code, Matrix* a, Matrix* b, char* out, int rank, const Py_ssize_t* dims) noexcept nogil:
+    cdef Py_ssize_t size = itemsize(code), batch, rest
+    cdef Py_ssize_t[4] counts = [1, a.rows, a.columns, b.columns]
+    cdef Py_ssize_t[9] steps = [0, 0, 0, a.row_stride, a.column_stride, b.row_stride, b.column_stride,
+                                b.columns * size, size]
+    cdef char* pointers[3]
+    cdef int axis
+    for batch in range(product(dims, 0, rank)):
+        pointers[0], pointers[1], pointers[2] = a.data, b.data, out + batch * a.rows * b.columns * size
+        rest = batch
+        for axis in reversed(range(rank)):
+            pointers[0] += rest % dims[axis] * a.batch_strides[axis]
+            pointers[1] += rest % dims[axis] * b.batch_strides[axis]
+            rest //= dims[axis]
+        if not lib.gemm(code, a.rows, b.columns, a.columns, pointers[0], a.row_stride, a.column_stride,
+                        pointers[1], b.row_stride, b.column_stride, pointers[2]):
+            loops[code].function(pointers, counts, steps, loops[code].data)
+
+
+cdef int resolve(int code) except -1:
+    cdef int[2] codes = [code, code]
+    if not find_ufunc_loop(np.matmul, codes, &loops[code].function, &loops[code].data, &loops[code].output):
+        raise InternalError(f"NumPy {np.__version__} has no matmul loop for this dtype")
+    return 0
+
+
+cdef Tensor conjugated(Tensor x):
+    cdef PyObject* operand = <PyObject*>x
+    return CONJUGATE.run(None, &operand, 1) if kind(x.code) == COMPLEX_KIND else x
+
+
+cdef class MatMul(Kernel):
+    """Batch axes broadcast. With `vectors`, an operand of rank 1 is treated as NumPy's matmul treats it."""
+
+    cdef bint transpose_a, transpose_b, adjoint_a, adjoint_b, vectors
+
+    def __cinit__(self, transpose_a, transpose_b, adjoint_a, adjoint_b, vectors):
+        if transpose_a and adjoint_a or transpose_b and adjoint_b:
+            raise InvalidArgumentError("An operand can be transposed or adjoint, but not both")
+        self.transpose_a, self.transpose_b = transpose_a or adjoint_a, transpose_b or adjoint_b
+        self.adjoint_a, self.adjoint_b, self.vectors = adjoint_a, adjoint_b, vectors
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor x = <Tensor>args[0], y = <Tensor>args[1]
+        cdef Matrix a, b
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef int i, code = x.code
+        if is_half(code):
+            return run_in_float32(self, op, args, n)
+        if min(x.rank, y.rank) < 2 - self.vectors:
+            raise InvalidArgumentError(f"The operands need a rank of at least {2 - self.vectors}, but have the shapes "
+                                       f"{shape_of(x)} and {shape_of(y)}")
+        if self.adjoint_a:
+            x = conjugated(x)
+        if self.adjoint_b:
+            y = conjugated(y)
+        view_matrix(&a, x, self.transpose_a, False)
+        view_matrix(&b, y, self.transpose_b, True)
+        cdef int batch_rank = max(a.batch_rank, b.batch_rank), rank = batch_rank
+        for i in range(batch_rank):
+            dims[i] = 1
+        if a.columns != b.rows or batch_rank and not (
+            merge_batch(&a, x, batch_rank, dims) and merge_batch(&b, y, batch_rank, dims)
+        ):
+            raise InvalidArgumentError(f"Cannot multiply shape {shape_of(x)}{' transposed' * self.transpose_a} by "
+                                       f"shape {shape_of(y)}{' transposed' * self.transpose_b}")
+        if x.rank > 1:
+            dims[rank] = a.rows
+            rank += 1
+        if y.rank > 1:
+            dims[rank] = b.columns
+            rank += 1
+        cdef Tensor out = new_tensor(code, rank, dims)
+        if out.count == 0 or a.columns == 0:
+            memset(out.data, 0, byte_count(out))
+            return out
+        if batch_rank and b.batch_rank == 0 and not self.transpose_a:
+            # A stack of matrices times one matrix is a single, taller product.
+            a.rows, batch_rank = out.count // b.columns, 0
+        if loops[code].function == NULL:
+            resolve(code)
+        if <double>out.count * a.columns < NOGIL_WORK:
+            multiply(code, &a, &b, out.data, batch_rank, dims)
+        else:
+            with nogil:
+                multiply(code, &a, &b, out.data, batch_rank, dims)
+        return out

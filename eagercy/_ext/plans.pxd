@@ -1,0 +1,35 @@
+cimport cython
+from cpython.ref cimport PyObject
+
+from eagercy._ext.nodes cimport Plan
+from eagercy._ext.registry cimport Op
+from eagercy._ext.routine cimport Routine
+
+
+# A built-in rule, traced for one combination of dtypes, ranks and tracked inputs.
+@cython.final
+cdef class Traced(Plan):
+    cdef Routine routine
+
+
+# A Python function that is called for each gradient, and whose results are checked.
+@cython.final
+cdef class Called(Plan):
+    cdef readonly object name
+    cdef readonly object function
+    cdef readonly object forward  # `forward(tangents, outputs, inputs)`, or None to derive it from `function`.
+    cdef readonly bint takes_values  # `function(grads, outputs, inputs)`, rather than `function(*grads)`.
+    cdef bytes input_codes
+
+
+# An op that no gradient can cross.
+@cython.final
+cdef class Blocked(Plan):
+    cdef readonly str message
+
+
+cdef Plan plan_for(Op op, bint forward, const char* tracked, PyObject** args, Py_ssize_t n,
+                   PyObject** outs, Py_ssize_t m)
+cdef Called called_plan(object name, object function, object forward, bint takes_values,
+                        PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m)
+cdef object checked_derivative(Called plan, str what, Py_ssize_t index, object value, int code, object shape)

@@ -1,0 +1,214 @@
+"""How nodes compute gradients: by a traced rule, by calling a user's function, or not at all."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.ref cimport Py_INCREF, PyObject
+from libc.string cimport memset
+
+from eagercy._ext.convert cimport OPERAND
+from eagercy._ext.dtype cimport dtype_name, is_inexact
+from eagercy._ext.nodes cimport RULE, SHAPE, VALUE, Node, Plan, node_saves
+from eagercy._ext.operands cimport to_tensor
+from eagercy._ext.registry cimport RECENT_PLANS, Op
+from eagercy._ext.routine cimport Routine
+from eagercy._ext.slices cimport SlicesBase, new_slices
+from eagercy._ext.tensor cimport UNKNOWN, Tensor, known_shape_of, same_shape
+
+from eagercy._source import user_line
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+cdef enum:
+    MAX_PLANS = 256
+    PACKED_INPUTS = 4
+
+
+@cython.final
+cdef class Traced(Plan):
+    """`routine` takes the incoming derivatives and then `saves`, which are `(source, is only the shape)` pairs.
+
+    With `pins`, it takes the op's only output between the two.
+    """
+
+    def __cinit__(self, Routine routine not None, list saves not None, bint pins):
+        self.routine, self.pins = routine, pins
+        self.reserve(len(saves))
+        for source, only_shape in saves:
+            self.add_save(source, SHAPE if only_shape else VALUE)
+
+    cdef int backward(self, Node* node, PyObject** grads, const char* wanted, PyObject** results) except -1:
+        cdef PyObject* first[2]
+        if self.output_codes is not None:
+            return self.routine.run(grads, len(self.output_codes), node_saves(node), wanted, results)
+        first[0], first[1] = grads[0], node.tensor
+        return self.routine.run(first, 1 + self.pins, node_saves(node), wanted, results)
+
+
+@cython.final
+cdef class Called(Plan):
+    # It saves the shapes of several outputs, the inputs' shapes, and if it takes values the inputs and several outputs.
+
+    cdef int backward(self, Node* node, PyObject** grads, const char* wanted, PyObject** results) except -1:
+        cdef Py_ssize_t i, n = node.inputs, m = 1 if self.output_codes is None else len(self.output_codes)
+        cdef PyObject** shapes = node_saves(node) + (0 if self.output_codes is None else m)
+        incoming = [<object>grads[i] for i in range(m)]
+        try:
+            if self.takes_values:
+                outputs = [<object>node.tensor] if self.pins else [<object>shapes[2 * n + i] for i in range(m)]
+                given = self.function(incoming, outputs, [<object>shapes[n + i] for i in range(n)])
+            else:
+                given = self.function(*incoming)
+        except Exception as error:
+            error.add_note(f"Raised by the gradient rule of {self.name}.")
+            raise
+        cdef tuple gradients = tuple(given) if isinstance(given, (list, tuple)) else (given,)
+        if len(gradients) != n:
+            raise InvalidArgumentError(
+                f"The gradient rule returned {len(gradients)} gradients for {n} inputs [Op:{self.name}]"
+            )
+        for i in range(n):
+            if gradients[i] is not None and is_inexact(<unsigned char>PyBytes_AS_STRING(self.input_codes)[i]):
+                gradient = checked_derivative(self, "gradient for input", i, gradients[i],
+                                              PyBytes_AS_STRING(self.input_codes)[i], <object>shapes[i])
+                if wanted[i]:
+                    Py_INCREF(gradient)
+                    results[i] = <PyObject*>gradient
+        return 0
+
+
+@cython.final
+cdef class Blocked(Plan):
+    def __cinit__(self, str message not None):
+        self.kind = RULE
+        self.message = message
+
+    cdef int backward(self, Node* node, PyObject** grads, const char* wanted, PyObject** results) except -1:
+        raise LookupError(self.message)
+
+
+cdef bint fits(Tensor tensor, Tensor shape, int first) noexcept:
+    """Whether a tensor can have this shape, from the axis `first` on, as far as both are known."""
+    cdef int i
+    if shape.remote != NULL or tensor.rank == UNKNOWN:
+        return shape.count == UNKNOWN or tensor.rank == UNKNOWN or tensor.rank == shape.count
+    if tensor.rank != shape.count:
+        return False
+    for i in range(first, tensor.rank):
+        if tensor.dims[i] != UNKNOWN and tensor.dims[i] != (<long long*>shape.data)[i]:
+            return False
+    return True
+
+
+cdef object checked_derivative(Called plan, str what, Py_ssize_t index, object value, int code, object shape):
+    """Convert what a user's rule returned, and make sure that it has the dtype and the shape that it must."""
+    cdef bint sparse = isinstance(value, SlicesBase) and (<SlicesBase>value).values is not None
+    cdef Tensor tensor
+    try:
+        tensor = (<SlicesBase>value).values if sparse else to_tensor(value, code, OPERAND)
+    except InvalidArgumentError as error:
+        raise _BadTypeError(f"The rule's {what} {index} is not usable: {error} [Op:{plan.name}]") from None
+    if tensor.code != code:
+        raise _BadTypeError(f"The rule's {what} {index} has dtype {dtype_name(tensor.code)}, but must have "
+                            f"{dtype_name(code)} [Op:{plan.name}]")
+    if not fits(tensor, shape, sparse):
+        wanted = tuple(shape.tolist()) if (<Tensor>shape).remote == NULL else f"rank {shape.size}"
+        raise InvalidArgumentError(f"The rule's {what} {index} has shape {known_shape_of(tensor)}, but must have "
+                                   f"{wanted} [Op:{plan.name}]")
+    return new_slices(tensor, (<SlicesBase>value).indices, shape) if sparse else tensor
+
+
+cdef bytes codes_of(PyObject** tensors, Py_ssize_t count):
+    cdef bytes codes = PyBytes_FromStringAndSize(NULL, count)
+    cdef Py_ssize_t i
+    for i in range(count):
+        PyBytes_AS_STRING(codes)[i] = (<Tensor>tensors[i]).code
+    return codes
+
+
+cdef Called called_plan(object name, object function, object forward, bint takes_values,
+                        PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m):
+    cdef Called plan = Called.__new__(Called)
+    cdef Py_ssize_t i
+    plan.name, plan.function, plan.forward, plan.takes_values = name, function, forward, takes_values
+    plan.collectable = True
+    plan.pins = takes_values and m == 1
+    plan.input_codes = codes_of(args, n)
+    plan.reserve(2 * (n + m))
+    if m != 1:
+        plan.output_codes = codes_of(outs, m)
+        for i in range(m):
+            plan.add_save(n + i, SHAPE)
+    for i in range(n):
+        plan.add_save(i, SHAPE)
+    if takes_values:
+        for i in range(n + (0 if plan.pins else m)):
+            plan.add_save(i, VALUE)
+    return plan
+
+
+cdef inline unsigned int describe(PyObject* tensor, bint is_tracked, bint spans_output) noexcept:
+    """Twelve bits for all that a traced rule may depend on in one operand."""
+    return (<Tensor>tensor).code | ((<Tensor>tensor).rank + 1) << 4 | is_tracked << 10 | spans_output << 11
+
+
+cdef inline bint spans(PyObject** args, Py_ssize_t n, Py_ssize_t index, PyObject* out) noexcept:
+    """Whether an operand of an elementwise op is known not to have been broadcast."""
+    cdef Py_ssize_t i
+    if same_shape(<Tensor>args[index], <Tensor>out):
+        return True
+    for i in range(n):
+        if i != index and (<Tensor>args[i]).rank != 0:
+            return False
+    return True
+
+
+cdef Plan plan_for(Op op, bint forward, const char* tracked, PyObject** args, Py_ssize_t n,
+                   PyObject** outs, Py_ssize_t m):
+    """The plan for one run of an op. For `forward` mode, a traced plan's routine maps tangents instead."""
+    cdef unsigned long long packed = 0
+    cdef unsigned short* words
+    cdef Py_ssize_t i, slot = 0
+    if op.planned_rule is not op._definition._rule or op.plans is None or len(op.plans) >= MAX_PLANS:
+        memset(op.recent_keys, 0, sizeof(op.recent_keys))
+        op.planned_rule = op._definition._rule
+        op.elementwise = op.planned_rule is not None and op.planned_rule.elementwise
+        op.plans = {}
+    if m == 1 and n <= PACKED_INPUTS:
+        packed = 1 | forward << 1 | n << 2 | describe(outs[0], False, False) << 5
+        for i in range(n):
+            packed |= <unsigned long long>describe(
+                args[i], tracked[i], op.elementwise and tracked[i] and spans(args, n, i, outs[0])
+            ) << (15 + 12 * i)
+        slot = (packed * 0x9E3779B97F4A7C15ULL >> 40) % RECENT_PLANS
+        if op.recent_keys[slot] == packed:
+            return <Plan>op.recent_plans[slot]
+        key = packed
+    else:
+        text = PyBytes_FromStringAndSize(NULL, 2 * (n + m))
+        words = <unsigned short*>PyBytes_AS_STRING(text)
+        for i in range(n):
+            words[i] = describe(args[i], tracked[i], op.elementwise and spans(args, n, i, outs[0]))
+        for i in range(m):
+            words[n + i] = describe(outs[i], False, False)
+        key = (forward, n, text)
+
+    rule, plans = op.planned_rule, op.plans
+    if rule is None:
+        return Blocked(
+            f"No gradient can cross {op._definition.name} at {user_line()}, since it has no gradient rule. Give it "
+            "one with custom_gradient or with custom_op and defgrad, write it in eagercy's ops, or cut the path "
+            "with stop_gradient."
+        )
+    cdef Plan plan = plans.get(key)
+    if plan is None:
+        if not rule.traced:
+            backward, tangent = rule.bind(op)
+            return called_plan(op._definition.name, backward, tangent, True, args, n, outs, m)
+        plan = <Traced?>rule.trace(
+            op, forward, [<object>args[i] for i in range(n)], [<object>outs[i] for i in range(m)],
+            [tracked[i] != 0 for i in range(n)], [op.elementwise and spans(args, n, i, outs[0]) for i in range(n)],
+        )
+        plan.output_codes = codes_of(outs, m) if m != 1 else None
+        plan = plans.setdefault(key, plan)
+    if packed and plans is op.plans:
+        op.recent_keys[slot], op.recent_plans[slot] = packed, <PyObject*>plan
+    return plan

@@ -1,0 +1,19 @@
+from eagercy._ext.nodes cimport Plan, Recorder
+from eagercy._ext.tensor cimport Tensor
+
+
+cdef class GradientTape(Recorder):
+    cdef bint persistent
+    cdef bint automatic
+    cdef bint spent
+    cdef list variables
+    cdef dict __dict__
+    cdef object __weakref__
+
+    cdef int start(self) except -1
+    cdef void stop(self) noexcept
+
+
+cdef Tensor stand_in(object value, str role)
+cdef int record_plan(Plan plan, list inputs, list outputs) except -1
+cdef bint wants_zeros(object unconnected_gradients) except -1

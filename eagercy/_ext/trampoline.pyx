@@ -1,0 +1,266 @@
+"""The way from dispatch back into Python: kernels that are Python callables, and `py_func`."""
+
+cimport numpy as cnp
+from cpython.object cimport PyObject
+
+from eagercy._ext.convert cimport EXACT, OPERAND, adopt_array, data_code
+from eagercy._ext.dtype cimport (
+    FLOAT32, NO_DTYPE, STRING, DType, code_of, dtype_name, dtype_of, is_half, is_inexact,
+)
+from eagercy._ext.entries cimport FastFunction, fall_back, fast_function, positional_count
+from eagercy._ext.execute cimport tracked
+from eagercy._ext.nest cimport flatten, is_nested, pack_sequence_as
+from eagercy._ext.operands cimport to_tensor
+from eagercy._ext.plans cimport Blocked
+from eagercy._ext.registry cimport Kernel, Op
+from eagercy._ext.state cimport ThreadState, active_state, thread_state
+from eagercy._ext.tape cimport record_plan
+from eagercy._ext.tensor cimport Tensor, TensorLike, alias, array_view, cast_data
+
+import numpy as np
+
+from eagercy._ext.nest import flatten_up_to
+from eagercy._shape import TensorSpec
+from eagercy._source import user_line
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+cnp.import_array()
+
+cdef extern from "Python.h":
+    int Py_EnterRecursiveCall(const char* where) except *
+    void Py_LeaveRecursiveCall()
+
+python_op_calls = 0
+
+
+cdef object call_user(object function, tuple arguments, dict attrs, str name):
+    global python_op_calls
+    python_op_calls += 1
+    # A callable that is itself compiled would otherwise recurse until the C stack ends.
+    Py_EnterRecursiveCall(b" in a Python op")
+    try:
+        return function(*arguments, **attrs) if attrs else function(*arguments)
+    except Exception as error:
+        note = f"Raised by {getattr(function, '__qualname__', type(function).__name__)}, which ran as the op {name}."
+        if note not in getattr(error, "__notes__", ()):
+            error.add_note(note)
+        raise
+    finally:
+        Py_LeaveRecursiveCall()
+
+
+cdef Tensor checked_result(object value, int code, bint strict, Py_ssize_t index, str name):
+    """Convert a callable's result. A tensor must have the dtype `code` already, as must an array if `strict`."""
+    cdef Tensor tensor
+    cdef int own
+    if type(value) is Tensor:
+        tensor = <Tensor>value
+    else:
+        own = data_code(value) if strict else NO_DTYPE
+        try:
+            tensor = to_tensor(value, code if own == NO_DTYPE or own == STRING else own, OPERAND)
+        except InvalidArgumentError as error:
+            raise _BadTypeError(f"Result {index} of the callable is not usable: {error} [Op:{name}]") from None
+    if code != NO_DTYPE and tensor.code != code:
+        raise _BadTypeError(f"Result {index} of the callable has dtype {dtype_name(tensor.code)}, but "
+                            f"{dtype_name(code)} was declared [Op:{name}]")
+    return tensor
+
+
+cdef list result_list(Op op, object result, Py_ssize_t count):
+    if op._definition.single or count == 1 and not isinstance(result, (list, tuple)):
+        return [result]
+    if count == 0:
+        return []
+    if not isinstance(result, (list, tuple)) or len(result) != count:
+        raise InvalidArgumentError(f"The kernel must return {count} values, not {result!r:.80} "
+                                   f"[Op:{op._definition.name}]")
+    return list(result)
+
+
+cdef class TensorKernel(Kernel):
+    """Calls `function(*inputs, **attrs)`, with tensors, and checks its results against the op's declaration."""
+
+    def __cinit__(self, function, foreign=True):
+        self.function, self.foreign = function, foreign
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef list inputs = [<object>args[i] for i in range(n)]
+        cdef list dtypes = op._output_dtypes(inputs)
+        name = op._definition.name
+        results = result_list(op, call_user(self.function, tuple(op._group(inputs)), op._attrs, name), len(dtypes))
+        outputs = [alias(checked_result(results[i], code_of(dtype), False, i, name)) for i, dtype in enumerate(dtypes)]
+        return outputs[0] if op._definition.single else outputs
+
+
+cdef class ArrayKernel(TensorKernel):
+    """Calls `function(*inputs, **attrs)` with read-only arrays.
+
+    A built-in op's function (`foreign=False`) gets 16-bit floats as float32 and runs with NumPy's warnings off. Its
+    results are cast to the declared dtypes, and are not copied.
+    """
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef list inputs = [<object>args[i] for i in range(n)]
+        cdef list dtypes = op._output_dtypes(inputs), outputs = []
+        name = op._definition.name
+        if self.foreign:
+            result = call_user(self.function, tuple(op._group([array_view(x) for x in inputs])), op._attrs, name)
+        else:
+            arrays = [array_view(cast_data(x, FLOAT32) if is_half((<Tensor>x).code) else x) for x in inputs]
+            token = ERROR_STATE.set(IGNORE_ALL)
+            try:
+                result = self.function(*op._group(arrays), **op._attrs)
+            finally:
+                ERROR_STATE.reset(token)
+        for i, value in enumerate(result_list(op, result, len(dtypes))):
+            code = (<DType?>dtypes[i]).code
+            if self.foreign:
+                outputs.append(alias(checked_result(value, code, True, i, name)))
+            else:
+                tensor = adopt_array(np.asarray(value, object if code == STRING else None))
+                outputs.append(tensor if tensor.code == code else cast_data(tensor, code))
+        return outputs[0] if op._definition.single else outputs
+
+
+# np.errstate is Python code, which a backward pass must not enter; this is the context variable that it sets.
+cdef object ERROR_STATE = np._core.umath._extobj_contextvar
+with np.errstate(all="ignore"):
+    IGNORE_ALL = ERROR_STATE.get()
+
+
+cdef object to_argument(object value):
+    """An element of `inp`. A list of plain data is one tensor; any other structure is kept."""
+    if type(value) is Tensor:
+        return value
+    if not is_nested(value):
+        return to_tensor(value, NO_DTYPE, EXACT)
+    leaves = flatten(value)
+    if type(value) in (list, tuple) and is_plain(value):
+        return to_tensor(value, NO_DTYPE, EXACT)
+    return pack_sequence_as(value, [None if leaf is None else to_tensor(leaf, NO_DTYPE, EXACT) for leaf in leaves])
+
+
+cdef bint is_plain(object value) except -1:
+    if type(value) in (list, tuple):
+        return all([is_plain(item) for item in value])
+    return isinstance(value, (int, float, complex, str, bytes, np.generic))
+
+
+cpdef tuple to_arguments(object inp):
+    """Convert the `inp` of a Python op."""
+    if not isinstance(inp, (list, tuple)):
+        raise _BadTypeError(f"inp must be a list of the callable's arguments, not a {type(inp).__name__}")
+    return tuple([to_argument(value) for value in tuple(inp)])
+
+
+cdef int declared_code(object declared) except -1:
+    return code_of(declared.dtype if isinstance(declared, TensorSpec) else declared)
+
+
+cpdef object conform(object result, object declared, bint strict, str name):
+    """Convert a callable's result to tensors nested like `declared`, or like the result if that is None."""
+    if type(declared) is DType:
+        if type(result) in (list, tuple) and len(result) == 1 and isinstance(result[0], (TensorLike, cnp.ndarray)):
+            result = result[0]
+        return checked_result(result, (<DType>declared).code, strict, 0, name)
+    if declared is None:
+        if type(result) is Tensor or result is None:
+            return result
+        return pack_sequence_as(result, [
+            None if leaf is None else checked_result(leaf, NO_DTYPE, strict, i, name)
+            for i, leaf in enumerate(flatten(result))
+        ])
+    cdef list dtypes = flatten(declared)
+    if not dtypes:
+        return pack_sequence_as(declared, [])
+    if not is_nested(declared):
+        parts = [conform(result, dtype_of(declared_code(declared)), strict, name)]
+    elif len(dtypes) == 1 and not is_nested(result):
+        parts = [result]
+    else:
+        try:
+            parts = flatten_up_to(declared, result)
+        except ValueError as error:
+            raise InvalidArgumentError(f"The callable's result does not match Tout. {error} [Op:{name}]") from None
+    for i, spec in enumerate(dtypes):
+        parts[i] = checked_result(parts[i], declared_code(spec), strict, i, name)
+        if isinstance(spec, TensorSpec) and not spec.is_compatible_with(parts[i]):
+            raise InvalidArgumentError(f"Result {i} of the callable has shape {parts[i].shape}, but {spec.shape} was "
+                                       f"declared [Op:{name}]")
+    return pack_sequence_as(declared, parts)
+
+
+cdef object block_rebuilt(ThreadState state, object function, list inputs, object result):
+    """After a callable has read a tracked value, a result with no history may depend on it in ways unknown."""
+    cdef list leaves = flatten(result)
+    for i, leaf in enumerate(leaves):
+        if leaf is not None and is_inexact((<Tensor>leaf).code) and not tracked(state, <PyObject*>leaf):
+            leaves[i] = alias(leaf)
+            record_plan(Blocked(
+                f"No gradient can cross the py_func at {user_line()}: "
+                f"{getattr(function, '__qualname__', 'its callable')} read a tracked value into Python or NumPy, and "
+                "its result was rebuilt from there. Write it in eagercy's ops, give it a rule with custom_gradient or "
+                "with custom_op and defgrad, or cut the path with stop_gradient."
+            ), inputs, [leaves[i]])
+    return pack_sequence_as(result, leaves)
+
+
+cpdef object run_inline(object function, tuple arguments, object declared):
+    """Run a `py_func` callable here and now. The tapes record its ops, which gives gradients of any order."""
+    cdef ThreadState state = active_state()
+    if state is None:
+        return conform(call_user(function, arguments, None, "EagerPyFunc"), declared, False, "EagerPyFunc")
+    cdef list reads = [], outer_reads = state.tracked_reads
+    state.tracked_reads = reads
+    try:
+        result = conform(call_user(function, arguments, None, "EagerPyFunc"), declared, False, "EagerPyFunc")
+    finally:
+        state.tracked_reads = outer_reads
+    if reads and outer_reads is not None:
+        outer_reads += reads
+    return block_rebuilt(state, function, reads, result) if reads else result
+
+
+cdef class FlatKernel(Kernel):
+    """The kernel of `EagerPyFunc` and `PyFunc`, whose attribute `func` maps flat tensors to flat tensors."""
+
+    cdef bint numpy
+
+    def __cinit__(self, bint numpy):
+        self.numpy, self.foreign = numpy, True
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        function, declared = op._attrs["func"], op._attrs["Tout"]
+        declared = None if declared is None else list(declared)
+        if self.numpy:
+            arrays = tuple([array_view(<Tensor>args[i]) for i in range(n)])
+            result = conform(call_user(function, arrays, None, "PyFunc"), declared, True, "PyFunc")
+            return [alias(leaf) for leaf in flatten(result) if leaf is not None]
+        result = run_inline(function, tuple([<object>args[i] for i in range(n)]), declared)
+        state = thread_state()
+        state.inline_runs += 1
+        return [leaf for leaf in flatten(result) if leaf is not None]
+
+
+cdef object enter_py_func(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+    """With nothing to intercept the op, its kernel can run without the op being built."""
+    cdef Py_ssize_t n = positional_count(nargsf)
+    cdef ThreadState state = active_state()
+    if kwnames != NULL:
+        n = 3 if n + len(<tuple>kwnames) == 3 and <tuple>kwnames == KEYWORDS[n:] else 0
+    if not 2 <= n <= 3 or not callable(<object>args[0]) or state is not None and (state.handlers or state.callbacks):
+        return fall_back(<FastFunction>function, args, nargsf, kwnames)
+    declared = <object>args[2] if n == 3 else None
+    if declared is not None and type(declared) is not DType:
+        for spec in flatten(declared):
+            declared_code(spec)
+    return run_inline(<object>args[0], to_arguments(<object>args[1]), declared)
+
+
+cdef tuple KEYWORDS = ("func", "inp", "Tout")
+
+
+def fast_py_func(function):
+    """Decorate `py_func`."""
+    return fast_function(function, enter_py_func)

@@ -1,0 +1,1 @@
+"""The built-in ops, one module per family. An op's definition, rule and public function stand together."""

@@ -1,0 +1,313 @@
+"""Making tensors, and the ops that gradient rules lean on: casts, shapes, reshapes, broadcasts and stacks."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from eagercy._ext.dtype import as_dtype
+from eagercy._ext.entries import fast, fast_constant, set_operator
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.ops import basic as kernels
+from eagercy._ext.ops import reduce as reduce_kernels
+from eagercy._ext.registry import op_def
+from eagercy._ext.slices import SlicesBase
+from eagercy._ext.tape import should_record
+from eagercy._ext.tensor import Tensor, TensorLike, VariableBase, add_member, host_array
+from eagercy._inference import Known, Sizes, checked_axis, merge_shapes
+from eagercy._registry import define_op
+from eagercy._typing import DTypeLike, Operand
+from eagercy.errors import InvalidArgumentError
+
+_INDEX = "Tidx: {index} = int32"
+
+
+def is_tensor(x: object) -> bool:
+    """Return whether `x` is a tensor, a variable or `IndexedSlices`."""
+    return isinstance(x, Tensor | VariableBase | SlicesBase)
+
+
+@fast_constant
+def constant(value: Operand, dtype: DTypeLike = None, shape: Operand = None, name: str | None = None) -> Tensor:
+    """Return a tensor with a copy of `value`. With `shape`, a single element is repeated and more are reshaped."""
+    tensor = convert_to_tensor(value, dtype)
+    if shape is None:
+        return tensor
+    return fill(shape, reshape(tensor, ())) if tensor.size == 1 else reshape(tensor, shape)
+
+
+def _reduce(tensor: Tensor) -> tuple[Any, ...]:
+    return constant, (host_array(tensor), tensor.dtype)
+
+
+add_member(Tensor, "__reduce__", _reduce)
+
+IDENTITY = define_op(
+    "Identity",
+    inputs=["input: T"],
+    outputs=["output: T"],
+    attrs=["T: type"],
+    kernel=kernels.Identity(),
+    infer=lambda x: x,
+    partials=lambda out, x: 1,
+)
+STOP_GRADIENT = define_op(
+    "StopGradient",
+    inputs=["input: T"],
+    outputs=["output: T"],
+    attrs=["T: type"],
+    kernel=kernels.Identity(),
+    infer=lambda x: x,
+    differentiable=False,
+)
+
+
+@fast(IDENTITY)
+def identity(input: Operand, name: str | None = None) -> Tensor:
+    """Return a new tensor with the same value."""
+    return IDENTITY(input)
+
+
+@fast(STOP_GRADIENT)
+def stop_gradient(input: Operand, name: str | None = None) -> Tensor:
+    """Return the same value as a constant, which no derivative crosses."""
+    return STOP_GRADIENT(input)
+
+
+def _cast_result(x: Known, DstT: Any, Truncate: bool) -> Known:
+    fits = DstT.is_integer and all(DstT.min <= (i or 0) <= DstT.max for i in x.ints or ())
+    return Known(x.shape, DstT, x.ints if fits else None)
+
+
+CAST = define_op(
+    "Cast",
+    inputs=["x: SrcT"],
+    outputs=["y: DstT"],
+    attrs=["SrcT: type", "DstT: type", "Truncate: bool = False"],
+    kernel=kernels.Cast,
+    infer=_cast_result,
+    grad=lambda g, out, x, **_: cast(g, x.dtype),
+    linear=True,
+)
+
+
+def cast(x: Operand, dtype: DTypeLike, name: str | None = None) -> Tensor:
+    """Convert to a dtype. Floats truncate and saturate to integers, and complex values lose their imaginary part."""
+    dtype = as_dtype(dtype)
+    if type(x) is not Tensor:
+        if isinstance(x, SlicesBase):
+            return type(x)(cast(x.values, dtype), x.indices, x.dense_shape)  # type: ignore[call-arg,return-value]
+        x = _exactly(x, dtype)
+    return x if x.dtype is dtype else CAST(x, DstT=dtype)
+
+
+def _exactly(value: Operand, dtype: Any) -> Tensor:
+    """Convert a value on its way to `dtype`, so that no Python number is rounded through a narrower type."""
+    tensor = convert_to_tensor(value)
+    if isinstance(value, TensorLike) or hasattr(value, "dtype") or tensor.dtype is dtype:
+        return tensor
+    if tensor.dtype.is_floating:
+        return convert_to_tensor(value, dtype_hint="float64")
+    return convert_to_tensor(value, dtype) if isinstance(value, int) and dtype.is_integer else tensor
+
+
+SHAPE = define_op(
+    "Shape",
+    inputs=["input: T"],
+    outputs=["output: out_type"],
+    attrs=["T: type", "out_type: {index} = int32"],
+    kernel=kernels.Shape,
+    infer=lambda x, out_type: (None,) if x.shape.rank is None else Known([x.rank], out_type, x.shape),
+    differentiable=False,
+)
+# For rules and for code that may be traced: the shape as an int64 tensor. A tape then saves no more than that.
+shape_of = SHAPE._prepare(out_type="int64")
+
+
+def shape(input: Operand, out_type: DTypeLike = None, name: str | None = None) -> Tensor:
+    """Return the shape as an int32 vector, or as `out_type`."""
+    return SHAPE(input) if out_type is None else SHAPE(input, out_type=out_type)
+
+
+def _reshaped(x: Known, shape: Known) -> Sizes:
+    sizes, count = shape.sizes(), x.shape.num_elements()
+    rest = None if None in sizes else math.prod(size for size in sizes if size != -1)
+    free = count // rest if count is not None and rest and -1 in sizes else None
+    result = tuple(free if size == -1 else size for size in sizes)
+    wrong_count = count is not None and None not in result and math.prod(result) != count
+    if wrong_count or sizes.count(-1) > 1 or any(size is not None and size < -1 for size in sizes):
+        raise InvalidArgumentError(f"Cannot reshape {x.shape} to {sizes}")
+    return result
+
+
+def _expanded(x: Known, axis: Known) -> Known:
+    if axis.ints is None or len(axis.ints) != 1 or axis.ints[0] is None:
+        return Known((None,) * (x.rank + 1), x.dtype, x.ints)
+    place = checked_axis(axis.ints[0], x.rank + 1)
+    return Known((*x.shape[:place], 1, *x.shape[place:]), x.dtype, x.ints)
+
+
+def given_shape(shape: Known) -> Sizes:
+    """Infer a shape from the input that holds it."""
+    if any(size is not None and size < 0 for size in shape.sizes()):
+        raise InvalidArgumentError(f"A shape cannot have a negative size: {list(shape.sizes())}")
+    return shape.sizes()
+
+
+RESHAPE = define_op(
+    "Reshape",
+    inputs=["tensor: T", "shape: Tidx"],
+    outputs=["output: T"],
+    attrs=["T: type", _INDEX],
+    kernel=kernels.Reshape(),
+    infer=_reshaped,
+    grad=lambda g, out, x, shape: RESHAPE(g, shape_of(x)),
+    linear=True,
+)
+EXPAND_DIMS = define_op(
+    "ExpandDims",
+    inputs=["input: T", "axis: Tidx"],
+    outputs=["output: T"],
+    attrs=["T: type", _INDEX],
+    kernel=kernels.ExpandDims(),
+    infer=_expanded,
+    grad=lambda g, out, x, axis: RESHAPE(g, shape_of(x)),
+    linear=True,
+)
+BROADCAST_TO = define_op(
+    "BroadcastTo",
+    inputs=["input: T", "shape: Tidx"],
+    outputs=["output: T"],
+    attrs=["T: type", _INDEX],
+    kernel=kernels.BroadcastTo(),
+    infer=lambda x, shape: given_shape(shape),
+    grad=lambda g, out, x, shape: SUM_TO(g, shape_of(x)),
+    linear=True,
+)
+SUM_TO = define_op(
+    "SumTo",
+    inputs=["input: T", "shape: Tidx"],
+    outputs=["output: T"],
+    attrs=["T: {numeric}", _INDEX],
+    kernel=reduce_kernels.SumTo(),
+    infer=lambda x, shape: given_shape(shape),
+    grad=lambda g, out, x, shape: BROADCAST_TO(g, shape_of(x)),
+    linear=True,
+)
+FILL = define_op(
+    "Fill",
+    inputs=["dims: Tidx", "value: T"],
+    outputs=["output: T"],
+    attrs=["T: type", _INDEX],
+    kernel=kernels.Fill(),
+    infer=lambda dims, value: given_shape(dims),
+    grad=lambda g, out, dims, value: (None, op_def("Sum")(g)),
+    linear=True,
+)
+
+
+def reshape(tensor: Operand, shape: Operand, name: str | None = None) -> Tensor:
+    """Return the same elements in another shape, one of whose sizes may be -1. Large tensors share their memory."""
+    return RESHAPE(tensor, shape)
+
+
+def expand_dims(input: Operand, axis: Operand, name: str | None = None) -> Tensor:
+    """Insert an axis of size 1."""
+    return EXPAND_DIMS(input, axis)
+
+
+def broadcast_to(input: Operand, shape: Operand, name: str | None = None) -> Tensor:
+    """Repeat `input` along new leading axes and along its axes of size 1."""
+    return BROADCAST_TO(input, shape)
+
+
+def fill(dims: Operand, value: Operand, name: str | None = None) -> Tensor:
+    """Return a tensor of shape `dims` whose every element is the scalar `value`."""
+    return FILL(dims, value)
+
+
+def zeros(shape: Operand, dtype: DTypeLike = "float32", name: str | None = None) -> Tensor:
+    """Return a tensor of zeros, False or empty strings."""
+    return FILL(shape, constant(b"" if as_dtype(dtype).name == "string" else 0, dtype))
+
+
+def ones(shape: Operand, dtype: DTypeLike = "float32", name: str | None = None) -> Tensor:
+    """Return a tensor of ones."""
+    return FILL(shape, constant(1, as_dtype(dtype)))
+
+
+def zeros_like(input: Operand, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
+    """Return zeros in the shape of `input`, and by default its dtype."""
+    input = convert_to_tensor(input)
+    return zeros(shape_of(input), input.dtype if dtype is None else dtype)
+
+
+def ones_like(input: Operand, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
+    """Return ones in the shape of `input`, and by default its dtype."""
+    input = convert_to_tensor(input)
+    return ones(shape_of(input), input.dtype if dtype is None else dtype)
+
+
+def _stacked(values: list[Known], axis: int) -> Known:
+    sizes = merge_shapes(*([x.shape for x in values if x.shape.rank is not None] or [values[0].shape]))
+    axis = checked_axis(axis, len(sizes) + 1)
+    ints = [i for x in values for i in x.ints or (None,)] if not sizes else None
+    return Known((*sizes[:axis], len(values), *sizes[axis:]), values[0].dtype, ints)
+
+
+def _unstacked(x: Known, num: int, axis: int) -> list[Known]:
+    axis = checked_axis(axis, x.rank)
+    if x.shape[axis] not in (None, num):
+        raise InvalidArgumentError(f"Axis {axis} of shape {x.shape} does not have {num} parts")
+    sizes = (*x.shape[:axis], *x.shape[axis + 1 :])
+    if x.ints and not sizes:
+        return [Known(sizes, x.dtype, [i]) for i in x.ints]
+    return [Known(sizes, x.dtype)] * num
+
+
+PACK = define_op(
+    "Pack",
+    inputs=["values: N * T"],
+    outputs=["output: T"],
+    attrs=["N: int", "T: type", "axis: int = 0"],
+    kernel=kernels.Pack,
+    infer=_stacked,
+    grad=lambda g, out, values, axis: UNPACK(g, num=len(values), axis=axis),
+    linear=True,
+)
+UNPACK: Any = define_op(
+    "Unpack",
+    inputs=["value: T"],
+    outputs=["output: num * T"],
+    attrs=["num: int", "T: type", "axis: int = 0"],
+    kernel=kernels.Unpack,
+    infer=_unstacked,
+    grad=lambda g, out, value, num, axis: PACK(g, axis=axis),
+    linear=True,
+)
+
+
+def stack(values: Operand, axis: int = 0, name: str | None = None) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return (
+        PACK(values if isinstance(values, list | tuple) else list(values), axis=axis) if len(values) else constant([])
+    )
+
+
+def unstack(value: Operand, num: int | None = None, axis: int = 0, name: str | None = None) -> list[Tensor]:
+    """Split a tensor into its slices along an axis. `num`, their number, is needed only if that size is unknown."""
+    value = convert_to_tensor(value)
+    if num is None:
+        num = value.shape[checked_axis(axis, len(value.shape))]
+        if num is None:
+            raise InvalidArgumentError(f"Axis {axis} of shape {value.shape} has no known size; give num [Op:Unpack]")
+    return list(UNPACK(value, num=num, axis=axis))
+
+
+def _iterate(value: TensorLike) -> Any:
+    count = len(value)
+    # Under a tape one op for all rows makes the gradient linear in their number; otherwise rows come as needed.
+    return iter(unstack(value)) if count <= 64 or should_record(value) else (value[i] for i in range(count))
+
+
+set_operator("iter", _iterate)

@@ -1,0 +1,1 @@
+"""Importing this registers the op families that the package itself loads only on demand."""

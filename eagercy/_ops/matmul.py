@@ -1,0 +1,96 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from eagercy._ext.entries import fast, set_operator
+from eagercy._ext.ops.matmul import MatMul
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import Known, Sizes, broadcast_shapes
+from eagercy._ops.arithmetic import conj
+from eagercy._ops.basic import EXPAND_DIMS, SUM_TO, cast, shape_of
+from eagercy._ops.reductions import SUM
+from eagercy._registry import define_op
+from eagercy._typing import DTypeLike, Operand
+from eagercy.errors import InvalidArgumentError
+
+
+def _product_shape(
+    a: Known, b: Known, transpose_a: bool, transpose_b: bool, adjoint_a: bool, adjoint_b: bool, vectors: bool
+) -> Sizes:
+    left, right = tuple(a.shape[-2:]), tuple(b.shape[-2:])
+    left, right = left[:: -1 if transpose_a or adjoint_a else 1], right[:: -1 if transpose_b or adjoint_b else 1]
+    if min(a.rank, b.rank) < 2 - vectors or len({left[-1], right[0]} - {None}) > 1:
+        raise InvalidArgumentError(f"Cannot multiply shape {a.shape} by shape {b.shape}")
+    return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *left[:-1], *right[1:])
+
+
+def _product_grad(g: Tensor, out: Tensor, a: Tensor, b: Tensor, **attrs: Any) -> tuple[Tensor, Tensor]:
+    flip_a, flip_b = attrs["transpose_a"] or attrs["adjoint_a"], attrs["transpose_b"] or attrs["adjoint_b"]
+    # The rule below is for plain and transposed operands; an adjoint is the transpose of the conjugate.
+    x, y = conj(a) if attrs["adjoint_a"] else a, conj(b) if attrs["adjoint_b"] else b
+    if b.ndim == 1:
+        g, y, flip_b = EXPAND_DIMS(g, -1), EXPAND_DIMS(y, -1), False
+    if a.ndim == 1:
+        g, x, flip_a = EXPAND_DIMS(g, -2), EXPAND_DIMS(x, -2), False
+    x_bar, y_bar = conj(x), conj(y)
+    if flip_a:
+        dx = MAT_MUL(y_bar, g, transpose_a=flip_b, transpose_b=True)
+    else:
+        dx = MAT_MUL(g, y_bar, transpose_b=not flip_b)
+    if flip_b:
+        dy = MAT_MUL(g, x_bar, transpose_a=True, transpose_b=flip_a)
+    else:
+        dy = MAT_MUL(x_bar, g, transpose_a=not flip_a)
+    if b.ndim == 1:
+        dy = SUM(dy, -1)
+    if a.ndim == 1 or b.ndim not in (1, 2):
+        dx = SUM_TO(dx, shape_of(a))
+    if a.ndim not in (1, 2):
+        dy = SUM_TO(dy, shape_of(b))
+    return conj(dx) if attrs["adjoint_a"] else dx, conj(dy) if attrs["adjoint_b"] else dy
+
+
+MAT_MUL = define_op(
+    "MatMul",
+    inputs=["a: T", "b: T"],
+    outputs=["product: T"],
+    attrs=[
+        *(f"{flag}: bool = False" for flag in ("transpose_a", "transpose_b", "adjoint_a", "adjoint_b", "vectors")),
+        "T: {numeric}",
+    ],
+    kernel=MatMul,
+    infer=_product_shape,
+    grad=_product_grad,
+    linear="each",
+)
+_OPERATOR = MAT_MUL._prepare(vectors=True)
+
+
+@fast(MAT_MUL)
+def matmul(
+    a: Operand,
+    b: Operand,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    output_type: DTypeLike = None,
+    name: str | None = None,
+) -> Tensor:
+    """Multiply the matrices in the last two axes; the other axes broadcast. The sparsity hints change nothing."""
+    if output_type is not None:
+        a, b = cast(a, output_type), cast(b, output_type)
+    return MAT_MUL(a, b, transpose_a=transpose_a, transpose_b=transpose_b, adjoint_a=adjoint_a, adjoint_b=adjoint_b)
+
+
+@fast(_OPERATOR)
+def numpy_matmul(a: Operand, b: Operand) -> Tensor:
+    """Return `a @ b`, where either may be a vector."""
+    return _OPERATOR(a, b)
+
+
+set_operator("matmul", numpy_matmul)

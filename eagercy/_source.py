@@ -1,0 +1,27 @@
+"""Find the user's line behind a call into the package."""
+
+import os
+import sys
+from types import FrameType
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def _first_user_frame(frame: FrameType | None) -> tuple[FrameType | None, int]:
+    skipped = 0
+    while frame is not None and (
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith("numpy.")
+    ):
+        frame, skipped = frame.f_back, skipped + 1
+    return frame, skipped
+
+
+def user_line() -> str:
+    """Return `file:line` for the innermost frame outside eagercy and NumPy."""
+    frame, _ = _first_user_frame(sys._getframe())
+    return "an unknown line" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def user_stack_level() -> int:
+    """Return the `stacklevel` with which the caller's warning points at that frame."""
+    return _first_user_frame(sys._getframe())[1]

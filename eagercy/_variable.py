@@ -1,0 +1,154 @@
+"""Variables, and the ops that read and change them."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from eagercy._ext import variable as storage
+from eagercy._ext.elementwise import Elementwise
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.registry import OpDef
+from eagercy._ext.state import Suspension
+from eagercy._ext.tensor import Tensor, VariableBase, host_array
+from eagercy._ops.basic import broadcast_to
+from eagercy._registry import define_op
+from eagercy._typing import DTypeLike, Operand
+
+define_op(
+    "ReadVariableOp",
+    inputs=[],
+    outputs=["value: dtype"],
+    attrs=["variable: any", "dtype: type"],
+    kernel=storage.Read(),
+    infer=lambda variable, dtype: variable.shape,
+    stateful=True,
+    role="reads_variable",
+)
+
+
+def _assigning(name: str, dtypes: str, combine: Elementwise | None) -> OpDef:
+    return define_op(
+        name,
+        inputs=["value: T"],
+        outputs=[],
+        attrs=["variable: any", f"T: {dtypes}"],
+        kernel=storage.Assign(combine),
+        differentiable=False,
+        stateful=True,
+    )
+
+
+ASSIGN = _assigning("AssignVariableOp", "type", None)
+ASSIGN_ADD = _assigning("AssignAddVariableOp", "{numeric}", Elementwise(np.add))
+ASSIGN_SUB = _assigning("AssignSubVariableOp", "{numeric}", Elementwise(np.subtract))
+
+
+class Variable(VariableBase):
+    """A tensor that can be assigned to. A value that was read from it never changes.
+
+    Args:
+        value: The first value, or a function that returns it. It fixes the shape and dtype.
+        trainable: Whether tapes watch the variable without being asked to.
+        name: A label.
+        dtype: The dtype to convert `value` to.
+        read_dtype: A dtype to which every read is cast. The gradient has the stored dtype.
+        initial_value: TensorFlow's name for `value`.
+    """
+
+    def __init__(
+        self,
+        value: Operand = None,
+        trainable: bool | None = True,
+        name: str | None = None,
+        dtype: DTypeLike = None,
+        read_dtype: DTypeLike = None,
+        *,
+        initial_value: Operand = None,
+    ) -> None:
+        if (value is None) == (initial_value is None):
+            raise ValueError("A variable needs one initial value")
+        value = initial_value if value is None else value
+        self._trainable, self._name, self._read_dtype = trainable is None or bool(trainable), name, read_dtype
+        tensor = convert_to_tensor(value() if callable(value) else value, dtype)
+        storage.initialise(self, tensor, self._trainable, read_dtype)
+
+    @property
+    def name(self) -> str:
+        """The label, in TensorFlow's form `name:0`."""
+        return f"{self._name or 'Variable'}:0"
+
+    @property
+    def trainable(self) -> bool:
+        """Whether tapes watch the variable without being asked to."""
+        return self._trainable
+
+    def read_value(self) -> Tensor:
+        """Return the present value."""
+        return storage.read(self)
+
+    def value(self) -> Tensor:
+        """Return the present value."""
+        return storage.read(self)
+
+    def assign(
+        self, value: Operand, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        """Replace the value with one of the same shape. Returns the variable, or None without `read_value`."""
+        storage.change(ASSIGN, self, value)
+        return self if read_value else None
+
+    def assign_add(
+        self, delta: Operand, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        """Add a scalar or a value of the same shape, atomically. Returns as `assign` does."""
+        storage.change(ASSIGN_ADD, self, delta)
+        return self if read_value else None
+
+    def assign_sub(
+        self, delta: Operand, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        """Subtract a scalar or a value of the same shape, atomically. Returns as `assign` does."""
+        storage.change(ASSIGN_SUB, self, delta)
+        return self if read_value else None
+
+    def __iadd__(self, other: Operand) -> Self:
+        self.assign_add(self._broadcast(other))
+        return self
+
+    def __isub__(self, other: Operand) -> Self:
+        self.assign_sub(self._broadcast(other))
+        return self
+
+    def __imul__(self, other: Operand) -> Self:
+        self.assign(storage.read_uncast(self) * other)
+        return self
+
+    def __itruediv__(self, other: Operand) -> Self:
+        self.assign(storage.read_uncast(self) / other)
+        return self
+
+    def _broadcast(self, other: Operand) -> Tensor:
+        tensor = convert_to_tensor(other, dtype_hint=self.dtype)
+        return tensor if tensor.shape in ((), self.shape) else broadcast_to(tensor, self.shape)
+
+    def _snapshot(self) -> Tensor:
+        with Suspension(recording=True, observing=True):
+            return storage.read_uncast(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self._snapshot(), self._trainable, self._read_dtype), self.__dict__
+
+    def __repr__(self) -> str:
+        with Suspension(handling=True):
+            value = host_array(self._snapshot())
+        text = repr(value) if value.ndim else str(value[()])
+        text = f"\n{text}" if "\n" in text else text
+        return f"<ec.Variable '{self.name}' shape={self.shape} dtype={self.dtype.name}, numpy={text}>"
+
+
+def _restore(cls: type[Variable], value: Tensor, trainable: bool, read_dtype: DTypeLike) -> Variable:
+    variable = cls.__new__(cls)
+    storage.initialise(variable, value, trainable, read_dtype)
+    return variable
