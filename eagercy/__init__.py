@@ -42,11 +42,12 @@ from eagercy._shape import TensorShape, TensorSpec
 from eagercy._variable import Variable
 
 if _typing_module.TYPE_CHECKING:
-    from eagercy import autodiff, distribute, monitoring
+    from eagercy import autodiff, config, distribute, monitoring
 
 # Submodules that are imported on first use, to keep this import quick.
 _LAZY = {
     "autodiff",
+    "config",
     "distribute",
     "monitoring",
 }
@@ -104,6 +105,7 @@ __all__ = [
     "cast",
     "complex64",
     "complex128",
+    "config",
     "constant",
     "convert_to_tensor",
     "distribute",
