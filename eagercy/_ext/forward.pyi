@@ -1,0 +1,24 @@
+from collections.abc import Callable
+from typing import Any, Self
+
+from typing_extensions import disjoint_base
+
+from eagercy._ext.nodes import Recorder
+from eagercy._ext.plans import Called
+from eagercy._ext.tape import UnconnectedGradients
+from eagercy._ext.tensor import Tensor
+
+@disjoint_base
+class ForwardAccumulator(Recorder):
+    def __init__(self, primals: Any, tangents: Any) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
+    def jvp(self, primals: Any, unconnected_gradients: str | UnconnectedGradients = "none") -> Any: ...
+
+def transpose(
+    backward: Callable[[list[Any]], Any],
+    tangents: list[Any],
+    outputs: list[Tensor],
+    plan: Called | None = None,
+    inputs: list[Tensor] | None = None,
+) -> list[Any]: ...

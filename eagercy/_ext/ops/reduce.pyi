@@ -1,0 +1,11 @@
+from typing_extensions import disjoint_base
+
+from eagercy._ext.registry import Kernel
+
+@disjoint_base
+class Reduce(Kernel): ...
+
+class SumTo(Kernel): ...
+
+@disjoint_base
+class Spread(Kernel): ...

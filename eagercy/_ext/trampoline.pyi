@@ -1,0 +1,23 @@
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+from typing_extensions import disjoint_base
+
+from eagercy._ext.registry import Kernel
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+@disjoint_base
+class TensorKernel(Kernel):
+    def __new__(cls, function: Callable[..., Any], foreign: bool = True) -> Self: ...
+
+class ArrayKernel(TensorKernel): ...
+
+@disjoint_base
+class FlatKernel(Kernel):
+    def __new__(cls, numpy: bool) -> Self: ...
+
+def to_arguments(inp: Any) -> tuple[Any, ...]: ...
+def conform(result: Any, declared: Any, strict: bool, name: str) -> Any: ...
+def run_inline(function: Callable[..., Any], arguments: tuple[Any, ...], declared: Any) -> Any: ...
+def fast_py_func(function: _F) -> _F: ...
