@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -113,19 +113,19 @@ class Variable(VariableBase):
         storage.change(ASSIGN_SUB, self, delta)
         return self if read_value else None
 
-    def __iadd__(self, other: Operand) -> Self:
+    def __iadd__(self, other: Operand) -> Any:
         self.assign_add(self._broadcast(other))
         return self
 
-    def __isub__(self, other: Operand) -> Self:
+    def __isub__(self, other: Operand) -> Any:
         self.assign_sub(self._broadcast(other))
         return self
 
-    def __imul__(self, other: Operand) -> Self:
+    def __imul__(self, other: Operand) -> Any:
         self.assign(storage.read_uncast(self) * other)
         return self
 
-    def __itruediv__(self, other: Operand) -> Self:
+    def __itruediv__(self, other: Operand) -> Any:
         self.assign(storage.read_uncast(self) / other)
         return self
 

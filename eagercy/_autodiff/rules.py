@@ -154,7 +154,7 @@ class Partials(Rule):
     @staticmethod
     def _times(value: Tensor, slope: Any, conjugate: bool) -> Tensor:
         if callable(slope):
-            return _conj(slope(_conj(value))) if conjugate else slope(value)  # type: ignore[no-any-return]
+            return _conj(slope(_conj(value))) if conjugate else slope(value)
         if isinstance(slope, int | float) and abs(slope) == 1:
             return value if slope == 1 else -value
         if conjugate:

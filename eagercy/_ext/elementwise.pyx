@@ -42,6 +42,7 @@ cdef dict GUARDS = {None: NO_GUARD, "divisor": NONZERO_DIVISOR, "exponent": NATU
 # Our code for each of NumPy's numeric type numbers.
 cdef int CODES[32]
 CODES[:] = [NO_DTYPE] * 32
+cdef str character
 for character in "?bBhHiIlLqQefdFD":
     CODES[<int>np.dtype(character).num] = code_of_descr(np.dtype(character))
 

@@ -1,14 +1,11 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from typing_extensions import disjoint_base
-
 from eagercy._ext.nodes import Recorder
 from eagercy._ext.plans import Called
 from eagercy._ext.tape import UnconnectedGradients
 from eagercy._ext.tensor import Tensor
 
-@disjoint_base
 class ForwardAccumulator(Recorder):
     def __init__(self, primals: Any, tangents: Any) -> None: ...
     def __enter__(self) -> Self: ...

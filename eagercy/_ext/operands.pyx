@@ -140,7 +140,7 @@ cdef list convert_group(list values, unsigned int mask, int pinned, int default)
     if pinned != NO_DTYPE:
         code = pinned if code == NO_DTYPE else code
     elif code == NO_DTYPE:
-        for i, value in enumerate(values):
+        for value in values:
             own = data_code(value)
             if own != NO_DTYPE:
                 code = own if code == NO_DTYPE else widen(code, own)

@@ -89,7 +89,7 @@ cdef class Routine:
             for i in range(self.length):
                 step = &self.instructions[i]
                 if not step.needed_by & mask:
-                    for j in range(step.output_count):
+                    for _ in range(step.output_count):
                         registers[filled] = NULL
                         filled += 1
                     continue

@@ -9,6 +9,7 @@ class Arg:
     type_attr: str | None
     number_attr: str | None
     optional: bool
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
     @property
     def is_list(self) -> bool: ...
 
@@ -19,3 +20,4 @@ class Attr:
     default: Any
     has_default: bool
     allowed: tuple[Any, ...] | None
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...

@@ -8,7 +8,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from eagercy._ext.backward cimport sweep
 from eagercy._ext.convert cimport OPERAND
 from eagercy._ext.dtype cimport dtype_name, is_inexact
-from eagercy._ext.execute cimport filled, record, shape_tensor, tracked
+from eagercy._ext.execute cimport filled, record as record_everywhere, shape_tensor, tracked
 from eagercy._ext.nest cimport flatten, pack_sequence_as
 from eagercy._ext.nodes cimport (
     LEAF_PLAN, PART_PLAN, VALUE, Node, Plan, Recorder, add_node, attach, clear_nodes, consume, forget_history,
@@ -313,8 +313,8 @@ cdef int record_plan(Plan plan, list inputs, list outputs) except -1:
         forget_history(<Tensor>tensor)
         inexact |= is_inexact((<Tensor>tensor).code)
     if state is not None and inexact:
-        record(state, None, plan, PySequence_Fast_ITEMS(inputs), len(inputs), PySequence_Fast_ITEMS(outputs),
-               len(outputs))
+        record_everywhere(state, None, plan, PySequence_Fast_ITEMS(inputs), len(inputs),
+                          PySequence_Fast_ITEMS(outputs), len(outputs))
     return 0
 
 

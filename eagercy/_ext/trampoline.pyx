@@ -125,6 +125,7 @@ cdef class ArrayKernel(TensorKernel):
 
 # np.errstate is Python code, which a backward pass must not enter; this is the context variable that it sets.
 cdef object ERROR_STATE = np._core.umath._extobj_contextvar
+cdef object IGNORE_ALL
 with np.errstate(all="ignore"):
     IGNORE_ALL = ERROR_STATE.get()
 

@@ -10,7 +10,7 @@ from eagercy._ext.entries import fast, fast_constant, set_operator
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import basic as kernels
 from eagercy._ext.ops import reduce as reduce_kernels
-from eagercy._ext.registry import op_def
+from eagercy._ext.registry import OpDef, op_def
 from eagercy._ext.slices import SlicesBase
 from eagercy._ext.tape import should_record
 from eagercy._ext.tensor import Tensor, TensorLike, VariableBase, add_member, host_array
@@ -133,7 +133,7 @@ def _reshaped(x: Known, shape: Known) -> Sizes:
     sizes, count = shape.sizes(), x.shape.num_elements()
     rest = None if None in sizes else math.prod(size for size in sizes if size != -1)
     free = count // rest if count is not None and rest and -1 in sizes else None
-    result = tuple(free if size == -1 else size for size in sizes)
+    result: Sizes = tuple(free if size == -1 else size for size in sizes)
     wrong_count = count is not None and None not in result and math.prod(result) != count
     if wrong_count or sizes.count(-1) > 1 or any(size is not None and size < -1 for size in sizes):
         raise InvalidArgumentError(f"Cannot reshape {x.shape} to {sizes}")
@@ -154,7 +154,7 @@ def given_shape(shape: Known) -> Sizes:
     return shape.sizes()
 
 
-RESHAPE = define_op(
+RESHAPE: OpDef = define_op(
     "Reshape",
     inputs=["tensor: T", "shape: Tidx"],
     outputs=["output: T"],
@@ -184,7 +184,7 @@ BROADCAST_TO = define_op(
     grad=lambda g, out, x, shape: SUM_TO(g, shape_of(x)),
     linear=True,
 )
-SUM_TO = define_op(
+SUM_TO: OpDef = define_op(
     "SumTo",
     inputs=["input: T", "shape: Tidx"],
     outputs=["output: T"],

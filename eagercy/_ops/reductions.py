@@ -44,7 +44,7 @@ SUM = _reduction(
     grad=lambda g, out, x, *axis, keep_dims: SPREAD(g, shape_of(x), *axis, keep_dims=keep_dims),
     linear=True,
 )
-SPREAD = define_op(
+SPREAD: OpDef = define_op(
     "Spread",
     inputs=["input: T", "shape: Tshape", "axis: Tidx?"],
     outputs=["output: T"],
