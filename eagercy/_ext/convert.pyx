@@ -154,6 +154,8 @@ cdef Tensor from_array(cnp.ndarray array, int code, Binding binding):
     cdef Tensor tensor, narrow
     if own == NO_DTYPE:
         raise _BadTypeError(f"No tensor dtype matches the NumPy dtype {array.dtype}")
+    if not cnp.PyArray_CheckExact(array) and np.ma.is_masked(array):
+        raise _BadTypeError("A tensor has no mask; use the masked array's filled() or compressed()")
     if own == STRING:
         return from_objects(array, code, binding)
     code = bound_code(own, code, binding)

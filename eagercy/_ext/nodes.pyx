@@ -111,7 +111,8 @@ cdef inline void unlist(Node* node) noexcept:
         node.next.previous = node.previous
     else:
         (<Recorder>node.recorder).last = node.previous
-    (<Recorder>node.recorder).collectable_nodes -= (<Plan>node.plan).collectable
+    # Through a pointer, since `-=` would take a reference to a recorder that may be in the middle of dying.
+    (&(<Recorder>node.recorder).collectable_nodes)[0] -= (<Plan>node.plan).collectable
 
 
 cdef void kill(Node* first) noexcept:

@@ -8,7 +8,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.convert cimport EXACT, OPERAND, Binding, data_code, from_data, widen
 from eagercy._ext.dtype cimport (
-    DTYPES, FLOAT32, FLOAT_KIND, INT32, INT_KIND, NO_DTYPE, DType, code_of, dtype_name, dtype_of, kind, promote,
+    DTYPES, FLOAT32, FLOAT_KIND, INT32, INT64, INT_KIND, NO_DTYPE, DType, code_of, dtype_name, dtype_of, kind, promote,
 )
 from eagercy._ext.execute cimport apply, apply_list, cast, read_variable
 from eagercy._ext.native cimport MAX_RANK
@@ -16,7 +16,7 @@ from eagercy._ext.registry cimport MAX_INPUTS, Op, OpDef, find_definition, name_
 from eagercy._ext.schema cimport LIST, MIXED_LIST, SINGLE, Arg, Attr
 from eagercy._ext.slices cimport SlicesBase, densify
 from eagercy._ext.state cimport active_state
-from eagercy._ext.tensor cimport Tensor, TensorLike, VariableBase
+from eagercy._ext.tensor cimport Tensor, TensorLike, VariableBase, new_tensor
 
 import numpy as np
 
@@ -76,6 +76,17 @@ cdef object simplify(value, int code, int depth):
     return [simplify(item, code, depth + 1) for item in tuple(value)]
 
 
+cdef int check_room(value) except -1:
+    """Lists that share their rows can describe more than memory holds. Learn that before walking them."""
+    cdef Py_ssize_t dims[MAX_RANK]
+    cdef int rank = 0
+    while rank < MAX_RANK and type(value) in (list, tuple) and len(value):
+        dims[rank], value = len(value), next(iter(value))
+        rank += 1
+    new_tensor(INT64, rank, dims)
+    return 0
+
+
 cdef int tensors_code(value, int code) except -2:
     """Promote `code` with the dtype of each tensor in a simplified value."""
     cdef int common
@@ -121,6 +132,7 @@ cdef Tensor to_tensor(object value, int code, Binding binding):
     if tensor is not None:
         return tensor
     slow_conversions += 1
+    check_room(value)
     value = simplify(value, code, 0)
     cdef int own = tensors_code(value, NO_DTYPE)
     if own == NO_DTYPE:

@@ -544,7 +544,11 @@ cdef str value_text(Tensor tensor, form):
     text = (<object>tensor.remote).describe() if tensor.remote != NULL else None
     if text is None:
         view = array_view(host_value(tensor))
-        text = form(view) if tensor.rank else str(view[()])
+        if view.ndim or tensor.code == STRING:
+            text = form(view) if view.ndim else str(view[()])
+        else:
+            text = np.array2string(view).strip()
+            text += "0" * text.endswith(".")
     return f"\n{text}" if "\n" in text else text
 
 

@@ -103,12 +103,12 @@ def cast(x: Operand, dtype: DTypeLike, name: str | None = None) -> Tensor:
 
 def _exactly(value: Operand, dtype: Any) -> Tensor:
     """Convert a value on its way to `dtype`, so that no Python number is rounded through a narrower type."""
+    if isinstance(value, int) and dtype.is_numeric:
+        return convert_to_tensor(value, dtype)
     tensor = convert_to_tensor(value)
     if isinstance(value, TensorLike) or hasattr(value, "dtype") or tensor.dtype is dtype:
         return tensor
-    if tensor.dtype.is_floating:
-        return convert_to_tensor(value, dtype_hint="float64")
-    return convert_to_tensor(value, dtype) if isinstance(value, int) and dtype.is_integer else tensor
+    return convert_to_tensor(value, dtype_hint="float64") if tensor.dtype.is_floating else tensor
 
 
 SHAPE = define_op(

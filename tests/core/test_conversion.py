@@ -63,7 +63,8 @@ def test_arrays_of_any_layout(dtype):
 
 
 @pytest.mark.parametrize(
-    "value", ["é\0", "é\0".encode(), ["é\0"], np.array(["é\0"], object), np.array(["é\0"], "T"), [np.array("é\0", object)]]
+    "value",
+    ["é\0", "é\0".encode(), ["é\0"], np.array(["é\0"], object), np.array(["é\0"], "T"), [np.array("é\0", object)]],
 )
 def test_text_becomes_utf8_bytes(value):
     tensor = ec.constant(value)
@@ -120,7 +121,16 @@ def test_unconvertible_values(value, dtype, pattern):
 
 
 @pytest.mark.parametrize(
-    "value", [[[1], [1, 2]], [1, [2]], [[1], 2], [[], [1]], [np.ones(2), np.ones(3)], [np.ones(2), 1.0], [[1.0], np.ones((1, 1))]]
+    "value",
+    [
+        [[1], [1, 2]],
+        [1, [2]],
+        [[1], 2],
+        [[], [1]],
+        [np.ones(2), np.ones(3)],
+        [np.ones(2), 1.0],
+        [[1.0], np.ones((1, 1))],
+    ],
 )
 def test_ragged_lists(value):
     with pytest.raises(ValueError, match="not rectangular"):

@@ -23,7 +23,9 @@ def test_every_way_in_gives_the_same_result():
 
 def test_common_calls_enter_no_python():
     x, v = ec.ones([2, 2]), ec.Variable(ec.ones([2, 2]))
-    calls = compile("x + x; 2 * x; v @ x; ec.exp(x); ec.reduce_sum(v); ec.execute('Neg', x); ec.constant([1])", "", "exec")
+    calls = compile(
+        "x + x; 2 * x; v @ x; ec.exp(x); ec.reduce_sum(v); ec.execute('Neg', x); ec.constant([1])", "", "exec"
+    )
     names, entered = {"x": x, "v": v, "ec": ec}, []
     sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame.f_code))
     try:

@@ -32,7 +32,7 @@ def test_a_value_once_read_never_changes(size):
 def test_updates_are_in_place_when_nothing_holds_the_value():
     v = ec.Variable(np.zeros(1000))
     address = v.data_ptr()
-    v.assign_add(np.ones(1000)).assign_sub(0.25)
+    v.assign_add(np.ones(1000)).assign_sub(np.full(1000, 0.25))
     assert (v.data_ptr(), v.numpy()[0]) == (address, 0.75)
 
 
@@ -72,7 +72,13 @@ def test_pickling_gives_an_independent_variable():
     v = ec.Variable([1.0], trainable=False, name="w", read_dtype=ec.float64)
     twin = pickle.loads(pickle.dumps(v))
     v.assign([2.0])
-    assert (twin.tolist(), twin.name, twin.trainable, twin.dtype, (+twin).dtype) == ([1], "w:0", False, v.dtype, ec.float64)
+    assert (twin.tolist(), twin.name, twin.trainable, twin.dtype, (+twin).dtype) == (
+        [1],
+        "w:0",
+        False,
+        v.dtype,
+        ec.float64,
+    )
 
 
 def test_an_uninitialised_variable_is_an_error():
