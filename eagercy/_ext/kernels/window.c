@@ -5,7 +5,7 @@
 
 #include "threads.h"
 
-enum { GRAIN_CYCLES = 30000 };
+enum { GRAIN_CYCLES = 30000, BRIEF_CYCLES = 200000 };
 
 static ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 
@@ -199,11 +199,16 @@ int ec_walk_all(const ec_window *window, int backward, int sharing, double tap_c
     job j = {.visit = visit, .context = context};
     if (ec_walk_open(&j.walk, window, backward)) return -1;
     const ptrdiff_t pixels = j.walk.batch * j.walk.image_pixels;
-    ptrdiff_t grain = (ptrdiff_t)(GRAIN_CYCLES / (4 + tap_cost * j.walk.most_taps));
+    const double pixel_cost = 4 + tap_cost * j.walk.most_taps;
+    const int brief = pixels * pixel_cost < BRIEF_CYCLES;
+    ptrdiff_t grain = (ptrdiff_t)(GRAIN_CYCLES / pixel_cost);
     if (grain < pixels / (8 * ec_get_threads())) grain = pixels / (8 * ec_get_threads());
-    if (sharing == EC_BY_PIXEL) ec_parallel_for(pixels, (grain / 48 + 1) * 48, pixels_task, &j);
-    else if (sharing == EC_BY_IMAGE) ec_parallel_for(j.walk.batch, grain / j.walk.image_pixels + 1, images_task, &j);
-    else images_task(&j, 0, j.walk.batch);
+    if (sharing == EC_BY_PIXEL)
+        ec_parallel_unless_brief(brief, pixels, (grain / 48 + 1) * 48, pixels_task, &j);
+    else if (sharing == EC_BY_IMAGE)
+        ec_parallel_unless_brief(brief, j.walk.batch, grain / j.walk.image_pixels + 1, images_task, &j);
+    else
+        images_task(&j, 0, j.walk.batch);
     ec_walk_close(&j.walk);
     return -j.failed;
 }

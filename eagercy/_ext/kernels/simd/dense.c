@@ -33,6 +33,7 @@ enum {
     GEMM_REACH = 64 << 10,  /* bytes that an operand may spread over before it is worth copying */
     GEMM_STACK = 32 << 10,  /* bytes of copies that need no allocation */
     THREAD_WORK = 2 << 20,  /* multiplications, times the item size, that are worth one more thread */
+    BRIEF_SHARES = 8,       /* of that size, in a job that is not worth waking a thread for */
     MOST_PARTS = 32,        /* partial sums of a filter's gradient */
     PARTS_BYTES = 4 << 20,  /* and the memory that they may take together */
     MOST_REPEATS = 7        /* the largest channel multiplier that is done by repeating channels */

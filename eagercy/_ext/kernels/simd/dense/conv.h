@@ -263,7 +263,7 @@ static int T(filter_gradient)(const ec_window *w, const REAL *input, REAL *filte
             memset(filter, 0, f.size * sizeof(REAL));
             memset(f.other_sums, 0, (f.parts - 1) * f.size * sizeof(REAL));
         }
-        ec_parallel_for(f.parts * f.slices, 1, T(filter_task), &f);
+        ec_parallel_unless_brief(shares < BRIEF_SHARES, f.parts * f.slices, 1, T(filter_task), &f);
         for (ptrdiff_t part = 1; part < f.parts; part++)
             for (ptrdiff_t i = 0; i < f.size; i++) filter[i] += f.other_sums[(part - 1) * f.size + i];
     }
@@ -317,9 +317,10 @@ static int T(convolve)(int result, const ec_window *w, REAL *input, REAL *filter
         void *block;
         T(repeat) r = {input, allocate(input_items(&wide) * sizeof(REAL), &block), (int)times, result == EC_INPUT};
         if (!r.wide) return -1;
-        if (!r.fold) ec_parallel_for(sizes[EC_INPUT], 1 << 14, T(repeat_task), &r);
+        const int brief = sizes[EC_INPUT] < 1 << 18;
+        if (!r.fold) ec_parallel_unless_brief(brief, sizes[EC_INPUT], 1 << 14, T(repeat_task), &r);
         const int status = T(convolve)(result, &wide, r.wide, filter, output);
-        if (r.fold && !status) ec_parallel_for(sizes[EC_INPUT], 1 << 14, T(repeat_task), &r);
+        if (r.fold && !status) ec_parallel_unless_brief(brief, sizes[EC_INPUT], 1 << 14, T(repeat_task), &r);
         free(block);
         return status;
     }

@@ -95,15 +95,16 @@ static int T(gemm_blocks)(T(product) *g, double work) {
     const ptrdiff_t panels = divide_up(g->n, PANEL);
     ptrdiff_t across = divide_up(g->n, GEMM_PANELS * PANEL), down = divide_up(g->m, GEMM_HEIGHT);
     while (across * down < threads || (across * down < 4 * threads && across * down % threads)) {
-        if (across < panels && g->n / across >= ec_min(2 * PANEL, 8 * g->m) && 2 * g->n / across > g->m / down) across++;
-        else if (g->m / down >= 12) down++;
+        const ptrdiff_t width = g->n / across, height = g->m / down;
+        if (across < panels && width >= ec_min(2 * PANEL, 8 * g->m) && 2 * width > height) across++;
+        else if (height >= 12) down++;
         else break;
     }
     g->block_columns = divide_up(panels, across) * PANEL;
     g->block_rows = divide_up(divide_up(g->m, down), 2) * 2;
     g->blocks_across = divide_up(g->n, g->block_columns);
     const ptrdiff_t blocks = g->blocks_across * divide_up(g->m, g->block_rows);
-    ec_parallel_for(blocks, threads > 1 ? 1 : blocks, T(gemm_task), g);
+    ec_parallel_unless_brief(work < BRIEF_SHARES * THREAD_WORK, blocks, threads > 1 ? 1 : blocks, T(gemm_task), g);
     return !g->failed;
 }
 
