@@ -42,7 +42,7 @@ from eagercy._shape import TensorShape, TensorSpec
 from eagercy._variable import Variable
 
 if _typing_module.TYPE_CHECKING:
-    from eagercy import autodiff, config, distribute, monitoring
+    from eagercy import autodiff, config, distribute, monitoring, nn
 
 # Submodules that are imported on first use, to keep this import quick.
 _LAZY = {
@@ -50,6 +50,7 @@ _LAZY = {
     "config",
     "distribute",
     "monitoring",
+    "nn",
 }
 
 __version__ = "0.1.0"
@@ -134,6 +135,7 @@ __all__ = [
     "negative",
     "nest",
     "newaxis",
+    "nn",
     "numpy_func",
     "numpy_function",
     "ones",
