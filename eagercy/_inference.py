@@ -82,9 +82,7 @@ def infer_outputs(op: Op, inputs: list[Tensor]) -> list[Known]:
         raise type(error)(f"{error} [Op:{definition.name}]") from None
     several = isinstance(results, list) and (len(dtypes) != 1 or any(map(_is_result, results)))
     if not several:
-        results = (
-            list(results) if isinstance(results, tuple) and any(map(_is_result, results)) else [results] * len(dtypes)
-        )
+        results = list(results) if type(results) is tuple and any(map(_is_result, results)) else [results] * len(dtypes)
     if len(results) != len(dtypes):
         raise InvalidArgumentError(
             f"infer gave {len(results)} results for {len(dtypes)} outputs [Op:{definition.name}]"
