@@ -9,6 +9,7 @@ from eagercy._ext import nodes as _nodes, entries as _entries  # noqa: F401
 # isort: on
 
 from eagercy import errors, math, nest, raw_ops
+from eagercy._autodiff.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from eagercy._custom.python_ops import numpy_func, py_func
 from eagercy._ext.dtype import DType, as_dtype
 from eagercy._ext.operands import convert_to_tensor, register_tensor_conversion_function
@@ -120,13 +121,17 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "grad",
     "half",
+    "hessian",
     "identity",
     "int8",
     "int16",
     "int32",
     "int64",
     "is_tensor",
+    "jacobian",
+    "jvp",
     "list_ops",
     "math",
     "matmul",
@@ -163,6 +168,8 @@ __all__ = [
     "uint32",
     "uint64",
     "unstack",
+    "value_and_grad",
+    "vjp",
     "zeros",
     "zeros_like",
 ]

@@ -30,6 +30,22 @@ class GradientTape(Recorder):
         output_gradients: Any = None,
         unconnected_gradients: str | UnconnectedGradients = "none",
     ) -> Any: ...
+    def jacobian(
+        self,
+        target: Any,
+        sources: Any,
+        unconnected_gradients: str | UnconnectedGradients = "none",
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any: ...
+    def batch_jacobian(
+        self,
+        target: Any,
+        source: Any,
+        unconnected_gradients: str | UnconnectedGradients = "none",
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any: ...
     def _repeatable(self, function: Callable[[], _T]) -> _T: ...
 
 @final

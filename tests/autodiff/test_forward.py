@@ -1,0 +1,94 @@
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import eagercy as ec
+from eagercy.autodiff import ForwardAccumulator
+
+
+def cube(x):
+    return x * x * x
+
+
+def test_tangents_are_nested_like_the_values():
+    x, y = ec.constant([1.0, 2.0]), ec.constant(3.0)
+    with ForwardAccumulator({"x": x, "y": y}, {"x": [1.0, 0.0], "y": 2.0}) as accumulator:
+        results = {"product": x * y, "constant": ec.ones([2])}
+    tangents = accumulator.jvp(results)
+    assert_allclose(tangents["product"], [5, 4])
+    assert tangents["constant"] is None
+    assert_allclose(accumulator.jvp(results["constant"], "zero"), [0, 0])
+
+
+def test_nested_accumulators_give_second_derivatives_one_way():
+    x = ec.constant(2.0)
+    with ForwardAccumulator(x, 1.0) as outer, ForwardAccumulator(x, 10.0) as inner:
+        y = cube(x)
+    assert [float(t) for t in (outer.jvp(y), inner.jvp(y), outer.jvp(inner.jvp(y)))] == [12, 120, 120]
+    assert inner.jvp(outer.jvp(y)) is None
+
+
+def test_forward_over_reverse():
+    x = ec.constant([1.0, 2.0])
+    with ForwardAccumulator(x, [1.0, -1.0]) as accumulator:
+        with ec.GradientTape() as tape:
+            tape.watch(x)
+            y = ec.reduce_sum(cube(x))
+        gradient = tape.gradient(y, x)
+    assert_allclose(accumulator.jvp(gradient), [6, -12])
+
+
+@pytest.mark.parametrize("tape_first", [True, False])
+def test_reverse_over_forward(tape_first):
+    x, v = ec.constant([1.0, 2.0]), ec.constant([1.0, -1.0])
+    tape, accumulator = ec.GradientTape(), ForwardAccumulator(x, v)
+    first, second = (tape, accumulator) if tape_first else (accumulator, tape)
+    with first, second:
+        tape.watch([x, v])
+        y = ec.reduce_sum(cube(x))
+    assert_allclose(tape.gradient(accumulator.jvp(y), [x, v]), [[6, -12], [3, 12]])
+
+
+def test_a_variable_is_a_primal_on_every_read():
+    v = ec.Variable(2.0)
+    with ForwardAccumulator(v, 1.0) as accumulator:
+        before = cube(v)
+        v.assign(3.0)
+        after = cube(v)
+    assert [float(t) for t in accumulator.jvp([before, after, v])] == [12, 27, 1]
+
+
+def test_a_missing_rule_raises_only_for_tangents_beyond_it():
+    x = ec.constant(2.0)
+    with ForwardAccumulator(x, 1.0) as accumulator:
+        opaque = ec.numpy_function(np.sin, [x], ec.float32)
+        beyond, beside, stopped = opaque * x, x * x, ec.stop_gradient(opaque) * x
+    with pytest.raises(LookupError, match="gradient|rule"):
+        accumulator.jvp(beyond)
+    assert_allclose(accumulator.jvp([beside, stopped]), [4, np.sin(2)], rtol=1e-6)
+
+
+def test_an_accumulator_sees_only_its_block_and_thread():
+    x, elsewhere = ec.constant(2.0), []
+    with ForwardAccumulator(x, 1.0) as accumulator:
+        thread = threading.Thread(target=lambda: elsewhere.append(x * x))
+        thread.start()
+        thread.join()
+        with pytest.raises(ValueError, match="already"):
+            accumulator.__enter__()
+    assert accumulator.jvp([*elsewhere, x * x]) == [None, None]
+
+
+def test_bad_primals_and_tangents():
+    x = ec.constant([1.0, 2.0])
+    for primals, tangents, error, pattern in [
+        (ec.constant(1), 1, TypeError, "int32"),
+        (1.0, 1.0, TypeError, "tensor or a variable"),
+        (x, ec.ones([3]), ValueError, r"\(3,\).*\(2,\)"),
+        (x, ec.ones([2], ec.float64), TypeError, "float64"),
+        ([x, x], [x, x], ValueError, "twice"),
+    ]:
+        with pytest.raises(error, match=pattern):
+            ForwardAccumulator(primals, tangents)
