@@ -10,6 +10,7 @@ from eagercy._ext import nodes as _nodes, entries as _entries  # noqa: F401
 
 from eagercy import errors, math, nest, raw_ops
 from eagercy._autodiff.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from eagercy._custom.gradients import custom_gradient
 from eagercy._custom.python_ops import numpy_func, py_func
 from eagercy._ext.dtype import DType, as_dtype
 from eagercy._ext.operands import convert_to_tensor, register_tensor_conversion_function
@@ -43,11 +44,12 @@ from eagercy._shape import TensorShape, TensorSpec
 from eagercy._variable import Variable
 
 if _typing_module.TYPE_CHECKING:
-    from eagercy import autodiff, config, distribute, monitoring, nn
+    from eagercy import autodiff, config, debugging, distribute, monitoring, nn
 
 # Submodules that are imported on first use, to keep this import quick.
 _LAZY = {
     "autodiff",
+    "debugging",
     "config",
     "distribute",
     "monitoring",
@@ -110,6 +112,8 @@ __all__ = [
     "config",
     "constant",
     "convert_to_tensor",
+    "custom_gradient",
+    "debugging",
     "distribute",
     "divide",
     "double",

@@ -1,1 +1,6 @@
-# Only other compiled modules use this one.
+from collections.abc import Callable
+from typing import Any
+
+from eagercy._ext.tensor import Tensor
+
+def observe_conversions(function: Callable[[Any, Tensor], object] | None) -> None: ...

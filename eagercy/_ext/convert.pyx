@@ -303,7 +303,24 @@ cdef Tensor from_nested(value, int code, Binding binding):
     return tensor
 
 
+cdef object observer = None
+
+
+def observe_conversions(function):
+    """Call `function(value, tensor)` whenever plain data becomes a tensor on any thread, or with None stop."""
+    global observer
+    observer = function
+
+
 cdef Tensor from_data(object value, int code, Binding binding):
+    cdef Tensor tensor = convert_data(value, code, binding)
+    if observer is not None and tensor is not None:
+        function = observer
+        function(value, tensor)
+    return tensor
+
+
+cdef inline Tensor convert_data(object value, int code, Binding binding):
     """Copy plain data into a new tensor, or return None if `value` is or holds anything else.
 
     With NO_DTYPE for `code`, the data decides.

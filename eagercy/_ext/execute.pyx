@@ -3,6 +3,7 @@
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+from eagercy._ext cimport bodies
 from eagercy._ext.dtype cimport DTYPES, INT32, STRING, dtype_of, is_inexact
 from eagercy._ext.native cimport lib
 from eagercy._ext.nodes cimport PASS_PLAN, Plan, Recorder, node_of
@@ -164,6 +165,8 @@ cdef int record(ThreadState state, Op op, Plan custom, PyObject** args, Py_ssize
                 PyObject** outs, Py_ssize_t m) except -1:
     # Tapes go first, and then accumulators from the outside in, since each tangent is made by ops that those record.
     cdef tuple recorders = state.tapes
+    if bodies.open_bodies:
+        bodies.note_inputs(args, n)
     for recorder in recorders:
         if (<Recorder>recorder).state is state:
             (<Recorder>recorder).record(op, custom, args, n, outs, m)
@@ -231,6 +234,8 @@ cdef int link_read(ThreadState state, VariableBase variable, Tensor value) excep
     cdef Tensor handle = variable.handle
     cdef PyObject* source = <PyObject*>handle
     cdef PyObject* target = <PyObject*>value
+    if bodies.open_bodies:
+        bodies.note_variable(variable)
     for tape in state.tapes:
         if (<Recorder>tape).state is state:
             (<Recorder>tape).notice(variable)
@@ -262,9 +267,7 @@ cdef int leave_tape(TensorLike value, bint implicit) except -1:
         return 0
     cdef Tensor tensor = (<VariableBase>value).handle if isinstance(value, VariableBase) else <Tensor>value
     if tracked(state, <PyObject*>tensor):
-        if state.tracked_reads is not None:
-            state.tracked_reads.append(tensor)
-        if implicit:
+        if not bodies.note_read(tensor) and implicit:
             warnings.warn(
                 "A value that a tape is tracking was converted to a NumPy array, and no gradient flows through what "
                 "is computed from it. Use eagercy's ops or custom_op, or call .numpy() if that is intended.",

@@ -4,6 +4,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+from eagercy._ext.bodies cimport DERIVATIVE, TANGENT, Body, open_body
 from eagercy._ext.convert cimport OPERAND
 from eagercy._ext.dtype cimport dtype_name, is_inexact
 from eagercy._ext.execute cimport apply2, filled, shape_tensor
@@ -132,6 +133,7 @@ cdef list push_forward(Recorder accumulator, Plan plan, list tangents, list inpu
     cdef tuple everyone = state.accumulators
     state.accumulators = everyone[:everyone.index(accumulator)]
     state.refresh()
+    cdef Body body = open_body(TANGENT, None)
     try:
         if type(plan) is Traced:
             return run_traced(<Traced>plan, tangents, inputs + outputs, len(outputs))
@@ -143,6 +145,7 @@ cdef list push_forward(Recorder accumulator, Plan plan, list tangents, list inpu
     finally:
         state.accumulators = everyone
         state.refresh()
+        body.close()
 
 
 cdef list run_traced(Traced plan, list tangents, list values, Py_ssize_t m):
@@ -163,6 +166,14 @@ cdef list run_traced(Traced plan, list tangents, list values, Py_ssize_t m):
 
 
 cdef list run_called(Called plan, list tangents, list inputs, list outputs):
+    cdef Body body = open_body(DERIVATIVE, None)
+    try:
+        return [body.guard(tangent, plan.name) for tangent in call_forward(plan, tangents, inputs, outputs)]
+    finally:
+        body.close()
+
+
+cdef list call_forward(Called plan, list tangents, list inputs, list outputs):
     try:
         if plan.forward is not None:
             given = plan.forward(tangents, outputs, inputs)
@@ -183,6 +194,8 @@ cdef list run_called(Called plan, list tangents, list inputs, list outputs):
             result = checked_derivative(plan, "tangent for output", i, results[i], (<Tensor>output).code,
                                         shape_tensor(output))
             results[i] = densify(result) if isinstance(result, SlicesBase) else result
+        else:
+            results[i] = None
     return results
 
 
@@ -191,6 +204,15 @@ def transpose(backward, list tangents not None, list outputs not None, Called pl
 
     With a user's `plan`, the rule's results are checked against `inputs`.
     """
+    cdef Body body = open_body(DERIVATIVE, None)
+    try:
+        return transpose_in(body, backward, tangents, outputs, plan, inputs)
+    finally:
+        body.close()
+
+
+cdef list transpose_in(Body body, backward, list tangents, list outputs, Called plan, list inputs):
+    name = "the op" if plan is None else plan.name
     cdef list grads = [
         alias(filled(shape_tensor(output), (<Tensor>output).code, 0)) if is_inexact((<Tensor?>output).code) else None
         for output in outputs
@@ -207,11 +229,13 @@ def transpose(backward, list tangents not None, list outputs not None, Called pl
         for i, (gradient, tangent) in enumerate(zip(given, tangents)):
             if gradient is None or tangent is None:
                 continue
+            if type(gradient) is Blocked:
+                raise LookupError(gradient.message)
             if plan is not None:
                 gradient = checked_derivative(plan, "gradient for input", i, gradient, (<Tensor?>inputs[i]).code,
                                               shape_tensor(inputs[i]))
-            targets.append(densify(gradient) if isinstance(gradient, SlicesBase) else gradient)
+            targets.append(body.guard(densify(gradient) if isinstance(gradient, SlicesBase) else gradient, name))
             seeds.append(tangent)
     found = iter(tape.gradient(targets, sources, seeds))
     results = [None if grad is None else next(found) for grad in grads]
-    return [densify(result) if isinstance(result, SlicesBase) else result for result in results]
+    return [body.guard(densify(result) if isinstance(result, SlicesBase) else result, name) for result in results]

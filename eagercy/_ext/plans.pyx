@@ -5,6 +5,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.ref cimport Py_INCREF, PyObject
 from libc.string cimport memset
 
+from eagercy._ext.bodies cimport DERIVATIVE, Body, open_body
 from eagercy._ext.convert cimport OPERAND
 from eagercy._ext.dtype cimport dtype_name, is_inexact
 from eagercy._ext.nodes cimport RULE, SHAPE, VALUE, Node, Plan, node_saves
@@ -12,10 +13,14 @@ from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.registry cimport RECENT_PLANS, Op
 from eagercy._ext.routine cimport Routine
 from eagercy._ext.slices cimport SlicesBase, new_slices
+from eagercy._ext.state cimport active_state
 from eagercy._ext.tensor cimport UNKNOWN, Tensor, known_shape_of, same_shape
 
 from eagercy._source import user_line
 from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+cdef extern from "Python.h":
+    object PyObject_Vectorcall(object callable, PyObject** args, size_t nargsf, PyObject* kwnames)
 
 cdef enum:
     MAX_PLANS = 256
@@ -48,35 +53,54 @@ cdef class Called(Plan):
     # It saves the shapes of several outputs, the inputs' shapes, and if it takes values the inputs and several outputs.
 
     cdef int backward(self, Node* node, PyObject** grads, const char* wanted, PyObject** results) except -1:
-        cdef Py_ssize_t i, n = node.inputs, m = 1 if self.output_codes is None else len(self.output_codes)
-        cdef PyObject** shapes = node_saves(node) + (0 if self.output_codes is None else m)
-        incoming = [<object>grads[i] for i in range(m)]
+        if active_state() is None:
+            return call_rule(self, None, node, grads, wanted, results)
+        cdef Body body = open_body(DERIVATIVE, None)
         try:
-            if self.takes_values:
-                outputs = [<object>node.tensor] if self.pins else [<object>shapes[2 * n + i] for i in range(m)]
-                given = self.function(incoming, outputs, [<object>shapes[n + i] for i in range(n)])
-            else:
-                given = self.function(*incoming)
-        except Exception as error:
-            error.add_note(f"Raised by the gradient rule of {self.name}.")
-            raise
-        cdef tuple gradients = tuple(given) if isinstance(given, (list, tuple)) else (given,)
-        if len(gradients) != n:
-            raise InvalidArgumentError(
-                f"The gradient rule returned {len(gradients)} gradients for {n} inputs [Op:{self.name}]"
-            )
-        for i in range(n):
-            if gradients[i] is not None and is_inexact(<unsigned char>PyBytes_AS_STRING(self.input_codes)[i]):
-                gradient = checked_derivative(self, "gradient for input", i, gradients[i],
-                                              PyBytes_AS_STRING(self.input_codes)[i], <object>shapes[i])
-                if wanted[i]:
-                    Py_INCREF(gradient)
-                    results[i] = <PyObject*>gradient
-        return 0
+            return call_rule(self, body, node, grads, wanted, results)
+        finally:
+            body.close()
+
+
+cdef int call_rule(Called plan, Body body, Node* node, PyObject** grads, const char* wanted,
+                   PyObject** results) except -1:
+    cdef Py_ssize_t i, n = node.inputs, m = 1 if plan.output_codes is None else len(plan.output_codes)
+    cdef PyObject** shapes = node_saves(node) + (0 if plan.output_codes is None else m)
+    cdef const char* codes = PyBytes_AS_STRING(plan.input_codes)
+    try:
+        if plan.takes_values:
+            outputs = [<object>node.tensor] if plan.pins else [<object>shapes[2 * n + i] for i in range(m)]
+            given = plan.function([<object>grads[i] for i in range(m)], outputs,
+                                  [<object>shapes[n + i] for i in range(n)])
+        else:
+            given = PyObject_Vectorcall(plan.function, grads, m, NULL)
+    except Exception as error:
+        error.add_note(f"Raised by the gradient rule of {plan.name}.")
+        raise
+    cdef tuple gradients = tuple(given) if isinstance(given, (list, tuple)) else (given,)
+    if len(gradients) != n:
+        raise InvalidArgumentError(
+            f"The gradient rule returned {len(gradients)} gradients for {n} inputs [Op:{plan.name}]"
+        )
+    for i in range(n):
+        gradient = gradients[i]
+        if type(gradient) is Blocked:
+            if wanted[i]:
+                raise LookupError((<Blocked>gradient).message)
+        elif gradient is not None and is_inexact(codes[i]):
+            gradient = checked_derivative(plan, "gradient for input", i, gradient, codes[i], <object>shapes[i])
+            if wanted[i]:
+                if body is not None:
+                    gradient = body.guard(gradient, plan.name)
+                Py_INCREF(gradient)
+                results[i] = <PyObject*>gradient
+    return 0
 
 
 @cython.final
 cdef class Blocked(Plan):
+    """A user's rule may also return one in place of a gradient, which is an error only if that is wanted."""
+
     def __cinit__(self, str message not None):
         self.kind = RULE
         self.message = message

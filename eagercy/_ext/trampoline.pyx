@@ -3,25 +3,20 @@
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
+from eagercy._ext.bodies cimport INLINE, Body, open_body
 from eagercy._ext.convert cimport EXACT, OPERAND, adopt_array, data_code
-from eagercy._ext.dtype cimport (
-    FLOAT32, NO_DTYPE, STRING, DType, code_of, dtype_name, dtype_of, is_half, is_inexact,
-)
+from eagercy._ext.dtype cimport FLOAT32, NO_DTYPE, STRING, DType, code_of, dtype_name, dtype_of, is_half
 from eagercy._ext.entries cimport FastFunction, fall_back, fast_function, positional_count
-from eagercy._ext.execute cimport tracked
 from eagercy._ext.nest cimport flatten, is_nested, pack_sequence_as
 from eagercy._ext.operands cimport to_tensor
-from eagercy._ext.plans cimport Blocked
 from eagercy._ext.registry cimport Kernel, Op
 from eagercy._ext.state cimport ThreadState, active_state, thread_state
-from eagercy._ext.tape cimport record_plan
 from eagercy._ext.tensor cimport Tensor, TensorLike, alias, array_view, cast_data
 
 import numpy as np
 
 from eagercy._ext.nest import flatten_up_to
 from eagercy._shape import TensorSpec
-from eagercy._source import user_line
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 cnp.import_array()
@@ -192,35 +187,16 @@ cpdef object conform(object result, object declared, bint strict, str name):
     return pack_sequence_as(declared, parts)
 
 
-cdef object block_rebuilt(ThreadState state, object function, list inputs, object result):
-    """After a callable has read a tracked value, a result with no history may depend on it in ways unknown."""
-    cdef list leaves = flatten(result)
-    for i, leaf in enumerate(leaves):
-        if leaf is not None and is_inexact((<Tensor>leaf).code) and not tracked(state, <PyObject*>leaf):
-            leaves[i] = alias(leaf)
-            record_plan(Blocked(
-                f"No gradient can cross the py_func at {user_line()}: "
-                f"{getattr(function, '__qualname__', 'its callable')} read a tracked value into Python or NumPy, and "
-                "its result was rebuilt from there. Write it in eagercy's ops, give it a rule with custom_gradient or "
-                "with custom_op and defgrad, or cut the path with stop_gradient."
-            ), inputs, [leaves[i]])
-    return pack_sequence_as(result, leaves)
-
-
 cpdef object run_inline(object function, tuple arguments, object declared):
     """Run a `py_func` callable here and now. The tapes record its ops, which gives gradients of any order."""
-    cdef ThreadState state = active_state()
-    if state is None:
+    if active_state() is None:
         return conform(call_user(function, arguments, None, "EagerPyFunc"), declared, False, "EagerPyFunc")
-    cdef list reads = [], outer_reads = state.tracked_reads
-    state.tracked_reads = reads
+    cdef Body body = open_body(INLINE, None)
     try:
         result = conform(call_user(function, arguments, None, "EagerPyFunc"), declared, False, "EagerPyFunc")
     finally:
-        state.tracked_reads = outer_reads
-    if reads and outer_reads is not None:
-        outer_reads += reads
-    return block_rebuilt(state, function, reads, result) if reads else result
+        body.close()
+    return result if body.leak is None else body.leak.block_results(result, function)
 
 
 cdef class FlatKernel(Kernel):

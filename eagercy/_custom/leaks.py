@@ -1,0 +1,170 @@
+"""Follow values that leave the recorders for Python or NumPy inside a user's callable, and come back as tensors.
+
+What Python does with a number cannot be seen. So after a tracked value was read, every floating-point array or number
+that becomes a tensor counts as *rebuilt* from it, except numbers that are literals or that existed before the read.
+"""
+
+from __future__ import annotations
+
+import copy
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from eagercy._autodiff.rules import is_inexact
+from eagercy._ext.bodies import has_history, resume_leak
+from eagercy._ext.nest import flatten, pack_sequence_as
+from eagercy._ext.plans import Blocked
+from eagercy._ext.registry import op_def
+from eagercy._ext.slices import SlicesBase
+from eagercy._ext.tape import record_operation, should_record
+from eagercy._ext.tensor import Tensor, tensor_id
+from eagercy._source import user_line, user_stack_level
+from eagercy.errors import GradientWarning, NotFoundError
+
+_FRAMES = 6  # How far up the stack, and
+_ITEMS = 64  # how far into a container, older numbers are looked for.
+_NUMBERS = (float, complex, np.inexact)
+
+
+def block(value: Tensor, sources: Sequence[Tensor], message: str) -> Tensor:
+    """Return `value`, as if it also depended on `sources` in a way that raises `LookupError` when differentiated."""
+    if not is_inexact(value) or not should_record(sources):
+        return value
+    result = op_def("Identity")(value)
+    blocked = [Blocked(message)] * len(sources)
+    record_operation("Identity", [result], [value, *sources], lambda g: [g, *blocked])
+    return result
+
+
+def _collect(values: Iterable[Any], numbers: dict[int, Any], depth: int) -> None:
+    for value in values:
+        if isinstance(value, _NUMBERS):
+            numbers[id(value)] = value
+        elif isinstance(value, CodeType):
+            _collect(value.co_consts, numbers, depth)
+        elif depth and isinstance(value, list | tuple):
+            _collect(value[:_ITEMS], numbers, depth - 1)
+        elif depth and type(value) is dict and len(value) <= _ITEMS:
+            _collect(list(value.values()), numbers, depth - 1)
+        elif depth and type(value).__dictoffset__ and not isinstance(value, type | ModuleType):
+            _collect([getattr(value, "__dict__", None)], numbers, depth)
+
+
+def _collect_frames(numbers: dict[int, Any], *, variables: bool) -> None:
+    """Note the literals of the innermost frames and, on request, the numbers that their variables hold."""
+    frame: FrameType | None = sys._getframe(2)
+    for _ in range(_FRAMES):
+        if frame is None:
+            break
+        _collect(frame.f_code.co_consts, numbers, 2)
+        if variables or frame.f_globals.get("__name__", "").startswith("eagercy."):
+            _collect(map(frame.f_globals.get, frame.f_code.co_names), numbers, 2)
+        if variables and frame.f_locals is not frame.f_globals:
+            _collect(list(frame.f_locals.values()), numbers, 2)
+        frame = frame.f_back
+
+
+class Leak:
+    """What one body has read, and what may have been made of it. It hears of ops as a callback."""
+
+    def __init__(self, start: int, *, warns: bool) -> None:
+        self.start, self.warns = start, warns
+        self.reads: dict[int, Tensor] = {}
+        self.rebuilt: set[int] = set()
+        self.clean: set[int] = set()
+        self.older = {id(value): value for value in (np.pi, np.e, np.inf, np.nan)}
+        _collect_frames(self.older, variables=True)
+
+    def copy(self) -> Leak:
+        """Return a leak that goes on from here by itself."""
+        other = copy.copy(self)
+        other.reads, other.rebuilt, other.clean = dict(self.reads), set(self.rebuilt), set(self.clean)
+        return other
+
+    def read(self, tensor: Tensor) -> None:
+        """Hear that a tracked tensor was read."""
+        self.reads[tensor_id(tensor)] = tensor
+
+    def convert(self, value: Any, tensor: Tensor) -> None:
+        """Hear that plain data became a tensor."""
+        if not self._is_constant(value):
+            _collect_frames(self.older, variables=False)
+        (self.clean if self._is_constant(value) else self.rebuilt).add(tensor_id(tensor))
+
+    def _is_constant(self, value: Any) -> bool:
+        if isinstance(value, list | tuple):
+            return all(map(self._is_constant, value))
+        if isinstance(value, _NUMBERS):
+            return id(value) in self.older
+        return not isinstance(value, np.ndarray) or value.dtype.kind in "biuSU"
+
+    def _is_clean(self, tensor: Tensor) -> bool:
+        return not is_inexact(tensor) or tensor_id(tensor) < self.start or tensor_id(tensor) in self.clean
+
+    def is_rebuilt(self, tensor: Tensor) -> bool:
+        """Return whether a tensor was seen to come from data that may depend on what was read."""
+        return is_inexact(tensor) and tensor_id(tensor) in self.rebuilt
+
+    def __call__(self, op_type: str, inputs: Sequence[Tensor], attrs: Any, outputs: Sequence[Tensor], _: Any) -> None:
+        if not _is_differentiable(op_type) or all(map(self._is_clean, inputs)):
+            self.clean.update(map(tensor_id, outputs))
+        elif any(map(self.is_rebuilt, inputs)):
+            self.rebuilt.update(map(tensor_id, outputs))
+            if self.warns and any(map(has_history, outputs)):
+                self.warns = False
+                warnings.warn(
+                    f"This {op_type} takes a Python or NumPy value that was made after a tracked value was read. If "
+                    "one depends on the other, the gradient misses that part. Use eagercy's ops or custom_op, or wrap "
+                    "the value in stop_gradient if it is a constant.",
+                    GradientWarning,
+                    user_stack_level(),
+                )
+
+    def block_results(self, result: Any, function: Any) -> Any:
+        """Make it an error to differentiate those results of a `py_func` that have lost their history."""
+        message = (
+            f"No gradient can cross the py_func at {user_line()}: {getattr(function, '__qualname__', 'its callable')} "
+            "read a tracked value into Python or NumPy, and its result was rebuilt from there. Write it in eagercy's "
+            "ops, give it a rule with custom_gradient or with custom_op and defgrad, or cut the path with "
+            "stop_gradient."
+        )
+        reads = list(self.reads.values())
+        leaves = [
+            leaf if leaf is None or self._is_clean(leaf) or should_record(leaf) else block(leaf, reads, message)
+            for leaf in flatten(result)
+        ]
+        return pack_sequence_as(result, leaves)
+
+    def guard(self, derivative: Any, name: str) -> Any:
+        """Make it an error to differentiate a rule's result, if it was rebuilt, for the values that were read."""
+        if isinstance(derivative, SlicesBase):
+            return type(derivative)(self.guard(derivative.values, name), derivative.indices, derivative.dense_shape)
+        if not self.is_rebuilt(derivative):
+            return derivative
+        message = (
+            f"The rule of {name} is first order and reverse mode only, since it computes with values that were read "
+            "into Python or NumPy. Write it in eagercy's ops, or in custom ops that have rules of their own."
+        )
+        return block(derivative, list(self.reads.values()), message)
+
+    def carry_into(self, rule: Callable[..., Any], outputs: list[Tensor]) -> Callable[..., Any]:
+        """Return `rule`, made to remember this leak. The `outputs` have a history of their own by then."""
+        self.rebuilt.difference_update(map(tensor_id, outputs))
+
+        def resumed(*grads: Any) -> Any:
+            resume_leak(self)
+            return rule(*grads)
+
+        return resumed
+
+
+def _is_differentiable(op_type: str) -> bool:
+    try:
+        return op_def(op_type).differentiable
+    except NotFoundError:
+        return True

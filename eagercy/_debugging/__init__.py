@@ -1,0 +1,1 @@
+"""Tools that watch ops as they run."""
