@@ -81,7 +81,7 @@ def window_attrs(op: OpDef, spatial: int, padding: Padding, data_format: str | N
     channels_first = data_format == FORMATS[spatial][1]
 
     def in_full(name: str, given: Any, rest: Any) -> tuple[Any, ...]:
-        values = tuple(given) if hasattr(given, "__len__") and getattr(given, "ndim", 1) else (given,)
+        values = tuple(given) if hasattr(given, "__len__") and getattr(given, "ndim", 1) != 0 else (given,)
         if len(values) == spatial + 2:
             return values
         if len(values) not in (1, spatial):
