@@ -97,14 +97,14 @@ def check(function, what, dtype, window, arrays, expected):
 def random_window(rng, channels):
     rank = rng.integers(1, 4)
     lengths = rng.integers(1, (120, 16, 6)[rank - 1], rank).tolist()
-    size, strides, dilations = (rng.integers(1, top, rank).tolist() for top in (4, rng.choice([2, 5]), 4))
+    size, strides, dilations = (rng.integers(1, top, rank).tolist() for top in (4, rng.choice([2, 4, 8]), 6))
     padding = rng.integers(0, 5, (rank, 2)).tolist()
     return Window((int(rng.integers(1, 4)), *lengths, channels), size, strides, padding, dilations)
 
 
 # Groups, and the input and output channels of each.
 CHANNELS = [(1, 1, 1), (1, 3, 8), (1, 17, 1), (1, 20, 3), (1, 70, 18), (1, 2, 70), (1, 5, 40), (2, 3, 5), (3, 9, 2)]
-CHANNELS += [(19, 1, 1), (3, 1, 1), (5, 1, 2), (4, 1, 3), (3, 1, 4), (2, 1, 5), (3, 1, 9)]
+CHANNELS += [(19, 1, 1), (59, 1, 1), (3, 1, 1), (5, 1, 2), (4, 1, 3), (3, 1, 4), (2, 1, 5), (3, 1, 9)]
 
 
 @functools.cache

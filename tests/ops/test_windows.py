@@ -71,6 +71,11 @@ def test_vast_windows_strides_and_padding():
         ec.nn.conv3d(x, np.ones((1, 1, 1, 1, 1)), 1, [(HUGE, HUGE)] * 3)
 
 
+def test_the_gradient_of_long_strided_windows():
+    _, dx = with_gradients(lambda x: ec.nn.avg_pool1d(x, 2**18, 2**18, "VALID"), np.ones((1, 2**19, 1)))
+    assert_array_equal(dx, 2.0**-18)
+
+
 def test_the_first_maximum_or_nan_gets_the_gradient():
     x = np.array([5, 5, 1, np.nan, np.nan, 9, -np.inf, -np.inf]).reshape(1, 8, 1)
     y, dx = with_gradients(lambda x: ec.nn.max_pool1d(x, 2, 2, "VALID"), x)

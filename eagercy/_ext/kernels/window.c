@@ -11,6 +11,11 @@ static ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 
 static ptrdiff_t common_divisor(ptrdiff_t a, ptrdiff_t b) { return b ? common_divisor(b, a % b) : a; }
 
+/* The x below m for which a * x is 1 modulo m, where a is below m and shares no divisor with it. */
+static ptrdiff_t modular_inverse(ptrdiff_t a, ptrdiff_t m) {
+    return a <= 1 ? a : m - (m * modular_inverse(m % a, a) - 1) / a;
+}
+
 /* Add a target to the last run if it reads the same taps, else start a run. */
 static void add_target(ec_axis *axis, ptrdiff_t target, ptrdiff_t tap, ptrdiff_t taps, ptrdiff_t source) {
     if (taps <= 0) tap = taps = source = 0;
@@ -41,17 +46,16 @@ static void forward_runs(ec_axis *axis, ptrdiff_t stride, ptrdiff_t dilation, pt
 /* Targets that are a stride apart are reached by the same taps, so each phase of the stride has runs of its own. */
 static void backward_runs(ec_axis *axis, ptrdiff_t stride, ptrdiff_t dilation, ptrdiff_t pad) {
     const ptrdiff_t divisor = common_divisor(stride, dilation), period = stride / divisor, back = dilation / divisor;
+    const ptrdiff_t inverse = modular_inverse(back % period, period);
     axis->target_step = least(stride, axis->targets);
     axis->source_step = 1;
     axis->tap_step = period;
     axis->tap_source_step = -least(back, axis->sources);
     for (ptrdiff_t phase = 0; phase < axis->target_step; phase++) {
-        /* Only taps that can reach this phase from some source are searched. */
-        const ptrdiff_t low = phase + pad - (axis->sources - 1) * stride;
-        ptrdiff_t tap = low > 0 ? (low + dilation - 1) / dilation : 0;
-        const ptrdiff_t limit = least(least(axis->size, tap + period), (axis->targets - 1 + pad) / dilation + 1);
-        while (tap < limit && (phase + pad - tap * dilation) % stride) tap++;
-        const ptrdiff_t taps = tap < limit ? (axis->size - 1 - tap) / period + 1 : 0;
+        /* The first tap for which tap * dilation and phase + pad are equal modulo the stride. */
+        const ptrdiff_t tap = (phase + pad) / divisor % period * inverse % period;
+        const int reached = (phase + pad) % divisor == 0 && tap < axis->size;
+        const ptrdiff_t taps = reached ? (axis->size - 1 - tap) / period + 1 : 0;
         ptrdiff_t source = (phase + pad - tap * dilation) / stride;
         for (ptrdiff_t target = phase; target < axis->targets; target += stride, source++) {
             const ptrdiff_t first = source < axis->sources ? 0 : (source - axis->sources) / back + 1;

@@ -89,6 +89,8 @@ static void T(narrow_patch)(const void *context, const ec_patch *patch) {
 /* Each channel is summed over the taps by itself: times its weights or, where there are none, as it is. */
 EC_INLINE void T(channel_sums)(const REAL *source, const REAL *weights, const int weighted, REAL divisor, REAL *target,
                                ptrdiff_t channels, const ec_patch *patch) {
+    /* The tap that is furthest ahead is the one that meets new memory. */
+    const ptrdiff_t leading = patch->taps ? ec_max(0, patch->tap_source[patch->taps - 1]) : 0;
     for (ptrdiff_t first = 0; first < patch->pixels; first += 4)
         for (ptrdiff_t channel = 0; channel < channels; channel += LANES) {
             const int count = ec_min(LANES, channels - channel);
@@ -97,6 +99,12 @@ EC_INLINE void T(channel_sums)(const REAL *source, const REAL *weights, const in
             UNROLL for (int i = 0; i < 4; i++) {
                 from[i] = source + patch->source[first + i] + channel;
                 sum[i] = (LINE){0};
+            }
+            if (first + 12 < patch->pixels && patch->taps) {
+                UNROLL for (int i = 12; i < 16; i++) {
+                    PREFETCH(source + patch->source[first + i] + leading + channel);
+                    PREFETCH(target + patch->target[first + i] + channel);
+                }
             }
             for (ptrdiff_t t = 0; t < patch->taps; t++) {
                 const ptrdiff_t at = patch->tap_source[t];
@@ -199,29 +207,43 @@ static void T(filter_patch)(const void *context, const ec_patch *patch) {
 }
 
 /* Three taps at once share each load of the output. A tap that is repeated to make up the three is not stored. */
-static void T(depthwise_filter_patch)(const void *context, const ec_patch *patch) {
-    const T(filter_sum) *f = context;
-    for (ptrdiff_t channel = f->first_unit * LANES; channel < f->end_unit * LANES; channel += LANES) {
-        const int count = ec_min(LANES, f->groups - channel);
-        for (ptrdiff_t t = 0; t < patch->taps; t += 3) {
-            const REAL *from[3];
-            LINE sum[3];
-            UNROLL for (int i = 0; i < 3; i++) {
-                from[i] = f->input + patch->tap_source[ec_min(t + i, patch->taps - 1)] + channel;
-                sum[i] = (LINE){0};
-            }
-            for (ptrdiff_t pixel = 0; pixel < patch->pixels; pixel++) {
-                const LINE g = T(line_load_first)(f->output + patch->target[pixel] + channel, count);
-                UNROLL for (int i = 0; i < 3; i++)
-                    sum[i] = T(line_fma)(T(line_load_first)(from[i] + patch->source[pixel], count), g, sum[i]);
-            }
-            UNROLL for (int i = 0; i < 3; i++) {
-                if (t + i == patch->taps) break;
-                REAL *to = f->sums + patch->tap_index[t + i] * f->groups + channel;
-                T(line_store_first)(to, T(line_load_first)(to, count) + sum[i], count);
-            }
+EC_INLINE void T(depthwise_sums)(const T(filter_sum) *f, const ec_patch *patch, ptrdiff_t t, ptrdiff_t channel,
+                                 const int lines) {
+    const int last = ec_min(LANES, f->groups - channel - (lines - 1) * LANES);
+    const REAL *from[3], *const output = f->output + channel;
+    LINE sum[3][4];
+    UNROLL for (int i = 0; i < 3; i++) {
+        from[i] = f->input + patch->tap_source[ec_min(t + i, patch->taps - 1)] + channel;
+        UNROLL for (int j = 0; j < lines; j++) sum[i][j] = (LINE){0};
+    }
+    for (ptrdiff_t pixel = 0, pixels = patch->pixels; pixel < pixels; pixel++) {
+        const ptrdiff_t source = patch->source[pixel], target = patch->target[pixel];
+        UNROLL for (int j = 0; j < lines; j++) {
+            const int count = j < lines - 1 ? LANES : last;
+            const LINE g = T(line_load_first)(output + target + j * LANES, count);
+            UNROLL for (int i = 0; i < 3; i++)
+                sum[i][j] = T(line_fma)(T(line_load_first)(from[i] + source + j * LANES, count), g, sum[i][j]);
         }
     }
+    UNROLL for (int i = 0; i < 3; i++) {
+        if (t + i == patch->taps) break;
+        UNROLL for (int j = 0; j < lines; j++) {
+            const int count = j < lines - 1 ? LANES : last;
+            REAL *to = f->sums + patch->tap_index[t + i] * f->groups + channel + j * LANES;
+            T(line_store_first)(to, T(line_load_first)(to, count) + sum[i][j], count);
+        }
+    }
+}
+
+static void T(depthwise_filter_patch)(const void *context, const ec_patch *patch) {
+    const T(filter_sum) *f = context;
+    for (ptrdiff_t t = 0; t < patch->taps; t += 3)
+        for (ptrdiff_t unit = f->first_unit; unit < f->end_unit; unit += 4) {
+            if (unit + 4 <= f->end_unit)
+                T(depthwise_sums)(f, patch, t, unit * LANES, 4);
+            else
+                for (ptrdiff_t i = unit; i < f->end_unit; i++) T(depthwise_sums)(f, patch, t, i * LANES, 1);
+        }
 }
 
 static void T(filter_task)(void *context, ptrdiff_t begin, ptrdiff_t end) {

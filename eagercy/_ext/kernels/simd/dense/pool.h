@@ -76,6 +76,11 @@ static void T(max_patch)(const void *context, const ec_patch *patch) {
         for (ptrdiff_t channel = 0; channel < p->channels; channel += LANES) {
             const int count = ec_min(LANES, p->channels - channel);
             const ptrdiff_t at = patch->target[i] + channel;
+            if (i + 16 < patch->pixels) {
+                const ptrdiff_t ahead = T(tap_place)(p, patch, i + 16, patch->taps - 1, 0) + channel;
+                PREFETCH(p->source + ahead);
+                if (p->action == EC_SCATTER_INPUT) PREFETCH(p->target + ahead);
+            }
             LINE best = T(candidate)(p, patch, i, 0, channel, count);
             T(flags) winner = {0}, number = {0};
             for (ptrdiff_t t = 1; t < patch->taps; t++) {
