@@ -38,22 +38,36 @@ from eagercy._ops.basic import (
 )
 from eagercy._ops.exponential import exp, tanh
 from eagercy._ops.matmul import matmul
-from eagercy._ops.reductions import reduce_sum
+from eagercy._ops.reductions import (
+    argmax,
+    argmin,
+    reduce_all,
+    reduce_any,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_sum,
+)
+from eagercy._ops.scans import cumsum, reduce_prod
+from eagercy._ops.softmax import reduce_logsumexp
+from eagercy._ops.sorting import argsort, searchsorted, sort, unique
 from eagercy._registry import execute, register_op
 from eagercy._shape import TensorShape, TensorSpec
 from eagercy._variable import Variable
 
 if _typing_module.TYPE_CHECKING:
-    from eagercy import autodiff, config, debugging, distribute, monitoring, nn
+    from eagercy import autodiff, config, debugging, distribute, monitoring, nn, random, sparse
 
 # Submodules that are imported on first use, to keep this import quick.
 _LAZY = {
     "autodiff",
-    "debugging",
     "config",
+    "debugging",
     "distribute",
     "monitoring",
     "nn",
+    "random",
+    "sparse",
 }
 
 __version__ = "0.1.0"
@@ -101,6 +115,9 @@ __all__ = [
     "UnconnectedGradients",
     "Variable",
     "add",
+    "argmax",
+    "argmin",
+    "argsort",
     "as_dtype",
     "autodiff",
     "bfloat16",
@@ -112,6 +129,7 @@ __all__ = [
     "config",
     "constant",
     "convert_to_tensor",
+    "cumsum",
     "custom_gradient",
     "debugging",
     "distribute",
@@ -153,14 +171,25 @@ __all__ = [
     "prepare",
     "py_func",
     "py_function",
+    "random",
     "raw_ops",
     "record_operation",
+    "reduce_all",
+    "reduce_any",
+    "reduce_logsumexp",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_prod",
     "reduce_sum",
     "register_op",
     "register_tensor_conversion_function",
     "reshape",
+    "searchsorted",
     "shape",
     "should_record",
+    "sort",
+    "sparse",
     "stack",
     "stop_gradient",
     "string",
@@ -171,6 +200,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unique",
     "unstack",
     "value_and_grad",
     "vjp",

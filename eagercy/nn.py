@@ -9,6 +9,7 @@ from eagercy._ops.convolution import (
     conv3d_transpose,
     depthwise_conv2d,
 )
+from eagercy._ops.normalization import batch_normalization, fused_batch_norm, l2_loss, l2_normalize, moments
 from eagercy._ops.pooling import (
     avg_pool,
     avg_pool1d,
@@ -21,12 +22,21 @@ from eagercy._ops.pooling import (
     max_pool3d,
     pool,
 )
+from eagercy._ops.random import dropout
+from eagercy._ops.softmax import (
+    log_softmax,
+    softmax,
+    softmax_cross_entropy_with_logits,
+    sparse_softmax_cross_entropy_with_logits,
+)
+from eagercy._ops.sorting import top_k
 
 __all__ = [
     "avg_pool",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "batch_normalization",
     "conv1d",
     "conv1d_transpose",
     "conv2d",
@@ -35,9 +45,19 @@ __all__ = [
     "conv3d_transpose",
     "depthwise_conv2d",
     "dilation2d",
+    "dropout",
+    "fused_batch_norm",
+    "l2_loss",
+    "l2_normalize",
+    "log_softmax",
     "max_pool",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "moments",
     "pool",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "sparse_softmax_cross_entropy_with_logits",
+    "top_k",
 ]

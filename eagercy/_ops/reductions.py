@@ -1,17 +1,26 @@
-"""Reductions over axes."""
+"""Reductions over axes. The product is among the scans, and logsumexp is with softmax."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from eagercy._ext.entries import fast
+import numpy as np
+
+from eagercy._ext.elementwise import Elementwise
+from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import reduce as kernels
-from eagercy._ext.registry import OpDef
+from eagercy._ext.ops.reduce import fast_reduction
+from eagercy._ext.registry import OpDef, op_def
 from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, checked_axis
-from eagercy._ops.basic import given_shape, shape_of
-from eagercy._registry import define_op
-from eagercy._typing import Operand
+from eagercy._inference import Known, Sizes, checked_axis, same_shape
+from eagercy._ops.arithmetic import ZERO_MUL
+from eagercy._ops.basic import cast, given_shape, shape_of, zeros
+from eagercy._registry import define_op, elementwise
+from eagercy._typing import DTypeLike, Operand
+
+INDEX = "Tidx: {index} = int32"
+_SHAPE = "Tshape: {index} = int32"
 
 
 def reduced_shape(x: Known, axis: Known | None = None, *, keep_dims: bool) -> Sizes:
@@ -26,34 +35,137 @@ def reduced_shape(x: Known, axis: Known | None = None, *, keep_dims: bool) -> Si
     return tuple(1 if i in axes else size for i, size in enumerate(x.shape) if keep_dims or i not in axes)
 
 
-def _reduction(name: str, dtypes: str, **rule: Any) -> OpDef:
+def reduction(name: str, dtypes: str, kernel: Any = kernels.Reduce, **rule: Any) -> OpDef:
+    """Define an op that reduces the axes in its optional second input, or all."""
     return define_op(
         name,
         inputs=["input: T", "axis: Tidx?"],
         outputs=["output: T"],
-        attrs=["keep_dims: bool = False", f"T: {{{dtypes}}}", "Tidx: {index} = int32"],
-        kernel=kernels.Reduce,
+        attrs=["keep_dims: bool = False", f"T: {{{dtypes}}}", INDEX],
+        kernel=kernel,
         infer=reduced_shape,
         **rule,
     )
 
 
-SUM = _reduction(
+def weighted_rule(slopes: Any) -> dict[str, Any]:
+    """Return both rules of a reduction, from `slopes(x, *axis)`: the result's slope in each element."""
+
+    def grad(g: Tensor, out: Tensor, x: Tensor, *axis: Tensor, keep_dims: bool) -> Tensor:
+        slope = slopes(x, *axis)
+        slope = op_def("Conj")(slope) if x.dtype.is_complex else slope
+        return ZERO_MUL(SPREAD(g, shape_of(x), *axis, keep_dims=keep_dims) if axis else g, slope)
+
+    def jvp(tangents: list[Tensor], out: Tensor, x: Tensor, *axis: Tensor, keep_dims: bool) -> Tensor:
+        return SUM(ZERO_MUL(tangents[0], slopes(x, *axis)), *axis, keep_dims=keep_dims)
+
+    return {"grad": grad, "jvp": jvp}
+
+
+SUM = reduction(
     "Sum",
     "numeric",
     grad=lambda g, out, x, *axis, keep_dims: SPREAD(g, shape_of(x), *axis, keep_dims=keep_dims),
     linear=True,
 )
-SPREAD: OpDef = define_op(
+MEAN = reduction(
+    "Mean",
+    "numeric",
+    grad=lambda g, out, x, *axis, keep_dims: SPREAD(g, shape_of(x), *axis, keep_dims=keep_dims, mean=True),
+    linear=True,
+)
+SPREAD = define_op(
     "Spread",
     inputs=["input: T", "shape: Tshape", "axis: Tidx?"],
     outputs=["output: T"],
-    attrs=["keep_dims: bool = False", "T: {numeric}", "Tshape: {index} = int32", "Tidx: {index} = int32"],
+    attrs=["keep_dims: bool = False", "mean: bool = False", "T: {numeric}", _SHAPE, INDEX],
     kernel=kernels.Spread,
-    infer=lambda x, shape, axis=None, *, keep_dims: given_shape(shape),
-    grad=lambda g, out, x, shape, *axis, keep_dims: SUM(g, *axis, keep_dims=keep_dims),
+    infer=lambda x, shape, axis=None, **_: given_shape(shape),
+    grad=lambda g, out, x, shape, *axis, keep_dims, mean: (MEAN if mean else SUM)(g, *axis, keep_dims=keep_dims),
     linear=True,
 )
+MAX = reduction("Max", "real", **weighted_rule(lambda x, *axis: EXTREMUM_SHARES(x, *axis, largest=True)))
+MIN = reduction("Min", "real", **weighted_rule(lambda x, *axis: EXTREMUM_SHARES(x, *axis, largest=False)))
+EXTREMUM_SHARES = define_op(
+    "ExtremumShares",
+    inputs=["input: T", "axis: Tidx?"],
+    outputs=["output: T"],
+    attrs=["largest: bool", "T: {floating}", INDEX],
+    kernel=kernels.ExtremumShares,
+    infer=same_shape,
+    differentiable=False,
+)
+ANY = reduction("Any", "bool", differentiable=False)
+ALL = reduction("All", "bool", differentiable=False)
+
+
+def _centred(x: Tensor, *axis: Tensor) -> Tensor:
+    return x - MEAN(x, *axis, keep_dims=True)
+
+
+def _variance_grad(g: Tensor, out: Tensor, x: Tensor, *axis: Tensor, keep_dims: bool) -> Tensor:
+    return ZERO_MUL(SPREAD(g + g, shape_of(x), *axis, keep_dims=keep_dims, mean=True), _centred(x, *axis))
+
+
+def _variance_jvp(tangents: list[Tensor], out: Tensor, x: Tensor, *axis: Tensor, keep_dims: bool) -> Tensor:
+    return 2 * MEAN(ZERO_MUL(tangents[0], _centred(x, *axis)), *axis, keep_dims=keep_dims)
+
+
+VARIANCE = reduction("Variance", "floating", kernels.Variance, grad=_variance_grad, jvp=_variance_jvp)
+# With Sqrt's infinite slope at 0, a second derivative would subtract inf from inf.
+STD_FROM_VARIANCE = elementwise(
+    "StdFromVariance", Elementwise(np.sqrt), "floating", lambda out, x: op_def("DivNoNan")(0.5, out)
+)
+
+
+def _rows_shape(x: Known, axis: Known | None = None) -> Sizes:
+    if x.shape.rank is None or (axis is not None and (axis.ints is None or None in axis.ints)):
+        return (None, None)
+    axes = range(x.rank) if axis is None else {checked_axis(each, x.rank) for each in axis.sizes()}
+    sides = [[size for i, size in enumerate(x.shape) if (i in axes) == side] for side in (False, True)]
+    return tuple(None if None in sizes else math.prod(sizes) for sizes in sides)
+
+
+TO_ROWS = define_op(
+    "AxesToRows",
+    inputs=["input: T", "axis: Tidx?"],
+    outputs=["output: T"],
+    attrs=["T: {numeric}", INDEX],
+    kernel=kernels.ToRows(),
+    infer=_rows_shape,
+    grad=lambda g, out, x, *axis: FROM_ROWS(g, shape_of(x), *axis),
+    linear=True,
+)
+FROM_ROWS = define_op(
+    "RowsToAxes",
+    inputs=["input: T", "shape: Tshape", "axis: Tidx?"],
+    outputs=["output: T"],
+    attrs=["T: {numeric}", _SHAPE, INDEX],
+    kernel=kernels.FromRows(),
+    infer=lambda x, shape, axis=None: given_shape(shape),
+    grad=lambda g, out, x, shape, *axis: TO_ROWS(g, *axis),
+    linear=True,
+)
+
+
+def by_rows(function: Any, x: Tensor, *axis: Operand) -> Tensor:
+    """Apply a function of a matrix's rows over the axes `axis`, or over all."""
+    return FROM_ROWS(function(TO_ROWS(x, *axis)), shape_of(x), *axis)
+
+
+def _arg_reduction(name: str) -> OpDef:
+    return define_op(
+        name,
+        inputs=["input: T", "dimension: Tidx"],
+        outputs=["output: output_type"],
+        attrs=["T: {real, bool}", INDEX, "output_type: {index} = int64"],
+        kernel=kernels.ArgReduce,
+        infer=lambda x, axis, output_type: reduced_shape(x, Known((), axis.dtype, axis.ints), keep_dims=False),
+        differentiable=False,
+    )
+
+
+ARG_MAX, ARG_MIN = _arg_reduction("ArgMax"), _arg_reduction("ArgMin")
 
 
 def reduce_with(definition: OpDef, x: Operand, axis: Operand, keepdims: bool) -> Tensor:
@@ -63,7 +175,77 @@ def reduce_with(definition: OpDef, x: Operand, axis: Operand, keepdims: bool) ->
     return definition(x) if axis is None else definition(x, axis)
 
 
-@fast(SUM)
+@fast_reduction(SUM)
 def reduce_sum(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """Return the sum over the axes `axis`, or over all."""
     return reduce_with(SUM, input_tensor, axis, keepdims)
+
+
+@fast_reduction(MEAN)
+def reduce_mean(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """Return the mean over the axes `axis`, or over all. A mean of integers is truncated."""
+    return reduce_with(MEAN, input_tensor, axis, keepdims)
+
+
+@fast_reduction(MAX)
+def reduce_max(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """Return the maximum over the axes `axis`, or over all. Entries that tie share the gradient equally."""
+    return reduce_with(MAX, input_tensor, axis, keepdims)
+
+
+@fast_reduction(MIN)
+def reduce_min(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """Return the minimum over the axes `axis`, or over all. Entries that tie share the gradient equally."""
+    return reduce_with(MIN, input_tensor, axis, keepdims)
+
+
+@fast_reduction(ANY)
+def reduce_any(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """Return whether any element is true over the axes `axis`, or over all."""
+    return reduce_with(ANY, input_tensor, axis, keepdims)
+
+
+@fast_reduction(ALL)
+def reduce_all(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """Return whether every element is true over the axes `axis`, or over all."""
+    return reduce_with(ALL, input_tensor, axis, keepdims)
+
+
+def reduce_variance(
+    input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    """Return the mean squared distance from the mean, which is real for complex input too."""
+    x = convert_to_tensor(input_tensor)
+    if not x.dtype.is_complex:
+        return reduce_with(VARIANCE, x, axis, keepdims)
+    dtype = x.dtype.real_dtype
+    return reduce_variance(cast(x, dtype), axis, keepdims) + reduce_variance(cast(x * -1j, dtype), axis, keepdims)
+
+
+def reduce_std(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """Return the square root of `reduce_variance`. Where that is zero, so is every derivative."""
+    return STD_FROM_VARIANCE(reduce_variance(input_tensor, axis, keepdims))
+
+
+def count_nonzero(
+    input: Operand,
+    axis: Operand = None,
+    keepdims: bool | None = None,
+    dtype: DTypeLike = "int64",
+    name: str | None = None,
+) -> Tensor:
+    """Count the elements that are not zero, False or the empty string, over the axes `axis`, or over all."""
+    x = convert_to_tensor(input)
+    return cast(reduce_sum(cast(x != zeros((), x.dtype), "int64"), axis, bool(keepdims)), dtype)
+
+
+def argmax(input: Operand, axis: Operand = None, output_type: DTypeLike = "int64", name: str | None = None) -> Tensor:
+    """Return the position of the first maximum, or of the first NaN, along an axis, which by default is 0."""
+    axis = 0 if axis is None else axis
+    return ARG_MAX(input, axis) if output_type == "int64" else ARG_MAX(input, axis, output_type=output_type)
+
+
+def argmin(input: Operand, axis: Operand = None, output_type: DTypeLike = "int64", name: str | None = None) -> Tensor:
+    """Return the position of the first minimum, or of the first NaN, along an axis, which by default is 0."""
+    axis = 0 if axis is None else axis
+    return ARG_MIN(input, axis) if output_type == "int64" else ARG_MIN(input, axis, output_type=output_type)

@@ -1,17 +1,26 @@
 """Kernels that reduce over axes, and their transposes."""
 
 from cpython.ref cimport PyObject
+from cython cimport floating
 
-from eagercy._ext.dtype cimport INT_KIND, is_half, itemsize, kind
+from eagercy._ext.convert cimport OPERAND, from_data
+from eagercy._ext.dtype cimport FLOAT32, INT32, INT64, INT_KIND, code_of, is_half, is_inexact, itemsize, kind
+from eagercy._ext.elementwise cimport Elementwise
+from eagercy._ext.entries cimport FastFunction, fall_back, fast_function, positional_count
 from eagercy._ext.native cimport EC_ALL, EC_ANY, EC_MAX, EC_MEAN, EC_MIN, EC_PROD, EC_SUM, MAX_RANK, lib
+from eagercy._ext.operands cimport call
 from eagercy._ext.ops.common cimport (
-    NOGIL_COUNT, as_tuple, checked_axis, gather_strided, product, read_ints, run_in_float32,
+    NOGIL_COUNT, as_tuple, checked_axis, gather_strided, index_at, product, read_ints, row_major_strides,
+    run_in_float32,
 )
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, checked_count, new_tensor, reshaped, shape_of
+from eagercy._ext.registry cimport Kernel, Op, OpDef
+from eagercy._ext.tensor cimport Tensor, cast_data, checked_count, new_tensor, reshaped, shape_of
+
+import numpy as np
 
 from eagercy.errors import InvalidArgumentError
 
+cdef Elementwise DIVIDE = Elementwise(np.divide), SQUARED_DIFFERENCE = Elementwise(own="squared_difference")
 cdef dict KINDS = {
     "Sum": EC_SUM, "Mean": EC_MEAN, "Prod": EC_PROD, "Max": EC_MAX, "Min": EC_MIN, "Any": EC_ANY, "All": EC_ALL,
 }
@@ -33,6 +42,56 @@ cdef long long axis_mask(PyObject* axes, int rank) except -1:
     return mask
 
 
+cdef int single_axis(Tensor axis, int rank) except -1:
+    if axis.count != 1:
+        raise InvalidArgumentError(f"The axis must be one integer, not of shape {shape_of(axis)}")
+    return checked_axis(index_at(axis, 0), rank)
+
+
+cdef int reduced_dims(Tensor x, long long mask, bint keep_dims, Py_ssize_t* dims) noexcept:
+    """Write the shape of a reduction, and return its rank."""
+    cdef int i, rank = 0
+    for i in range(x.rank):
+        if keep_dims or not mask >> i & 1:
+            dims[rank] = 1 if mask >> i & 1 else x.dims[i]
+            rank += 1
+    return rank
+
+
+cdef bint masked_last(int code, int rank, const Py_ssize_t* dims, long long mask, Py_ssize_t* moved,
+                      Py_ssize_t* strides, Py_ssize_t* matrix) noexcept:
+    """Describe a view that has the axes in `mask` last, and its shape as a matrix. Returns whether any axis moved."""
+    cdef Py_ssize_t own[MAX_RANK]
+    cdef int i, side, place = 0
+    cdef bint changed = False
+    row_major_strides(code, rank, dims, own)
+    for side in range(2):
+        matrix[side] = 1
+        for i in range(rank):
+            if mask >> i & 1 == side:
+                moved[place], strides[place] = dims[i], own[i]
+                matrix[side] *= dims[i]
+                changed |= place != i
+                place += 1
+    return changed
+
+
+cdef Tensor to_rows(Tensor x, long long mask):
+    """A matrix each of whose rows holds the elements of one reduction."""
+    cdef Py_ssize_t dims[MAX_RANK]
+    cdef Py_ssize_t strides[MAX_RANK]
+    cdef Py_ssize_t matrix[2]
+    if masked_last(x.code, x.rank, x.dims, mask, dims, strides, matrix):
+        x = gather_strided(x.code, x.rank, dims, x.data, strides)
+    return reshaped(x, 2, matrix)
+
+
+cdef Tensor combine(Elementwise kernel, Op op, Tensor a, Tensor b):
+    cdef PyObject* pair[2]
+    pair[0], pair[1] = <PyObject*>a, <PyObject*>b
+    return kernel.run(op, pair, 2)
+
+
 cdef Tensor reduce_block(int how, Tensor x, Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner, int rank,
                          const Py_ssize_t* dims):
     cdef Tensor out = new_tensor(x.code, rank, dims)
@@ -50,9 +109,8 @@ cdef Tensor reduce_block(int how, Tensor x, Py_ssize_t outer, Py_ssize_t count, 
 cdef Tensor reduce_axes(int how, Tensor x, long long mask, int rank, const Py_ssize_t* dims):
     """Reduce the axes in `mask`, one run of neighbours at a time, to a result of the given shape."""
     cdef Py_ssize_t left[MAX_RANK]
-    cdef Py_ssize_t strides[MAX_RANK]
-    cdef Py_ssize_t stride = itemsize(x.code), outer, count, inner
-    cdef int i, start, stop = x.rank, own = x.rank, place
+    cdef Py_ssize_t outer, count, inner
+    cdef int i, start, stop = x.rank, own = x.rank
     for i in range(own):
         left[i] = x.dims[i]
         if left[i] == 1:
@@ -61,18 +119,8 @@ cdef Tensor reduce_axes(int how, Tensor x, long long mask, int rank, const Py_ss
         return reshaped(x, rank, dims)
     if how == EC_MEAN and kind(x.code) == INT_KIND:
         # A mean of truncated means would be wrong, so the reduced axes are first brought together.
-        start, place = own - sum([mask >> i & 1 for i in range(own)]), own
-        stop = start
-        for i in reversed(range(own)):
-            if mask >> i & 1:
-                place -= 1
-                left[place], strides[place] = x.dims[i], stride
-            else:
-                stop -= 1
-                left[stop], strides[stop] = x.dims[i], stride
-            stride *= x.dims[i]
-        return reduce_block(how, gather_strided(x.code, own, left, x.data, strides), product(left, 0, start),
-                            product(left, start, own), 1, rank, dims)
+        x = to_rows(x, mask)
+        return reduce_block(how, x, x.dims[0], x.dims[1], 1, rank, dims)
     while True:
         while not mask >> (stop - 1) & 1:
             stop -= 1
@@ -89,6 +137,12 @@ cdef Tensor reduce_axes(int how, Tensor x, long long mask, int rank, const Py_ss
         stop = start
 
 
+cdef Tensor reduce_to(int how, Tensor x, long long mask, bint keep_dims):
+    cdef Py_ssize_t dims[MAX_RANK]
+    cdef int rank = reduced_dims(x, mask, keep_dims, dims)
+    return reduce_axes(how, x, mask, rank, dims)
+
+
 cdef class Reduce(Kernel):
     """The op's name says how it reduces. Without its second input it reduces every axis."""
 
@@ -100,20 +154,96 @@ cdef class Reduce(Kernel):
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
-        cdef Py_ssize_t dims[MAX_RANK]
-        cdef int i, rank = 0
         if is_half(x.code):
             return run_in_float32(self, op, args, n)
         if self.how < 0:
             self.how = KINDS[op._definition.name]
         if n == 1 and not self.keep_dims:
             return reduce_block(self.how, x, 1, x.count, 1, 0, NULL)
+        return reduce_to(self.how, x, axis_mask(args[1] if n > 1 else NULL, x.rank), self.keep_dims)
+
+
+cdef class Variance(Kernel):
+    """In two passes, so that a large mean costs no precision."""
+
+    cdef bint keep_dims
+
+    def __cinit__(self, keep_dims):
+        self.keep_dims = keep_dims
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor x = <Tensor>args[0]
+        if is_half(x.code):
+            return run_in_float32(self, op, args, n)
         cdef long long mask = axis_mask(args[1] if n > 1 else NULL, x.rank)
+        cdef Tensor squares = combine(SQUARED_DIFFERENCE, op, x, reduce_to(EC_MEAN, x, mask, True))
+        return reduce_to(EC_MEAN, squares, mask, self.keep_dims)
+
+
+cdef void mark_ties(const floating* x, floating* peaks, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t i
+    for i in range(count):
+        peaks[i] = (x[i] == peaks[i]) | (x[i] != x[i])
+
+
+cdef class ExtremumShares(Kernel):
+    """The slopes of a maximum or minimum: 1 / k for each of the k entries that reach it, or that are NaN."""
+
+    cdef int how
+
+    def __cinit__(self, largest):
+        self.how = EC_MAX if largest else EC_MIN
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor x = <Tensor>args[0]
+        cdef Py_ssize_t strides[MAX_RANK]
+        cdef int i
+        if is_half(x.code):
+            return run_in_float32(self, op, args, n)
+        cdef long long mask = axis_mask(args[1] if n > 1 else NULL, x.rank)
+        cdef Tensor peaks = reduce_to(self.how, x, mask, True)
+        row_major_strides(x.code, x.rank, peaks.dims, strides)
         for i in range(x.rank):
-            if self.keep_dims or not mask >> i & 1:
-                dims[rank] = 1 if mask >> i & 1 else x.dims[i]
-                rank += 1
-        return reduce_axes(self.how, x, mask, rank, dims)
+            if mask >> i & 1:
+                strides[i] = 0
+        cdef Tensor ties = gather_strided(x.code, x.rank, x.dims, peaks.data, strides)
+        if x.code == FLOAT32:
+            mark_ties(<float*>x.data, <float*>ties.data, x.count)
+        else:
+            mark_ties(<double*>x.data, <double*>ties.data, x.count)
+        return combine(DIVIDE, op, ties, reduce_to(EC_SUM, ties, mask, True))
+
+
+cdef class ArgReduce(Kernel):
+    """ArgMax or ArgMin, by the op's name."""
+
+    cdef int code, how
+
+    def __cinit__(self, output_type):
+        self.code, self.how = code_of(output_type), -1
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor x = <Tensor>args[0]
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef int axis = single_axis(<Tensor>args[1], x.rank)
+        cdef Py_ssize_t count = x.dims[axis]
+        if count == 0:
+            raise InvalidArgumentError(f"Axis {axis} of shape {shape_of(x)} is empty")
+        if self.code == INT32 and count >> 31:
+            raise InvalidArgumentError(f"Positions on axis {axis} of shape {shape_of(x)} do not fit in int32")
+        if self.how < 0:
+            self.how = KINDS[op._definition.name.removeprefix("Arg")]
+        if is_half(x.code):
+            x = cast_data(x, FLOAT32)
+        cdef int rank = reduced_dims(x, 1LL << axis, False, dims)
+        cdef Tensor out = new_tensor(INT64, rank, dims)
+        cdef Py_ssize_t outer = product(x.dims, 0, axis), inner = product(x.dims, axis + 1, x.rank)
+        if x.count >= NOGIL_COUNT:
+            with nogil:
+                lib.arg_reduce(self.how, x.code, x.data, out.data, outer, count, inner)
+        elif x.count:
+            lib.arg_reduce(self.how, x.code, x.data, out.data, outer, count, inner)
+        return out if self.code == INT64 else cast_data(out, self.code)
 
 
 cdef class SumTo(Kernel):
@@ -139,17 +269,21 @@ cdef class SumTo(Kernel):
 
 
 cdef class Spread(Kernel):
-    """The transpose of a sum: repeats the input along the axes that were reduced from a shape."""
+    """The transpose of a sum or `mean`: repeats the input along the axes that were reduced from a shape."""
 
-    cdef bint keep_dims
+    cdef bint keep_dims, mean
 
-    def __cinit__(self, keep_dims):
-        self.keep_dims = keep_dims
+    def __cinit__(self, keep_dims, mean):
+        self.keep_dims, self.mean = keep_dims, mean
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
         cdef Py_ssize_t dims[MAX_RANK]
         cdef Py_ssize_t strides[MAX_RANK]
+        if self.mean and is_half(x.code):
+            return run_in_float32(self, op, args, n)
+        if self.mean and not is_inexact(x.code):
+            raise InvalidArgumentError("Only floating-point and complex values can be spread as a mean")
         cdef int i, own = x.rank, rank = read_ints(<Tensor>args[1], dims, "shape")
         cdef long long mask = axis_mask(args[2] if n > 2 else NULL, rank)
         cdef Py_ssize_t stride = itemsize(x.code)
@@ -162,6 +296,84 @@ cdef class Spread(Kernel):
                 stride *= x.dims[own] if fits else 1
         if not fits or own != 0:
             raise InvalidArgumentError(f"The shape {shape_of(x)} is not that reduction of {as_tuple(rank, dims)}")
-        if checked_count(rank, dims) == x.count:
+        cdef Py_ssize_t count = checked_count(rank, dims)
+        if count == x.count:
             return reshaped(x, rank, dims)
+        if self.mean and count:
+            x = combine(DIVIDE, op, x, from_data(<double>(count // x.count), x.code, OPERAND))
         return gather_strided(x.code, rank, dims, x.data, strides)
+
+
+cdef class ToRows(Kernel):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        return to_rows(<Tensor>args[0], axis_mask(args[1] if n > 1 else NULL, (<Tensor>args[0]).rank))
+
+
+cdef class FromRows(Kernel):
+    """Undoes ToRows, given the shape that it started from."""
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor x = <Tensor>args[0]
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef Py_ssize_t moved[MAX_RANK]
+        cdef Py_ssize_t strides[MAX_RANK]
+        cdef Py_ssize_t own[MAX_RANK]
+        cdef Py_ssize_t matrix[2]
+        cdef int i, rank = read_ints(<Tensor>args[1], dims, "shape")
+        cdef long long mask = axis_mask(args[2] if n > 2 else NULL, rank)
+        checked_count(rank, dims)
+        cdef bint changed = masked_last(x.code, rank, dims, mask, moved, strides, matrix)
+        if x.rank != 2 or x.dims[0] != matrix[0] or x.dims[1] != matrix[1]:
+            raise InvalidArgumentError(f"The shape {shape_of(x)} is not that of the rows of {as_tuple(rank, dims)}")
+        if not changed:
+            return reshaped(x, rank, dims)
+        # The copy is quickest when it runs in the target's order.
+        row_major_strides(x.code, rank, moved, own)
+        cdef int kept = rank, masked = rank
+        for i in range(rank):
+            kept -= mask >> i & 1
+        for i in reversed(range(rank)):
+            if mask >> i & 1:
+                masked -= 1
+                strides[i] = own[masked]
+            else:
+                kept -= 1
+                strides[i] = own[kept]
+        return gather_strided(x.code, rank, dims, x.data, strides)
+
+
+cdef object enter_reduction(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+    cdef Op op = (<FastFunction>function).op
+    cdef Py_ssize_t i, n = positional_count(nargsf)
+    cdef PyObject* inputs[2]
+    cdef PyObject* keep = args[2] if n == 3 else NULL
+    if not 1 <= n <= 3:
+        return fall_back(<FastFunction>function, args, nargsf, kwnames)
+    inputs[0], inputs[1] = args[0], args[1] if n > 1 else <PyObject*>None
+    for i in range(0 if kwnames == NULL else len(<tuple>kwnames)):
+        keyword = (<tuple>kwnames)[i]
+        if n < 2 and keyword == "axis":
+            inputs[1] = args[n + i]
+        elif n < 3 and keyword == "keepdims":
+            keep = args[n + i]
+        else:
+            return fall_back(<FastFunction>function, args, nargsf, kwnames)
+    if keep != NULL and <object>keep:
+        op = keeping[op]
+    return call(op, inputs, 1 if <object>inputs[1] is None else 2)
+
+
+cdef dict keeping = {}  # For each reduction, the same with keep_dims.
+
+
+def fast_reduction(OpDef definition not None):
+    """Decorate `function(input_tensor, axis=None, keepdims=False, name=None)`, which only runs this reduction."""
+    plain = definition.default()
+    keeping[plain] = definition._prepare(keep_dims=True)
+
+    def decorate(function):
+        cdef FastFunction result = fast_function(function, enter_reduction)
+        result.op = plain
+        return result
+
+    return decorate

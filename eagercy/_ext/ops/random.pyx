@@ -1,0 +1,210 @@
+"""Kernels that draw from NumPy's generators, which lock themselves, so any thread may draw."""
+
+cimport numpy as cnp
+from cpython.ref cimport PyObject
+from cython cimport floating
+from libc.math cimport fabs, floorf
+
+from eagercy._ext.convert cimport adopt_array
+from eagercy._ext.dtype cimport FLOAT16, FLOAT32, FLOAT64, INT64, code_of, is_half, numpy_dtype
+from eagercy._ext.native cimport MAX_RANK, lib
+from eagercy._ext.ops.common cimport index_at, read_ints
+from eagercy._ext.registry cimport Kernel, Op
+from eagercy._ext.tensor cimport Tensor, array_view, cast_data, new_tensor, shape_of
+
+import os
+
+import numpy as np
+
+from eagercy.errors import InvalidArgumentError
+
+cnp.import_array()
+
+cdef object global_seed = None
+cdef dict streams = {}  # A NumPy generator for each op-level seed, and for None.
+
+
+def numpy_generator(*seeds):
+    """Return a NumPy generator for these integers, which may be negative, or for fresh entropy if there are none."""
+    entropy = [len(seeds), *[2 * seed if seed >= 0 else -2 * seed - 1 for seed in seeds]] if seeds else None
+    return np.random.Generator(np.random.PCG64(entropy))
+
+
+def set_global_seed(seed):
+    """Restart every stream but those of a `Stream`."""
+    global global_seed, streams
+    global_seed, streams = seed, {}
+
+
+def _after_fork():
+    # Workers that were given no seed must not repeat each other.
+    if global_seed is None:
+        streams.pop(None, None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+cdef class Stream:
+    """Holds a generator's state apart from it, so that a traced op sees the generator being seeded again."""
+
+    cdef public object generator
+
+    def __init__(self, generator):
+        self.generator = generator
+
+    def __repr__(self):
+        return "<random stream>"
+
+
+cdef class Draw(Kernel):
+    """`seed` is None, an integer or a `Stream`."""
+
+    cdef object seed
+    cdef int code
+
+    def __cinit__(self, seed, dtype="int64", output_dtype=None):
+        if not (seed is None or isinstance(seed, (int, Stream))):
+            raise InvalidArgumentError(f"The seed must be an integer or None, not {seed!r:.60}")
+        self.seed, self.code = seed, code_of(dtype if output_dtype is None else output_dtype)
+
+    cdef object generator(self):
+        if isinstance(self.seed, Stream):
+            generator = (<Stream>self.seed).generator
+        else:
+            current = streams
+            generator = current.get(self.seed)
+            if generator is None:
+                seeds = [global_seed or 0, self.seed] if self.seed is not None else [global_seed]
+                generator = current.setdefault(self.seed, numpy_generator(*[s for s in seeds if s is not None]))
+        return generator
+
+
+cdef Tensor blank(int code, Tensor shape):
+    """A tensor to draw into. NumPy draws no 16-bit floats."""
+    cdef Py_ssize_t dims[MAX_RANK]
+    cdef int rank = read_ints(shape, dims, "shape")
+    return new_tensor(FLOAT32 if is_half(code) else code, rank, dims)
+
+
+cdef Tensor filled_by(object method, Tensor out):
+    view = array_view(out)
+    cnp.PyArray_ENABLEFLAGS(<cnp.ndarray>view, cnp.NPY_ARRAY_WRITEABLE)
+    method(None, numpy_dtype(out.code), view)
+    return out
+
+
+cdef inline Tensor as_code(Tensor x, int code):
+    return x if x.code == code else cast_data(x, code)
+
+
+cdef class Normal(Draw):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        return as_code(filled_by(self.generator().standard_normal, blank(self.code, <Tensor>args[0])), self.code)
+
+
+cdef class Uniform(Draw):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor out = filled_by(self.generator().random, blank(self.code, <Tensor>args[0]))
+        cdef float steps = 2048 if self.code == FLOAT16 else 256
+        cdef Py_ssize_t i
+        # Rounding to the nearest 16-bit value could give 1.
+        for i in range(out.count if is_half(self.code) else 0):
+            (<float*>out.data)[i] = floorf((<float*>out.data)[i] * steps) / steps
+        return as_code(out, self.code)
+
+
+cdef Py_ssize_t keep_central(const floating* draws, Py_ssize_t count, floating* out, Py_ssize_t done,
+                             Py_ssize_t wanted) noexcept:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if done == wanted:
+            break
+        out[done] = draws[i]
+        done += fabs(draws[i]) < 2
+    return done
+
+
+cdef class TruncatedNormal(Draw):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor draws, out = blank(self.code, <Tensor>args[0])
+        cdef Py_ssize_t count, done = 0
+        method = self.generator().standard_normal
+        while done < out.count:
+            count = min(out.count - done + 4, 1 << 16)
+            draws = filled_by(method, new_tensor(out.code, 1, &count))
+            if out.code == FLOAT32:
+                done = keep_central(<float*>draws.data, count, <float*>out.data, done, out.count)
+            else:
+                done = keep_central(<double*>draws.data, count, <double*>out.data, done, out.count)
+        return as_code(out, self.code)
+
+
+cdef class UniformInt(Draw):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor low = <Tensor>args[1], high = <Tensor>args[2], out = blank(low.code, <Tensor>args[0])
+        if low.rank or high.rank:
+            raise InvalidArgumentError(f"The bounds must be scalars, not of shapes {shape_of(low)} and "
+                                       f"{shape_of(high)}")
+        if not out.count:
+            return out
+        minval, maxval = array_view(low).item(), array_view(high).item()
+        if minval >= maxval:
+            raise InvalidArgumentError(f"minval must be below maxval, but they are {minval} and {maxval}")
+        generator = self.generator()
+        if out.rank == 0:
+            return adopt_array(np.asarray(generator.integers(minval, maxval, None, numpy_dtype(out.code))))
+        return adopt_array(generator.integers(minval, maxval, tuple(shape_of(out)), numpy_dtype(out.code)))
+
+
+cdef class Permutation(Draw):
+    """The positions along the first axis of a shape, in random order."""
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Py_ssize_t dims[MAX_RANK]
+        if read_ints(<Tensor>args[0], dims, "shape") == 0 or dims[0] < 0:
+            raise InvalidArgumentError(f"The shape {array_view(<Tensor>args[0]).tolist()} has no first axis to shuffle")
+        cdef Tensor out = new_tensor(INT64, 1, dims)
+        cdef Py_ssize_t i
+        for i in range(out.count):
+            (<long long*>out.data)[i] = i
+        view = array_view(out)
+        cnp.PyArray_ENABLEFLAGS(<cnp.ndarray>view, cnp.NPY_ARRAY_WRITEABLE)
+        self.generator().shuffle(view)
+        return out
+
+
+cdef Py_ssize_t first_above(const double* totals, Py_ssize_t count, double value) noexcept:
+    cdef Py_ssize_t middle, low = 0, high = count - 1
+    while low < high:
+        middle = (low + high) // 2
+        if totals[middle] > value:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+cdef class Multinomial(Draw):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor logits = <Tensor>args[0], samples = <Tensor>args[1]
+        if logits.rank != 2 or logits.dims[1] == 0 or samples.rank:
+            raise InvalidArgumentError(f"The logits must be a matrix with at least one class and num_samples a scalar, "
+                                       f"not of shapes {shape_of(logits)} and {shape_of(samples)}")
+        cdef Py_ssize_t row, i, classes = logits.dims[1]
+        cdef Py_ssize_t[2] dims = [logits.dims[0], index_at(samples, 0)]
+        cdef Tensor out = new_tensor(INT64, 2, dims), weights = new_tensor(FLOAT64, 2, logits.dims)
+        cdef Tensor draws = filled_by(self.generator().random, new_tensor(FLOAT64, 2, dims))
+        cdef double* totals
+        logits = as_code(logits, FLOAT64)
+        lib.softmax(FLOAT64, logits.data, weights.data, dims[0], classes)
+        for row in range(dims[0]):
+            totals = <double*>weights.data + row * classes
+            for i in range(1, classes):
+                totals[i] += totals[i - 1]
+            if not totals[classes - 1] > 0:
+                raise InvalidArgumentError(f"Row {row} of the logits has NaN, +inf or nothing but -inf")
+            for i in range(row * dims[1], (row + 1) * dims[1]):
+                (<long long*>out.data)[i] = first_above(totals, classes, (<double*>draws.data)[i] * totals[classes - 1])
+        return as_code(out, self.code)

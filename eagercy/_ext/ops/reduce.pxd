@@ -1,0 +1,10 @@
+# A set of axes is a mask with one bit for each.
+
+from cpython.ref cimport PyObject
+
+from eagercy._ext.tensor cimport Tensor
+
+cdef long long axis_mask(PyObject* axes, int rank) except -1
+cdef int single_axis(Tensor axis, int rank) except -1
+cdef int reduced_dims(Tensor x, long long mask, bint keep_dims, Py_ssize_t* dims) noexcept
+cdef Tensor to_rows(Tensor x, long long mask)

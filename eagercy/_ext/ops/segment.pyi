@@ -1,0 +1,8 @@
+from typing_extensions import disjoint_base
+
+from eagercy._ext.registry import Kernel
+
+@disjoint_base
+class SegmentSpread(Kernel): ...
+
+class SegmentReduce(Kernel): ...

@@ -1,0 +1,9 @@
+from typing_extensions import disjoint_base
+
+from eagercy._ext.registry import Kernel
+
+@disjoint_base
+class Rows(Kernel): ...
+
+@disjoint_base
+class LogSumExp(Kernel): ...

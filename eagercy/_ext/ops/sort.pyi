@@ -1,0 +1,19 @@
+from typing import Any
+
+from typing_extensions import disjoint_base
+
+from eagercy._ext.registry import Kernel
+
+@disjoint_base
+class Sort(Kernel): ...
+
+@disjoint_base
+class ArgSort(Kernel): ...
+
+@disjoint_base
+class TopK(Kernel): ...
+
+class Reorder(Kernel): ...
+
+def search_sorted(sequence: Any, values: Any, side: str, out_type: Any) -> Any: ...
+def unique(x: Any, out_idx: Any) -> tuple[Any, Any]: ...

@@ -1,0 +1,190 @@
+"""Random tensors and dropout. Each draw is a stateful op, so a traced function draws afresh on every call."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from eagercy._ext.dtype import DType, as_dtype
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.ops import random as kernels
+from eagercy._ext.registry import Op, OpDef, op_def
+from eagercy._ext.tensor import Tensor, TensorLike, known_shape, remote_of
+from eagercy._inference import Known, Sizes
+from eagercy._ops.arithmetic import ADD, MUL, SUB, ZERO_MUL
+from eagercy._ops.basic import BROADCAST_TO, cast, given_shape, shape_of
+from eagercy._registry import define_op
+from eagercy._typing import DTypeLike, Operand
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+_SHAPE = "T: {index} = int32"
+
+
+def _random_op(name: str, kernel: Any, inputs: list[str], output: str, attrs: list[str], infer: Any = None) -> OpDef:
+    return define_op(
+        name,
+        inputs=inputs,
+        outputs=[f"output: {output}"],
+        attrs=["seed: any = None", *attrs],
+        kernel=kernel,
+        infer=infer or (lambda shape, *_, **__: given_shape(shape)),
+        differentiable=False,
+        stateful=True,
+    )
+
+
+def _samples_shape(logits: Known, count: Known, **_: Any) -> Sizes:
+    return (logits.shape[0] if logits.shape.rank else None, count.ints[0] if count.ints else None)
+
+
+_FLOATS = ["shape: T"], "dtype", ["dtype: {floating} = float32", _SHAPE]
+NORMAL = _random_op("RandomStandardNormal", kernels.Normal, *_FLOATS)
+TRUNCATED_NORMAL = _random_op("TruncatedNormal", kernels.TruncatedNormal, *_FLOATS)
+UNIFORM = _random_op("RandomUniform", kernels.Uniform, *_FLOATS)
+UNIFORM_INT = _random_op(
+    "RandomUniformInt",
+    kernels.UniformInt,
+    ["shape: T", "minval: Tout", "maxval: Tout"],
+    "Tout",
+    ["Tout: {integer}", _SHAPE],
+)
+PERMUTATION = _random_op(
+    "RandomPermutation",
+    kernels.Permutation,
+    ["shape: T"],
+    "int64",
+    [_SHAPE],
+    lambda shape, seed: shape.ints[:1] if shape.ints else (None,),
+)
+MULTINOMIAL = _random_op(
+    "Multinomial",
+    kernels.Multinomial,
+    ["logits: T", "num_samples: Tidx"],
+    "output_dtype",
+    ["T: {real}", "Tidx: {index} = int32", "output_dtype: {index} = int64"],
+    _samples_shape,
+)
+
+
+def _checked_seed(seed: Any) -> int:
+    try:
+        return operator.index(seed)
+    except TypeError:
+        raise TypeError(f"A seed must be an integer, not {seed!r}") from None
+
+
+@functools.lru_cache(256, typed=True)
+def _prepared(definition: OpDef, seed: Any, dtype: DType | None = None) -> Op:
+    attrs = {} if dtype is None else {"output_dtype" if definition is MULTINOMIAL else "dtype": dtype}
+    plain = seed is None or isinstance(seed, kernels.Stream)
+    return definition._prepare(seed=seed if plain else _checked_seed(seed), **attrs)
+
+
+def _is(value: Operand, number: int) -> bool:
+    return isinstance(value, int | float) and value == number
+
+
+def _scaled(draws: Tensor, scale: Operand, shift: Operand) -> Tensor:
+    draws = draws if _is(scale, 1) else MUL(draws, scale)
+    return draws if _is(shift, 0) else ADD(draws, shift)
+
+
+def set_seed(seed: int | None) -> None:
+    """Restart all draws, but those of a `Generator`, from this seed, or from fresh entropy for None.
+
+    Calls that pass their own `seed` draw from a stream that depends on only that and the global seed.
+    """
+    kernels.set_global_seed(None if seed is None else _checked_seed(seed))
+
+
+def normal(
+    shape: Operand,
+    mean: Operand = 0.0,
+    stddev: Operand = 1.0,
+    dtype: DTypeLike = "float32",
+    seed: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Draw from a normal distribution. `mean` and `stddev` broadcast, and get gradients."""
+    return _scaled(_prepared(NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
+
+
+def truncated_normal(
+    shape: Operand,
+    mean: Operand = 0.0,
+    stddev: Operand = 1.0,
+    dtype: DTypeLike = "float32",
+    seed: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Draw like `normal`, but draw again whatever lies more than two `stddev` from the mean."""
+    return _scaled(_prepared(TRUNCATED_NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
+
+
+def uniform(
+    shape: Operand,
+    minval: Operand = 0,
+    maxval: Operand = None,
+    dtype: DTypeLike = "float32",
+    seed: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Draw evenly from `[minval, maxval)`.
+
+    For floats `maxval` defaults to 1, and the bounds broadcast and get gradients. Integers need both, as scalars.
+    """
+    dtype = as_dtype(dtype)
+    if dtype.is_integer:
+        if minval is None or maxval is None:
+            raise InvalidArgumentError(f"Drawing {dtype.name} needs both minval and maxval [Op:RandomUniformInt]")
+        return _prepared(UNIFORM_INT, seed)(shape, convert_to_tensor(minval, dtype), convert_to_tensor(maxval, dtype))
+    draws, high = _prepared(UNIFORM, seed, dtype)(shape), 1 if maxval is None else maxval
+    if isinstance(minval, int | float) and isinstance(high, int | float):
+        return _scaled(draws, high - minval, minval)
+    low = convert_to_tensor(minval, dtype)
+    return _scaled(draws, SUB(high, low), low)
+
+
+def categorical(
+    logits: Operand, num_samples: Operand, dtype: DTypeLike = None, seed: Any = None, name: str | None = None
+) -> Tensor:
+    """Draw `num_samples` classes, by default as int64, for each row of a matrix of unnormalized log probabilities."""
+    return _prepared(MULTINOMIAL, seed, None if dtype is None else as_dtype(dtype))(logits, num_samples)
+
+
+def shuffle(value: Operand, seed: Any = None, name: str | None = None) -> Tensor:
+    """Put the slices along the first axis in random order. The gradient follows them."""
+    x = convert_to_tensor(value)
+    if known_shape(x).rank == 0:
+        return x
+    return op_def("GatherV2")(x, _prepared(PERMUTATION, seed)(shape_of(x)), 0)
+
+
+def dropout(
+    x: Operand, rate: Operand, noise_shape: Operand = None, seed: Any = None, name: str | None = None
+) -> Tensor:
+    """Set each element to zero with probability `rate`, and divide the rest by `1 - rate`.
+
+    One choice is drawn per element of `noise_shape`, which broadcasts to `x`; None in it stands for `x`'s own size.
+    """
+    x = convert_to_tensor(x)
+    if not x.dtype.is_floating:
+        raise _BadTypeError(f"dropout needs floating-point values, not {x.dtype.name}")
+    # A 16-bit draw would be too coarse for a small rate.
+    dtype = as_dtype("float32") if x.dtype.size == 2 else x.dtype
+    if isinstance(rate, TensorLike):
+        rate = cast(rate, dtype)
+    if not isinstance(rate, Tensor) or remote_of(rate) is None:
+        if np.ndim(rate) != 0 or not 0 <= float(rate) < 1:
+            raise InvalidArgumentError(f"rate must be a scalar in [0, 1), not {rate}")
+    if _is(rate, 0):
+        return x
+    sizes = shape_of(x)
+    if isinstance(noise_shape, list | tuple):
+        noise_shape = [sizes[i] if size is None else size for i, size in enumerate(noise_shape, -len(noise_shape))]
+    kept = _prepared(UNIFORM, seed, dtype)(sizes if noise_shape is None else noise_shape) >= rate
+    factors = cast(cast(kept, dtype) * (1 / (1 - rate)), x.dtype)
+    return ZERO_MUL(x, factors if noise_shape is None else BROADCAST_TO(factors, sizes))

@@ -1,0 +1,188 @@
+"""Reductions over the slices that share a segment id."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.ops import segment as kernels
+from eagercy._ext.registry import OpDef, op_def
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import Known, Sizes
+from eagercy._ops.arithmetic import ZERO_MUL
+from eagercy._ops.basic import cast, given_shape, ones_like, reshape, shape_of, unstack
+from eagercy._registry import define_op
+from eagercy._typing import Operand
+from eagercy.errors import _BadTypeError
+
+_IDS = "Tindices: {index} = int32"
+
+
+def _segmented_shape(data: Known, ids: Known, count: Known | None = None) -> Sizes:
+    if count is None:
+        last = None if ids.ints is None else ids.ints[-1] if ids.ints else -1
+        return (None if last is None or last < -1 else last + 1, *tuple(data.shape)[1:])
+    return (*(given_shape(count) if count.ints else (None,)), *tuple(data.shape)[ids.rank :])
+
+
+def leading_size(x: Tensor) -> Tensor:
+    """Return the size of the first axis, for a rule, in which the rank is known."""
+    return unstack(shape_of(x), x.ndim)[0]
+
+
+def _shares(x: Tensor, out: Tensor, ids: Tensor) -> Tensor:
+    """Return 1 / k for each of the k entries that reach their segment's extremum, or that are NaN."""
+    ties = cast((x == SEGMENT_SPREAD(out, ids)) | (x != x), "float64" if x.dtype.size == 8 else "float32")
+    counts = SEGMENT_SPREAD(UNSORTED_SUM(ties, ids, leading_size(out)), ids)
+    return cast(op_def("DivNoNan")(ties, counts), x.dtype)
+
+
+def _linear_rule(mean: bool) -> dict[str, Any]:
+    return {"grad": lambda g, out, x, ids, *_: SEGMENT_SPREAD(g, ids, mean=mean), "linear": True}
+
+
+_EXTREMUM_RULE = {"grad": lambda g, out, x, ids, *_: ZERO_MUL(SEGMENT_SPREAD(g, ids), _shares(x, out, ids))}
+
+
+def _sorted_and_unsorted(name: str, dtypes: str, rule: dict[str, Any]) -> list[OpDef]:
+    return [
+        define_op(
+            f"{prefix}Segment{name}",
+            inputs=["data: T", "segment_ids: Tindices", *(["num_segments: Tnumsegments"] if prefix else [])],
+            outputs=["output: T"],
+            attrs=[f"T: {{{dtypes}}}", _IDS, *(["Tnumsegments: {index} = int32"] if prefix else [])],
+            kernel=kernels.SegmentReduce(),
+            infer=_segmented_shape,
+            **rule,
+        )
+        for prefix in ("", "Unsorted")
+    ]
+
+
+SORTED_SUM, UNSORTED_SUM = _sorted_and_unsorted("Sum", "numeric", _linear_rule(mean=False))
+SORTED_MEAN, UNSORTED_MEAN = _sorted_and_unsorted("Mean", "numeric", _linear_rule(mean=True))
+SORTED_MAX, UNSORTED_MAX = _sorted_and_unsorted("Max", "real", _EXTREMUM_RULE)
+SORTED_MIN, UNSORTED_MIN = _sorted_and_unsorted("Min", "real", _EXTREMUM_RULE)
+SEGMENT_SPREAD = define_op(
+    "SegmentSpread",
+    inputs=["data: T", "segment_ids: Tindices"],
+    outputs=["output: T"],
+    attrs=["mean: bool = False", "T: {inexact}", _IDS],
+    kernel=kernels.SegmentSpread,
+    infer=lambda x, ids, mean: (*ids.shape, *tuple(x.shape)[1:]),
+    grad=lambda g, out, x, ids, mean: (UNSORTED_MEAN if mean else UNSORTED_SUM)(g, ids, leading_size(x)),
+    linear=True,
+)
+
+
+def segment_sum(data: Operand, segment_ids: Operand, name: str | None = None) -> Tensor:
+    """Sum the rows that share an id. The ids must be sorted, and a segment with no rows gives 0."""
+    return SORTED_SUM(data, segment_ids)
+
+
+def segment_mean(data: Operand, segment_ids: Operand, name: str | None = None) -> Tensor:
+    """Average the rows that share an id. The ids must be sorted, and a segment with no rows gives 0."""
+    return SORTED_MEAN(data, segment_ids)
+
+
+def segment_max(data: Operand, segment_ids: Operand, name: str | None = None) -> Tensor:
+    """Take the maximum of the rows that share an id. The ids must be sorted, and a segment with no rows gives 0."""
+    return SORTED_MAX(data, segment_ids)
+
+
+def segment_min(data: Operand, segment_ids: Operand, name: str | None = None) -> Tensor:
+    """Take the minimum of the rows that share an id. The ids must be sorted, and a segment with no rows gives 0."""
+    return SORTED_MIN(data, segment_ids)
+
+
+def unsorted_segment_sum(data: Operand, segment_ids: Operand, num_segments: Operand, name: str | None = None) -> Tensor:
+    """Sum the slices that share an id, dropping negative ids. A segment with none gives 0."""
+    return UNSORTED_SUM(data, segment_ids, num_segments)
+
+
+def unsorted_segment_mean(
+    data: Operand, segment_ids: Operand, num_segments: Operand, name: str | None = None
+) -> Tensor:
+    """Average the slices that share an id, dropping negative ids. A segment with none gives 0."""
+    return UNSORTED_MEAN(data, segment_ids, num_segments)
+
+
+def unsorted_segment_max(data: Operand, segment_ids: Operand, num_segments: Operand, name: str | None = None) -> Tensor:
+    """Take the maximum of the slices of each id that is not negative. An empty segment gives `dtype.min`."""
+    return UNSORTED_MAX(data, segment_ids, num_segments)
+
+
+def unsorted_segment_min(data: Operand, segment_ids: Operand, num_segments: Operand, name: str | None = None) -> Tensor:
+    """Take the minimum of the slices of each id that is not negative. An empty segment gives `dtype.max`."""
+    return UNSORTED_MIN(data, segment_ids, num_segments)
+
+
+def _over_root_of_count(totals: Tensor, ids: Operand) -> Tensor:
+    """Divide each segment's total by the square root of its size."""
+    wide = "float64" if totals.dtype.real_dtype.size == 8 else "float32"
+    counts = UNSORTED_SUM(ones_like(ids, wide), ids, shape_of(totals)[0])
+    factors = cast(op_def("Rsqrt")(op_def("Maximum")(counts, 1)), totals.dtype)
+    return totals * reshape(factors, [-1] + [1] * (totals.ndim - 1))
+
+
+def unsorted_segment_sqrt_n(
+    data: Operand, segment_ids: Operand, num_segments: Operand, name: str | None = None
+) -> Tensor:
+    """Return `unsorted_segment_sum` divided by the square root of each segment's size."""
+    return _over_root_of_count(UNSORTED_SUM(_inexact(data), segment_ids, num_segments), segment_ids)
+
+
+def _inexact(data: Operand) -> Tensor:
+    x = convert_to_tensor(data)
+    if not (x.dtype.is_floating or x.dtype.is_complex):
+        raise _BadTypeError(f"Dividing by a square root needs floating-point or complex data, not {x.dtype.name}")
+    return x
+
+
+def _sparse(
+    ops: tuple[OpDef, OpDef], data: Operand, indices: Operand, ids: Operand, count: Operand, sparse: bool
+) -> Tensor:
+    x = convert_to_tensor(data)
+    # A reshape copies nothing, and makes the gradient that crosses it dense.
+    rows = op_def("GatherV2")(x if sparse else reshape(x, shape_of(x)), indices, 0)
+    return ops[0](rows, ids) if count is None else ops[1](rows, ids, count)
+
+
+def sparse_segment_sum(
+    data: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    num_segments: Operand = None,
+    name: str | None = None,
+    sparse_gradient: bool = False,
+) -> Tensor:
+    """Sum the rows `data[indices]` that share an id. Without `num_segments` the ids must be sorted.
+
+    The gradient is `IndexedSlices` if `sparse_gradient`, and otherwise dense.
+    """
+    return _sparse((SORTED_SUM, UNSORTED_SUM), data, indices, segment_ids, num_segments, sparse_gradient)
+
+
+def sparse_segment_mean(
+    data: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    num_segments: Operand = None,
+    name: str | None = None,
+    sparse_gradient: bool = False,
+) -> Tensor:
+    """Average the rows that `sparse.segment_sum` would sum."""
+    return _sparse((SORTED_MEAN, UNSORTED_MEAN), data, indices, segment_ids, num_segments, sparse_gradient)
+
+
+def sparse_segment_sqrt_n(
+    data: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    num_segments: Operand = None,
+    name: str | None = None,
+    sparse_gradient: bool = False,
+) -> Tensor:
+    """Return `sparse.segment_sum` divided by the square root of each segment's size."""
+    totals = sparse_segment_sum(_inexact(data), indices, segment_ids, num_segments, name, sparse_gradient)
+    return _over_root_of_count(totals, segment_ids)
