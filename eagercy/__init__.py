@@ -17,7 +17,18 @@ from eagercy._ext.operands import convert_to_tensor, register_tensor_conversion_
 from eagercy._ext.registry import list_ops, op_def, prepare
 from eagercy._ext.tape import GradientTape, UnconnectedGradients, record_operation, should_record
 from eagercy._ext.tensor import Tensor, tensor_id
-from eagercy._ops.arithmetic import add, divide, multiply, negative, subtract
+from eagercy._ops.arithmetic import (
+    add,
+    add_n,
+    divide,
+    multiply,
+    negative,
+    realdiv,
+    scalar_mul,
+    square,
+    subtract,
+    truediv,
+)
 from eagercy._ops.basic import (
     broadcast_to,
     cast,
@@ -36,7 +47,10 @@ from eagercy._ops.basic import (
     zeros,
     zeros_like,
 )
-from eagercy._ops.exponential import exp, tanh
+from eagercy._ops.bitwise import logical_and, logical_not, logical_or
+from eagercy._ops.comparison import equal, greater, greater_equal, less, less_equal, not_equal
+from eagercy._ops.complex_parts import abs, complex, sign
+from eagercy._ops.exponential import exp, pow, sqrt
 from eagercy._ops.matmul import matmul
 from eagercy._ops.reductions import (
     argmax,
@@ -48,19 +62,24 @@ from eagercy._ops.reductions import (
     reduce_min,
     reduce_sum,
 )
+from eagercy._ops.rounding import floor, round, truncatediv, truncatemod
 from eagercy._ops.scans import cumsum, reduce_prod
+from eagercy._ops.selection import clip_by_value, maximum, minimum, where
 from eagercy._ops.softmax import reduce_logsumexp
 from eagercy._ops.sorting import argsort, searchsorted, sort, unique
+from eagercy._ops.special import sigmoid
+from eagercy._ops.trigonometric import acos, acosh, asin, asinh, atan, atan2, atanh, cos, cosh, sin, sinh, tan, tanh
 from eagercy._registry import execute, register_op
 from eagercy._shape import TensorShape, TensorSpec
 from eagercy._variable import Variable
 
 if _typing_module.TYPE_CHECKING:
-    from eagercy import autodiff, config, debugging, distribute, monitoring, nn, random, sparse
+    from eagercy import autodiff, bitwise, config, debugging, distribute, monitoring, nn, random, sparse
 
 # Submodules that are imported on first use, to keep this import quick.
 _LAZY = {
     "autodiff",
+    "bitwise",
     "config",
     "debugging",
     "distribute",
@@ -114,27 +133,42 @@ __all__ = [
     "TensorSpec",
     "UnconnectedGradients",
     "Variable",
+    "abs",
+    "acos",
+    "acosh",
     "add",
+    "add_n",
     "argmax",
     "argmin",
     "argsort",
     "as_dtype",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
     "autodiff",
     "bfloat16",
+    "bitwise",
     "bool",
     "broadcast_to",
     "cast",
+    "clip_by_value",
+    "complex",
     "complex64",
     "complex128",
     "config",
     "constant",
     "convert_to_tensor",
+    "cos",
+    "cosh",
     "cumsum",
     "custom_gradient",
     "debugging",
     "distribute",
     "divide",
     "double",
+    "equal",
     "errors",
     "execute",
     "exp",
@@ -143,7 +177,10 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "floor",
     "grad",
+    "greater",
+    "greater_equal",
     "half",
     "hessian",
     "identity",
@@ -154,25 +191,35 @@ __all__ = [
     "is_tensor",
     "jacobian",
     "jvp",
+    "less",
+    "less_equal",
     "list_ops",
+    "logical_and",
+    "logical_not",
+    "logical_or",
     "math",
     "matmul",
+    "maximum",
+    "minimum",
     "monitoring",
     "multiply",
     "negative",
     "nest",
     "newaxis",
     "nn",
+    "not_equal",
     "numpy_func",
     "numpy_function",
     "ones",
     "ones_like",
     "op_def",
+    "pow",
     "prepare",
     "py_func",
     "py_function",
     "random",
     "raw_ops",
+    "realdiv",
     "record_operation",
     "reduce_all",
     "reduce_any",
@@ -185,17 +232,29 @@ __all__ = [
     "register_op",
     "register_tensor_conversion_function",
     "reshape",
+    "round",
+    "scalar_mul",
     "searchsorted",
     "shape",
     "should_record",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
     "sort",
     "sparse",
+    "sqrt",
+    "square",
     "stack",
     "stop_gradient",
     "string",
     "subtract",
+    "tan",
     "tanh",
     "tensor_id",
+    "truediv",
+    "truncatediv",
+    "truncatemod",
     "uint8",
     "uint16",
     "uint32",
@@ -204,6 +263,7 @@ __all__ = [
     "unstack",
     "value_and_grad",
     "vjp",
+    "where",
     "zeros",
     "zeros_like",
 ]

@@ -1,5 +1,17 @@
 """The parts of neural networks: activations, losses, normalization, convolutions and pooling."""
 
+from eagercy._ops.activations import (
+    bias_add,
+    elu,
+    gelu,
+    leaky_relu,
+    relu,
+    relu6,
+    selu,
+    sigmoid_cross_entropy_with_logits,
+    silu,
+    swish,
+)
 from eagercy._ops.convolution import (
     conv1d,
     conv1d_transpose,
@@ -30,6 +42,8 @@ from eagercy._ops.softmax import (
     sparse_softmax_cross_entropy_with_logits,
 )
 from eagercy._ops.sorting import top_k
+from eagercy._ops.special import sigmoid, softplus, softsign
+from eagercy._ops.trigonometric import tanh
 
 __all__ = [
     "avg_pool",
@@ -37,6 +51,7 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "batch_normalization",
+    "bias_add",
     "conv1d",
     "conv1d_transpose",
     "conv2d",
@@ -46,9 +61,12 @@ __all__ = [
     "depthwise_conv2d",
     "dilation2d",
     "dropout",
+    "elu",
     "fused_batch_norm",
+    "gelu",
     "l2_loss",
     "l2_normalize",
+    "leaky_relu",
     "log_softmax",
     "max_pool",
     "max_pool1d",
@@ -56,8 +74,18 @@ __all__ = [
     "max_pool3d",
     "moments",
     "pool",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "sigmoid_cross_entropy_with_logits",
+    "silu",
     "softmax",
     "softmax_cross_entropy_with_logits",
+    "softplus",
+    "softsign",
     "sparse_softmax_cross_entropy_with_logits",
+    "swish",
+    "tanh",
     "top_k",
 ]

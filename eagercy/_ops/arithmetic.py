@@ -2,25 +2,82 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
 import numpy as np
 
 from eagercy._ext.elementwise import Elementwise
 from eagercy._ext.entries import fast, set_operator
 from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._ext.ops import pointwise as kernels
+from eagercy._ext.registry import OpDef
+from eagercy._ext.slices import SlicesBase
 from eagercy._ext.tensor import Tensor
-from eagercy._ops.basic import cast
-from eagercy._registry import elementwise
+from eagercy._inference import merge_shapes
+from eagercy._ops.basic import cast, zeros_like
+from eagercy._registry import define_op, elementwise
 from eagercy._typing import Operand
+from eagercy.errors import InvalidArgumentError
 
 ADD = elementwise("Add", Elementwise(np.add), "numeric, string", lambda out, x, y: (1, 1), inputs="x y")
 SUB = elementwise("Sub", Elementwise(np.subtract), "numeric", lambda out, x, y: (1, -1), inputs="x y")
 MUL = elementwise("Mul", Elementwise(np.multiply), "numeric", lambda out, x, y: (y, x), inputs="x y")
-REAL_DIV = elementwise("RealDiv", Elementwise(np.divide), "inexact", lambda out, x, y: (1 / y, -out / y), inputs="x y")
 NEG = elementwise("Neg", Elementwise(np.negative), "signed, inexact", lambda out, x: -1)
-# The product in which zero wins over inf and NaN. It must be a primitive: built from `where`, it would lose the slope
-# of a gradient that happens to be zero.
+CONJ: OpDef = elementwise("Conj", Elementwise(np.conjugate), "complex", lambda out, x: lambda g: CONJ(g))
+SQUARE = elementwise("Square", Elementwise(np.square), "numeric", lambda out, x: x + x)
+RECIPROCAL = elementwise("Reciprocal", Elementwise(np.reciprocal), "inexact", lambda out, x: -out * out)
+
+
+def over(divisor: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return the slope `1 / divisor` in the form that takes one op and one rounding."""
+    return lambda g: ZERO_DIV(g, divisor)
+
+
+def _quotient_slopes(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, Any]:
+    return over(y), -ZERO_DIV(out, y)
+
+
+def _squared_difference_slopes(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, Any]:
+    slope = (x - y) * 2
+    return slope, -slope
+
+
+# The product and quotient in which a zero factor wins over inf and NaN. They must be primitives: built from `where`,
+# they would lose the slope of a gradient that happens to be zero.
 ZERO_MUL = elementwise("ZeroMul", Elementwise(own="zero_mul"), "inexact", lambda out, x, y: (y, x), inputs="x y")
-CONJ = elementwise("Conj", Elementwise(np.conjugate), "complex", lambda out, x: lambda g: CONJ(g))
+ZERO_DIV: OpDef = elementwise("ZeroDiv", Elementwise(own="zero_div"), "inexact", _quotient_slopes, inputs="x y")
+REAL_DIV = elementwise("RealDiv", Elementwise(np.divide), "inexact", _quotient_slopes, inputs="x y")
+XDIVY = elementwise(
+    "Xdivy",
+    Elementwise(own="zero_div"),
+    "inexact",
+    lambda out, x, y: (ZERO_DIV(cast((x != 0) | (y != 0), x.dtype), y), -ZERO_DIV(out, y)),
+    inputs="x y",
+)
+MUL_NO_NAN = elementwise(
+    "MulNoNan", Elementwise(own="multiply_no_nan"), "inexact", lambda out, x, y: (y, x), inputs="x y"
+)
+DIV_NO_NAN: OpDef = elementwise(
+    "DivNoNan",
+    Elementwise(own="divide_no_nan"),
+    "inexact",
+    lambda out, x, y: (DIV_NO_NAN(1, y), -DIV_NO_NAN(out, y)),
+    inputs="x y",
+)
+SQUARED_DIFFERENCE = elementwise(
+    "SquaredDifference", Elementwise(own="squared_difference"), "real", _squared_difference_slopes, inputs="x y"
+)
+ADD_N = define_op(
+    "AddN",
+    inputs=["inputs: N * T"],
+    outputs=["sum: T"],
+    attrs=["N: int", "T: {numeric}"],
+    kernel=kernels.AddN(),
+    infer=lambda xs: merge_shapes(*([x.shape for x in xs if x.shape.rank is not None] or [xs[0].shape])),
+    grad=lambda g, out, xs: [g] * len(xs),
+    linear=True,
+)
 
 
 @fast(ADD)
@@ -44,10 +101,21 @@ def multiply(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 @fast(REAL_DIV)
 def divide(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x / y`. Integers of up to 16 bits give float32, and wider ones float64."""
+    return REAL_DIV(*_for_division(x, y))
+
+
+def _for_division(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:
     x, y = convert_together(x, y)
-    if x.dtype.is_integer:
-        dtype = "float32" if x.dtype.size <= 2 else "float64"
-        x, y = cast(x, dtype), cast(y, dtype)
+    dtype = x.dtype if not x.dtype.is_integer else "float32" if x.dtype.size <= 2 else "float64"
+    return cast(x, dtype), cast(y, dtype)
+
+
+truediv = divide
+
+
+@fast(REAL_DIV)
+def realdiv(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return `x / y` for floating-point or complex tensors."""
     return REAL_DIV(x, y)
 
 
@@ -57,11 +125,87 @@ def negative(x: Operand, name: str | None = None) -> Tensor:
     return NEG(x)
 
 
+@fast(SQUARE)
+def square(x: Operand, name: str | None = None) -> Tensor:
+    """Return `x * x`."""
+    return SQUARE(x)
+
+
+@fast(RECIPROCAL)
+def reciprocal(x: Operand, name: str | None = None) -> Tensor:
+    """Return `1 / x`."""
+    return RECIPROCAL(x)
+
+
+@fast(XDIVY)
+def xdivy(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return 0 where `x` is 0, and `x / y` elsewhere."""
+    return XDIVY(x, y)
+
+
+@fast(MUL_NO_NAN)
+def multiply_no_nan(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return 0 where `y` is 0, even if `x` is infinite or NaN, and `x * y` elsewhere."""
+    return MUL_NO_NAN(x, y)
+
+
+@fast(DIV_NO_NAN)
+def divide_no_nan(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return 0 where `y` is 0, and `x / y` elsewhere. Integers give floats, as in `divide`."""
+    return DIV_NO_NAN(*_for_division(x, y))
+
+
+def reciprocal_no_nan(x: Operand, name: str | None = None) -> Tensor:
+    """Return 0 where `x` is 0, and `1 / x` elsewhere."""
+    return divide_no_nan(1, x)
+
+
+@fast(SQUARED_DIFFERENCE)
+def squared_difference(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return `conj(x - y) * (x - y)`."""
+    x, y = convert_together(x, y)
+    if not x.dtype.is_complex:
+        return SQUARED_DIFFERENCE(x, y)
+    difference = SUB(x, y)
+    return MUL(CONJ(difference), difference)
+
+
 @fast(CONJ)
 def conj(x: Operand, name: str | None = None) -> Tensor:
     """Return the complex conjugate. A real tensor is returned as it is."""
     tensor = convert_to_tensor(x)
     return tensor if tensor.dtype.is_floating or tensor.dtype.is_integer else CONJ(tensor)
+
+
+def add_n(inputs: Iterable[Operand], name: str | None = None) -> Tensor:
+    """Return the sum of one or more tensors of one shape."""
+    return ADD_N(list(inputs))
+
+
+def scalar_mul(scalar: Operand, x: Operand, name: str | None = None) -> Any:
+    """Return `scalar * x`. `IndexedSlices` stay sparse."""
+    values = convert_to_tensor(x.values if isinstance(x, SlicesBase) else x)
+    scalar = convert_to_tensor(scalar, dtype_hint=values.dtype)
+    if scalar.shape.rank not in (0, None):
+        raise InvalidArgumentError(f"The factor must be a scalar, not of shape {scalar.shape} [Op:Mul]")
+    return with_values(x, MUL(scalar, values))
+
+
+def with_values(x: Any, values: Tensor) -> Any:
+    """Return `values`, at the indices of `x` if that is `IndexedSlices`."""
+    cls: Any = type(x)
+    return cls(values, x.indices, x.dense_shape) if isinstance(x, SlicesBase) else values
+
+
+def polyval(coeffs: Sequence[Operand], x: Operand, name: str | None = None) -> Tensor:
+    """Return a polynomial's value by Horner's rule. `coeffs` lists the coefficients from the highest power down."""
+    if not isinstance(coeffs, list | tuple):
+        raise InvalidArgumentError(f"coeffs must be a list of coefficients, not a {type(coeffs).__name__}")
+    x, *terms = convert_together(x, *coeffs)
+    total = terms[0] if terms else zeros_like(x)
+    for term in terms[1:]:
+        total = ADD(MUL(total, x), term)
+    return total
 
 
 for _name, _function in {"add": add, "sub": subtract, "mul": multiply, "truediv": divide, "neg": negative}.items():

@@ -1,3 +1,3 @@
 """Importing this registers the op families that the package itself loads only on demand."""
 
-from eagercy._ops import convolution, pooling, random  # noqa: F401
+from eagercy._ops import activations, convolution, pooling, random  # noqa: F401

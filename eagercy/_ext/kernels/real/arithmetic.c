@@ -9,6 +9,8 @@ BINARY(subtract, a, b) { return a - b; }
 BINARY(multiply, a, b) { return a * b; }
 BINARY(divide, a, b) { return a / b; }
 BINARY(divide_no_nan, a, b) { return pick(differ(b, K(0)), a / b, K(0)); }
+BINARY(multiply_no_nan, a, b) { return pick(differ(b, K(0)), a * b, K(0)); }
+BINARY(zero_div, a, b) { return pick(differ(a, K(0)), a / b, K(0)); }
 BINARY(squared_difference, a, b) { return (a - b) * (a - b); }
 BINARY(leaky_relu, x, alpha) { return pick(less(K(0), x), x, x * alpha); }
 BINARY(tanh_grad, y, g) { return zero_mul(g, K(1) - y * y); }
@@ -32,5 +34,5 @@ const ec_named_loop EC_REAL_NAME(ec_arithmetic)[] = {
     ENTRY(add), ENTRY(subtract), ENTRY(multiply), ENTRY(divide), ENTRY(maximum), ENTRY(minimum), ENTRY(zero_mul),
     ENTRY(divide_no_nan), ENTRY(squared_difference), ENTRY(leaky_relu), ENTRY(tanh_grad), ENTRY(sigmoid_grad),
     ENTRY(relu_grad), ENTRY(absolute), ENTRY(sqrt), ENTRY(negative), ENTRY(square), ENTRY(rsqrt), ENTRY(step),
-    ENTRY(relu), ENTRY(relu6), ENTRY(softsign), {NULL, NULL},
+    ENTRY(relu), ENTRY(relu6), ENTRY(softsign), ENTRY(multiply_no_nan), ENTRY(zero_div), {NULL, NULL},
 };

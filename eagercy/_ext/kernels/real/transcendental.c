@@ -37,6 +37,16 @@ UNARY(log_sigmoid, x) { return -softplus_of(-x); }
 UNARY(elu, x) { return pick(at_most(K(0), x), x, bounded_expm1(clamp(x, K(80)))); }
 UNARY(selu, x) { return elu_of(x) * pick(less(K(0), x), K(1.0507009873554804934), K(1.7580993408473768599)); }
 
+/* The cross entropy of a label z and a logit x, and its slope in x. Neither cancels where the label is 0 or 1. */
+BINARY(logistic_loss, z, x) {
+    return zero_mul(x, pick(less(x, K(0)), -z, K(1) - z)) + finite_log1p(exp_of_nonpositive(-magnitude(x)));
+}
+
+BINARY(logistic_slope, z, x) {
+    vec tail = sigmoid_of(-magnitude(x));
+    return pick(less(x, K(0)), tail - z, K(1) - z - tail);
+}
+
 /* x * sigmoid(u + correction), for u of x's sign. Scaling comes last, so a result near underflow keeps its digits. */
 EC_INLINE vec gate(vec x, vec u, vec correction) {
     mask negative = less(x, K(0));
@@ -118,5 +128,5 @@ UNARY(cos, x) { return shifted_sin(x, 1, BY_PRECISION(cosf, cos)); }
 const ec_named_loop EC_REAL_NAME(ec_transcendental)[] = {
     ENTRY(exp), ENTRY(expm1), ENTRY(log), ENTRY(log1p), ENTRY(xlogy), ENTRY(xlog1py), ENTRY(tanh), ENTRY(sigmoid),
     ENTRY(softplus), ENTRY(log_sigmoid), ENTRY(elu), ENTRY(selu), ENTRY(silu), ENTRY(gelu), ENTRY(gelu_tanh),
-    ENTRY(erf), ENTRY(erfc), ENTRY(sin), ENTRY(cos), {NULL, NULL},
+    ENTRY(erf), ENTRY(erfc), ENTRY(sin), ENTRY(cos), ENTRY(logistic_loss), ENTRY(logistic_slope), {NULL, NULL},
 };

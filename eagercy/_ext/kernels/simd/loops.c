@@ -54,23 +54,32 @@ INTEGERS(16)
 INTEGERS(32)
 INTEGERS(64)
 
+#define IS_ZERO(z) ((z).re == 0 && (z).im == 0)
+
 /* Division is Smith's, which scales by the divisor's larger part so that no square overflows. */
-#define COMPLEX(C, T)                                                               \
-    typedef struct { T re, im; } C;                                                 \
-    EC_INLINE C product_##C(C a, C b) {                                             \
-        if ((a.re == 0 && a.im == 0) || (b.re == 0 && b.im == 0)) return (C){0, 0}; \
-        return (C){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};           \
-    }                                                                               \
-    EC_INLINE C quotient_##C(C a, C b) {                                            \
-        if (b.re == 0 && b.im == 0) return (C){0, 0};                               \
-        if (fabs(b.re) < fabs(b.im)) a = (C){a.im, -a.re}, b = (C){b.im, -b.re};    \
-        T ratio = b.im / b.re, size = b.re + b.im * ratio;                          \
-        return (C){(a.re + a.im * ratio) / size, (a.im - a.re * ratio) / size};     \
-    }                                                                               \
-    BINARY(zero_mul_##C, C, product_##C)                                            \
-    BINARY(divide_no_nan_##C, C, quotient_##C)                                      \
-    static const ec_named_loop C##_loops[] = {                                      \
-        {"zero_mul", zero_mul_##C}, {"divide_no_nan", divide_no_nan_##C}, {NULL, NULL}};
+#define COMPLEX(C, T)                                                                                 \
+    typedef struct { T re, im; } C;                                                                   \
+    EC_INLINE C product_##C(C a, C b) {                                                               \
+        if (IS_ZERO(b)) return (C){0, 0};                                                             \
+        return (C){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};                             \
+    }                                                                                                 \
+    EC_INLINE C quotient_##C(C a, C b) {                                                              \
+        if (IS_ZERO(b)) return (C){0, 0};                                                             \
+        if (fabs(b.re) < fabs(b.im)) a = (C){a.im, -a.re}, b = (C){b.im, -b.re};                      \
+        T ratio = b.im / b.re, size = b.re + b.im * ratio;                                            \
+        return (C){(a.re + a.im * ratio) / size, (a.im - a.re * ratio) / size};                       \
+    }                                                                                                 \
+    EC_INLINE C zero_product_##C(C a, C b) { return IS_ZERO(a) ? (C){0, 0} : product_##C(a, b); }     \
+    EC_INLINE C zero_quotient_##C(C a, C b) {                                                         \
+        if (IS_ZERO(a)) return (C){0, 0};                                                             \
+        return IS_ZERO(b) ? (C){a.re / fabs(b.re), a.im / fabs(b.re)} : quotient_##C(a, b);           \
+    }                                                                                                 \
+    BINARY(zero_mul_##C, C, zero_product_##C)                                                         \
+    BINARY(zero_div_##C, C, zero_quotient_##C)                                                        \
+    BINARY(multiply_no_nan_##C, C, product_##C)                                                       \
+    BINARY(divide_no_nan_##C, C, quotient_##C)                                                        \
+    static const ec_named_loop C##_loops[] = {{"zero_mul", zero_mul_##C}, {"zero_div", zero_div_##C}, \
+        {"multiply_no_nan", multiply_no_nan_##C}, {"divide_no_nan", divide_no_nan_##C}, {NULL, NULL}};
 
 COMPLEX(complex64, float)
 COMPLEX(complex128, double)

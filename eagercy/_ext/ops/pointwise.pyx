@@ -1,0 +1,75 @@
+"""Elementwise kernels that are more than one inner loop: complex parts, sums of lists, and biases."""
+
+from cpython.ref cimport PyObject
+
+from eagercy._ext.dtype cimport complex_code, is_half, itemsize, real_code
+from eagercy._ext.elementwise cimport Elementwise, broadcast_shape, broadcast_strides
+from eagercy._ext.native cimport MAX_RANK
+from eagercy._ext.ops.common cimport copy_strided, gather_strided, row_major_strides, run_in_float32
+from eagercy._ext.registry cimport Kernel, Op
+from eagercy._ext.tensor cimport Tensor, alias, new_tensor, same_shape, shape_of
+
+import numpy as np
+
+from eagercy.errors import InvalidArgumentError
+
+cdef Elementwise ADD = Elementwise(np.add)
+
+
+cdef class ComplexPart(Kernel):
+    cdef bint imaginary
+
+    def __init__(self, bint imaginary):
+        self.imaginary = imaginary
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor z = <Tensor>args[0]
+        cdef Py_ssize_t strides[MAX_RANK]
+        cdef int code = real_code(z.code)
+        row_major_strides(z.code, z.rank, z.dims, strides)
+        return gather_strided(code, z.rank, z.dims, z.data + self.imaginary * itemsize(code), strides)
+
+
+cdef class Complex(Kernel):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef Py_ssize_t source[MAX_RANK]
+        cdef Py_ssize_t target[MAX_RANK]
+        cdef int i, code = (<Tensor>args[0]).code
+        cdef Tensor out = new_tensor(complex_code(code), broadcast_shape(args, 2, dims), dims)
+        row_major_strides(out.code, out.rank, dims, target)
+        for i in range(2):
+            broadcast_strides(<Tensor>args[i], out.rank, source)
+            copy_strided(code, out.rank, dims, out.data + i * itemsize(code), target, (<Tensor>args[i]).data, source)
+        return out
+
+
+cdef class AddN(Kernel):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor total = <Tensor>args[0]
+        cdef PyObject* pair[2]
+        cdef Py_ssize_t i
+        for i in range(1, n):
+            if not same_shape(total, <Tensor>args[i]):
+                raise InvalidArgumentError(f"The shapes {shape_of(total)} and {shape_of(<Tensor>args[i])} must be equal")
+        if n == 1:
+            return alias(total)
+        if is_half(total.code):
+            return run_in_float32(self, op, args, n)
+        total = ADD.run(op, args, 2)
+        for i in range(2, n):
+            if not ADD.update(total, <Tensor>args[i], False):
+                pair[0], pair[1] = <PyObject*>total, args[i]
+                total = ADD.run(op, pair, 2)
+        return total
+
+
+cdef class BiasAdd(Kernel):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor value = <Tensor>args[0], bias = <Tensor>args[1]
+        if value.rank == 0 or bias.rank != 1 or bias.count != value.dims[value.rank - 1]:
+            raise InvalidArgumentError(
+                f"The bias must be a vector with one entry for each channel, but has shape {shape_of(bias)} "
+                f"beside {shape_of(value)}"
+            )
+        return ADD.run(op, args, 2)

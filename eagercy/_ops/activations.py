@@ -1,0 +1,165 @@
+"""The elementwise parts of neural networks: activations, biases and the logistic loss."""
+
+from __future__ import annotations
+
+import math
+
+from eagercy._ext.elementwise import Elementwise
+from eagercy._ext.entries import fast
+from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._ext.ops import pointwise as kernels
+from eagercy._ext.registry import OpDef
+from eagercy._ext.tensor import Tensor
+from eagercy._ops.arithmetic import ZERO_MUL
+from eagercy._ops.basic import cast, reshape
+from eagercy._ops.exponential import EXP
+from eagercy._ops.selection import MINIMUM, SELECT
+from eagercy._ops.special import ERFC, SIGMOID
+from eagercy._registry import elementwise
+from eagercy._typing import Operand
+from eagercy.errors import InvalidArgumentError
+
+_SELU_SCALE, _SELU_DEPTH = 1.0507009873554805, 1.7580993408473768
+# The tanh form of gelu is x * sigmoid(x * (a + b * x ** 2)).
+_GELU_A = math.sqrt(8 / math.pi)
+_GELU_B = 0.044715 * _GELU_A
+
+
+def _gelu_slope(out: Tensor, x: Tensor) -> Tensor:
+    return ERFC(x * -math.sqrt(0.5)) * 0.5 + ZERO_MUL(x, EXP(x * x * -0.5)) * math.sqrt(0.5 / math.pi)
+
+
+def _gelu_tanh_slope(out: Tensor, x: Tensor) -> Tensor:
+    term = x * x * _GELU_B
+    gate = x * (term + _GELU_A)
+    return SIGMOID(gate) + ZERO_MUL(ZERO_MUL(out, SIGMOID(-gate)), term * 3 + _GELU_A)
+
+
+RELU_GRAD: OpDef = elementwise(
+    "ReluGrad",
+    Elementwise(own="relu_grad"),
+    "floating",
+    lambda out, dy, x: (lambda g: RELU_GRAD(g, x), 0),
+    inputs="gradients features",
+)
+RELU = elementwise(
+    "Relu", Elementwise(own="relu"), "real", lambda out, x: lambda g: RELU_GRAD(g, out), inputs="features"
+)
+RELU6 = elementwise(
+    "Relu6", Elementwise(own="relu6"), "real", lambda out, x: lambda g: RELU_GRAD(g, out * (6 - out)), inputs="features"
+)
+LEAKY_RELU = elementwise(
+    "LeakyRelu",
+    Elementwise(own="leaky_relu"),
+    "floating",
+    lambda out, x, alpha: (SELECT(x > 0, 1, alpha), MINIMUM(x, 0)),
+    inputs="features alpha",
+)
+ELU = elementwise("Elu", Elementwise(own="elu"), "floating", lambda out, x: EXP(MINIMUM(0, x)), inputs="features")
+SELU = elementwise(
+    "Selu",
+    Elementwise(own="selu"),
+    "floating",
+    lambda out, x: SELECT(x < 0, EXP(x) * _SELU_DEPTH, _SELU_SCALE),
+    inputs="features",
+)
+SILU = elementwise(
+    "Silu",
+    Elementwise(own="silu"),
+    "floating",
+    lambda out, x: SIGMOID(x) + ZERO_MUL(out, SIGMOID(-x)),
+    inputs="features",
+)
+GELU = elementwise("Gelu", Elementwise(own="gelu"), "floating", _gelu_slope, inputs="features")
+GELU_TANH = elementwise("GeluTanh", Elementwise(own="gelu_tanh"), "floating", _gelu_tanh_slope, inputs="features")
+BIAS_ADD = elementwise("BiasAdd", kernels.BiasAdd(), "numeric", lambda out, x, bias: (1, 1), inputs="value bias")
+LOGISTIC_SLOPE = elementwise(
+    "SigmoidCrossEntropyGrad",
+    Elementwise(own="logistic_slope"),
+    "floating",
+    lambda out, z, x: (-1, SIGMOID(x) * SIGMOID(-x)),
+    inputs="labels logits",
+)
+LOGISTIC_LOSS = elementwise(
+    "SigmoidCrossEntropy",
+    Elementwise(own="logistic_loss"),
+    "floating",
+    lambda out, z, x: (-x, LOGISTIC_SLOPE(z, x)),
+    inputs="labels logits",
+)
+
+
+@fast(RELU)
+def relu(features: Operand, name: str | None = None) -> Tensor:
+    """Return `maximum(features, 0)`. Its gradient at 0 is 0."""
+    return RELU(features)
+
+
+@fast(RELU6)
+def relu6(features: Operand, name: str | None = None) -> Tensor:
+    """Limit each element to the range from 0 to 6. The gradient at both ends is 0."""
+    return RELU6(features)
+
+
+@fast(LEAKY_RELU)
+def leaky_relu(features: Operand, alpha: Operand = 0.2, name: str | None = None) -> Tensor:
+    """Scale the elements that are not positive by `alpha`. Integers give float32."""
+    tensor = convert_to_tensor(features)
+    return LEAKY_RELU(cast(tensor, "float32") if tensor.dtype.is_integer else tensor, alpha)
+
+
+@fast(ELU)
+def elu(features: Operand, name: str | None = None) -> Tensor:
+    """Return `exp(features) - 1` below 0, and `features` elsewhere."""
+    return ELU(features)
+
+
+@fast(SELU)
+def selu(features: Operand, name: str | None = None) -> Tensor:
+    """Return `elu` with each side scaled so that a layer keeps a mean of 0 and a variance of 1."""
+    return SELU(features)
+
+
+def gelu(features: Operand, approximate: bool = False, name: str | None = None) -> Tensor:
+    """Return `features` times the normal distribution function of `features`, or with `approximate` its tanh form."""
+    return GELU_TANH(features) if approximate else GELU(features)
+
+
+@fast(SILU)
+def silu(features: Operand, beta: Operand = 1.0) -> Tensor:
+    """Return `features * sigmoid(beta * features)`."""
+    if isinstance(beta, int | float) and beta == 1:
+        return SILU(features)
+    features, beta = convert_together(features, beta)
+    return ZERO_MUL(features, SIGMOID(beta * features))
+
+
+swish = silu
+
+
+@fast(BIAS_ADD)
+def bias_add(value: Operand, bias: Operand, data_format: str | None = None, name: str | None = None) -> Tensor:
+    """Add a vector along the channel axis: the last, or axis 1 for a `data_format` that starts with "NC"."""
+    if data_format is None or (data_format.startswith("N") and data_format.endswith("C")):
+        return BIAS_ADD(value, bias)
+    if not data_format.startswith("NC"):
+        raise InvalidArgumentError(f"data_format must be like 'NHWC' or 'NCHW', not {data_format!r} [Op:BiasAdd]")
+    value, bias = convert_together(value, bias)
+    if len(value.shape) < 2 or not bias.shape.is_compatible_with([value.shape[1]]):
+        raise InvalidArgumentError(f"A bias of shape {bias.shape} does not fit axis 1 of {value.shape} [Op:BiasAdd]")
+    return value + reshape(bias, [-1] + [1] * (len(value.shape) - 2))
+
+
+def sigmoid_cross_entropy_with_logits(
+    labels: Operand = None, logits: Operand = None, name: str | None = None
+) -> Tensor:
+    """Return the cross entropy of each label, from 0 to 1, with `sigmoid(logits)`. The shapes must be equal."""
+    if labels is None or logits is None:
+        raise InvalidArgumentError("Both labels and logits are required [Op:SigmoidCrossEntropy]")
+    logits = convert_to_tensor(logits)
+    labels = convert_to_tensor(labels, dtype_hint=logits.dtype)
+    if labels.shape != logits.shape and not labels.shape.is_compatible_with(logits.shape):
+        raise InvalidArgumentError(
+            f"The shapes of labels, {labels.shape}, and logits, {logits.shape}, must be equal [Op:SigmoidCrossEntropy]"
+        )
+    return LOGISTIC_LOSS(labels, logits)

@@ -1,0 +1,72 @@
+"""Ops that choose each element from one of their operands."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from eagercy._ext.elementwise import Elementwise
+from eagercy._ext.entries import fast
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.registry import OpDef
+from eagercy._ext.slices import SlicesBase
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import broadcast
+from eagercy._ops.arithmetic import with_values
+from eagercy._registry import define_op, elementwise
+from eagercy._typing import Operand
+from eagercy.errors import InvalidArgumentError
+
+
+def _routes(first: Tensor) -> tuple[Any, Any]:
+    """Return the slopes of two operands, of which the first is taken where `first` holds."""
+    return lambda g: SELECT(first, g, 0), lambda g: SELECT(first, 0, g)
+
+
+SELECT: OpDef = define_op(
+    "SelectV2",
+    inputs=["condition: bool", "t: T", "e: T"],
+    outputs=["output: T"],
+    attrs=["T: type"],
+    kernel=Elementwise(own="select"),
+    infer=broadcast,
+    partials=lambda out, condition, t, e: (None, *_routes(condition)),
+)
+MAXIMUM = elementwise("Maximum", Elementwise(np.maximum), "real", lambda out, x, y: _routes(x >= y), inputs="x y")
+MINIMUM = elementwise("Minimum", Elementwise(np.minimum), "real", lambda out, x, y: _routes(x <= y), inputs="x y")
+
+
+def where(condition: Operand, x: Operand = None, y: Operand = None, name: str | None = None) -> Tensor:
+    """Take `x` where `condition` holds and `y` elsewhere. No inf or NaN of the other branch reaches a gradient.
+
+    Given only `condition`, return the indices of its true or nonzero elements, one row for each.
+    """
+    if x is not None and y is not None:
+        return SELECT(condition, x, y)
+    if x is not None or y is not None:
+        raise InvalidArgumentError("where takes both x and y, or neither [Op:SelectV2]")
+    from eagercy._ops.indexing import nonzero_indices
+
+    return nonzero_indices(condition)
+
+
+@fast(MAXIMUM)
+def maximum(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return the larger element, or NaN if either is. At a tie, `x` gets the gradient."""
+    return MAXIMUM(x, y)
+
+
+@fast(MINIMUM)
+def minimum(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return the smaller element, or NaN if either is. At a tie, `x` gets the gradient."""
+    return MINIMUM(x, y)
+
+
+def clip_by_value(t: Operand, clip_value_min: Operand, clip_value_max: Operand, name: str | None = None) -> Any:
+    """Limit each element to a range whose ends broadcast to `t`. On an end, `t` gets the gradient."""
+    values = convert_to_tensor(t.values if isinstance(t, SlicesBase) else t)
+    clipped = MAXIMUM(MINIMUM(values, clip_value_max), clip_value_min)
+    if clipped.shape != values.shape and not clipped.shape.is_compatible_with(values.shape):
+        raise InvalidArgumentError(f"The limits would broadcast shape {values.shape} to {clipped.shape} [Op:Maximum]")
+    return with_values(t, clipped)
