@@ -17,6 +17,7 @@ from eagercy._ext.operands import convert_to_tensor, register_tensor_conversion_
 from eagercy._ext.registry import list_ops, op_def, prepare
 from eagercy._ext.tape import GradientTape, UnconnectedGradients, record_operation, should_record
 from eagercy._ext.tensor import Tensor, tensor_id
+from eagercy._indexed_slices import IndexedSlices
 from eagercy._ops.arithmetic import (
     add,
     add_n,
@@ -51,6 +52,9 @@ from eagercy._ops.bitwise import logical_and, logical_not, logical_or
 from eagercy._ops.comparison import equal, greater, greater_equal, less, less_equal, not_equal
 from eagercy._ops.complex_parts import abs, complex, sign
 from eagercy._ops.exponential import exp, pow, sqrt
+from eagercy._ops.gather import gather, gather_nd, scatter_nd
+from eagercy._ops.indexing import boolean_mask, repeat
+from eagercy._ops.joining import concat, split
 from eagercy._ops.matmul import matmul
 from eagercy._ops.reductions import (
     argmax,
@@ -64,7 +68,11 @@ from eagercy._ops.reductions import (
 )
 from eagercy._ops.rounding import floor, round, truncatediv, truncatemod
 from eagercy._ops.scans import cumsum, reduce_prod
+from eagercy._ops.scatter import tensor_scatter_nd_add, tensor_scatter_nd_sub, tensor_scatter_nd_update
 from eagercy._ops.selection import clip_by_value, maximum, minimum, where
+from eagercy._ops.sequences import eye, linspace, meshgrid, one_hot, range
+from eagercy._ops.shaping import ensure_shape, rank, reverse, roll, size, squeeze, tile, transpose
+from eagercy._ops.slicing import pad, slice, strided_slice
 from eagercy._ops.softmax import reduce_logsumexp
 from eagercy._ops.sorting import argsort, searchsorted, sort, unique
 from eagercy._ops.special import sigmoid
@@ -128,6 +136,7 @@ def __dir__() -> list[str]:
 __all__ = [
     "DType",
     "GradientTape",
+    "IndexedSlices",
     "Tensor",
     "TensorShape",
     "TensorSpec",
@@ -151,12 +160,14 @@ __all__ = [
     "bfloat16",
     "bitwise",
     "bool",
+    "boolean_mask",
     "broadcast_to",
     "cast",
     "clip_by_value",
     "complex",
     "complex64",
     "complex128",
+    "concat",
     "config",
     "constant",
     "convert_to_tensor",
@@ -168,16 +179,20 @@ __all__ = [
     "distribute",
     "divide",
     "double",
+    "ensure_shape",
     "equal",
     "errors",
     "execute",
     "exp",
     "expand_dims",
+    "eye",
     "fill",
     "float16",
     "float32",
     "float64",
     "floor",
+    "gather",
+    "gather_nd",
     "grad",
     "greater",
     "greater_equal",
@@ -193,6 +208,7 @@ __all__ = [
     "jvp",
     "less",
     "less_equal",
+    "linspace",
     "list_ops",
     "logical_and",
     "logical_not",
@@ -200,6 +216,7 @@ __all__ = [
     "math",
     "matmul",
     "maximum",
+    "meshgrid",
     "minimum",
     "monitoring",
     "multiply",
@@ -210,14 +227,18 @@ __all__ = [
     "not_equal",
     "numpy_func",
     "numpy_function",
+    "one_hot",
     "ones",
     "ones_like",
     "op_def",
+    "pad",
     "pow",
     "prepare",
     "py_func",
     "py_function",
     "random",
+    "range",
+    "rank",
     "raw_ops",
     "realdiv",
     "record_operation",
@@ -231,9 +252,13 @@ __all__ = [
     "reduce_sum",
     "register_op",
     "register_tensor_conversion_function",
+    "repeat",
     "reshape",
+    "reverse",
+    "roll",
     "round",
     "scalar_mul",
+    "scatter_nd",
     "searchsorted",
     "shape",
     "should_record",
@@ -241,17 +266,27 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "size",
+    "slice",
     "sort",
     "sparse",
+    "split",
     "sqrt",
     "square",
+    "squeeze",
     "stack",
     "stop_gradient",
+    "strided_slice",
     "string",
     "subtract",
     "tan",
     "tanh",
     "tensor_id",
+    "tensor_scatter_nd_add",
+    "tensor_scatter_nd_sub",
+    "tensor_scatter_nd_update",
+    "tile",
+    "transpose",
     "truediv",
     "truncatediv",
     "truncatemod",

@@ -12,7 +12,9 @@ from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.registry import OpDef
 from eagercy._ext.state import Suspension
 from eagercy._ext.tensor import Tensor, VariableBase, host_array
+from eagercy._indexed_slices import IndexedSlices
 from eagercy._ops.basic import broadcast_to
+from eagercy._ops.scatter import SCATTER_ADD, SCATTER_SUB, SCATTER_UPDATE, scatter
 from eagercy._registry import define_op
 from eagercy._typing import DTypeLike, Operand
 
@@ -102,16 +104,37 @@ class Variable(VariableBase):
     def assign_add(
         self, delta: Operand, use_locking: bool = False, name: str | None = None, read_value: bool = True
     ) -> Any:
-        """Add a scalar or a value of the same shape, atomically. Returns as `assign` does."""
-        storage.change(ASSIGN_ADD, self, delta)
+        """Add a scalar, a value of the same shape or `IndexedSlices`, atomically. Returns as `assign` does."""
+        if isinstance(delta, IndexedSlices):
+            scatter(SCATTER_ADD, self, delta)
+        else:
+            storage.change(ASSIGN_ADD, self, delta)
         return self if read_value else None
 
     def assign_sub(
         self, delta: Operand, use_locking: bool = False, name: str | None = None, read_value: bool = True
     ) -> Any:
-        """Subtract a scalar or a value of the same shape, atomically. Returns as `assign` does."""
-        storage.change(ASSIGN_SUB, self, delta)
+        """Subtract a scalar, a value of the same shape or `IndexedSlices`, atomically. Returns as `assign` does."""
+        if isinstance(delta, IndexedSlices):
+            scatter(SCATTER_SUB, self, delta)
+        else:
+            storage.change(ASSIGN_SUB, self, delta)
         return self if read_value else None
+
+    def scatter_update(self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None) -> Any:
+        """Replace some rows, atomically. Of equal indices, the last wins. Returns the variable."""
+        scatter(SCATTER_UPDATE, self, sparse_delta)
+        return self
+
+    def scatter_add(self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None) -> Any:
+        """Add to some rows, atomically. Returns the variable."""
+        scatter(SCATTER_ADD, self, sparse_delta)
+        return self
+
+    def scatter_sub(self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None) -> Any:
+        """Subtract from some rows, atomically. Returns the variable."""
+        scatter(SCATTER_SUB, self, sparse_delta)
+        return self
 
     def __iadd__(self, other: Operand) -> Any:
         self.assign_add(self._broadcast(other))
@@ -129,7 +152,9 @@ class Variable(VariableBase):
         self.assign(storage.read_uncast(self) / other)
         return self
 
-    def _broadcast(self, other: Operand) -> Tensor:
+    def _broadcast(self, other: Operand) -> Tensor | IndexedSlices:
+        if isinstance(other, IndexedSlices):
+            return other
         tensor = convert_to_tensor(other, dtype_hint=self.dtype)
         return tensor if tensor.shape in ((), self.shape) else broadcast_to(tensor, self.shape)
 

@@ -1,0 +1,16 @@
+from collections.abc import Callable
+from typing import Any
+
+from typing_extensions import disjoint_base
+
+from eagercy._ext.registry import Kernel
+from eagercy._ext.tensor import Tensor, TensorLike
+
+@disjoint_base
+class StridedSlice(Kernel): ...
+
+class StridedSliceGrad(StridedSlice): ...
+class Slice(Kernel): ...
+
+def getitem(value: TensorLike, key: Any, /) -> Tensor: ...
+def set_array_indexing(function: Callable[[Tensor, tuple[Any, ...]], Tensor]) -> None: ...

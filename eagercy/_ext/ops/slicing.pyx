@@ -1,0 +1,328 @@
+"""Slices, and the decoding of `x[...]`."""
+
+cimport numpy as cnp
+from cpython.pyport cimport PY_SSIZE_T_MAX, PY_SSIZE_T_MIN
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.string cimport memcpy
+
+from eagercy._ext.convert cimport EXACT
+from eagercy._ext.dtype cimport INT64, INT_KIND, NO_DTYPE, STRING, itemsize, kind
+from eagercy._ext.execute cimport apply, apply2, cast
+from eagercy._ext.native cimport MAX_RANK
+from eagercy._ext.operands cimport to_tensor
+from eagercy._ext.ops.common cimport as_tuple, copy_strided, gather_strided, index_at, read_ints, row_major_strides
+from eagercy._ext.registry cimport Kernel, Op, find_definition, name_op
+from eagercy._ext.state cimport ThreadState, active_state
+from eagercy._ext.tensor cimport (
+    Tensor, TensorLike, VariableBase, checked_count, int64_vector, new_over, new_tensor, new_zeros, seal, shape_of,
+)
+
+from eagercy.errors import InvalidArgumentError, OpError, _BadIndexError, _BadTypeError
+
+cnp.import_array()
+
+cdef extern from "Python.h":
+    Py_ssize_t PySlice_AdjustIndices(Py_ssize_t length, Py_ssize_t* start, Py_ssize_t* stop, Py_ssize_t step)
+    Py_ssize_t PyNumber_AsSsize_t(object value, PyObject* overflow_error) except? -1
+    bint PyIndex_Check(object value)
+    ctypedef struct PySliceObject:
+        PyObject* start
+        PyObject* stop
+        PyObject* step
+
+cdef enum:
+    MAX_ENTRIES = 62  # Each has a bit in an integer attribute.
+    SHARED_BYTES = 1024  # A contiguous slice above this shares its source's memory; a copy is as quick below.
+    RECENT_OPS = 64
+
+cdef enum:
+    BEGIN, END, STEP
+
+ctypedef struct Masks:
+    unsigned long long begin, end, ellipsis, new_axis, shrink
+
+ctypedef struct Index:
+    Masks masks
+    int count
+    Py_ssize_t bounds[3][MAX_ENTRIES]
+
+# Part of a contiguous block, with the offset and strides in bytes.
+ctypedef struct View:
+    int rank
+    Py_ssize_t offset
+    Py_ssize_t dims[MAX_RANK + MAX_ENTRIES]
+    Py_ssize_t strides[MAX_RANK + MAX_ENTRIES]
+
+cdef list recent_ops = [None] * RECENT_OPS
+cdef Op take_op = None
+cdef object index_by_arrays = None
+
+
+cdef inline void add_axis(View* view, Py_ssize_t size, Py_ssize_t stride) noexcept:
+    view.dims[view.rank], view.strides[view.rank] = size, stride
+    view.rank += 1
+
+
+cdef int select(const Index* index, int code, int rank, const Py_ssize_t* dims, View* view) except -1:
+    """Find the part of a valid shape that an index selects."""
+    cdef Py_ssize_t strides[MAX_RANK]
+    cdef Py_ssize_t start, stop, step, length
+    cdef int i, axis = 0, spare = rank, ellipses = 0
+    for i in range(index.count):
+        ellipses += index.masks.ellipsis >> i & 1
+        spare -= not (index.masks.ellipsis | index.masks.new_axis) >> i & 1
+    if ellipses > 1:
+        raise _BadIndexError("An index can have only one ellipsis")
+    if spare < 0:
+        raise _BadIndexError(f"Too many indices for shape {as_tuple(rank, dims)}: {rank - spare}")
+    row_major_strides(code, rank, dims, strides)
+    view.rank = view.offset = 0
+    for i in range(index.count):
+        start, stop, step = index.bounds[BEGIN][i], index.bounds[END][i], max(index.bounds[STEP][i], -PY_SSIZE_T_MAX)
+        if index.masks.ellipsis >> i & 1:
+            for _ in range(spare):
+                add_axis(view, dims[axis], strides[axis])
+                axis += 1
+        elif index.masks.new_axis >> i & 1:
+            add_axis(view, 1, 0)
+        elif index.masks.shrink >> i & 1:
+            if not -dims[axis] <= start < dims[axis]:
+                raise _BadIndexError(f"Index {start} is out of range for axis {axis} of shape {as_tuple(rank, dims)}")
+            view.offset += (start + dims[axis] if start < 0 else start) * strides[axis]
+            axis += 1
+        elif step == 0:
+            raise _BadIndexError(f"The step of the slice of axis {axis} cannot be zero")
+        else:
+            if index.masks.begin >> i & 1:
+                start = 0 if step > 0 else PY_SSIZE_T_MAX
+            if index.masks.end >> i & 1:
+                stop = PY_SSIZE_T_MAX if step > 0 else PY_SSIZE_T_MIN
+            length = PySlice_AdjustIndices(dims[axis], &start, &stop, step)
+            view.offset += start * strides[axis] if length else 0
+            add_axis(view, length, strides[axis] * step if length > 1 else 0)
+            axis += 1
+    for i in range(axis, rank):
+        add_axis(view, dims[i], strides[i])
+    if view.rank > MAX_RANK:
+        raise _BadIndexError(f"Rank {view.rank} is over the limit of {MAX_RANK}")
+    return 0
+
+
+cdef Tensor extract(Tensor x, const View* view):
+    cdef Py_ssize_t nbytes = itemsize(x.code)
+    cdef Tensor out
+    cdef int i
+    for i in reversed(range(view.rank)):
+        if view.dims[i] != 1 and view.strides[i] != nbytes:
+            return gather_strided(x.code, view.rank, view.dims, x.data + view.offset, view.strides)
+        nbytes *= view.dims[i]
+    if nbytes > SHARED_BYTES:
+        out = new_over(x.buffer, x.code, view.rank, view.dims)
+        out.data = x.data + view.offset
+    else:
+        out = new_tensor(x.code, view.rank, view.dims)
+        memcpy(out.data, x.data + view.offset, nbytes)
+    return out
+
+
+cdef class StridedSlice(Kernel):
+    cdef Masks masks
+
+    def __cinit__(self, begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask):
+        self.masks = Masks(<long long>begin_mask, <long long>end_mask, <long long>ellipsis_mask,
+                           <long long>new_axis_mask, <long long>shrink_axis_mask)
+
+    cdef int read(self, PyObject** bounds, Index* index) except -1:
+        cdef Tensor vector
+        cdef Py_ssize_t count = (<Tensor>bounds[BEGIN]).count
+        cdef int i, part
+        for part in range(3):
+            vector = <Tensor>bounds[part]
+            if vector.rank != 1 or vector.count != count or count > MAX_ENTRIES:
+                shapes = ", ".join([str(shape_of(<Tensor>bounds[i])) for i in range(3)])
+                raise InvalidArgumentError(f"begin, end and strides must be vectors of one length up to {MAX_ENTRIES}, "
+                                           f"not of shapes {shapes}")
+            for i in range(count):
+                index.bounds[part][i] = index_at(vector, i)
+        index.masks, index.count = self.masks, count
+        return 0
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor x = <Tensor>args[0]
+        cdef Index index
+        cdef View view
+        self.read(args + 1, &index)
+        select(&index, x.code, x.rank, x.dims, &view)
+        return extract(x, &view)
+
+
+cdef class StridedSliceGrad(StridedSlice):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor part = <Tensor>args[4]
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef Py_ssize_t strides[MAX_RANK]
+        cdef Index index
+        cdef View view
+        cdef int i, rank = read_ints(<Tensor>args[0], dims, "shape")
+        checked_count(rank, dims)
+        self.read(args + 1, &index)
+        select(&index, part.code, rank, dims, &view)
+        cdef bint fits = part.rank == view.rank
+        for i in range(view.rank):
+            fits = fits and part.dims[i] == view.dims[i]
+        if not fits:
+            raise InvalidArgumentError(f"The slice has shape {as_tuple(view.rank, view.dims)}, but dy has "
+                                       f"{shape_of(part)}")
+        cdef Tensor out = new_zeros(part.code, rank, dims)
+        row_major_strides(part.code, part.rank, part.dims, strides)
+        copy_strided(part.code, part.rank, part.dims, out.data + view.offset, view.strides, part.data, strides)
+        return out
+
+
+cdef class Slice(Kernel):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor x = <Tensor>args[0]
+        cdef Py_ssize_t begin[MAX_RANK]
+        cdef View view
+        cdef int i
+        cdef bint fits = (read_ints(<Tensor>args[1], begin, "begin") == x.rank
+                          and read_ints(<Tensor>args[2], view.dims, "size") == x.rank)
+        view.rank, view.offset = x.rank, 0
+        row_major_strides(x.code, x.rank, x.dims, view.strides)
+        for i in range(x.rank):
+            fits = fits and 0 <= begin[i] <= x.dims[i] and -1 <= view.dims[i] <= x.dims[i] - begin[i]
+            if fits:
+                view.offset += begin[i] * view.strides[i]
+                view.dims[i] = x.dims[i] - begin[i] if view.dims[i] == -1 else view.dims[i]
+        if not fits:
+            raise _BadIndexError(f"Shape {shape_of(x)} has no slice with begin {(<Tensor>args[1]).tolist()} and size "
+                                 f"{(<Tensor>args[2]).tolist()}")
+        return extract(x, &view)
+
+
+cdef inline Py_ssize_t clamped(value) except? -1:
+    return PyNumber_AsSsize_t(value, NULL)
+
+
+cdef int read_bound(Index* index, int part, value, list deferred) except -1:
+    """Store an integer. Returns 0 for anything else, and also for one with no value yet unless it can be `deferred`."""
+    cdef Tensor tensor
+    if isinstance(value, TensorLike):
+        tensor = <Tensor>value if type(value) is Tensor else (<VariableBase?>value).handle
+        if tensor is None or kind(tensor.code) != INT_KIND or tensor.rank > 0:
+            return 0
+        if tensor.remote != NULL:
+            if deferred is not None:
+                deferred.append((part, index.count, value))
+            return deferred is not None
+    elif not PyIndex_Check(value) or (cnp.PyArray_Check(value) and (value.ndim or value.dtype.kind not in "iu")):
+        return 0
+    index.bounds[part][index.count] = clamped(value)
+    return 1
+
+
+cdef int decode(PyObject** items, Py_ssize_t count, Index* index, list deferred) except -1:
+    """Read integers, slices, None and Ellipsis. Returns 0 if there is anything else."""
+    cdef unsigned long long bit
+    cdef PySliceObject* span
+    cdef Py_ssize_t i
+    if count > MAX_ENTRIES:
+        raise _BadIndexError(f"An index has {count} entries, over the limit of {MAX_ENTRIES} [Op:StridedSlice]")
+    index.masks = Masks(0, 0, 0, 0, 0)
+    for i in range(count):
+        item, bit, index.count = <object>items[i], 1ULL << i, i
+        index.bounds[BEGIN][i], index.bounds[END][i], index.bounds[STEP][i] = 0, 0, 1
+        if type(item) is int:
+            index.masks.shrink |= bit
+            index.bounds[BEGIN][i] = clamped(item)
+        elif type(item) is slice:
+            span = <PySliceObject*>items[i]
+            index.masks.begin |= bit if <object>span.start is None else 0
+            index.masks.end |= bit if <object>span.stop is None else 0
+            if not ((<object>span.start is None or read_bound(index, BEGIN, <object>span.start, deferred))
+                    and (<object>span.stop is None or read_bound(index, END, <object>span.stop, deferred))
+                    and (<object>span.step is None or read_bound(index, STEP, <object>span.step, deferred))):
+                if deferred is None:
+                    return 0
+                raise _BadTypeError(f"A slice needs integer scalars or None, not {item!r:.200} [Op:StridedSlice]")
+        elif item is None:
+            index.masks.new_axis |= bit
+        elif item is Ellipsis:
+            index.masks.ellipsis |= bit
+        elif (isinstance(item, bool) or type(item) is Tensor and (<Tensor>item).rank != 0
+              or not read_bound(index, BEGIN, item, deferred)):
+            return 0
+        else:
+            index.masks.shrink |= bit
+    index.count = count
+    return 1
+
+
+cdef Op slice_op(Masks masks):
+    cdef size_t slot = ((((masks.begin * 31 + masks.end) * 31 + masks.ellipsis) * 31 + masks.new_axis) * 31
+                        + masks.shrink) * 0x9E3779B97F4A7C15ULL >> 58
+    cdef Op op = <Op>recent_ops[slot]
+    cdef Masks* known
+    if op is not None:
+        known = &(<StridedSlice>op.kernel).masks
+        if (known.begin == masks.begin and known.end == masks.end and known.ellipsis == masks.ellipsis
+                and known.new_axis == masks.new_axis and known.shrink == masks.shrink):
+            return op
+    op = recent_ops[slot] = find_definition("StridedSlice")._prepare(
+        begin_mask=masks.begin, end_mask=masks.end, ellipsis_mask=masks.ellipsis, new_axis_mask=masks.new_axis,
+        shrink_axis_mask=masks.shrink,
+    )
+    return op
+
+
+cdef Tensor dispatch_slice(Tensor x, const Index* index, list deferred):
+    cdef list inputs = [x] + [int64_vector(index.count, index.bounds[part]) for part in range(3)]
+    cdef dict mixed
+    if deferred:
+        mixed = {part: inputs[1 + part].tolist() for part, _, _ in deferred}
+        for part, i, value in deferred:
+            mixed[part][i] = cast(to_tensor(value, NO_DTYPE, EXACT), INT64)
+        for part, values in mixed.items():
+            inputs[1 + part] = to_tensor(values, INT64, EXACT)
+    return <Tensor>apply(slice_op(index.masks), PySequence_Fast_ITEMS(inputs), 4)
+
+
+def getitem(TensorLike value not None, key, /):
+    """Return `value[key]`."""
+    global take_op
+    cdef PyObject* only = <PyObject*>key
+    cdef PyObject** items = PySequence_Fast_ITEMS(key) if isinstance(key, tuple) else &only
+    cdef Py_ssize_t count = len(<tuple>key) if items != &only else 1
+    cdef Tensor x = <Tensor>value if type(value) is Tensor else to_tensor(value, NO_DTYPE, EXACT)
+    cdef ThreadState state
+    cdef Index index
+    cdef View view
+    if not decode(items, count, &index, None):
+        if type(key) is Tensor or type(key) is cnp.ndarray and key.dtype.kind in "iub":
+            if take_op is None:
+                take_op = find_definition("Take").default()
+            return apply2(take_op, x, to_tensor(key, NO_DTYPE, EXACT))
+        deferred = []
+        if not decode(items, count, &index, deferred):
+            return index_by_arrays(x, key if items != &only else (key,))
+        return dispatch_slice(x, &index, deferred)
+    state = active_state()
+    if x.remote != NULL or state is not None and (x.node != NULL or len(state.handlers) or len(state.callbacks)):
+        return dispatch_slice(x, &index, None)
+    # Nothing would see the op, so its bounds need not become tensors.
+    try:
+        select(&index, x.code, x.rank, x.dims, &view)
+    except OpError as error:
+        name_op(error, "StridedSlice")
+        raise
+    x = extract(x, &view)
+    if x.code == STRING:
+        seal(x)
+    return x
+
+
+def set_array_indexing(function):
+    """Make `function(x, items)` answer the indices that hold arrays or masks."""
+    global index_by_arrays
+    index_by_arrays = function

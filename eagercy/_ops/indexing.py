@@ -1,0 +1,158 @@
+"""Indexing by arrays and masks, as NumPy does it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.ops import gather as kernels
+from eagercy._ext.ops import sequences as sequence_kernels
+from eagercy._ext.ops.slicing import set_array_indexing
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import Known, Sizes, broadcast_shapes, checked_axis
+from eagercy._ops.basic import RESHAPE, given_shape, shape_of
+from eagercy._ops.gather import picked_ints
+from eagercy._ops.shaping import TRANSPOSE
+from eagercy._registry import define_op
+from eagercy._typing import Operand
+from eagercy.errors import InvalidArgumentError, _BadIndexError, _BadTypeError
+
+
+def _width(index: Known | Tensor) -> int:
+    """Return how many axes an index array covers."""
+    return len(index.shape) if index.dtype.is_bool else 1
+
+
+def _taken(x: Known, indices: list[Known], axis: int) -> Known:
+    start = stop = checked_axis(axis, x.rank) if axis < 0 else axis
+    for index in indices:
+        if not (index.dtype.is_bool or index.dtype.is_integer):
+            raise _BadIndexError(f"An index array must hold integers or booleans, not {index.dtype.name}")
+        stop += _width(index)
+        if stop > x.rank:
+            raise _BadIndexError(f"Too many indices for shape {x.shape}")
+        if index.dtype.is_bool and not index.shape.is_compatible_with(x.shape[stop - index.rank : stop]):
+            raise _BadIndexError(f"A mask of shape {index.shape} does not match shape {x.shape}")
+    sizes = broadcast_shapes((), *((None,) if index.dtype.is_bool else index.shape for index in indices))
+    ints = picked_ints(x, indices[0], -len(x.ints or ())) if len(indices) == 1 else None
+    return Known((*x.shape[:start], *sizes, *x.shape[stop:]), x.dtype, ints)
+
+
+# `input[:, ..., :, *indices]`, with `axis` colons.
+TAKE = define_op(
+    "Take",
+    inputs=["input: T", "indices: Tindices"],
+    outputs=["output: T"],
+    attrs=["axis: int = 0", "T: type", "Tindices: list(type)"],
+    kernel=kernels.Take,
+    infer=_taken,
+    grad=lambda g, out, x, indices, axis: (TAKE_GRAD(g, shape_of(x), indices, axis=axis), None),
+    linear=True,
+)
+TAKE_GRAD = define_op(
+    "TakeGrad",
+    inputs=["values: T", "shape: Tshape", "indices: Tindices"],
+    outputs=["output: T"],
+    attrs=["axis: int = 0", "T: {numeric}", "Tshape: {index} = int32", "Tindices: list(type)"],
+    kernel=kernels.TakeGrad,
+    infer=lambda values, shape, indices, axis: given_shape(shape),
+    grad=lambda g, out, values, shape, indices, axis: (TAKE(g, indices, axis=axis), None, None),
+    linear=True,
+)
+
+
+def _index_array(item: Any) -> Tensor:
+    try:
+        tensor = convert_to_tensor(item)
+    except InvalidArgumentError as error:
+        raise _BadIndexError(f"{item!r:.60} is not a valid index: {error.message} [Op:Take]") from None
+    if tensor.size == 0 and not hasattr(item, "dtype"):
+        return convert_to_tensor(item, "int64")
+    return tensor
+
+
+def _index_by_arrays(x: Tensor, items: tuple[Any, ...]) -> Tensor:
+    """Slice first, keeping whole the axes that arrays index, and then take from those."""
+    arrays = {
+        i: _index_array(item)
+        for i, item in enumerate(items)
+        if not (item is None or item is Ellipsis or isinstance(item, slice))
+    }
+    basic: list[Any] = []
+    axes: list[int] = []  # Those that the arrays index, in the sliced tensor.
+    start, skipped = None, 0
+    for i, item in enumerate(items):
+        if i in arrays:
+            start = len(basic) + skipped if start is None else start
+            axes += range(len(basic) + skipped, len(basic) + skipped + _width(arrays[i]))
+            basic += [slice(None)] * _width(arrays[i])
+            continue
+        if item is Ellipsis:
+            used = sum(map(_width, arrays.values())) + sum(isinstance(each, slice) for each in items)
+            skipped = max(len(x.shape) - used, 0) - 1
+        basic.append(item)
+    if not all(isinstance(item, slice) and item.start is item.stop is item.step is None for item in basic):
+        x = x[tuple(basic)]
+    if max(arrays) - min(arrays) >= len(arrays):
+        # Arrays that stand apart put their result first.
+        if len(x.shape) < len(basic) + skipped:
+            raise _BadIndexError(f"Too many indices for shape {x.shape}: {len(basic)} [Op:Take]")
+        x, start = TRANSPOSE(x, axes + [axis for axis in range(len(x.shape)) if axis not in axes]), 0
+    return TAKE(x, list(arrays.values()), axis=start)
+
+
+set_array_indexing(_index_by_arrays)
+
+
+def boolean_mask(tensor: Operand, mask: Operand, axis: int | None = None, name: str | None = None) -> Tensor:
+    """Keep the slices where `mask` is true. The axes that it covers, from `axis` on, become one."""
+    mask = convert_to_tensor(mask, dtype_hint="bool")
+    if not mask.dtype.is_bool:
+        raise _BadTypeError(f"The mask must have dtype bool, not {mask.dtype.name} [Op:Take]")
+    if mask.shape.rank == 0:
+        raise InvalidArgumentError("The mask cannot be a scalar [Op:Take]")
+    return TAKE(tensor, [mask], axis=0 if axis is None else axis)
+
+
+WHERE = define_op(
+    "Where",
+    inputs=["condition: T"],
+    outputs=["index: int64"],
+    attrs=["T: {numeric, bool}"],
+    kernel=sequence_kernels.Where(),
+    infer=lambda x: (None, x.shape.rank),
+    differentiable=False,
+)
+
+
+def nonzero_indices(condition: Operand) -> Tensor:
+    """Return the coordinates of the true or nonzero elements, one in each row of an int64 matrix."""
+    return WHERE(condition)
+
+
+def _repeated(repeats: Known, size: Known) -> Sizes:
+    counts, length = repeats.ints, size.ints[0] if size.ints else None
+    if counts is None or None in counts or min(counts, default=0) < 0:
+        return (None,)
+    return (sum(counts) if len(counts) != 1 else length and counts[0] * length,)
+
+
+REPEAT_INDICES = define_op(
+    "RepeatIndices",
+    inputs=["repeats: Trepeats", "size: Tsize"],
+    outputs=["indices: int64"],
+    attrs=["Trepeats: {index} = int32", "Tsize: {index} = int32"],
+    kernel=sequence_kernels.RepeatIndices(),
+    infer=_repeated,
+    differentiable=False,
+)
+
+
+def repeat(input: Operand, repeats: Operand, axis: int | None = None, name: str | None = None) -> Tensor:
+    """Repeat each slice along `axis`, by one count or by one for each. Without `axis`, flatten first."""
+    input = convert_to_tensor(input)
+    if axis is None or input.shape.rank == 0:
+        input, axis = RESHAPE(input, [-1]), axis or 0
+    if input.shape.rank is not None:
+        axis = checked_axis(axis, len(input.shape))
+    return TAKE(input, [REPEAT_INDICES(repeats, shape_of(input)[axis])], axis=axis)

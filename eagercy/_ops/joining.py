@@ -1,0 +1,118 @@
+"""Concatenating and splitting."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.ops import shaping as kernels
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import Known, Sizes, checked_axis, merge_shapes
+from eagercy._ops.basic import given_shape, identity, shape_of
+from eagercy._registry import define_op
+from eagercy._typing import Operand
+from eagercy.errors import InvalidArgumentError
+
+
+def known_axis(axis: Known, rank: int) -> int | None:
+    """Return the position of the axis that a scalar input names, or None if its value is not known."""
+    if axis.ints is None or len(axis.ints) != 1 or axis.ints[0] is None:
+        return 0 if rank == 1 else None
+    return checked_axis(axis.ints[0], rank)
+
+
+def _resized(shape: Sizes, axis: int | None, size: int | None) -> Sizes:
+    return (None,) * len(shape) if axis is None else (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def _concatenated(values: list[Known], axis: Known) -> Known:
+    shapes = [x.shape for x in values if x.shape.rank is not None] or [values[0].shape]
+    if not len(shapes[0]) or len(set(map(len, shapes))) > 1:
+        raise InvalidArgumentError(f"Cannot concatenate the shapes {' and '.join(map(str, shapes))}")
+    place = known_axis(axis, len(shapes[0]))
+    lengths = [None if place is None else x.shape[place] for x in values]
+    others = merge_shapes(*(_resized(shape, place, None) for shape in shapes))
+    ints = [i for x in values for i in x.ints or ()] if place == 0 and all(x.ints is not None for x in values) else None
+    return Known(_resized(others, place, None if None in lengths else sum(lengths)), values[0].dtype, ints)  # type: ignore[arg-type]
+
+
+def _split_evenly(axis: Known, x: Known, num_split: int) -> list[Sizes]:
+    place = known_axis(axis, x.rank)
+    length = None if place is None else x.shape[place]
+    if length is not None and length % num_split:
+        raise InvalidArgumentError(f"Cannot split axis {place} of shape {x.shape} into {num_split} equal parts")
+    return [_resized(x.shape, place, length and length // num_split)] * num_split
+
+
+def _split_by_sizes(x: Known, size_splits: Known, axis: Known, num_split: int) -> list[Sizes]:
+    place, sizes = known_axis(axis, x.rank), size_splits.ints or (None,) * num_split
+    length = None if place is None or None in sizes else x.shape[place]
+    parts = [(None if length is None else length - sum(sizes) - 1) if size == -1 else size for size in sizes]
+    if any(size is not None and size < 0 for size in parts) or (length is not None and sum(parts) != length):  # type: ignore[arg-type]
+        raise InvalidArgumentError(f"Cannot split axis {place} of shape {x.shape} into the sizes {list(sizes)}")
+    return [_resized(x.shape, place, size) for size in parts]
+
+
+CONCAT = define_op(
+    "ConcatV2",
+    inputs=["values: N * T", "axis: Tidx"],
+    outputs=["output: T"],
+    attrs=["N: int", "T: type", "Tidx: {index} = int32"],
+    kernel=kernels.Concat(),
+    infer=_concatenated,
+    grad=lambda g, out, values, axis: (SPLIT_LIKE(g, axis, [shape_of(x) for x in values]), None),
+    linear=True,
+)
+SPLIT_LIKE: Any = define_op(
+    "SplitLike",
+    inputs=["value: T", "axis: Tidx", "shapes: N * Tshape"],
+    outputs=["output: N * T"],
+    attrs=["N: int", "T: type", "Tidx: {index} = int32", "Tshape: {index} = int32"],
+    kernel=kernels.SplitLike(),
+    infer=lambda x, axis, shapes: [given_shape(shape) for shape in shapes],
+    grad=lambda g, out, x, axis, shapes: (CONCAT(g, axis), None, None),
+    linear=True,
+)
+SPLIT: Any = define_op(
+    "Split",
+    inputs=["axis: Tidx", "value: T"],
+    outputs=["output: num_split * T"],
+    attrs=["num_split: int", "T: type", "Tidx: {index} = int32"],
+    kernel=kernels.Split,
+    infer=_split_evenly,
+    grad=lambda g, out, axis, x, num_split: (None, CONCAT(g, axis)),
+    linear=True,
+)
+SPLIT_V: Any = define_op(
+    "SplitV",
+    inputs=["value: T", "size_splits: Tlen", "axis: Tidx"],
+    outputs=["output: num_split * T"],
+    attrs=["num_split: int", "T: type", "Tlen: {index} = int32", "Tidx: {index} = int32"],
+    kernel=kernels.SplitV,
+    infer=_split_by_sizes,
+    grad=lambda g, out, x, sizes, axis, num_split: CONCAT(g, axis),
+    linear=True,
+)
+
+
+def concat(values: Operand, axis: Operand, name: str | None = None) -> Tensor:
+    """Join tensors along an existing axis, the only one on which their shapes may differ."""
+    if not isinstance(values, list | tuple):
+        return identity(values)
+    return kernels.concat(CONCAT, values, axis)
+
+
+def split(
+    value: Operand, num_or_size_splits: Operand, axis: Operand = 0, num: int | None = None, name: str | None = None
+) -> list[Tensor]:
+    """Cut a tensor along an axis into a number of equal parts, or into parts of given sizes, one of which may be -1.
+
+    `num`, the number of parts, is needed only if the length of the sizes is not known.
+    """
+    sizes = None if type(num_or_size_splits) is int else convert_to_tensor(num_or_size_splits)
+    if sizes is None or sizes.shape.rank == 0:
+        return list(SPLIT(axis, value, num_split=num_or_size_splits))
+    num = sizes.shape[0] if num is None else num
+    if num is None:
+        raise InvalidArgumentError(f"The sizes have shape {sizes.shape}, of no known length; give num [Op:SplitV]")
+    return list(SPLIT_V(value, sizes, axis, num_split=num))

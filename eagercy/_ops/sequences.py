@@ -1,0 +1,148 @@
+"""Ranges, grids, one-hot codes and identity matrices."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any
+
+from eagercy._ext.dtype import as_dtype
+from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._ext.ops import sequences as kernels
+from eagercy._ext.registry import op_def
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import Known, Sizes, checked_axis
+from eagercy._ops.basic import broadcast_to, cast, constant, expand_dims, reshape, shape_of, stack
+from eagercy._ops.joining import concat
+from eagercy._ops.shaping import size
+from eagercy._registry import define_op
+from eagercy._typing import DTypeLike, Operand
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+_RANGE_DTYPES = ("int32", "int64", "bfloat16", "float16", "float32", "float64")  # Each wins over those before it.
+
+
+def _range_result(*bounds: Known) -> Known:
+    values = [each.ints[0] if each.ints else None for each in bounds]
+    if None in values or values[2] == 0:
+        return Known((None,), bounds[0].dtype)
+    items = builtins.range(*values)  # type: ignore[arg-type]
+    return Known((max(0, -((items.start - items.stop) // items.step)),), bounds[0].dtype, items)
+
+
+def _total(g: Tensor, weights: Tensor) -> Tensor:
+    return op_def("Sum")(op_def("ZeroMul")(weights, g))
+
+
+RANGE = define_op(
+    "Range",
+    inputs=["start: Tidx", "limit: Tidx", "delta: Tidx"],
+    outputs=["output: Tidx"],
+    attrs=["Tidx: {signed, uint8, uint16, uint32, floating} = int32"],
+    kernel=kernels.Range(),
+    infer=_range_result,
+    grad=lambda g, out, *_: (op_def("Sum")(g), None, _total(g, cast(range(size(g, "int64")), g.dtype))),
+)
+
+
+def range(
+    start: Operand, limit: Operand = None, delta: Operand = 1, dtype: DTypeLike = None, name: str | None = None
+) -> Tensor:
+    """Return the numbers from `start` up to but not including `limit`, `delta` apart. One argument is the limit."""
+    bounds = (0, start, delta) if limit is None else (start, limit, delta)
+    if dtype is None:
+        if all(type(each) is int and abs(each) < 2**31 for each in bounds):
+            dtype = "int32"
+        else:
+            names = [convert_to_tensor(each).dtype.name for each in bounds]
+            dtype = max(names, key=lambda name: _RANGE_DTYPES.index(name) if name in _RANGE_DTYPES else -1)
+    return RANGE(*[constant(each, dtype) if type(each) is int else cast(each, dtype) for each in bounds])
+
+
+def linspace(start: Operand, stop: Operand, num: Operand, name: str | None = None, axis: int = 0) -> Tensor:
+    """Return `num` evenly spaced values from `start` to exactly `stop`, along a new axis. Integers give float64."""
+    start, stop = convert_together(start, stop)
+    if start.dtype.is_integer:
+        start, stop = cast(start, "float64"), cast(stop, "float64")
+    num = convert_to_tensor(num)
+    if not num.dtype.is_integer:
+        raise _BadTypeError(f"linspace needs an integer num, not one of dtype {num.dtype.name}")
+    gaps, span = op_def("Maximum")(num - 1, 1), stop - start
+    axis = checked_axis(axis, len(span.shape) + 1)
+    steps = reshape(cast(range(gaps), span.dtype), [-1] + [1] * (len(span.shape) - axis))
+    body = expand_dims(broadcast_to(start, shape_of(span)), axis) + steps * expand_dims(
+        span / cast(gaps, span.dtype), axis
+    )
+    points = concat([body, expand_dims(broadcast_to(stop, shape_of(span)), axis)], axis)
+    # There is a point too many if num is under 2.
+    return op_def("Take")(points, [range(num)], axis=axis)
+
+
+def meshgrid(*args: Operand, indexing: str = "xy", name: str | None = None) -> list[Tensor]:
+    """Broadcast vectors over the grid that they span. With "xy" indexing its first two axes swap; with "ij" not."""
+    if indexing not in ("xy", "ij"):
+        raise InvalidArgumentError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
+    vectors, axes = [convert_to_tensor(each) for each in args], list(builtins.range(len(args)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    shape = stack([size(vectors[axis], "int64") for axis in axes])
+    return [
+        broadcast_to(reshape(vector, [-1] + [1] * (len(axes) - 1 - axis)), shape)
+        for vector, axis in zip(vectors, axes, strict=True)
+    ]
+
+
+def _one_hot_shape(indices: Known, depth: Known, *_: Known, axis: int) -> Sizes:
+    place, length = checked_axis(axis, indices.rank + 1), depth.ints[0] if depth.ints else None
+    if (length or 0) < 0:
+        raise InvalidArgumentError(f"The depth cannot be negative: {length}")
+    return (*indices.shape[:place], length, *indices.shape[place:])
+
+
+def _one_hot_grad(g: Tensor, out: Tensor, indices: Tensor, depth: Tensor, *_: Tensor, axis: int) -> tuple[Any, ...]:
+    on = ONE_HOT(indices, depth, 1, 0, axis=axis, T=g.dtype)
+    return None, None, _total(g, on), _total(g, 1 - on)
+
+
+ONE_HOT = define_op(
+    "OneHot",
+    inputs=["indices: TI", "depth: Tdepth", "on_value: T", "off_value: T"],
+    outputs=["output: T"],
+    attrs=["axis: int = -1", "T: type", "TI: {integer} = int32", "Tdepth: {index} = int32"],
+    kernel=kernels.OneHot,
+    infer=_one_hot_shape,
+    grad=_one_hot_grad,
+    linear=True,
+)
+
+
+def one_hot(
+    indices: Operand,
+    depth: Operand,
+    on_value: Operand = None,
+    off_value: Operand = None,
+    axis: int | None = None,
+    dtype: DTypeLike = None,
+    name: str | None = None,
+) -> Tensor:
+    """Add an axis of size `depth` that holds `on_value` (1) at each index and `off_value` (0) elsewhere.
+
+    An index outside the axis gives only `off_value`. The dtype is by default that of the values, or else float32.
+    """
+    if dtype is None:
+        given = [value for value in (on_value, off_value) if value is not None]
+        dtype = convert_together(*given)[0].dtype if given else "float32"
+    on = convert_to_tensor(1 if on_value is None else on_value, dtype)
+    off = convert_to_tensor(0 if off_value is None else off_value, dtype)
+    return ONE_HOT(indices, depth, on, off) if axis is None else ONE_HOT(indices, depth, on, off, axis=axis)
+
+
+def eye(
+    num_rows: Operand,
+    num_columns: Operand = None,
+    batch_shape: Operand = None,
+    dtype: DTypeLike = "float32",
+    name: str | None = None,
+) -> Tensor:
+    """Return an identity matrix, or a stack of them whose leading sizes are `batch_shape`."""
+    matrix = one_hot(range(num_rows), num_rows if num_columns is None else num_columns, dtype=as_dtype(dtype))
+    return matrix if batch_shape is None else broadcast_to(matrix, concat([batch_shape, shape_of(matrix)], 0))

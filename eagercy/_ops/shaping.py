@@ -1,0 +1,211 @@
+"""Ops that describe and rearrange a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from eagercy._ext.entries import fast
+from eagercy._ext.ops import shaping as kernels
+from eagercy._ext.registry import op_def
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import Known, Sizes, checked_axis, merge_shapes, same_shape
+from eagercy._ops.basic import PACK, RESHAPE, SUM_TO, cast, ones_like, shape_of
+from eagercy._registry import define_op
+from eagercy._shape import TensorShape
+from eagercy._typing import DTypeLike, Operand
+from eagercy.errors import InvalidArgumentError
+
+SIZE = define_op(
+    "Size",
+    inputs=["input: T"],
+    outputs=["output: out_type"],
+    attrs=["T: type", "out_type: {index} = int32"],
+    kernel=kernels.Size,
+    infer=lambda x, out_type: Known((), out_type, [x.shape.num_elements()]),
+    differentiable=False,
+)
+RANK = define_op(
+    "Rank",
+    inputs=["input: T"],
+    outputs=["output: int32"],
+    attrs=["T: type"],
+    kernel=kernels.Rank(),
+    infer=lambda x: Known((), "int32", [x.shape.rank]),
+    differentiable=False,
+)
+
+
+def size(input: Operand, out_type: DTypeLike = None, name: str | None = None) -> Tensor:
+    """Return the number of elements as an int32 scalar, or as `out_type`."""
+    return SIZE(input) if out_type is None else SIZE(input, out_type=out_type)
+
+
+@fast(RANK)
+def rank(input: Operand, name: str | None = None) -> Tensor:
+    """Return the number of dimensions as an int32 scalar."""
+    return RANK(input)
+
+
+def _ensured(x: Known, shape: TensorShape) -> Known:
+    if not x.shape.is_compatible_with(shape):
+        raise InvalidArgumentError(f"The shape {x.shape} is not compatible with the expected {shape}")
+    known = [each for each in (x.shape, TensorShape(shape)) if each.rank is not None]
+    return Known(merge_shapes(*known) if known else None, x.dtype, x.ints)
+
+
+ENSURE_SHAPE = define_op(
+    "EnsureShape",
+    inputs=["input: T"],
+    outputs=["output: T"],
+    attrs=["shape: shape", "T: type"],
+    kernel=kernels.EnsureShape(),
+    infer=_ensured,
+    grad=lambda g, out, x, shape: g,
+    linear=True,
+)
+
+
+def ensure_shape(x: Operand, shape: Iterable[Any] | None, name: str | None = None) -> Tensor:
+    """Return `x` after checking its shape, in which None matches any size. A trace then knows that shape."""
+    return ENSURE_SHAPE(x, shape=TensorShape(shape))
+
+
+def _squeezed(x: Known, squeeze_dims: tuple[int, ...]) -> Known | None:
+    if not squeeze_dims:
+        return None if None in tuple(x.shape) else Known([n for n in x.shape if n != 1], x.dtype, x.ints)
+    axes = {checked_axis(axis, x.rank) for axis in squeeze_dims}
+    if any(x.shape[axis] not in (1, None) for axis in axes):
+        raise InvalidArgumentError(f"Cannot squeeze the axes {list(squeeze_dims)} of shape {x.shape}")
+    return Known([n for i, n in enumerate(x.shape) if i not in axes], x.dtype, x.ints)
+
+
+SQUEEZE = define_op(
+    "Squeeze",
+    inputs=["input: T"],
+    outputs=["output: T"],
+    attrs=["T: type", "squeeze_dims: list(int) = []"],
+    kernel=kernels.Squeeze,
+    infer=_squeezed,
+    grad=lambda g, out, x, squeeze_dims: RESHAPE(g, shape_of(x)),
+    linear=True,
+)
+
+
+@fast(SQUEEZE)
+def squeeze(input: Operand, axis: Any = None, name: str | None = None) -> Tensor:
+    """Remove the axes `axis`, which must have size 1, or every axis of size 1."""
+    if axis is None:
+        return SQUEEZE(input)
+    several = isinstance(axis, list | tuple) or getattr(axis, "ndim", 0)
+    return SQUEEZE(input, squeeze_dims=list(axis) if several else [axis])
+
+
+def _transposed(x: Known, perm: Known | None = None) -> Sizes:
+    if perm is None:
+        return tuple(x.shape)[::-1]
+    if perm.ints is None or x.shape.rank is None:
+        return (None,) * (x.rank if perm.ints is None else len(perm.ints))
+    axes = [checked_axis(axis, x.rank) for axis in perm.ints if axis is not None]
+    if len(perm.ints) != x.rank or len(set(axes)) != len(axes):
+        raise InvalidArgumentError(f"{list(perm.ints)} does not list each axis of shape {x.shape}")
+    return tuple(None if axis is None else x.shape[axis] for axis in perm.ints)
+
+
+TRANSPOSE = define_op(
+    "Transpose",
+    inputs=["x: T", "perm: Tperm?"],
+    outputs=["y: T"],
+    attrs=["T: type", "Tperm: {index} = int32"],
+    kernel=kernels.Transpose(),
+    infer=_transposed,
+    grad=lambda g, out, x, *perm: TRANSPOSE(g, *map(INVERT_PERMUTATION, perm)),
+    linear=True,
+)
+INVERT_PERMUTATION = define_op(
+    "InvertPermutation",
+    inputs=["x: T"],
+    outputs=["y: T"],
+    attrs=["T: {index} = int32"],
+    kernel=kernels.InvertPermutation(),
+    infer=same_shape,
+    differentiable=False,
+)
+
+
+@fast(TRANSPOSE)
+def transpose(a: Operand, perm: Operand = None, conjugate: bool = False, name: str | None = None) -> Tensor:
+    """Reorder the axes, so that axis `i` of the result is axis `perm[i]` of `a`. By default, reverse them."""
+    result = TRANSPOSE(a) if perm is None else TRANSPOSE(a, perm)
+    return op_def("Conj")(result) if conjugate and result.dtype.is_complex else result
+
+
+def invert_permutation(x: Operand, name: str | None = None) -> Tensor:
+    """Return the permutation that undoes `x`."""
+    return INVERT_PERMUTATION(x)
+
+
+REVERSE = define_op(
+    "ReverseV2",
+    inputs=["tensor: T", "axis: Tidx"],
+    outputs=["output: T"],
+    attrs=["T: type", "Tidx: {index} = int32"],
+    kernel=kernels.Reverse(),
+    infer=same_shape,
+    grad=lambda g, out, x, axis: REVERSE(g, axis),
+    linear=True,
+)
+ROLL = define_op(
+    "Roll",
+    inputs=["input: T", "shift: Tshift", "axis: Taxis"],
+    outputs=["output: T"],
+    attrs=["T: type", "Tshift: {index} = int32", "Taxis: {index} = int32"],
+    kernel=kernels.Roll(),
+    infer=same_shape,
+    grad=lambda g, out, x, shift, axis: ROLL(g, -cast(shift, "int64"), axis),
+    linear=True,
+)
+
+
+def reverse(tensor: Operand, axis: Operand, name: str | None = None) -> Tensor:
+    """Reverse the order of the elements along the axes `axis`."""
+    return REVERSE(tensor, axis)
+
+
+def roll(input: Operand, shift: Operand, axis: Operand, name: str | None = None) -> Tensor:
+    """Move the elements `shift` places along `axis`, wrapping around. Both may be lists of one length."""
+    return ROLL(input, shift, axis)
+
+
+def _tiled(x: Known, multiples: Known) -> Sizes:
+    times = (None,) * x.rank if multiples.ints is None else multiples.ints
+    if x.shape.rank not in (None, len(times)) or any(n is not None and n < 0 for n in times):
+        raise InvalidArgumentError(f"Cannot tile shape {x.shape} by the multiples {times}")
+    return tuple(None if n is None or x.shape[i] is None else n * x.shape[i] for i, n in enumerate(times))
+
+
+def _tile_grad(g: Tensor, out: Tensor, x: Tensor, multiples: Tensor) -> Tensor:
+    sizes = shape_of(x)
+
+    def before_each_size(counts: Tensor) -> Tensor:
+        return RESHAPE(PACK([counts, sizes], axis=1), [-1])
+
+    tiles = RESHAPE(g, before_each_size(RESHAPE(cast(multiples, "int64"), [-1])))
+    return RESHAPE(SUM_TO(tiles, before_each_size(ones_like(sizes))), sizes)
+
+
+TILE = define_op(
+    "Tile",
+    inputs=["input: T", "multiples: Tmultiples"],
+    outputs=["output: T"],
+    attrs=["T: type", "Tmultiples: {index} = int32"],
+    kernel=kernels.Tile(),
+    infer=_tiled,
+    grad=_tile_grad,
+    linear=True,
+)
+
+
+def tile(input: Operand, multiples: Operand, name: str | None = None) -> Tensor:
+    """Repeat the whole of `input` `multiples[i]` times along each axis `i`."""
+    return TILE(input, multiples)
