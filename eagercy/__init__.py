@@ -9,6 +9,7 @@ from eagercy._ext import nodes as _nodes, entries as _entries  # noqa: F401
 # isort: on
 
 from eagercy import errors, math, nest, raw_ops
+from eagercy._autodiff.recompute import recompute_grad
 from eagercy._autodiff.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from eagercy._custom.gradients import custom_gradient
 from eagercy._custom.python_ops import numpy_func, py_func
@@ -51,11 +52,13 @@ from eagercy._ops.basic import (
 from eagercy._ops.bitwise import logical_and, logical_not, logical_or
 from eagercy._ops.comparison import equal, greater, greater_equal, less, less_equal, not_equal
 from eagercy._ops.complex_parts import abs, complex, sign
+from eagercy._ops.contraction import einsum, tensordot
 from eagercy._ops.exponential import exp, pow, sqrt
 from eagercy._ops.gather import gather, gather_nd, scatter_nd
 from eagercy._ops.indexing import boolean_mask, repeat
 from eagercy._ops.joining import concat, split
 from eagercy._ops.matmul import matmul
+from eagercy._ops.norms import clip_by_global_norm, clip_by_norm, norm
 from eagercy._ops.reductions import (
     argmax,
     argmin,
@@ -82,10 +85,12 @@ from eagercy._shape import TensorShape, TensorSpec
 from eagercy._variable import Variable
 
 if _typing_module.TYPE_CHECKING:
-    from eagercy import autodiff, bitwise, config, debugging, distribute, monitoring, nn, random, sparse
+    from eagercy import autodiff, bitwise, config, debugging, distribute, linalg, monitoring, nn, random, signal, sparse
 
 # Submodules that are imported on first use, to keep this import quick.
 _LAZY = {
+    "linalg",
+    "signal",
     "autodiff",
     "bitwise",
     "config",
@@ -163,6 +168,8 @@ __all__ = [
     "boolean_mask",
     "broadcast_to",
     "cast",
+    "clip_by_global_norm",
+    "clip_by_norm",
     "clip_by_value",
     "complex",
     "complex64",
@@ -179,6 +186,7 @@ __all__ = [
     "distribute",
     "divide",
     "double",
+    "einsum",
     "ensure_shape",
     "equal",
     "errors",
@@ -208,6 +216,7 @@ __all__ = [
     "jvp",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "list_ops",
     "logical_and",
@@ -224,6 +233,7 @@ __all__ = [
     "nest",
     "newaxis",
     "nn",
+    "norm",
     "not_equal",
     "numpy_func",
     "numpy_function",
@@ -241,6 +251,7 @@ __all__ = [
     "rank",
     "raw_ops",
     "realdiv",
+    "recompute_grad",
     "record_operation",
     "reduce_all",
     "reduce_any",
@@ -264,6 +275,7 @@ __all__ = [
     "should_record",
     "sigmoid",
     "sign",
+    "signal",
     "sin",
     "sinh",
     "size",
@@ -285,6 +297,7 @@ __all__ = [
     "tensor_scatter_nd_add",
     "tensor_scatter_nd_sub",
     "tensor_scatter_nd_update",
+    "tensordot",
     "tile",
     "transpose",
     "truediv",

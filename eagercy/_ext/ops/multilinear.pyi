@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def cross(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]: ...
+def cofactors(a: NDArray[Any], direction: NDArray[Any] | None = None) -> NDArray[Any]: ...

@@ -1,0 +1,147 @@
+"""Norms, and clipping by them. They are built from other ops, and have a gradient of zero at the origin."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._ext.slices import SlicesBase
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import checked_axis
+from eagercy._ops.arithmetic import conj
+from eagercy._ops.basic import PACK, cast, constant
+from eagercy._ops.exponential import sqrt
+from eagercy._ops.reductions import reduce_max, reduce_sum
+from eagercy._ops.selection import where
+from eagercy._ops.shaping import squeeze, transpose
+from eagercy._registry import execute
+from eagercy._typing import Operand
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+
+def _widened(x: Tensor) -> Tensor:
+    if not (x.dtype.is_floating or x.dtype.is_complex):
+        raise _BadTypeError(f"A norm needs floating-point or complex values, not {x.dtype.name} [Op:Norm]")
+    return cast(x, "float32") if x.dtype.size == 2 else x
+
+
+def _sum_of_squares(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+    x = _widened(x)
+    return reduce_sum(cast(x * conj(x), x.dtype.real_dtype), axis, keepdims)
+
+
+def _largest(magnitudes: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    # The maximum of nothing is -inf, where a norm is 0.
+    empty = magnitudes.shape.rank is not None and 0 in magnitudes.shape
+    return (reduce_sum if empty else reduce_max)(magnitudes, axis, keepdims)
+
+
+def _vector_norm(x: Tensor, ord: Any, axis: Any, keepdims: bool) -> Tensor:
+    if ord in ("euclidean", 2):
+        return sqrt(_sum_of_squares(x, axis, keepdims))
+    if not isinstance(ord, numbers.Real) or not float(ord) > 0:
+        raise InvalidArgumentError(f"A vector norm's ord is 'euclidean' or a positive number, not {ord!r} [Op:Norm]")
+    magnitudes, power = abs(x), float(ord)
+    if power == math.inf:
+        return _largest(magnitudes, axis, keepdims)
+    if power == 1:
+        return reduce_sum(magnitudes, axis, keepdims)
+    return reduce_sum(magnitudes**power, axis, keepdims) ** (1 / power)
+
+
+def _matrix_norm(x: Tensor, ord: Any, axes: list[int], keepdims: bool) -> Tensor:
+    if ord in ("euclidean", "fro"):
+        return sqrt(_sum_of_squares(x, axes, keepdims))
+    if ord not in (1, 2, math.inf):
+        raise InvalidArgumentError(f"A matrix norm's ord is 'euclidean', 'fro', 1, 2 or inf, not {ord!r} [Op:Norm]")
+    if ord == 2:
+        matrices = transpose(x, [*(i for i in range(x.ndim) if i not in axes), *axes])
+        # `abs` has no slope at zero, which makes the gradient zero at the origin.
+        result = _largest(abs(execute("Svd", matrices, compute_uv=False)[0]), -1, False)
+        for axis in sorted(axes) if keepdims else ():
+            result = execute("ExpandDims", result, axis)
+        return result
+    summed, compared = axes if ord == 1 else reversed(axes)
+    result = _largest(reduce_sum(abs(x), summed, True), compared, True)
+    return result if keepdims else squeeze(result, axes)
+
+
+def norm(
+    tensor: Operand, ord: Any = "euclidean", axis: Any = None, keepdims: bool | None = None, name: str | None = None
+) -> Tensor:
+    """Return a norm, which is real, of all the elements, of the vectors along one axis, or of the matrices in two.
+
+    For vectors `ord` is `"euclidean"` or any positive number, `inf` included. For matrices it is `"euclidean"` or
+    `"fro"` for the Frobenius norm, or 1, 2 or `inf` for the induced norm.
+    """
+    x = convert_to_tensor(tensor)
+    if not isinstance(axis, tuple | list):
+        return cast(_vector_norm(_widened(x), ord, axis, bool(keepdims)), x.dtype.real_dtype)
+    axes = [checked_axis(each, x.ndim) for each in axis]
+    if len(axes) not in (1, 2) or len(set(axes)) < len(axes):
+        raise InvalidArgumentError(f"axis must be None, an integer or two different integers, not {axis} [Op:Norm]")
+    measure = _vector_norm if len(axes) == 1 else _matrix_norm
+    return cast(measure(_widened(x), ord, axes, bool(keepdims)), x.dtype.real_dtype)
+
+
+def _distinct_rows(t: Operand) -> Tensor:
+    """Return a tensor with the norm of `t`. Slices for one row add up before they are squared."""
+    if not isinstance(t, SlicesBase):
+        return convert_to_tensor(t)
+    rows, places = execute("Unique", t.indices)
+    summed: Tensor = execute("UnsortedSegmentSum", t.values, places, execute("Size", rows))
+    return summed
+
+
+def _shrinkage(length: Tensor, clip_norm: Operand) -> Tensor:
+    if isinstance(clip_norm, numbers.Real) and not float(clip_norm) >= 0:
+        raise InvalidArgumentError(f"clip_norm cannot be negative or NaN, but is {clip_norm}")
+    length, limit = convert_together(length, clip_norm)
+    within = length <= limit
+    return where(within, 1, limit / where(within, 1, length))
+
+
+def _scaled(t: Operand, factor: Tensor) -> Any:
+    if isinstance(t, SlicesBase):
+        return type(t)(_scaled(t.values, factor), t.indices, t.dense_shape)
+    x = convert_to_tensor(t)
+    wide = _widened(x)
+    return cast(wide * cast(factor, wide.dtype), x.dtype)
+
+
+def clip_by_norm(t: Operand, clip_norm: Operand, axes: Any = None, name: str | None = None) -> Any:
+    """Scale `t` down so that its Euclidean norm, over `axes` or over everything, is at most `clip_norm`.
+
+    `IndexedSlices` are clipped as their dense value would be, and stay sparse unless `axes` is given.
+    """
+    if axes is not None or not isinstance(t, SlicesBase):
+        t = convert_to_tensor(t)
+    return _scaled(t, _shrinkage(sqrt(_sum_of_squares(_distinct_rows(t), axes, axes is not None)), clip_norm))
+
+
+def _listed(t_list: Iterable[Operand]) -> list[Any]:
+    if not isinstance(t_list, Iterable) or isinstance(t_list, str | dict) or hasattr(t_list, "dtype"):
+        raise _BadTypeError(f"t_list must be a sequence of tensors, not a {type(t_list).__name__}")
+    return [t if t is None or isinstance(t, SlicesBase) else convert_to_tensor(t) for t in t_list]
+
+
+def global_norm(t_list: Iterable[Operand], name: str | None = None) -> Tensor:
+    """Return the Euclidean norm of all the tensors together, in at least float32. None is skipped."""
+    squares = [_sum_of_squares(_distinct_rows(t)) for t in _listed(t_list) if t is not None]
+    return sqrt(reduce_sum(PACK(squares))) if squares else constant(0.0)
+
+
+def clip_by_global_norm(
+    t_list: Iterable[Operand], clip_norm: Operand, use_norm: Operand = None, name: str | None = None
+) -> tuple[list[Any], Tensor]:
+    """Scale all the tensors by one factor, so that their `global_norm` is at most `clip_norm`.
+
+    Returns them and the norm before clipping, or `use_norm`. None is kept. A norm of inf makes every value NaN.
+    """
+    values = _listed(t_list)
+    length = global_norm(values) if use_norm is None else convert_to_tensor(use_norm)
+    factor = where(length < math.inf, _shrinkage(_widened(length), clip_norm), math.nan)
+    return [None if t is None else _scaled(t, factor) for t in values], length
