@@ -68,7 +68,9 @@ def sqrt(x: Operand, name: str | None = None) -> Tensor:
 @fast(RSQRT)
 def rsqrt(x: Operand, name: str | None = None) -> Tensor:
     """Return `1 / sqrt(x)`."""
-    tensor = convert_to_tensor(x, dtype_hint=getattr(x, "dtype", "float32"))
+    tensor = convert_to_tensor(x)
+    if tensor.dtype.is_integer:
+        return RSQRT(x)  # The op takes plain integers as floats, and refuses integer tensors.
     return 1 / SQRT(tensor) if tensor.dtype.is_complex else RSQRT(tensor)
 
 

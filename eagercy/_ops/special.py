@@ -73,7 +73,9 @@ def polygamma(a: Operand, x: Operand, name: str | None = None) -> Tensor:
 @fast(SIGMOID)
 def sigmoid(x: Operand, name: str | None = None) -> Tensor:
     """Return `1 / (1 + exp(-x))`."""
-    tensor = convert_to_tensor(x, dtype_hint=getattr(x, "dtype", "float32"))
+    tensor = convert_to_tensor(x)
+    if tensor.dtype.is_integer:
+        return SIGMOID(x)  # The op takes plain integers as floats, and refuses integer tensors.
     return 1 / (1 + EXP(-tensor)) if tensor.dtype.is_complex else SIGMOID(tensor)
 
 
