@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.registry import op_def
 from eagercy._ext.tensor import Tensor, known_shape
 from eagercy._ops.arithmetic import MUL, SUB, conj
 from eagercy._ops.basic import RESHAPE, cast, shape_of
+from eagercy._ops.exponential import RSQRT
 from eagercy._ops.reductions import MEAN, SUM, VARIANCE, reduce_sum, reduce_with
+from eagercy._ops.scans import PROD
+from eagercy._ops.selection import MAXIMUM
 from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
@@ -38,9 +40,10 @@ def batch_normalization(
     """Return `(x - mean) / sqrt(variance + variance_epsilon) * scale + offset`. `offset` and `scale` may be None."""
     x = convert_to_tensor(x)
     wide = _widened(x)
-    factor = op_def("Rsqrt")(convert_to_tensor(variance, dtype_hint=wide.dtype) + variance_epsilon)
+    factor = RSQRT(_widened(convert_to_tensor(variance, dtype_hint=wide.dtype)) + variance_epsilon)
     result = MUL(SUB(wide, mean), factor if scale is None else factor * scale)
-    return cast(result if offset is None else result + offset, x.dtype)
+    result = result if offset is None else result + offset
+    return result if wide is x else cast(result, x.dtype)
 
 
 def fused_batch_norm(
@@ -58,7 +61,7 @@ def fused_batch_norm(
     """Normalize each channel of a batch of images or volumes, and return that with the running mean and variance.
 
     In training the batch's own moments normalize it, and `mean` and `variance` move toward them by
-    `exponential_avg_factor`; the running variance is the unbiased one. Otherwise they normalize it and stay as they are.
+    `exponential_avg_factor`; the running variance is unbiased. Otherwise they normalize it and stay as they are.
     """
     if data_format not in _CHANNELS_FIRST:
         raise InvalidArgumentError(f"data_format must be one of {', '.join(_CHANNELS_FIRST)}, not {data_format!r}")
@@ -78,8 +81,8 @@ def fused_batch_norm(
 
     if is_training:
         used = moments(wide, [i for i in range(rank) if i != channel])
-        count = cast(op_def("Prod")(shape_of(x)), wide.dtype) / cast(shape_of(used[0])[0], wide.dtype)
-        running = used[0], used[1] * (count / op_def("Maximum")(count - 1, 1))
+        count = cast(PROD(shape_of(x)), wide.dtype) / cast(shape_of(used[0])[0], wide.dtype)
+        running = used[0], used[1] * (count / MAXIMUM(count - 1, 1))
         if exponential_avg_factor != 1:
             old, rate = (vector(mean, "mean"), vector(variance, "variance")), exponential_avg_factor
             running = (1 - rate) * old[0] + rate * running[0], (1 - rate) * old[1] + rate * running[1]
@@ -108,4 +111,4 @@ def l2_normalize(
     x = convert_to_tensor(x)
     wide = _widened(x)
     total = reduce_sum(cast(wide * conj(wide), wide.dtype.real_dtype), dim if axis is None else axis, True)
-    return cast(wide * op_def("Rsqrt")(op_def("Maximum")(total, epsilon)), x.dtype)
+    return cast(wide * RSQRT(MAXIMUM(total, epsilon)), x.dtype)

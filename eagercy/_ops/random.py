@@ -6,20 +6,20 @@ import functools
 import operator
 from typing import Any
 
-import numpy as np
-
-from eagercy._ext.dtype import DType, as_dtype
+from eagercy._ext.dtype import as_dtype
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import random as kernels
-from eagercy._ext.registry import Op, OpDef, op_def
+from eagercy._ext.registry import Op, OpDef
 from eagercy._ext.tensor import Tensor, TensorLike, known_shape, remote_of
 from eagercy._inference import Known, Sizes
 from eagercy._ops.arithmetic import ADD, MUL, SUB, ZERO_MUL
 from eagercy._ops.basic import BROADCAST_TO, cast, given_shape, shape_of
+from eagercy._ops.gather import GATHER_V2
 from eagercy._registry import define_op
 from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
+_NUMBERS = (int, float)
 _SHAPE = "T: {index} = int32"
 
 
@@ -77,19 +77,15 @@ def _checked_seed(seed: Any) -> int:
 
 
 @functools.lru_cache(256, typed=True)
-def _prepared(definition: OpDef, seed: Any, dtype: DType | None = None) -> Op:
+def _prepared(definition: OpDef, seed: Any, dtype: DTypeLike = None) -> Op:
     attrs = {} if dtype is None else {"output_dtype" if definition is MULTINOMIAL else "dtype": dtype}
     plain = seed is None or isinstance(seed, kernels.Stream)
     return definition._prepare(seed=seed if plain else _checked_seed(seed), **attrs)
 
 
-def _is(value: Operand, number: int) -> bool:
-    return isinstance(value, int | float) and value == number
-
-
 def _scaled(draws: Tensor, scale: Operand, shift: Operand) -> Tensor:
-    draws = draws if _is(scale, 1) else MUL(draws, scale)
-    return draws if _is(shift, 0) else ADD(draws, shift)
+    draws = draws if isinstance(scale, _NUMBERS) and scale == 1 else MUL(draws, scale)
+    return draws if isinstance(shift, _NUMBERS) and shift == 0 else ADD(draws, shift)
 
 
 def set_seed(seed: int | None) -> None:
@@ -109,7 +105,7 @@ def normal(
     name: str | None = None,
 ) -> Tensor:
     """Draw from a normal distribution. `mean` and `stddev` broadcast, and get gradients."""
-    return _scaled(_prepared(NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
+    return _scaled(_prepared(NORMAL, seed, dtype)(shape), stddev, mean)
 
 
 def truncated_normal(
@@ -121,7 +117,7 @@ def truncated_normal(
     name: str | None = None,
 ) -> Tensor:
     """Draw like `normal`, but draw again whatever lies more than two `stddev` from the mean."""
-    return _scaled(_prepared(TRUNCATED_NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
+    return _scaled(_prepared(TRUNCATED_NORMAL, seed, dtype)(shape), stddev, mean)
 
 
 def uniform(
@@ -142,7 +138,7 @@ def uniform(
             raise InvalidArgumentError(f"Drawing {dtype.name} needs both minval and maxval [Op:RandomUniformInt]")
         return _prepared(UNIFORM_INT, seed)(shape, convert_to_tensor(minval, dtype), convert_to_tensor(maxval, dtype))
     draws, high = _prepared(UNIFORM, seed, dtype)(shape), 1 if maxval is None else maxval
-    if isinstance(minval, int | float) and isinstance(high, int | float):
+    if isinstance(minval, _NUMBERS) and isinstance(high, _NUMBERS):
         return _scaled(draws, high - minval, minval)
     low = convert_to_tensor(minval, dtype)
     return _scaled(draws, SUB(high, low), low)
@@ -152,7 +148,7 @@ def categorical(
     logits: Operand, num_samples: Operand, dtype: DTypeLike = None, seed: Any = None, name: str | None = None
 ) -> Tensor:
     """Draw `num_samples` classes, by default as int64, for each row of a matrix of unnormalized log probabilities."""
-    return _prepared(MULTINOMIAL, seed, None if dtype is None else as_dtype(dtype))(logits, num_samples)
+    return _prepared(MULTINOMIAL, seed, dtype)(logits, num_samples)
 
 
 def shuffle(value: Operand, seed: Any = None, name: str | None = None) -> Tensor:
@@ -160,7 +156,7 @@ def shuffle(value: Operand, seed: Any = None, name: str | None = None) -> Tensor
     x = convert_to_tensor(value)
     if known_shape(x).rank == 0:
         return x
-    return op_def("GatherV2")(x, _prepared(PERMUTATION, seed)(shape_of(x)), 0)
+    return GATHER_V2(x, _prepared(PERMUTATION, seed)(shape_of(x)), 0)
 
 
 def dropout(
@@ -177,11 +173,11 @@ def dropout(
     dtype = as_dtype("float32") if x.dtype.size == 2 else x.dtype
     if isinstance(rate, TensorLike):
         rate = cast(rate, dtype)
-    if not isinstance(rate, Tensor) or remote_of(rate) is None:
-        if np.ndim(rate) != 0 or not 0 <= float(rate) < 1:
-            raise InvalidArgumentError(f"rate must be a scalar in [0, 1), not {rate}")
-    if _is(rate, 0):
-        return x
+    at_hand = not isinstance(rate, Tensor) or remote_of(rate) is None
+    if at_hand and (getattr(rate, "ndim", 0) or not 0 <= float(rate) < 1):
+        raise InvalidArgumentError(f"rate must be a scalar in [0, 1), not {rate}")
+    if isinstance(rate, _NUMBERS) and rate == 0:
+        return convert_to_tensor(x)
     sizes = shape_of(x)
     if isinstance(noise_shape, list | tuple):
         noise_shape = [sizes[i] if size is None else size for i, size in enumerate(noise_shape, -len(noise_shape))]

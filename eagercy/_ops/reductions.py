@@ -10,12 +10,13 @@ import numpy as np
 from eagercy._ext.elementwise import Elementwise
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import reduce as kernels
-from eagercy._ext.ops.reduce import fast_reduction
-from eagercy._ext.registry import OpDef, op_def
+from eagercy._ext.ops.axis_calls import fast_along, fast_reduction
+from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes, checked_axis, same_shape
-from eagercy._ops.arithmetic import ZERO_MUL
+from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, conj
 from eagercy._ops.basic import cast, given_shape, shape_of, zeros
+from eagercy._ops.complex_parts import imag, real
 from eagercy._registry import define_op, elementwise
 from eagercy._typing import DTypeLike, Operand
 
@@ -52,8 +53,7 @@ def weighted_rule(slopes: Any) -> dict[str, Any]:
     """Return both rules of a reduction, from `slopes(x, *axis)`: the result's slope in each element."""
 
     def grad(g: Tensor, out: Tensor, x: Tensor, *axis: Tensor, keep_dims: bool) -> Tensor:
-        slope = slopes(x, *axis)
-        slope = op_def("Conj")(slope) if x.dtype.is_complex else slope
+        slope = conj(slopes(x, *axis))
         return ZERO_MUL(SPREAD(g, shape_of(x), *axis, keep_dims=keep_dims) if axis else g, slope)
 
     def jvp(tangents: list[Tensor], out: Tensor, x: Tensor, *axis: Tensor, keep_dims: bool) -> Tensor:
@@ -74,7 +74,7 @@ MEAN = reduction(
     grad=lambda g, out, x, *axis, keep_dims: SPREAD(g, shape_of(x), *axis, keep_dims=keep_dims, mean=True),
     linear=True,
 )
-SPREAD = define_op(
+SPREAD: OpDef = define_op(
     "Spread",
     inputs=["input: T", "shape: Tshape", "axis: Tidx?"],
     outputs=["output: T"],
@@ -86,7 +86,7 @@ SPREAD = define_op(
 )
 MAX = reduction("Max", "real", **weighted_rule(lambda x, *axis: EXTREMUM_SHARES(x, *axis, largest=True)))
 MIN = reduction("Min", "real", **weighted_rule(lambda x, *axis: EXTREMUM_SHARES(x, *axis, largest=False)))
-EXTREMUM_SHARES = define_op(
+EXTREMUM_SHARES: OpDef = define_op(
     "ExtremumShares",
     inputs=["input: T", "axis: Tidx?"],
     outputs=["output: T"],
@@ -114,7 +114,7 @@ def _variance_jvp(tangents: list[Tensor], out: Tensor, x: Tensor, *axis: Tensor,
 VARIANCE = reduction("Variance", "floating", kernels.Variance, grad=_variance_grad, jvp=_variance_jvp)
 # With Sqrt's infinite slope at 0, a second derivative would subtract inf from inf.
 STD_FROM_VARIANCE = elementwise(
-    "StdFromVariance", Elementwise(np.sqrt), "floating", lambda out, x: op_def("DivNoNan")(0.5, out)
+    "StdFromVariance", Elementwise(np.sqrt), "floating", lambda out, x: DIV_NO_NAN(0.5, out)
 )
 
 
@@ -136,7 +136,7 @@ TO_ROWS = define_op(
     grad=lambda g, out, x, *axis: FROM_ROWS(g, shape_of(x), *axis),
     linear=True,
 )
-FROM_ROWS = define_op(
+FROM_ROWS: OpDef = define_op(
     "RowsToAxes",
     inputs=["input: T", "shape: Tshape", "axis: Tidx?"],
     outputs=["output: T"],
@@ -218,8 +218,7 @@ def reduce_variance(
     x = convert_to_tensor(input_tensor)
     if not x.dtype.is_complex:
         return reduce_with(VARIANCE, x, axis, keepdims)
-    dtype = x.dtype.real_dtype
-    return reduce_variance(cast(x, dtype), axis, keepdims) + reduce_variance(cast(x * -1j, dtype), axis, keepdims)
+    return reduce_variance(real(x), axis, keepdims) + reduce_variance(imag(x), axis, keepdims)
 
 
 def reduce_std(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
@@ -239,12 +238,14 @@ def count_nonzero(
     return cast(reduce_sum(cast(x != zeros((), x.dtype), "int64"), axis, bool(keepdims)), dtype)
 
 
+@fast_along(ARG_MAX)
 def argmax(input: Operand, axis: Operand = None, output_type: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """Return the position of the first maximum, or of the first NaN, along an axis, which by default is 0."""
     axis = 0 if axis is None else axis
     return ARG_MAX(input, axis) if output_type == "int64" else ARG_MAX(input, axis, output_type=output_type)
 
 
+@fast_along(ARG_MIN)
 def argmin(input: Operand, axis: Operand = None, output_type: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """Return the position of the first minimum, or of the first NaN, along an axis, which by default is 0."""
     axis = 0 if axis is None else axis

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._ext.ops import scan as kernels
-from eagercy._ext.ops.reduce import fast_reduction
+from eagercy._ext.ops.axis_calls import fast_along, fast_reduction
 from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import same_shape
@@ -33,7 +33,7 @@ def _recurrence_grad(g: Tensor, out: Tensor, a: Tensor, b: Tensor, axis: Tensor,
 
 
 # out[0] = 0 and out[i + 1] = a[i] * out[i] + b[i]. Its derivatives, and so all of a running product's, are recurrences.
-RECURRENCE = define_op(
+RECURRENCE: OpDef = define_op(
     "LinearRecurrence",
     inputs=["a: T", "b: T", "axis: Tidx"],
     outputs=["out: T"],
@@ -51,7 +51,7 @@ def _cumprod_grad(g: Tensor, out: Tensor, x: Tensor, axis: Tensor, exclusive: bo
     return ZERO_MUL(after if exclusive else after + g, before)
 
 
-CUMSUM = _scan(
+CUMSUM: OpDef = _scan(
     "Cumsum",
     grad=lambda g, out, x, axis, exclusive, reverse: CUMSUM(g, axis, exclusive=exclusive, reverse=not reverse),
     linear=True,
@@ -66,6 +66,7 @@ def _product_of_others(rows: Tensor) -> Tensor:
 PROD = reduction("Prod", "numeric", **weighted_rule(lambda x, *axis: by_rows(_product_of_others, x, *axis)))
 
 
+@fast_along(CUMSUM)
 def cumsum(
     x: Operand, axis: Operand = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
 ) -> Tensor:
@@ -73,6 +74,7 @@ def cumsum(
     return CUMSUM(x, axis, exclusive=exclusive, reverse=reverse) if exclusive or reverse else CUMSUM(x, axis)
 
 
+@fast_along(CUMPROD)
 def cumprod(
     x: Operand, axis: Operand = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
 ) -> Tensor:

@@ -6,11 +6,14 @@ from typing import Any
 
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import segment as kernels
-from eagercy._ext.registry import OpDef, op_def
+from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes
-from eagercy._ops.arithmetic import ZERO_MUL
+from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL
 from eagercy._ops.basic import cast, given_shape, ones_like, reshape, shape_of, unstack
+from eagercy._ops.exponential import RSQRT
+from eagercy._ops.gather import GATHER, GATHER_V2
+from eagercy._ops.selection import MAXIMUM
 from eagercy._registry import define_op
 from eagercy._typing import Operand
 from eagercy.errors import _BadTypeError
@@ -34,7 +37,7 @@ def _shares(x: Tensor, out: Tensor, ids: Tensor) -> Tensor:
     """Return 1 / k for each of the k entries that reach their segment's extremum, or that are NaN."""
     ties = cast((x == SEGMENT_SPREAD(out, ids)) | (x != x), "float64" if x.dtype.size == 8 else "float32")
     counts = SEGMENT_SPREAD(UNSORTED_SUM(ties, ids, leading_size(out)), ids)
-    return cast(op_def("DivNoNan")(ties, counts), x.dtype)
+    return cast(DIV_NO_NAN(ties, counts), x.dtype)
 
 
 def _linear_rule(mean: bool) -> dict[str, Any]:
@@ -63,7 +66,7 @@ SORTED_SUM, UNSORTED_SUM = _sorted_and_unsorted("Sum", "numeric", _linear_rule(m
 SORTED_MEAN, UNSORTED_MEAN = _sorted_and_unsorted("Mean", "numeric", _linear_rule(mean=True))
 SORTED_MAX, UNSORTED_MAX = _sorted_and_unsorted("Max", "real", _EXTREMUM_RULE)
 SORTED_MIN, UNSORTED_MIN = _sorted_and_unsorted("Min", "real", _EXTREMUM_RULE)
-SEGMENT_SPREAD = define_op(
+SEGMENT_SPREAD: OpDef = define_op(
     "SegmentSpread",
     inputs=["data: T", "segment_ids: Tindices"],
     outputs=["output: T"],
@@ -121,7 +124,7 @@ def _over_root_of_count(totals: Tensor, ids: Operand) -> Tensor:
     """Divide each segment's total by the square root of its size."""
     wide = "float64" if totals.dtype.real_dtype.size == 8 else "float32"
     counts = UNSORTED_SUM(ones_like(ids, wide), ids, shape_of(totals)[0])
-    factors = cast(op_def("Rsqrt")(op_def("Maximum")(counts, 1)), totals.dtype)
+    factors = cast(RSQRT(MAXIMUM(counts, 1)), totals.dtype)
     return totals * reshape(factors, [-1] + [1] * (totals.ndim - 1))
 
 
@@ -142,9 +145,7 @@ def _inexact(data: Operand) -> Tensor:
 def _sparse(
     ops: tuple[OpDef, OpDef], data: Operand, indices: Operand, ids: Operand, count: Operand, sparse: bool
 ) -> Tensor:
-    x = convert_to_tensor(data)
-    # A reshape copies nothing, and makes the gradient that crosses it dense.
-    rows = op_def("GatherV2")(x if sparse else reshape(x, shape_of(x)), indices, 0)
+    rows = GATHER(data, indices) if sparse else GATHER_V2(data, indices, 0)
     return ops[0](rows, ids) if count is None else ops[1](rows, ids, count)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from eagercy._ext.entries import fast
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import softmax as kernels
-from eagercy._ext.ops.reduce import fast_reduction
+from eagercy._ext.ops.axis_calls import fast_reduction
 from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor, TensorLike, known_shape
 from eagercy._inference import Known, Sizes, checked_axis, merge_shapes, same_shape
@@ -39,7 +39,7 @@ _SOFTMAX_RULE: dict[str, Any] = {
     "jvp": lambda tangents, out, x: SOFTMAX_GRAD(out, tangents[0]),
 }
 SOFTMAX = _row_op("Softmax", "logits: T", **_SOFTMAX_RULE)
-SOFTMAX_GRAD = _row_op("SoftmaxGrad", "y: T", "dy: T", grad=_softmax_grad_grad)
+SOFTMAX_GRAD: OpDef = _row_op("SoftmaxGrad", "y: T", "dy: T", grad=_softmax_grad_grad)
 LOG_SOFTMAX = _row_op(
     "LogSoftmax",
     "logits: T",
@@ -71,7 +71,7 @@ SPARSE_CROSS_ENTROPY = _row_op(
     grad=lambda g, out, x, labels: ZERO_MUL(EXPAND_DIMS(g, -1), SPARSE_SLOPE(x, labels)),
     jvp=lambda tangents, out, x, labels: SUM(ZERO_MUL(tangents[0], SPARSE_SLOPE(x, labels)), -1),
 )
-SPARSE_SLOPE = _row_op(
+SPARSE_SLOPE: OpDef = _row_op(
     "SparseSoftmaxCrossEntropyGrad",
     "logits: T",
     "labels: Tlabels",

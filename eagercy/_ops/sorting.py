@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from eagercy._ext.ops import sort as kernels
+from eagercy._ext.ops.axis_calls import fast_along
+from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes, same_shape
 from eagercy._ops.basic import given_shape, shape_of
@@ -39,7 +41,7 @@ PICK = define_op(
     grad=lambda g, out, x, indices, axis: PLACE(g, indices, axis, shape_of(x)),
     linear=True,
 )
-PLACE = define_op(
+PLACE: OpDef = define_op(
     "PlaceAlongAxis",
     inputs=["input: T", "indices: Tindices", "axis: Tidx", "shape: Tshape"],
     outputs=["output: T"],
@@ -89,8 +91,7 @@ SEARCH_SORTED = define_op(
     inputs=["sorted_inputs: T", "values: T"],
     outputs=["output: out_type"],
     attrs=["side: {'left', 'right'} = 'left'", "T: {real}", "out_type: {index} = int32"],
-    kernel=kernels.search_sorted,
-    numpy=True,
+    kernel=kernels.SearchSorted,
     infer=lambda sequence, values, **_: values.shape,
     differentiable=False,
 )
@@ -113,11 +114,13 @@ def _is_descending(direction: str) -> bool:
     return direction == "DESCENDING"
 
 
+@fast_along(SORT)
 def sort(values: Operand, axis: Operand = -1, direction: str = "ASCENDING", name: str | None = None) -> Tensor:
     """Sort along an axis, in the `direction` "ASCENDING" or "DESCENDING". The gradient follows each element."""
     return SORT(values, axis, descending=True) if _is_descending(direction) else SORT(values, axis)
 
 
+@fast_along(ARG_SORT)
 def argsort(
     values: Operand, axis: Operand = -1, direction: str = "ASCENDING", stable: bool = False, name: str | None = None
 ) -> Tensor:

@@ -195,6 +195,13 @@ def test_top_k_is_a_stable_sort(data, values):
     assert ec.math.top_k(values, k).indices.numpy().tolist() == sorted(range(len(values)), key=lambda i: -values[i])[:k]
 
 
+@quick
+@given(st.lists(st.sampled_from([-INF, 0, 1, 2, np.nan]), max_size=20), st.sampled_from(["left", "right"]))
+def test_searchsorted_with_repeats_and_nan(values, side):
+    sequence, wanted = np.sort(np.array(values, float)), np.array([-INF, -1, 0, 0.5, 2, INF, np.nan])
+    assert_array_equal(ec.searchsorted(sequence, wanted, side).numpy(), sequence.searchsorted(wanted, side))
+
+
 def test_large_inputs():
     x, ids = np.random.default_rng(0).normal(size=(300, 200)), np.arange(300) % 3
     assert_allclose(ec.nn.softmax(x, 0).numpy(), softmax(x, 0))

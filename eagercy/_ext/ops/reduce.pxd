@@ -8,3 +8,4 @@ cdef long long axis_mask(PyObject* axes, int rank) except -1
 cdef int single_axis(Tensor axis, int rank) except -1
 cdef int reduced_dims(Tensor x, long long mask, bint keep_dims, Py_ssize_t* dims) noexcept
 cdef Tensor to_rows(Tensor x, long long mask)
+cdef Tensor widened(Tensor x)

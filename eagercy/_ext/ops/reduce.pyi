@@ -1,9 +1,6 @@
-from collections.abc import Callable
-from typing import TypeVar
-
 from typing_extensions import disjoint_base
 
-from eagercy._ext.registry import Kernel, OpDef
+from eagercy._ext.registry import Kernel
 
 @disjoint_base
 class Reduce(Kernel): ...
@@ -24,7 +21,3 @@ class ArgReduce(Kernel): ...
 
 class ToRows(Kernel): ...
 class FromRows(Kernel): ...
-
-_F = TypeVar("_F")
-
-def fast_reduction(definition: OpDef) -> Callable[[_F], _F]: ...

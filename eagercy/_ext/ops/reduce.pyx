@@ -6,14 +6,12 @@ from cython cimport floating
 from eagercy._ext.convert cimport OPERAND, from_data
 from eagercy._ext.dtype cimport FLOAT32, INT32, INT64, INT_KIND, code_of, is_half, is_inexact, itemsize, kind
 from eagercy._ext.elementwise cimport Elementwise
-from eagercy._ext.entries cimport FastFunction, fall_back, fast_function, positional_count
 from eagercy._ext.native cimport EC_ALL, EC_ANY, EC_MAX, EC_MEAN, EC_MIN, EC_PROD, EC_SUM, MAX_RANK, lib
-from eagercy._ext.operands cimport call
 from eagercy._ext.ops.common cimport (
     NOGIL_COUNT, as_tuple, checked_axis, gather_strided, index_at, product, read_ints, row_major_strides,
     run_in_float32,
 )
-from eagercy._ext.registry cimport Kernel, Op, OpDef
+from eagercy._ext.registry cimport Kernel, Op
 from eagercy._ext.tensor cimport Tensor, cast_data, checked_count, new_tensor, reshaped, shape_of
 
 import numpy as np
@@ -84,6 +82,13 @@ cdef Tensor to_rows(Tensor x, long long mask):
     if masked_last(x.code, x.rank, x.dims, mask, dims, strides, matrix):
         x = gather_strided(x.code, x.rank, dims, x.data, strides)
     return reshaped(x, 2, matrix)
+
+
+cdef Tensor widened(Tensor x):
+    """The same values with 64-bit integers and no 16-bit floats, so that a kernel needs few loops."""
+    if is_half(x.code):
+        return cast_data(x, FLOAT32)
+    return cast_data(x, INT64) if kind(x.code) == INT_KIND and itemsize(x.code) < 8 else x
 
 
 cdef Tensor combine(Elementwise kernel, Op op, Tensor a, Tensor b):
@@ -340,40 +345,3 @@ cdef class FromRows(Kernel):
                 kept -= 1
                 strides[i] = own[kept]
         return gather_strided(x.code, rank, dims, x.data, strides)
-
-
-cdef object enter_reduction(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
-    cdef Op op = (<FastFunction>function).op
-    cdef Py_ssize_t i, n = positional_count(nargsf)
-    cdef PyObject* inputs[2]
-    cdef PyObject* keep = args[2] if n == 3 else NULL
-    if not 1 <= n <= 3:
-        return fall_back(<FastFunction>function, args, nargsf, kwnames)
-    inputs[0], inputs[1] = args[0], args[1] if n > 1 else <PyObject*>None
-    for i in range(0 if kwnames == NULL else len(<tuple>kwnames)):
-        keyword = (<tuple>kwnames)[i]
-        if n < 2 and keyword == "axis":
-            inputs[1] = args[n + i]
-        elif n < 3 and keyword == "keepdims":
-            keep = args[n + i]
-        else:
-            return fall_back(<FastFunction>function, args, nargsf, kwnames)
-    if keep != NULL and <object>keep:
-        op = keeping[op]
-    return call(op, inputs, 1 if <object>inputs[1] is None else 2)
-
-
-cdef dict keeping = {}  # For each reduction, the same with keep_dims.
-
-
-def fast_reduction(OpDef definition not None):
-    """Decorate `function(input_tensor, axis=None, keepdims=False, name=None)`, which only runs this reduction."""
-    plain = definition.default()
-    keeping[plain] = definition._prepare(keep_dims=True)
-
-    def decorate(function):
-        cdef FastFunction result = fast_function(function, enter_reduction)
-        result.op = plain
-        return result
-
-    return decorate

@@ -3,9 +3,9 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
-from eagercy._ext.dtype cimport COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, UINT64, is_half
+from eagercy._ext.dtype cimport COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, is_half
 from eagercy._ext.ops.common cimport NOGIL_COUNT, product, run_in_float32
-from eagercy._ext.ops.reduce cimport single_axis
+from eagercy._ext.ops.reduce cimport single_axis, widened
 from eagercy._ext.registry cimport Kernel, Op
 from eagercy._ext.tensor cimport Tensor, cast_data, new_tensor, same_shape, shape_of
 
@@ -92,8 +92,7 @@ cdef class Scan(Kernel):
         cdef int axis = single_axis(<Tensor>args[n - 1], x.rank)
         if not same_shape(x, terms):
             raise InvalidArgumentError(f"The shapes {shape_of(x)} and {shape_of(terms)} must be equal")
-        if code < UINT64 and code != INT64:
-            x = terms = cast_data(x, INT64)
+        x = widened(x)
         cdef Tensor out = new_tensor(x.code, x.rank, x.dims)
         cdef Job job = Job(STEPS[op._definition.name], self.exclusive, self.reverse, product(x.dims, 0, axis),
                            x.dims[axis], product(x.dims, axis + 1, x.rank), x.data, terms.data)

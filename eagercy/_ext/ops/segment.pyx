@@ -6,11 +6,10 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from eagercy._ext.convert cimport EXACT, from_data
-from eagercy._ext.dtype cimport (
-    COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, UINT64, dtype_of, is_half, itemsize, real_code,
-)
+from eagercy._ext.dtype cimport COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, dtype_of, itemsize, real_code
 from eagercy._ext.native cimport EC_MAX, EC_MEAN, EC_MIN, EC_SUM, MAX_RANK
 from eagercy._ext.ops.common cimport NOGIL_COUNT, index_at, product
+from eagercy._ext.ops.reduce cimport widened
 from eagercy._ext.registry cimport Kernel, Op
 from eagercy._ext.tensor cimport Tensor, array_view, cast_data, new_zeros, shape_of
 
@@ -36,12 +35,6 @@ cdef dict KINDS = {
     for prefix in ("", "Unsorted")
     for name, how in [("Sum", EC_SUM), ("Mean", EC_MEAN), ("Max", EC_MAX), ("Min", EC_MIN)]
 }
-
-
-cdef Tensor widened(Tensor x):
-    if is_half(x.code):
-        return cast_data(x, FLOAT32)
-    return cast_data(x, INT64) if x.code < UINT64 and x.code != INT64 else x
 
 
 cdef int check_ids(Tensor ids, Py_ssize_t segments) except -1:

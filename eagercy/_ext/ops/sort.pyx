@@ -1,20 +1,23 @@
 """Kernels that order elements, and move them by the positions found. NaN counts as the largest value."""
 
+cimport numpy as cnp
 from cpython.ref cimport PyObject
 from cython cimport floating
 from libc.stdint cimport int64_t, uint64_t
 
 from eagercy._ext.convert cimport adopt_array
-from eagercy._ext.dtype cimport FLOAT32, FLOAT64, INT32, INT64, UINT64, code_of, is_half
+from eagercy._ext.dtype cimport FLOAT32, FLOAT64, INT32, INT64, code_of, is_half
 from eagercy._ext.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport NOGIL_COUNT, index_at, product, read_ints, run_in_float32
-from eagercy._ext.ops.reduce cimport single_axis
+from eagercy._ext.ops.reduce cimport single_axis, widened
 from eagercy._ext.registry cimport Kernel, Op
 from eagercy._ext.tensor cimport Tensor, array_view, cast_data, new_tensor, new_zeros, same_shape, shape_of
 
 import numpy as np
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
+
+cnp.import_array()
 
 ctypedef fused ordered:
     int64_t
@@ -44,8 +47,8 @@ cdef class Sort(Kernel):
         if is_half(x.code):
             return run_in_float32(self, op, args, n)
         cdef int axis = single_axis(<Tensor>args[1], x.rank)
-        array = array_view(x).copy()
-        array.sort(axis)
+        array = cnp.PyArray_NewCopy(array_view(x), cnp.NPY_CORDER)
+        cnp.PyArray_Sort(array, axis, cnp.NPY_QUICKSORT)
         return adopt_array(flipped(array, axis).copy() if self.descending else array)
 
 
@@ -65,7 +68,7 @@ cdef class ArgSort(Kernel):
         if self.descending:
             order = np.subtract(x.dims[axis] - 1, flipped(flipped(array, axis).argsort(axis, "stable"), axis))
         else:
-            order = array.argsort(axis, "stable")
+            order = cnp.PyArray_ArgSort(array, axis, cnp.NPY_MERGESORT)
         return positions(adopt_array(order), self.code, x.dims[axis])
 
 
@@ -136,16 +139,13 @@ cdef class TopK(Kernel):
         cdef Tensor x = <Tensor>args[0], count = <Tensor>args[1]
         cdef Py_ssize_t dims[MAX_RANK]
         cdef int i, code = x.code, last = x.rank - 1
-        if is_half(code):
-            return run_in_float32(self, op, args, n)
         if count.rank or last < 0 or not 0 <= index_at(count, 0) <= x.dims[last]:
             raise InvalidArgumentError(f"k must be a scalar from 0 to the last size of {shape_of(x)}, not "
                                        f"{array_view(count)}")
         for i in range(last):
             dims[i] = x.dims[i]
         dims[last] = index_at(count, 0)
-        if code < UINT64 and code != INT64:
-            x = cast_data(x, INT64)
+        x = widened(x)
         cdef Tensor values = new_tensor(x.code, x.rank, dims), places = new_tensor(INT64, x.rank, dims)
         cdef Py_ssize_t rows = product(dims, 0, last) if values.count else 0
         if x.count >= NOGIL_COUNT:
@@ -200,23 +200,55 @@ cdef class Reorder(Kernel):
         return whole if scatter else picked
 
 
-def search_sorted(sequence, values, side, out_type):
-    """Search each row of `sequence` for the same row of `values`. One row alone serves values of any shape."""
-    last = sequence.ndim - 1
-    if last < 0 or last and (values.ndim != last + 1 or sequence.shape[:last] != values.shape[:last]):
-        raise InvalidArgumentError(f"The sorted sequence, of shape {sequence.shape}, must be a vector or match the "
-                                   f"values, of shape {values.shape}, on all axes but the last")
-    size = sequence.shape[last]
-    if size > out_type.max:
-        raise InvalidArgumentError(f"Positions up to {size} do not fit in {out_type.name}")
-    if sequence.ndim == 1:
-        return sequence.searchsorted(values, side)
-    out = np.zeros(values.shape, np.int64)
-    if out.size and size:
-        rows = sequence.reshape(-1, size)
-        for row, wanted, places in zip(rows, values.reshape(len(rows), -1), out.reshape(len(rows), -1)):
-            places[:] = row.searchsorted(wanted, side)
-    return out
+cdef inline bint sorts_before(ordered a, ordered b) noexcept nogil:
+    return a < b or b != b and a == a
+
+
+cdef void bisect(const ordered* rows, const ordered* values, int64_t* places, Py_ssize_t size, Py_ssize_t per_row,
+                 Py_ssize_t count, bint right) noexcept nogil:
+    cdef Py_ssize_t i, low, left, half
+    cdef const ordered* row
+    cdef bint beyond
+    for i in range(count):
+        row, low, left = rows + i // per_row * size, 0, size
+        while left:
+            half = left // 2
+            beyond = not sorts_before(values[i], row[low + half]) if right else sorts_before(row[low + half], values[i])
+            low += (left - half) * beyond
+            left = half
+        places[i] = low
+
+
+cdef class SearchSorted(Kernel):
+    """Searches each row of a sequence for the same row of the values. A vector serves values of any shape."""
+
+    cdef bint right
+    cdef int code
+
+    def __cinit__(self, side, out_type):
+        self.right, self.code = side == "right", code_of(out_type)
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor rows = widened(<Tensor>args[0]), values = widened(<Tensor>args[1])
+        cdef int i, last = rows.rank - 1
+        cdef bint fits = last == 0 or last > 0 and values.rank == rows.rank
+        for i in range(last if fits else 0):
+            fits = fits and rows.dims[i] == values.dims[i]
+        if not fits:
+            raise InvalidArgumentError(f"The sorted sequence, of shape {shape_of(rows)}, must be a vector or match the "
+                                       f"values, of shape {shape_of(values)}, on all axes but the last")
+        cdef Tensor out = new_tensor(INT64, values.rank, values.dims)
+        cdef Py_ssize_t size = rows.dims[last], per_row = values.dims[last] if last else values.count
+        cdef int64_t* places = <int64_t*>out.data
+        if rows.code == FLOAT32:
+            bisect(<float*>rows.data, <float*>values.data, places, size, per_row, out.count, self.right)
+        elif rows.code == FLOAT64:
+            bisect(<double*>rows.data, <double*>values.data, places, size, per_row, out.count, self.right)
+        elif rows.code == INT64:
+            bisect(<int64_t*>rows.data, <int64_t*>values.data, places, size, per_row, out.count, self.right)
+        else:
+            bisect(<uint64_t*>rows.data, <uint64_t*>values.data, places, size, per_row, out.count, self.right)
+        return positions(out, self.code, size)
 
 
 def unique(x, out_idx):

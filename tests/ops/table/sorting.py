@@ -2,7 +2,7 @@ import numpy as np
 
 import eagercy as ec
 from eagercy.errors import InvalidArgumentError as Invalid
-from tests.ops.rows import EVERY, REAL, Draw, Row
+from tests.ops.rows import EVERY, FLOATING, REAL, Draw, Row
 
 BLOCK = (Draw((2, 5, 3)),)
 ORDERED = ("bool", *REAL, "string")
@@ -26,9 +26,17 @@ def int32(_):
     return "int32"
 
 
+PLACES = np.array([[0, 2, 0], [0, 1, 3]])
 ROWS = [
     Row(
-        "Sort PlaceAlongAxis PickAlongAxis",
+        "PickAlongAxis",
+        lambda x: ec.raw_ops.PickAlongAxis(x, PLACES, 0),
+        lambda x: np.take_along_axis(x, PLACES, 0),
+        (Draw((4, 3)),),
+        FLOATING,
+    ),
+    Row(
+        "Sort PlaceAlongAxis",
         ec.sort,
         np.sort,
         BLOCK,
