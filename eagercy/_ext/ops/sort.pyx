@@ -72,14 +72,15 @@ cdef class ArgSort(Kernel):
         return positions(adopt_array(order), self.code, x.dims[axis])
 
 
+cdef inline bint sorts_before(ordered a, ordered b) noexcept nogil:
+    if ordered is float or ordered is double:
+        return a < b or b != b and a == a
+    else:
+        return a < b
+
+
 cdef inline bint ranks_below(const ordered* x, int64_t i, int64_t j) noexcept nogil:
-    if x[i] < x[j]:
-        return True
-    if x[i] > x[j]:
-        return False
-    if (x[i] != x[i]) != (x[j] != x[j]):
-        return x[j] != x[j]
-    return i > j
+    return sorts_before(x[i], x[j]) or i > j and not sorts_before(x[j], x[i])
 
 
 cdef inline void sink(const ordered* x, int64_t* heap, Py_ssize_t size, Py_ssize_t at, int64_t item) noexcept nogil:
@@ -198,10 +199,6 @@ cdef class Reorder(Kernel):
         else:
             move_along(<double*>whole.data, <double*>picked.data, indices, axis, whole.dims[axis], scatter)
         return whole if scatter else picked
-
-
-cdef inline bint sorts_before(ordered a, ordered b) noexcept nogil:
-    return a < b or b != b and a == a
 
 
 cdef void bisect(const ordered* rows, const ordered* values, int64_t* places, Py_ssize_t size, Py_ssize_t per_row,
