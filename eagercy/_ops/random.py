@@ -174,7 +174,7 @@ def dropout(
     if isinstance(rate, TensorLike):
         rate = cast(rate, dtype)
     at_hand = not isinstance(rate, Tensor) or remote_of(rate) is None
-    if at_hand and (getattr(rate, "ndim", 0) or not 0 <= float(rate) < 1):
+    if at_hand and (getattr(rate, "shape", ()) != () or not 0 <= float(rate) < 1):
         raise InvalidArgumentError(f"rate must be a scalar in [0, 1), not {rate}")
     if isinstance(rate, _NUMBERS) and rate == 0:
         return convert_to_tensor(x)

@@ -42,7 +42,7 @@ def reduction(name: str, dtypes: str, kernel: Any = kernels.Reduce, **rule: Any)
         name,
         inputs=["input: T", "axis: Tidx?"],
         outputs=["output: T"],
-        attrs=["keep_dims: bool = False", f"T: {{{dtypes}}}", INDEX],
+        attrs=["keep_dims: bool = False", "T: {bool} = bool" if dtypes == "bool" else f"T: {{{dtypes}}}", INDEX],
         kernel=kernel,
         infer=reduced_shape,
         **rule,

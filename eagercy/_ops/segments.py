@@ -106,8 +106,14 @@ def unsorted_segment_sum(data: Operand, segment_ids: Operand, num_segments: Oper
 def unsorted_segment_mean(
     data: Operand, segment_ids: Operand, num_segments: Operand, name: str | None = None
 ) -> Tensor:
-    """Average the slices that share an id, dropping negative ids. A segment with none gives 0."""
-    return UNSORTED_MEAN(data, segment_ids, num_segments)
+    """Average the slices that share an id, dropping negative ids. A segment with none gives 0.
+
+    Integers give floats, as they do in `divide`.
+    """
+    x = convert_to_tensor(data)
+    if x.dtype.is_integer:
+        x = cast(x, "float32" if x.dtype.size <= 2 else "float64")
+    return UNSORTED_MEAN(x, segment_ids, num_segments)
 
 
 def unsorted_segment_max(data: Operand, segment_ids: Operand, num_segments: Operand, name: str | None = None) -> Tensor:

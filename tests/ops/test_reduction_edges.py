@@ -74,6 +74,15 @@ def test_ties_in_a_segment_share_and_dropped_rows_get_nothing(function, sign):
     assert_array_equal(function(x, [0, -1, 0, 0, 2], 4).numpy(), sign * np.array([4, lowest, -INF, lowest]))
 
 
+def test_segment_means_of_integers():
+    assert ec.math.segment_mean([-1, -2, 4], [0, 0, 2]).numpy().tolist() == [-1, 0, 4]
+    assert ec.math.unsorted_segment_mean([-1, -2, 4], [0, 0, 2], 3).numpy().tolist() == [-1.5, 0, 4]
+
+
+def test_an_empty_list_is_all_true_and_none_true():
+    assert (ec.reduce_all([]).numpy(), ec.reduce_any([]).numpy()) == (True, False)
+
+
 def test_repeats_share_the_gradient_of_unique():
     assert_derivatives(lambda x: ec.unique(x).y, [3, 1, 3], [0.5, 1, 0.5])
 

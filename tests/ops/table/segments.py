@@ -61,7 +61,7 @@ def sparse_row(op, function, reduce, dtypes, count, sparse_gradient):
 
 ROWS = [
     *rows("Sum", np.sum, NUMERIC),
-    *rows("Mean", np.mean, NUMERIC),
+    *rows("Mean", np.mean, INEXACT),
     *rows("Max", np.max, REAL),
     *rows("Min", np.min, REAL),
     Row(
