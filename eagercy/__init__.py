@@ -19,6 +19,7 @@ from eagercy._ext.registry import list_ops, op_def, prepare
 from eagercy._ext.tape import GradientTape, UnconnectedGradients, record_operation, should_record
 from eagercy._ext.tensor import Tensor, tensor_id
 from eagercy._indexed_slices import IndexedSlices
+from eagercy._methods import add_methods as _add_methods
 from eagercy._ops.arithmetic import (
     add,
     add_n,
@@ -101,6 +102,8 @@ _LAZY = {
     "random",
     "sparse",
 }
+
+_add_methods()
 
 __version__ = "0.1.0"
 

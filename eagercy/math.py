@@ -61,6 +61,7 @@ from eagercy._ops.segments import (
     unsorted_segment_sum,
 )
 from eagercy._ops.selection import maximum, minimum
+from eagercy._ops.shaping import invert_permutation
 from eagercy._ops.softmax import log_softmax, reduce_logsumexp, softmax
 from eagercy._ops.sorting import top_k
 from eagercy._ops.special import digamma, erf, erfc, lgamma, log_sigmoid, polygamma, sigmoid, softplus, softsign
@@ -101,6 +102,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "imag",
+    "invert_permutation",
     "is_finite",
     "is_inf",
     "is_nan",

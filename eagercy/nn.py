@@ -21,6 +21,7 @@ from eagercy._ops.convolution import (
     conv3d_transpose,
     depthwise_conv2d,
 )
+from eagercy._ops.embedding import embedding_lookup
 from eagercy._ops.normalization import batch_normalization, fused_batch_norm, l2_loss, l2_normalize, moments
 from eagercy._ops.pooling import (
     avg_pool,
@@ -62,6 +63,7 @@ __all__ = [
     "dilation2d",
     "dropout",
     "elu",
+    "embedding_lookup",
     "fused_batch_norm",
     "gelu",
     "l2_loss",

@@ -18,8 +18,6 @@ from eagercy._registry import define_op
 from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
-_RANGE_DTYPES = ("int32", "int64", "bfloat16", "float16", "float32", "float64")  # Each wins over those before it.
-
 
 def _range_result(*bounds: Known) -> Known:
     values = [each.ints[0] if each.ints else None for each in bounds]
@@ -44,17 +42,21 @@ RANGE = define_op(
 )
 
 
+def _range_dtype(bounds: tuple[Operand, ...]) -> DTypeLike:
+    if all(type(each) is int and abs(each) < 2**31 for each in bounds):
+        return "int32"
+    dtypes = [convert_to_tensor(each).dtype for each in bounds]
+    # Python numbers follow a floating-point tensor or array.
+    typed = [dtype for each, dtype in zip(bounds, dtypes, strict=True) if dtype.is_floating and hasattr(each, "dtype")]
+    return max(typed or dtypes, key=lambda dtype: (dtype.is_floating, dtype.size))
+
+
 def range(
     start: Operand, limit: Operand = None, delta: Operand = 1, dtype: DTypeLike = None, name: str | None = None
 ) -> Tensor:
     """Return the numbers from `start` up to but not including `limit`, `delta` apart. One argument is the limit."""
     bounds = (0, start, delta) if limit is None else (start, limit, delta)
-    if dtype is None:
-        if all(type(each) is int and abs(each) < 2**31 for each in bounds):
-            dtype = "int32"
-        else:
-            names = [convert_to_tensor(each).dtype.name for each in bounds]
-            dtype = max(names, key=lambda name: _RANGE_DTYPES.index(name) if name in _RANGE_DTYPES else -1)
+    dtype = _range_dtype(bounds) if dtype is None else dtype
     return RANGE(*[constant(each, dtype) if type(each) is int else cast(each, dtype) for each in bounds])
 
 

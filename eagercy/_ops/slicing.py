@@ -37,7 +37,7 @@ def _strided(x: Known, begin: Known, end: Known, strides: Known, **masks: int) -
     axis, ints = 0, x.ints if x.rank <= 1 else None
     for i, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
         if flagged("ellipsis", i):
-            sizes += x.shape[axis : axis + x.rank - used]
+            sizes.extend(x.shape[axis : axis + x.rank - used])
             axis += x.rank - used
             continue
         if flagged("new_axis", i):
