@@ -13,6 +13,7 @@ from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL
 from eagercy._ops.basic import cast, given_shape, ones_like, reshape, shape_of, unstack
 from eagercy._ops.exponential import RSQRT
 from eagercy._ops.gather import GATHER, GATHER_V2
+from eagercy._ops.joining import concat
 from eagercy._ops.selection import MAXIMUM
 from eagercy._registry import define_op
 from eagercy._typing import Operand
@@ -129,9 +130,10 @@ def unsorted_segment_min(data: Operand, segment_ids: Operand, num_segments: Oper
 def _over_root_of_count(totals: Tensor, ids: Operand) -> Tensor:
     """Divide each segment's total by the square root of its size."""
     wide = "float64" if totals.dtype.real_dtype.size == 8 else "float32"
-    counts = UNSORTED_SUM(ones_like(ids, wide), ids, shape_of(totals)[0])
+    shape = shape_of(totals)
+    counts = UNSORTED_SUM(ones_like(ids, wide), ids, shape[0])
     factors = cast(RSQRT(MAXIMUM(counts, 1)), totals.dtype)
-    return totals * reshape(factors, [-1] + [1] * (totals.ndim - 1))
+    return totals * reshape(factors, concat([shape[:1], ones_like(shape[1:])], 0))
 
 
 def unsorted_segment_sqrt_n(
