@@ -7,7 +7,7 @@ from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.convert cimport adopt_array
-from eagercy._ext.dtype cimport FLOAT32, INT_KIND, NO_DTYPE, code_of_descr, is_half, itemsize, kind
+from eagercy._ext.dtype cimport FLOAT32, INT_KIND, NO_DTYPE, UINT8, code_of_descr, is_half, itemsize, kind
 from eagercy._ext.native cimport MAX_OPERANDS, MAX_RANK, Loop, lib
 from eagercy._ext.registry cimport Kernel, Op
 from eagercy._ext.tensor cimport Tensor, array_view, cast_data, new_tensor, owns_data, same_shape, shape_of
@@ -153,13 +153,22 @@ cdef class Elementwise(Kernel):
         return True
 
 
+cdef inline long long signed_at(const char* data, Py_ssize_t size, Py_ssize_t i) noexcept:
+    if size <= 2:
+        return (<signed char*>data)[i] if size == 1 else (<short*>data)[i]
+    return (<int*>data)[i] if size == 4 else (<long long*>data)[i]
+
+
 cdef int check_integers(Tensor operand, int guard) except -1:
-    if operand.count == 0:
-        return 0
-    if guard == NONZERO_DIVISOR and not array_view(operand).all():
-        raise InvalidArgumentError("Integer division by zero")
-    if guard == NATURAL_EXPONENT and array_view(operand).min() < 0:
-        raise InvalidArgumentError("Integers cannot be raised to negative powers; cast them to a float dtype")
+    cdef Py_ssize_t i, size = itemsize(operand.code)
+    if guard == NONZERO_DIVISOR:
+        for i in range(operand.count):
+            if signed_at(operand.data, size, i) == 0:
+                raise InvalidArgumentError("Integer division by zero")
+    elif operand.code < UINT8:
+        for i in range(operand.count):
+            if signed_at(operand.data, size, i) < 0:
+                raise InvalidArgumentError("Integers cannot be raised to negative powers; cast them to a float dtype")
     return 0
 
 
