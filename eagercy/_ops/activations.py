@@ -10,7 +10,7 @@ from eagercy._ext.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import pointwise as kernels
 from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
-from eagercy._ops.arithmetic import ZERO_MUL
+from eagercy._ops.arithmetic import ADD, ZERO_MUL
 from eagercy._ops.basic import cast, reshape
 from eagercy._ops.exponential import EXP
 from eagercy._ops.selection import MINIMUM, SELECT
@@ -147,7 +147,7 @@ def bias_add(value: Operand, bias: Operand, data_format: str | None = None, name
     value, bias = convert_together(value, bias)
     if len(value.shape) < 2 or not bias.shape.is_compatible_with([value.shape[1]]):
         raise InvalidArgumentError(f"A bias of shape {bias.shape} does not fit axis 1 of {value.shape} [Op:BiasAdd]")
-    return value + reshape(bias, [-1] + [1] * (len(value.shape) - 2))
+    return ADD(value, reshape(bias, [-1] + [1] * (len(value.shape) - 2)))
 
 
 def sigmoid_cross_entropy_with_logits(

@@ -9,6 +9,7 @@ import numpy as np
 from eagercy._ext.elementwise import Elementwise
 from eagercy._ext.entries import fast, set_operator
 from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._ext.ops import pointwise as kernels
 from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._ops.arithmetic import MUL_NO_NAN, ZERO_DIV, ZERO_MUL, over
@@ -17,24 +18,12 @@ from eagercy._registry import elementwise
 from eagercy._typing import Operand
 
 
-def _has_no_log(x: Tensor, edge: int = 0) -> Tensor:
-    return x == edge if x.dtype.is_complex else x <= edge
-
-
 def _power_slopes(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, Any]:
-    return ZERO_MUL(y, POW(x, y - 1)), ZERO_MUL(out, LOG(SELECT(_has_no_log(x), 1, x)))
+    has_no_log = x == 0 if x.dtype.is_complex else x <= 0
+    return ZERO_MUL(y, POW(x, y - 1)), ZERO_MUL(out, LOG(SELECT(has_no_log, 1, x)))
 
 
-def _log_factor(x: Tensor, y: Tensor) -> Tensor:
-    """Return `log(y)`, but 0 where only an `x` of 0 keeps `x * log(y)` finite."""
-    return LOG(SELECT((x == 0) & _has_no_log(y), 1, y))
-
-
-def _log1p_factor(x: Tensor, y: Tensor) -> Tensor:
-    return LOG1P(SELECT((x == 0) & _has_no_log(y, -1), 0, y))
-
-
-POW: OpDef = elementwise("Pow", Elementwise(np.power, guard="exponent"), "numeric", _power_slopes, inputs="x y")
+POW: OpDef = elementwise("Pow", kernels.Power(), "numeric", _power_slopes, inputs="x y")
 SQRT = elementwise("Sqrt", Elementwise(np.sqrt), "inexact", lambda out, x: over(out + out))
 RSQRT = elementwise("Rsqrt", Elementwise(own="rsqrt"), "floating", lambda out, x: ZERO_DIV(out * -0.5, x))
 EXP = elementwise("Exp", Elementwise(np.exp), "inexact", lambda out, x: out)
@@ -42,13 +31,13 @@ EXPM1 = elementwise("Expm1", Elementwise(np.expm1), "inexact", lambda out, x: EX
 LOG: OpDef = elementwise("Log", Elementwise(np.log), "inexact", lambda out, x: over(x))
 LOG1P: OpDef = elementwise("Log1p", Elementwise(np.log1p), "inexact", lambda out, x: over(1 + x))
 XLOGY = elementwise(
-    "Xlogy", Elementwise(own="xlogy"), "floating", lambda out, x, y: (_log_factor(x, y), ZERO_DIV(x, y)), inputs="x y"
+    "Xlogy", Elementwise(own="xlogy"), "floating", lambda out, x, y: (LOG(y), ZERO_DIV(x, y)), inputs="x y"
 )
 XLOG1PY = elementwise(
     "Xlog1py",
     Elementwise(own="xlog1py"),
     "floating",
-    lambda out, x, y: (_log1p_factor(x, y), ZERO_DIV(x, 1 + y)),
+    lambda out, x, y: (LOG1P(y), ZERO_DIV(x, 1 + y)),
     inputs="x y",
 )
 
@@ -102,14 +91,14 @@ def log1p(x: Operand, name: str | None = None) -> Tensor:
 def xlogy(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return 0 where `x` is 0, and `x * log(y)` elsewhere."""
     x, y = convert_together(x, y)
-    return MUL_NO_NAN(_log_factor(x, y), x) if x.dtype.is_complex else XLOGY(x, y)
+    return MUL_NO_NAN(LOG(y), x) if x.dtype.is_complex else XLOGY(x, y)
 
 
 @fast(XLOG1PY)
 def xlog1py(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return 0 where `x` is 0, and `x * log1p(y)` elsewhere."""
     x, y = convert_together(x, y)
-    return MUL_NO_NAN(_log1p_factor(x, y), x) if x.dtype.is_complex else XLOG1PY(x, y)
+    return MUL_NO_NAN(LOG1P(y), x) if x.dtype.is_complex else XLOG1PY(x, y)
 
 
 set_operator("pow", pow)

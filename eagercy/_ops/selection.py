@@ -14,6 +14,7 @@ from eagercy._ext.slices import SlicesBase
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import broadcast
 from eagercy._ops.arithmetic import with_values
+from eagercy._ops.indexing import nonzero_indices
 from eagercy._registry import define_op, elementwise
 from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
@@ -46,8 +47,6 @@ def where(condition: Operand, x: Operand = None, y: Operand = None, name: str | 
         return SELECT(condition, x, y)
     if x is not None or y is not None:
         raise InvalidArgumentError("where takes both x and y, or neither [Op:SelectV2]")
-    from eagercy._ops.indexing import nonzero_indices
-
     return nonzero_indices(condition)
 
 

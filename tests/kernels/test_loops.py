@@ -26,6 +26,8 @@ UNARY = {
 BINARY = {
     **{name: getattr(np, name) for name in ["add", "subtract", "multiply", "divide", "maximum", "minimum"]},
     "zero_mul": zero_mul,
+    "zero_div": lambda a, b: np.where(a == 0, 0, a / b),
+    "multiply_no_nan": lambda a, b: np.where(b == 0, 0, a * b),
     "divide_no_nan": lambda a, b: np.where(b == 0, 0, a / b),
     "squared_difference": lambda a, b: (a - b) ** 2,
     "leaky_relu": lambda x, alpha: np.where(x > 0, x, x * alpha),
@@ -83,6 +85,15 @@ def test_binary_loops_take_scalars_strides_and_their_own_output(kernels, dtype, 
         assert_array_equal(kernels.loop("subtract", x, y), x - y)
     expected = a - b
     assert_array_equal(kernels.loop("subtract", a, b, out=b), expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("label", [0, 1])
+def test_logistic_loss_keeps_its_digits_in_the_tails(kernels, dtype, label):
+    x, sign = np.linspace(-80, 80, 321, dtype=dtype), 1 - 2 * label
+    labels, margin, tolerance = np.full_like(x, label), sign * x.astype(float), 4 * np.finfo(dtype).eps
+    assert_allclose(kernels.loop("logistic_loss", labels, x), np.logaddexp(0, margin), rtol=tolerance)
+    assert_allclose(kernels.loop("logistic_slope", labels, x), sign * special.expit(margin), rtol=tolerance)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -145,7 +156,7 @@ def test_integer_loops(kernels, dtype):
 def test_complex_loops(kernels, dtype):
     a, b = sample((2, 40), dtype)
     a[:5], b[:5] = [0, np.inf, np.nan, 1e-30, 2j], [3, 0, 0, 1e30j, 1j]
-    for name in ["zero_mul", "divide_no_nan"]:
+    for name in ["zero_mul", "zero_div", "multiply_no_nan", "divide_no_nan"]:
         assert_allclose(kernels.loop(name, a, b), BINARY[name](a, b), rtol=4 * np.finfo(dtype).eps)
 
 

@@ -9,6 +9,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from numpy.testing import assert_array_equal
 
 import eagercy as ec
+from tests.ops.rows import INTEGER
 
 INF, NAN = np.inf, np.nan
 COMPARISONS = ["lt", "le", "eq", "ne", "gt", "ge"]
@@ -135,3 +136,24 @@ def test_sparse_gradients_stay_sparse():
 
 def test_where_alone_gives_indices():
     assert ec.where([[False, True], [True, False]]).numpy().tolist() == [[0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])
+@pytest.mark.parametrize("exponent", [1, 2, [2], [[1]], [[2]], [2, 1, 2]])
+def test_short_cuts_of_pow(dtype, exponent):
+    x, y = np.array([-3, 0, 5], dtype), np.array(exponent, dtype)
+    assert_array_equal(ec.pow(x, y).numpy(), np.power(x, y), strict=True)
+
+
+@pytest.mark.parametrize("dtype", INTEGER)
+def test_integer_guards_read_whole_elements(dtype):
+    info = np.iinfo(dtype)
+    y = np.array([1, info.max // 2 + 1, info.max, 127 if info.bits == 8 else 128], dtype)
+    assert (ec.constant(y) // y).numpy().tolist() == ec.pow(np.ones(4, dtype), y).numpy().tolist() == [1] * 4
+    y[-1] = 0
+    with pytest.raises(ValueError, match="division by zero"):
+        ec.constant(y) % y
+    if info.min < 0:
+        y[-1] = info.min
+        with pytest.raises(ValueError, match="negative powers"):
+            ec.pow(y, y)

@@ -1,11 +1,11 @@
-"""Elementwise kernels that are more than one inner loop: complex parts, sums of lists, and biases."""
+"""Elementwise kernels that are more than one inner loop: complex parts, powers, sums of lists, and biases."""
 
 from cpython.ref cimport PyObject
 
-from eagercy._ext.dtype cimport complex_code, is_half, itemsize, real_code
+from eagercy._ext.dtype cimport FLOAT32, FLOAT64, INT32, INT64, complex_code, is_half, itemsize, real_code
 from eagercy._ext.elementwise cimport Elementwise, broadcast_shape, broadcast_strides
 from eagercy._ext.native cimport MAX_RANK
-from eagercy._ext.ops.common cimport copy_strided, gather_strided, row_major_strides, run_in_float32
+from eagercy._ext.ops.common cimport copy_strided, gather_strided, index_at, row_major_strides, run_in_float32
 from eagercy._ext.registry cimport Kernel, Op
 from eagercy._ext.tensor cimport Tensor, alias, new_tensor, same_shape, shape_of
 
@@ -14,6 +14,8 @@ import numpy as np
 from eagercy.errors import InvalidArgumentError
 
 cdef Elementwise ADD = Elementwise(np.add)
+cdef Elementwise POWER = Elementwise(np.power, guard="exponent")
+cdef Elementwise SQUARE = Elementwise(np.square)
 
 
 cdef class ComplexPart(Kernel):
@@ -44,6 +46,22 @@ cdef class Complex(Kernel):
         return out
 
 
+cdef class Power(Kernel):
+    """Takes the exact short cuts for a lone exponent of 2, the commonest, and of 1, which its gradient needs."""
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor x = <Tensor>args[0], y = <Tensor>args[1]
+        cdef double exponent = 0
+        if y.count == 1 and y.rank <= x.rank:
+            if y.code == FLOAT32 or y.code == FLOAT64:
+                exponent = (<float*>y.data)[0] if y.code == FLOAT32 else (<double*>y.data)[0]
+            elif y.code == INT32 or y.code == INT64:
+                exponent = index_at(y, 0)
+        if exponent == 1:
+            return alias(x)
+        return SQUARE.run(op, args, 1) if exponent == 2 else POWER.run(op, args, 2)
+
+
 cdef class AddN(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor total = <Tensor>args[0]
@@ -51,7 +69,7 @@ cdef class AddN(Kernel):
         cdef Py_ssize_t i
         for i in range(1, n):
             if not same_shape(total, <Tensor>args[i]):
-                raise InvalidArgumentError(f"The shapes {shape_of(total)} and {shape_of(<Tensor>args[i])} must be equal")
+                raise InvalidArgumentError(f"Shapes {shape_of(total)} and {shape_of(<Tensor>args[i])} must be equal")
         if n == 1:
             return alias(total)
         if is_half(total.code):
