@@ -1,5 +1,8 @@
+from typing_extensions import disjoint_base
+
 from eagercy._ext.registry import Kernel
 
+@disjoint_base
 class ComplexPart(Kernel):
     def __init__(self, imaginary: bool) -> None: ...
 
