@@ -7,6 +7,7 @@ from typing import Any
 from eagercy._ext.entries import fast
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import fourier as kernels
+from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes, same_shape
 from eagercy._ops.basic import cast, shape_of
@@ -57,7 +58,7 @@ FFT = define_op(
     grad=lambda g, out, x, adjoint: IFFT(g, adjoint=not adjoint),
     linear=True,
 )
-IFFT = define_op(
+IFFT: OpDef = define_op(
     "IFFT",
     inputs=["input: T"],
     outputs=["output: T"],

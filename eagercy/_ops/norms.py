@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from eagercy._ext.operands import convert_to_tensor, convert_together
-from eagercy._ext.slices import SlicesBase
 from eagercy._ext.tensor import Tensor
+from eagercy._indexed_slices import IndexedSlices
 from eagercy._inference import checked_axis
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import PACK, cast, constant
@@ -89,7 +89,7 @@ def norm(
 
 def _distinct_rows(t: Operand) -> Tensor:
     """Return a tensor with the norm of `t`. Slices for one row add up before they are squared."""
-    if not isinstance(t, SlicesBase):
+    if not isinstance(t, IndexedSlices):
         return convert_to_tensor(t)
     rows, places = execute("Unique", t.indices)
     summed: Tensor = execute("UnsortedSegmentSum", t.values, places, execute("Size", rows))
@@ -105,8 +105,8 @@ def _shrinkage(length: Tensor, clip_norm: Operand) -> Tensor:
 
 
 def _scaled(t: Operand, factor: Tensor) -> Any:
-    if isinstance(t, SlicesBase):
-        return type(t)(_scaled(t.values, factor), t.indices, t.dense_shape)
+    if isinstance(t, IndexedSlices):
+        return IndexedSlices(_scaled(t.values, factor), t.indices, t.dense_shape)
     x = convert_to_tensor(t)
     wide = _widened(x)
     return cast(wide * cast(factor, wide.dtype), x.dtype)
@@ -117,7 +117,7 @@ def clip_by_norm(t: Operand, clip_norm: Operand, axes: Any = None, name: str | N
 
     `IndexedSlices` are clipped as their dense value would be, and stay sparse unless `axes` is given.
     """
-    if axes is not None or not isinstance(t, SlicesBase):
+    if axes is not None or not isinstance(t, IndexedSlices):
         t = convert_to_tensor(t)
     return _scaled(t, _shrinkage(sqrt(_sum_of_squares(_distinct_rows(t), axes, axes is not None)), clip_norm))
 
@@ -125,7 +125,7 @@ def clip_by_norm(t: Operand, clip_norm: Operand, axes: Any = None, name: str | N
 def _listed(t_list: Iterable[Operand]) -> list[Any]:
     if not isinstance(t_list, Iterable) or isinstance(t_list, str | dict) or hasattr(t_list, "dtype"):
         raise _BadTypeError(f"t_list must be a sequence of tensors, not a {type(t_list).__name__}")
-    return [t if t is None or isinstance(t, SlicesBase) else convert_to_tensor(t) for t in t_list]
+    return [t if t is None or isinstance(t, IndexedSlices) else convert_to_tensor(t) for t in t_list]
 
 
 def global_norm(t_list: Iterable[Operand], name: str | None = None) -> Tensor:

@@ -12,7 +12,7 @@ from eagercy._ext.elementwise cimport find_ufunc_loop
 from eagercy._ext.native cimport MAX_RANK, Loop
 from eagercy._ext.ops.common cimport gather_strided, product, row_major_strides, run_in_float32
 from eagercy._ext.ops.matrices cimport (
-    adjoint, banded, check_matrix, columns, conjugated, new_identity, new_stack, resized, rows,
+    adjoint_of, banded, check_matrix, columns, conjugated, new_identity, new_stack, resized, rows,
 )
 from eagercy._ext.registry cimport Kernel, Op
 from eagercy._ext.tensor cimport Tensor, byte_count, cast_data, new_tensor, new_zeros, reshaped, shape_of
@@ -175,7 +175,7 @@ cdef class Solve(Lapack):
 
     cdef object compute(self, Tensor a, Tensor b):
         cdef Tensor left, right
-        left, right = system(adjoint(a) if self.adjoint else a, b)
+        left, right = system(adjoint_of(a) if self.adjoint else a, b)
         cdef Tensor out = new_tensor(a.code, right.rank, right.dims)
         check(call_lapack(SOLVE, (left, right, out), rows(a), columns(b)), a, "is singular, so not invertible")
         return out
@@ -185,7 +185,7 @@ cdef class Inverse(Solve):
     cdef object compute(self, Tensor a, Tensor b):
         cdef Tensor out = new_tensor(a.code, a.rank, a.dims)
         check(call_lapack(INVERSE, (a, out), rows(a), rows(a)), a, "is singular, so not invertible")
-        return adjoint(out) if self.adjoint else out
+        return adjoint_of(out) if self.adjoint else out
 
 
 ctypedef struct Triangle:
@@ -349,7 +349,7 @@ cdef class Svd(Lapack):
         cdef Tensor u = new_stack(a, a.code, 2, m, m if self.full else k)
         cdef Tensor vh = new_stack(a, a.code, 2, n if self.full else k, n)
         check(call_lapack(SVD_FULL if self.full else SVD_REDUCED, (a, u, s, vh), m, n), a, failure)
-        return [s, u, adjoint(vh)]
+        return [s, u, adjoint_of(vh)]
 
 
 cdef class Qr(Lapack):

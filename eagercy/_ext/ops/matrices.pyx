@@ -45,7 +45,7 @@ cdef Tensor conjugated(Tensor x):
     return CONJUGATE.run(None, &operand, 1) if kind(x.code) == COMPLEX_KIND else x
 
 
-cdef Tensor adjoint(Tensor x):
+cdef Tensor adjoint_of(Tensor x):
     cdef Py_ssize_t dims[MAX_RANK]
     cdef Py_ssize_t strides[MAX_RANK]
     cdef int last = x.rank - 1

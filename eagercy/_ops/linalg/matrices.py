@@ -8,11 +8,12 @@ from eagercy._ext.entries import fast
 from eagercy._ext.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import matrices as kernels
 from eagercy._ext.ops import multilinear
+from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes, broadcast, same_shape
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import EXPAND_DIMS, FILL, SUM_TO, given_shape, shape_of, zeros_like
-from eagercy._ops.matmul import MAT_MUL
+from eagercy._ops.matmul import MAT_MUL, numpy_matmul
 from eagercy._ops.reductions import SUM
 from eagercy._ops.shaping import squeeze, transpose
 from eagercy._ops.sizes import sizes_of
@@ -61,7 +62,7 @@ DIAG = define_op(
     grad=lambda g, out, x, *k: DIAG_PART(g, *k),
     linear=True,
 )
-DIAG_PART = define_op(
+DIAG_PART: OpDef = define_op(
     "MatrixDiagPart",
     inputs=["input: T", "k: Tidx?"],
     outputs=["diagonal: T"],
@@ -71,7 +72,7 @@ DIAG_PART = define_op(
     grad=lambda g, out, x, *k: SET_DIAG(zeros_like(x), g, *k),
     linear=True,
 )
-SET_DIAG = define_op(
+SET_DIAG: OpDef = define_op(
     "MatrixSetDiag",
     inputs=["input: T", "diagonal: T", "k: Tidx?"],
     outputs=["output: T"],
@@ -81,7 +82,7 @@ SET_DIAG = define_op(
     grad=lambda g, out, x, diagonal, *k: (SET_DIAG(g, zeros_like(diagonal), *k), DIAG_PART(g, *k)),
     linear=True,
 )
-BAND_PART = define_op(
+BAND_PART: OpDef = define_op(
     "MatrixBandPart",
     inputs=["input: T", "num_lower: Tidx", "num_upper: Tidx"],
     outputs=["band: T"],
@@ -102,7 +103,7 @@ def _resized_shape(x: Known, sizes: Known) -> Sizes:
 
 # Gives the last axes new sizes, by cutting their ends off or adding zeros there. With it a rule, which cannot see
 # sizes, treats tall and wide matrices, or long and short signals, alike.
-CROP_OR_PAD = define_op(
+CROP_OR_PAD: OpDef = define_op(
     "CropOrPad",
     inputs=["input: T", "sizes: Tidx"],
     outputs=["output: T"],
@@ -112,7 +113,7 @@ CROP_OR_PAD = define_op(
     grad=lambda g, out, x, sizes: CROP_OR_PAD(g, shape_of(x)),
     linear=True,
 )
-CROSS = define_op(
+CROSS: OpDef = define_op(
     "Cross",
     inputs=["a: T", "b: T"],
     outputs=["product: T"],
@@ -207,9 +208,12 @@ def matvec(
     name: str | None = None,
 ) -> Tensor:
     """Multiply the matrices `a` by the vectors in the last axis of `b`; the other axes broadcast."""
-    a, b = convert_together(a, b)
-    if b.shape.rank == 1 and (a.shape.rank or 0) >= 2:
-        return MAT_MUL(a, b, transpose_a=transpose_a, adjoint_a=adjoint_a, vectors=True)
+    if type(a) is not Tensor or type(b) is not Tensor:
+        a, b = convert_together(a, b)
+    if b.ndim == 1 and a.ndim != 1:
+        if transpose_a or adjoint_a:
+            return MAT_MUL(a, b, transpose_a=transpose_a, adjoint_a=adjoint_a, vectors=True)
+        return numpy_matmul(a, b)
     return squeeze(MAT_MUL(a, EXPAND_DIMS(b, -1), transpose_a=transpose_a, adjoint_a=adjoint_a), [-1])
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from eagercy._ext.entries import fast
 from eagercy._ext.ops import linalg as kernels
 from eagercy._ext.ops import multilinear
+from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes, broadcast_shapes
 from eagercy._ops.arithmetic import ZERO_MUL, conj
@@ -61,7 +62,7 @@ def _cholesky_grad(g: Tensor, factor: Tensor, a: Tensor) -> Tensor:
     return 0.5 * (half + adjoint(half))
 
 
-SOLVE = define_op(
+SOLVE: OpDef = define_op(
     "MatrixSolve",
     inputs=["matrix: T", "rhs: T"],
     outputs=["output: T"],
@@ -136,7 +137,7 @@ DETERMINANT = define_op(
     infer=_batch_shape,
     grad=lambda g, out, a: ZERO_MUL(_per_matrix(g), conj(COFACTORS(a))),
 )
-COFACTORS = define_op(
+COFACTORS: OpDef = define_op(
     "MatrixCofactors",
     inputs=["input: T", "direction: T?"],
     outputs=["output: T"],
