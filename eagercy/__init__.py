@@ -19,6 +19,7 @@ from eagercy._ext.registry import list_ops, op_def, prepare
 from eagercy._ext.tape import GradientTape, UnconnectedGradients, record_operation, should_record
 from eagercy._ext.tensor import Tensor, tensor_id
 from eagercy._indexed_slices import IndexedSlices
+from eagercy._interop.dlpack import from_dlpack
 from eagercy._methods import add_methods as _add_methods
 from eagercy._ops.arithmetic import (
     add,
@@ -86,7 +87,23 @@ from eagercy._shape import TensorShape, TensorSpec
 from eagercy._variable import Variable
 
 if _typing_module.TYPE_CHECKING:
-    from eagercy import autodiff, bitwise, config, debugging, distribute, linalg, monitoring, nn, random, signal, sparse
+    from eagercy import (
+        autodiff,
+        bitwise,
+        config,
+        debugging,
+        distribute,
+        linalg,
+        monitoring,
+        nn,
+        optimizers,
+        random,
+        signal,
+        sparse,
+    )
+    from eagercy._fitting.checkpoint import load, save
+    from eagercy._fitting.minimize import minimize
+    from eagercy._fitting.module import Module
 
 # Submodules that are imported on first use, to keep this import quick.
 _LAZY = {
@@ -99,8 +116,16 @@ _LAZY = {
     "distribute",
     "monitoring",
     "nn",
+    "optimizers",
     "random",
     "sparse",
+}
+# The same for single names, with the module that defines each.
+_LAZY_NAMES = {
+    "Module": "_fitting.module",
+    "load": "_fitting.checkpoint",
+    "minimize": "_fitting.minimize",
+    "save": "_fitting.checkpoint",
 }
 
 _add_methods()
@@ -134,6 +159,9 @@ double = float64
 def __getattr__(name: str) -> _typing_module.Any:
     if name in _LAZY:
         return _importlib.import_module(f"{__name__}.{name}")
+    if name in _LAZY_NAMES:
+        globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
+        return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -145,6 +173,7 @@ __all__ = [
     "DType",
     "GradientTape",
     "IndexedSlices",
+    "Module",
     "Tensor",
     "TensorShape",
     "TensorSpec",
@@ -202,6 +231,7 @@ __all__ = [
     "float32",
     "float64",
     "floor",
+    "from_dlpack",
     "gather",
     "gather_nd",
     "grad",
@@ -222,6 +252,7 @@ __all__ = [
     "linalg",
     "linspace",
     "list_ops",
+    "load",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -229,6 +260,7 @@ __all__ = [
     "matmul",
     "maximum",
     "meshgrid",
+    "minimize",
     "minimum",
     "monitoring",
     "multiply",
@@ -244,6 +276,7 @@ __all__ = [
     "ones",
     "ones_like",
     "op_def",
+    "optimizers",
     "pad",
     "pow",
     "prepare",
@@ -271,6 +304,7 @@ __all__ = [
     "reverse",
     "roll",
     "round",
+    "save",
     "scalar_mul",
     "scatter_nd",
     "searchsorted",

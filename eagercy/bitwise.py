@@ -1,7 +1,6 @@
 """Operations on the bits of integers."""
 
 from eagercy._ops.bitwise import bitwise_and, bitwise_or, bitwise_xor, invert, left_shift, right_shift
-from eagercy._ops.bitwise import bitwise_and, bitwise_or, bitwise_xor, invert, left_shift, right_shift
 
 __all__ = [
 

@@ -2,9 +2,11 @@
 
 from eagercy._ops import (  # noqa: F401
     activations,
+    collectives,
     convolution,
     fourier,
     pooling,
     random,
+    updates,
 )
 from eagercy._ops.linalg import decompositions  # noqa: F401

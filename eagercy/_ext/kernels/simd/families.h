@@ -31,6 +31,7 @@ typedef struct {
 
 #define EC_DECLARE_REAL(bits)                                                                        \
     extern const ec_named_loop EC_NAME(ec_arithmetic_##bits)[], EC_NAME(ec_transcendental_##bits)[]; \
+    extern const ec_named_loop EC_NAME(ec_updates_##bits)[];                                         \
     extern const ec_row_tasks EC_NAME(ec_rows_##bits);                                               \
     EC_REDUCER(EC_NAME(ec_sum_##bits));                                                              \
     EC_REDUCER(EC_NAME(ec_maximum_##bits));                                                          \

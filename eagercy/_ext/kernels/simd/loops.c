@@ -117,11 +117,11 @@ EC_LOOP(select_16) {
 
 static ec_loop find_loop(const char *name, int dtype) {
     static const ec_loop selects[] = {[1] = select_1, [2] = select_2, [4] = select_4, [8] = select_8, [16] = select_16};
-    static const ec_named_loop *const lists[EC_DTYPES][4] = {
+    static const ec_named_loop *const lists[EC_DTYPES][5] = {
         [EC_INT8] = {signed_8}, {signed_16}, {signed_32}, {signed_64},
         [EC_UINT8] = {unsigned_8}, {unsigned_16}, {unsigned_32}, {unsigned_64},
-        [EC_FLOAT32] = {EC_NAME(ec_arithmetic_32), EC_NAME(ec_transcendental_32), ec_gamma_32},
-        [EC_FLOAT64] = {EC_NAME(ec_arithmetic_64), EC_NAME(ec_transcendental_64), ec_gamma_64},
+        [EC_FLOAT32] = {EC_NAME(ec_arithmetic_32), EC_NAME(ec_transcendental_32), ec_gamma_32, EC_NAME(ec_updates_32)},
+        [EC_FLOAT64] = {EC_NAME(ec_arithmetic_64), EC_NAME(ec_transcendental_64), ec_gamma_64, EC_NAME(ec_updates_64)},
         [EC_COMPLEX64] = {complex64_loops}, {complex128_loops},
     };
     if (dtype < 0 || dtype >= EC_DTYPES) return NULL;

@@ -1,0 +1,14 @@
+from typing_extensions import disjoint_base
+
+from eagercy._ext.registry import Kernel
+
+@disjoint_base
+class Collective(Kernel): ...
+
+@disjoint_base
+class AllReduce(Collective): ...
+
+@disjoint_base
+class Broadcast(Collective): ...
+
+class AllGather(Collective): ...

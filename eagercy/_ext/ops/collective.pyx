@@ -1,0 +1,199 @@
+"""The kernels of the collectives. MPI reads and writes tensor memory directly.
+
+Each first compares a fingerprint of the call across ranks, so a disagreement is an error on all of them.
+"""
+
+from cpython.buffer cimport PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.string cimport memcpy
+
+from eagercy._ext.convert cimport OPERAND, from_data
+from eagercy._ext.dtype cimport COMPLEX_KIND, FLOAT32, INT64, dtype_name, is_half, is_inexact, kind
+from eagercy._ext.elementwise cimport Elementwise
+from eagercy._ext.native cimport MAX_RANK
+from eagercy._ext.registry cimport Kernel, Op
+from eagercy._ext.tensor cimport Tensor, alias, byte_count, cast_data, new_tensor, reshaped, shape_of
+
+import threading
+
+import numpy as np
+
+from eagercy._distribute import world
+from eagercy.errors import InvalidArgumentError, UnavailableError, _BadTypeError
+
+cdef dict TYPES = {
+    "float32": "FLOAT", "float64": "DOUBLE", "complex64": "C_FLOAT_COMPLEX", "complex128": "C_DOUBLE_COMPLEX",
+}
+cdef Elementwise DIVIDE = Elementwise(np.divide)
+cdef object lock = threading.Lock()
+cdef object MPI = None
+cdef object ranks = None  # A communicator of our own, so that a program's other MPI traffic cannot mix with ours.
+
+
+cdef inline object memory(Tensor tensor):
+    return PyMemoryView_FromMemory(tensor.data, byte_count(tensor), PyBUF_WRITE)
+
+
+cdef inline unsigned long long mix(unsigned long long digest, unsigned long long value) noexcept:
+    digest = (digest ^ value) * 0x9E3779B97F4A7C15ULL
+    return digest ^ digest >> 29
+
+
+cdef int agree(str call, PyObject** args, Py_ssize_t n) except -1:
+    cdef Py_ssize_t i, two = 2
+    cdef unsigned long long digest = n
+    cdef Py_UCS4 letter
+    for letter in call:
+        digest = mix(digest, <unsigned int>letter)
+    for i in range(n):
+        digest = mix(digest, (<Tensor>args[i]).code * 64 + (<Tensor>args[i]).rank)
+        for axis in range((<Tensor>args[i]).rank):
+            digest = mix(digest, (<Tensor>args[i]).dims[axis])
+    # The largest value and the largest negated one match only if all are equal.
+    cdef Tensor extremes = new_tensor(INT64, 1, &two)
+    cdef long long* values = <long long*>extremes.data
+    values[0] = digest >> 2
+    values[1] = -values[0]
+    ranks.Allreduce(MPI.IN_PLACE, [memory(extremes), MPI.INT64_T], MPI.MAX)
+    if values[0] == -values[1]:
+        return 0
+    tensors = ", ".join([f"{dtype_name((<Tensor>args[i]).code)} {shape_of(<Tensor>args[i])}" for i in range(n)])
+    calls = {}
+    for rank, text in enumerate(ranks.allgather(f"{call} of {tensors}")):
+        calls.setdefault(text, rank)
+    described = "; ".join([f"rank {rank} calls {text}" for text, rank in calls.items()])
+    raise InvalidArgumentError(f"The ranks disagree: {described}")
+
+
+cdef class Collective(Kernel):
+    cdef str call
+
+    cdef object exchange(self, PyObject** args, Py_ssize_t n, int size):
+        raise NotImplementedError
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        global MPI, ranks
+        if MPI is None:
+            MPI = world.mpi() or False
+        if MPI is False:
+            return self.exchange(args, n, 1)
+        with lock:
+            try:
+                if ranks is None:
+                    ranks = MPI.COMM_WORLD.Dup()
+                agree(self.call, args, n)
+                return self.exchange(args, n, ranks.Get_size())
+            except MPI.Exception as error:
+                raise UnavailableError(f"MPI failed: {error}") from None
+
+
+cdef Tensor joined(PyObject** args, Py_ssize_t n):
+    """The tensors' elements end to end, in a new vector."""
+    cdef Py_ssize_t i, count = 0
+    for i in range(n):
+        count += (<Tensor>args[i]).count
+    cdef Tensor message = new_tensor((<Tensor>args[0]).code, 1, &count)
+    cdef char* cursor = message.data
+    for i in range(n):
+        memcpy(cursor, (<Tensor>args[i]).data, byte_count(<Tensor>args[i]))
+        cursor += byte_count(<Tensor>args[i])
+    return message
+
+
+cdef list parted(Tensor message, PyObject** args, Py_ssize_t n):
+    """Undo `joined`."""
+    if n == 1:
+        return [reshaped(message, (<Tensor>args[0]).rank, (<Tensor>args[0]).dims)]
+    cdef list parts = [new_tensor(message.code, (<Tensor>args[i]).rank, (<Tensor>args[i]).dims) for i in range(n)]
+    cdef char* cursor = message.data
+    for part in parts:
+        memcpy((<Tensor>part).data, cursor, byte_count(<Tensor>part))
+        cursor += byte_count(<Tensor>part)
+    return parts
+
+
+cdef list copies(PyObject** args, Py_ssize_t n):
+    return [alias(<Tensor>args[i]) for i in range(n)]
+
+
+cdef class AllReduce(Collective):
+    cdef str reduction
+
+    def __cinit__(self, reduction, structure):
+        self.reduction = reduction
+        self.call = f"all_reduce({reduction}){structure}"
+
+    cdef object exchange(self, PyObject** args, Py_ssize_t n, int size):
+        cdef Tensor first = <Tensor>args[0]
+        cdef PyObject* operands[2]
+        if self.reduction == "mean" and not is_inexact(first.code) or (
+            self.reduction in ("max", "min") and kind(first.code) == COMPLEX_KIND
+        ):
+            raise _BadTypeError(f"Values of dtype {dtype_name(first.code)} have no {self.reduction}; use cast")
+        if size == 1:
+            return copies(args, n)
+        if is_half(first.code):
+            wide = [cast_data(<Tensor>args[i], FLOAT32) for i in range(n)]
+            return [cast_data(total, first.code) for total in self.exchange(PySequence_Fast_ITEMS(wide), n, size)]
+        name = dtype_name(first.code)
+        datatype = getattr(MPI, TYPES.get(name) or f"{name.upper()}_T")
+        operation = MPI.MAX if self.reduction == "max" else MPI.MIN if self.reduction == "min" else MPI.SUM
+        cdef Tensor message = joined(args, n) if n > 1 else new_tensor(first.code, 1, &first.count)
+        ranks.Allreduce(MPI.IN_PLACE if n > 1 else [memory(first), datatype], [memory(message), datatype], operation)
+        if self.reduction == "mean":
+            divisor = from_data(size, message.code, OPERAND)
+            operands[0], operands[1] = <PyObject*>message, <PyObject*>divisor
+            message = DIVIDE.run(None, operands, 2)
+        return parted(message, args, n)
+
+
+cdef class Broadcast(Collective):
+    cdef long long root
+
+    def __cinit__(self, root, structure):
+        self.root = root
+        self.call = f"broadcast(root={root}){structure}"
+
+    cdef object exchange(self, PyObject** args, Py_ssize_t n, int size):
+        if not 0 <= self.root < size:
+            raise InvalidArgumentError(f"The root is {self.root}, but the ranks go from 0 to {size - 1}")
+        if size == 1:
+            return copies(args, n)
+        cdef bint sends = ranks.Get_rank() == self.root
+        cdef Tensor message = <Tensor>args[0]
+        if n > 1:
+            message = joined(args, n)
+        elif not sends:
+            message = new_tensor(message.code, 1, &message.count)
+        ranks.Bcast([memory(message), MPI.BYTE], self.root)
+        return parted(message, args, n)
+
+
+cdef class AllGather(Collective):
+    def __cinit__(self, structure):
+        self.call = f"all_gather{structure}"
+
+    cdef object exchange(self, PyObject** args, Py_ssize_t n, int size):
+        cdef Py_ssize_t dims[MAX_RANK + 1]
+        cdef Py_ssize_t i, rank, offset = 0
+        cdef Tensor part, own = joined(args, n) if n > 1 else <Tensor>args[0]
+        cdef Tensor message = own
+        if size > 1:
+            dims[0], dims[1] = size, own.count
+            message = new_tensor(own.code, 2, dims)
+            ranks.Allgather([memory(own), MPI.BYTE], [memory(message), MPI.BYTE])
+        cdef list results = []
+        dims[0] = size
+        for i in range(n):
+            part = <Tensor>args[i]
+            memcpy(dims + 1, part.dims, part.rank * sizeof(Py_ssize_t))
+            if n == 1:
+                return [reshaped(message, part.rank + 1, dims)]
+            results.append(new_tensor(part.code, part.rank + 1, dims))
+            for rank in range(size):
+                memcpy((<Tensor>results[i]).data + rank * byte_count(part),
+                       message.data + rank * byte_count(own) + offset, byte_count(part))
+            offset += byte_count(part)
+        return results

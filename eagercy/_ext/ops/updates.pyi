@@ -1,0 +1,11 @@
+from typing_extensions import disjoint_base
+
+from eagercy._ext.registry import Kernel
+
+class SgdStep(Kernel): ...
+
+@disjoint_base
+class MomentumStep(Kernel): ...
+
+@disjoint_base
+class AdamStep(Kernel): ...

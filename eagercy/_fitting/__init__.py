@@ -1,0 +1,1 @@
+"""Modules, optimizers, SciPy's minimizers and checkpoints."""

@@ -1,0 +1,81 @@
+"""`Module`: an object that can find its variables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from eagercy._ext.nest import is_nested
+from eagercy._variable import Variable
+
+
+class Module:
+    """A base class whose instances find the variables among their attributes.
+
+    The search goes through lists, tuples, mappings and other modules, in sorted order, and finds each variable once.
+    """
+
+    def __init__(self, name: str | None = None) -> None:
+        self._module_name = name
+
+    @property
+    def name(self) -> str:
+        """The given name, or the class's in snake case."""
+        snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__).lower()
+        return vars(self).get("_module_name") or snake_case
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """Every variable: this module's own, and then those of its submodules."""
+        return tuple(each for each in _search(self, {}) if isinstance(each, Variable))
+
+    @property
+    def trainable_variables(self) -> tuple[Variable, ...]:
+        """The variables that tapes watch without being asked to."""
+        return tuple(each for each in self.variables if each.trainable)
+
+    @property
+    def non_trainable_variables(self) -> tuple[Variable, ...]:
+        """The other variables."""
+        return tuple(each for each in self.variables if not each.trainable)
+
+    @property
+    def submodules(self) -> tuple[Module, ...]:
+        """Every module that this one holds, at any depth."""
+        return tuple(each for each in _search(self, {}) if isinstance(each, Module))
+
+    def _state(self) -> dict[str, Any]:
+        """Return what the search and checkpoints look into."""
+        return dict(vars(self))
+
+
+def children(node: Any) -> list[tuple[Any, Any]]:
+    """Return the `(key, child)` pairs of a module or structure, and none for a leaf."""
+    if isinstance(node, Module):
+        node = node._state()
+    if not isinstance(node, Mapping):
+        return list(enumerate(node)) if is_nested(node) else []
+    try:
+        return [(key, node[key]) for key in sorted(node)]
+    except TypeError:
+        return [(key, node[key]) for key in sorted(node, key=repr)]
+
+
+def _search(module: Module, seen: dict[int, Any]) -> Iterator[Variable | Module]:
+    # `seen` holds the objects too, so that no id can be reused during the search.
+    seen[id(module)] = module
+    pending, found = [child for _, child in reversed(children(module))], []
+    while pending:
+        node = pending.pop()
+        if id(node) in seen:
+            continue
+        seen[id(node)] = node
+        if isinstance(node, Variable | Module):
+            yield node
+        if isinstance(node, Module):
+            found.append(node)
+        else:
+            pending += [child for _, child in reversed(children(node))]
+    for submodule in found:
+        yield from _search(submodule, seen)

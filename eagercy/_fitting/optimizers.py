@@ -1,0 +1,199 @@
+"""Gradient descent, with momentum and as Adam. The formulas and defaults are those of Keras."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from eagercy._ext.nest import flatten, flatten_up_to
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.slices import SlicesBase
+from eagercy._ext.state import Suspension
+from eagercy._ext.tensor import Tensor
+from eagercy._fitting.module import Module
+from eagercy._indexed_slices import IndexedSlices
+from eagercy._ops.basic import cast, zeros
+from eagercy._ops.gather import gather
+from eagercy._ops.segments import unsorted_segment_sum
+from eagercy._ops.shaping import size
+from eagercy._ops.sorting import unique
+from eagercy._ops.updates import ADAM_STEP, MOMENTUM_STEP, SGD_STEP
+from eagercy._typing import Operand
+from eagercy._variable import Variable
+from eagercy.errors import InvalidArgumentError
+
+
+class Optimizer(Module):
+    """What the optimizers share. Their state is variables, so they can be saved and used in traced functions."""
+
+    _slot_names: tuple[str, ...] = ()
+    _touches_rows_only = False
+
+    def __init__(self, learning_rate: Any, name: str | None) -> None:
+        super().__init__(name)
+        self._schedule = learning_rate if callable(learning_rate) else None
+        self._rate = learning_rate if isinstance(learning_rate, Variable) else None
+        if self._schedule is None and self._rate is None:
+            self._rate = Variable(cast(learning_rate, "float64"), trainable=False, name="learning_rate")
+        self._iterations = Variable(0, trainable=False, name="iterations", dtype="int64")
+        # Slots belong to variables in the order in which those were first seen. A checkpoint may fill them sooner.
+        self._slots: list[dict[str, Variable]] = []
+        self._variables: list[Variable] = []
+        self._places: dict[int, int] = {}
+
+    @property
+    def iterations(self) -> Variable:
+        """The number of steps taken."""
+        return self._iterations
+
+    @property
+    def learning_rate(self) -> Any:
+        """The variable that holds the rate, which can be assigned to, or a schedule's present value."""
+        return self._rate if self._schedule is None else self._schedule(self._iterations.read_value())
+
+    @learning_rate.setter
+    def learning_rate(self, value: Operand) -> None:
+        if self._rate is None:
+            raise TypeError("The learning rate follows a schedule, and cannot be set")
+        self._rate.assign(value)
+
+    def build(self, variables: Any) -> None:
+        """Make the state for these variables now, rather than at their first step."""
+        for variable in flatten(variables):
+            if not isinstance(variable, Variable) or not variable.dtype.is_floating:
+                raise TypeError(f"An optimizer updates floating-point variables, not {variable!r:.100}")
+            if id(variable) in self._places:
+                continue
+            place = len(self._variables)
+            # Sums of squares underflow in 16 bits.
+            dtype = "float64" if variable.dtype == "float64" else "float32"
+            if place == len(self._slots):
+                slots = {
+                    name: Variable(zeros(variable.shape, dtype), trainable=False, name=name)
+                    for name in self._slot_names
+                }
+                self._slots.append(slots)
+            for slot in self._slots[place].values():
+                if slot.shape != variable.shape or slot.dtype != dtype:
+                    raise InvalidArgumentError(
+                        f"The loaded state for variable {place} has shape {slot.shape} and dtype {slot.dtype.name}, "
+                        f"which does not suit {variable.name} of shape {variable.shape} and dtype {variable.dtype.name}"
+                    )
+            self._places[id(variable)] = place
+            self._variables.append(variable)
+
+    def apply(self, grads: Any, trainable_variables: Any) -> None:
+        """Take one step. The gradients are nested like the variables."""
+        self.apply_gradients(zip(flatten_up_to(trainable_variables, grads), flatten(trainable_variables), strict=True))
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:
+        """Take one step from `(gradient, variable)` pairs. A gradient may be `IndexedSlices`, or None to skip it."""
+        pairs = list(grads_and_vars)
+        with Suspension(recording=True):
+            self.build([variable for _, variable in pairs])
+            if len({id(variable) for _, variable in pairs}) != len(pairs):
+                raise ValueError("A variable is given twice; give it once, with the sum of its gradients")
+            pairs = [(_checked(grad, variable), variable) for grad, variable in pairs if grad is not None]
+            if not pairs:
+                raise ValueError("No variable has a gradient; tape.explain(target, source) says why")
+            rate = cast(self.learning_rate, "float64")
+            if rate.shape.rank:
+                raise InvalidArgumentError(f"The learning rate must be a scalar, not of shape {rate.shape}")
+            count = cast(self._iterations + 1, "float64")
+            # Everything is computed before anything changes, so a bad gradient leaves no step half taken.
+            changes = [change for pair in pairs for change in self._changes(*pair, rate, count)]
+            for variable, value, rows in changes:
+                if rows is None:
+                    variable.assign(value)
+                else:
+                    variable.scatter_update(IndexedSlices(value, rows))
+            self._iterations.assign_add(1)
+
+    def _changes(
+        self, grad: Any, variable: Variable, rate: Tensor, count: Tensor
+    ) -> list[tuple[Variable, Tensor, Any]]:
+        """Return the new value of a variable and of each of its slots, and the rows that it is for, or None for all."""
+        state = [variable, *self._slots[self._places[id(variable)]].values()]
+        values, rows = [each._snapshot() for each in state], None
+        if isinstance(grad, SlicesBase) and self._touches_rows_only:
+            rows, places = unique(grad.indices)
+            grad = unsorted_segment_sum(grad.values, places, size(rows))
+            values = [gather(value, rows) for value in values]
+        results = self._step(values, convert_to_tensor(grad), rate, count)
+        return [(each, cast(value, each.dtype), rows) for each, value in zip(state, results, strict=True)]
+
+    def _step(self, values: list[Tensor], grad: Tensor, rate: Tensor, count: Tensor) -> Sequence[Tensor]:
+        raise NotImplementedError
+
+    def _state(self) -> dict[str, Any]:
+        return {"iterations": self._iterations, "learning_rate": self._rate, "slots": self._slots}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._places = {id(variable): place for place, variable in enumerate(self._variables)}
+
+
+def _checked(grad: Any, variable: Variable) -> Any:
+    sparse = isinstance(grad, SlicesBase)
+    values = grad.values if sparse else convert_to_tensor(grad, dtype_hint=variable.dtype)
+    wanted = (None, *variable.shape[1:]) if sparse else variable.shape
+    if values.dtype != variable.dtype or not values.shape.is_compatible_with(wanted):
+        raise InvalidArgumentError(
+            f"A gradient of shape {values.shape} and dtype {values.dtype.name} does not suit {variable.name} of shape "
+            f"{variable.shape} and dtype {variable.dtype.name}"
+        )
+    return IndexedSlices(values, grad.indices, convert_to_tensor(variable.shape, "int64")) if sparse else values
+
+
+def _fraction(name: str, value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {value}")
+    return float(value)
+
+
+class SGD(Optimizer):
+    """Gradient descent. Without momentum, a sparse gradient costs only as much as its rows.
+
+    `learning_rate` is a number, a variable, or a schedule: a function of the number of steps taken.
+    """
+
+    def __init__(
+        self, learning_rate: Any = 0.01, momentum: float = 0.0, nesterov: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(learning_rate, name)
+        self._momentum, self._nesterov = _fraction("momentum", momentum), bool(nesterov)
+        self._slot_names, self._touches_rows_only = (("velocity",), False) if momentum else ((), True)
+
+    def _step(self, values: list[Tensor], grad: Tensor, rate: Tensor, count: Tensor) -> Sequence[Tensor]:
+        if not self._momentum:
+            return [SGD_STEP(*values, grad, rate)]
+        return list(MOMENTUM_STEP(*values, grad, rate, momentum=self._momentum, nesterov=self._nesterov))
+
+
+class Adam(Optimizer):
+    """Adam. `learning_rate` is as for `SGD`.
+
+    A sparse gradient gives the same step as its dense form. With `lazy`, it updates only its own rows, at a cost in
+    proportion to them, and the other rows' averages do not decay.
+    """
+
+    _slot_names = ("mean", "square")
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        name: str | None = None,
+        *,
+        lazy: bool = False,
+    ) -> None:
+        super().__init__(learning_rate, name)
+        if not epsilon >= 0:
+            raise ValueError(f"epsilon cannot be negative, but is {epsilon}")
+        self._attrs = {"beta_1": _fraction("beta_1", beta_1), "beta_2": _fraction("beta_2", beta_2), "epsilon": epsilon}
+        self._touches_rows_only = lazy
+
+    def _step(self, values: list[Tensor], grad: Tensor, rate: Tensor, count: Tensor) -> Sequence[Tensor]:
+        return list(ADAM_STEP(*values, grad, rate, count, **self._attrs))

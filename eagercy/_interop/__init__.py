@@ -1,0 +1,1 @@
+"""Protocols through which other libraries take and give tensors."""

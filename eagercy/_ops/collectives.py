@@ -1,0 +1,120 @@
+"""Collectives over MPI. Their gradients are those of the total of all ranks' targets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from eagercy._distribute.world import rank, size
+from eagercy._ext.dtype import DType
+from eagercy._ext.nest import flatten, is_nested, pack_sequence_as
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.ops import collective as kernels
+from eagercy._ext.tensor import Tensor
+from eagercy._ops.basic import UNPACK, cast
+from eagercy._registry import define_op, execute
+from eagercy._typing import Operand
+
+
+def _collective(name: str, kernel: Any, dtypes: str, attrs: list[str], **rule: Any) -> Any:
+    return define_op(
+        name,
+        inputs=["inputs: N * T"],
+        outputs=["outputs: N * T"],
+        # `structure` describes the nesting around the inputs, on which the ranks must agree too.
+        attrs=[*attrs, "structure: string = ''", "N: int", f"T: {{{dtypes}}}"],
+        kernel=kernel,
+        stateful=True,
+        infer=rule.pop("infer", lambda inputs, **_: [x.shape for x in inputs]),
+        **rule,
+    )
+
+
+def _winners(outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    """Return this rank's share of each extreme. Ranks that tie share equally."""
+    wins = [cast(execute("Equal", x, out), x.dtype) for x, out in zip(inputs, outputs, strict=True)]
+    return [win / count for win, count in zip(wins, ALL_REDUCE(wins), strict=True)]
+
+
+def _scaled(values: list[Tensor], factors: list[Tensor]) -> list[Tensor]:
+    return [execute("ZeroMul", value, factor) for value, factor in zip(values, factors, strict=True)]
+
+
+def _reduce_grad(g: list[Tensor], out: list[Tensor], inputs: list[Tensor], reduction: str, structure: str) -> Any:
+    if reduction in ("sum", "mean"):
+        return ALL_REDUCE(g, reduction=reduction)
+    return _scaled(ALL_REDUCE(g), _winners(out, inputs))
+
+
+def _reduce_jvp(tangents: list[Any], out: list[Tensor], inputs: list[Tensor], reduction: str, structure: str) -> Any:
+    if reduction in ("sum", "mean"):
+        return ALL_REDUCE(tangents[0], reduction=reduction)
+    return ALL_REDUCE(_scaled(tangents[0], _winners(out, inputs)))
+
+
+ALL_REDUCE: Any = _collective(
+    "CollectiveAllReduce",
+    kernels.AllReduce,
+    "numeric",
+    ["reduction: {'sum', 'mean', 'max', 'min'} = 'sum'"],
+    grad=_reduce_grad,
+    jvp=_reduce_jvp,
+)
+BROADCAST = _collective(
+    "CollectiveBroadcast",
+    kernels.Broadcast,
+    "bool, numeric",
+    ["root: int = 0"],
+    # The other ranks multiply by zero rather than return None, so that they take part in the sum.
+    grad=lambda g, out, inputs, root, structure: [execute("ZeroMul", x, float(rank() == root)) for x in ALL_REDUCE(g)],
+    linear=True,
+)
+ALL_GATHER = _collective(
+    "CollectiveAllGather",
+    kernels.AllGather,
+    "bool, numeric",
+    [],
+    infer=lambda inputs, structure: [(size(), *x.shape) for x in inputs],
+    grad=lambda g, out, inputs, structure: [UNPACK(x, num=size())[rank()] for x in ALL_REDUCE(g)],
+    linear=True,
+)
+
+
+def _over_leaves(definition: Any, x: Any, **attrs: Any) -> Any:
+    """Run a collective on a structure, with one message per dtype. None stays None."""
+    if not is_nested(x):
+        return None if x is None else definition([x], **attrs)[0]
+    leaves = [None if leaf is None else convert_to_tensor(leaf) for leaf in flatten(x)]
+    groups: dict[DType, list[int]] = {}
+    for i, leaf in enumerate(leaves):
+        if leaf is not None:
+            groups.setdefault(leaf.dtype, []).append(i)
+    structure = f" over {_outline(pack_sequence_as(x, leaves))}"
+    for places in groups.values():
+        for i, result in zip(
+            places, definition([leaves[i] for i in places], structure=structure, **attrs), strict=True
+        ):
+            leaves[i] = result
+    return pack_sequence_as(x, leaves)
+
+
+def _outline(x: Any) -> str:
+    if isinstance(x, list | tuple):
+        return f"[{', '.join(map(_outline, x))}]"
+    if is_nested(x):
+        return f"{{{', '.join(sorted(f'{key!r}: {_outline(value)}' for key, value in x.items()))}}}"
+    return "None" if x is None else x.dtype.name
+
+
+def all_reduce(x: Operand, op: str = "sum") -> Any:
+    """Return on every rank the "sum", "mean", "max" or "min" over all ranks of `x`, which may be nested."""
+    return _over_leaves(ALL_REDUCE, x, reduction=op)
+
+
+def broadcast(x: Operand, root: int = 0) -> Any:
+    """Return on every rank the `x` of rank `root`. The others pass values of the same shapes and dtypes."""
+    return _over_leaves(BROADCAST, x, root=root)
+
+
+def all_gather(x: Operand) -> Any:
+    """Return on every rank all ranks' `x`, stacked along a new first axis."""
+    return _over_leaves(ALL_GATHER, x)

@@ -1,0 +1,16 @@
+import eagercy as ec
+
+
+class DenseLayer(ec.Module):
+    def __init__(self, parent=None):
+        self.w, self.count, self.parent = ec.Variable(1.0, name="w"), ec.Variable(0, False, "count"), parent
+
+
+def test_variables_are_found_once_through_structures_and_cycles():
+    model = ec.Module("net")
+    model.layers = [DenseLayer(model), {"inner": DenseLayer()}]
+    model.layers.append(model.layers)
+    model.own = model.tied = ec.Variable(2.0, name="own")
+    assert [v.name for v in model.variables] == ["own:0", "count:0", "w:0", "count:0", "w:0"]
+    assert (len(model.trainable_variables), len(model.non_trainable_variables)) == (3, 2)
+    assert [model.name, *(m.name for m in model.submodules)] == ["net", "dense_layer", "dense_layer"]
