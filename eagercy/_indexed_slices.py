@@ -7,8 +7,8 @@ from typing import Any
 from eagercy._ext.dtype import DType
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.slices import SlicesBase, set_public_class
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import known_of
+from eagercy._ext.tensor import Tensor, remote_of
+from eagercy._inference import Symbol, known_of
 from eagercy._ops.joining import concat
 from eagercy._shape import TensorShape
 from eagercy._typing import Operand
@@ -52,6 +52,12 @@ class IndexedSlices(SlicesBase):
     @property
     def shape(self) -> TensorShape:
         """The shape of the whole, as far as it is known."""
+        if self.dense_shape is None or isinstance(remote_of(self.dense_shape), Symbol):
+            return self._known_shape()
+        return TensorShape(self.dense_shape.tolist())
+
+    def _known_shape(self) -> TensorShape:
+        """Return as much of the shape as can be had without waiting."""
         return TensorShape(None if self.dense_shape is None else known_of(self.dense_shape).ints)
 
     @property
@@ -91,7 +97,7 @@ class IndexedSlices(SlicesBase):
         if not isinstance(other, IndexedSlices):
             # The built-in sum starts from 0.
             return self if type(other) is int and other == 0 else convert_to_tensor(self) + other
-        if not self.shape.is_compatible_with(other.shape):
+        if not self._known_shape().is_compatible_with(other._known_shape()):
             raise InvalidArgumentError(f"Cannot add IndexedSlices of shapes {self.shape} and {other.shape}")
         shape = other.dense_shape if self.dense_shape is None else self.dense_shape
         return IndexedSlices(concat([self.values, other.values], 0), concat([self.indices, other.indices], 0), shape)

@@ -6,6 +6,7 @@ from typing import Any
 
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import gather as kernels
+from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._indexed_slices import IndexedSlices
 from eagercy._inference import Known, Sizes, checked_axis, merge_shapes
@@ -47,7 +48,7 @@ def _sparse_grad(g: Tensor, out: Tensor, params: Tensor, indices: Tensor) -> Ind
 
 
 # A rule cannot read an axis, so the first axis, whose gradient is sparse, has an op of its own.
-GATHER = define_op(
+GATHER: OpDef = define_op(
     "Gather",
     inputs=["params: Tparams", "indices: Tindices"],
     outputs=["output: Tparams"],
@@ -57,7 +58,7 @@ GATHER = define_op(
     grad=_sparse_grad,
     linear=True,
 )
-SLICES_TO_DENSE = define_op(
+SLICES_TO_DENSE: OpDef = define_op(
     "SlicesToDense",
     inputs=["values: T", "indices: Tindices", "dense_shape: Tshape"],
     outputs=["output: T"],
@@ -67,7 +68,7 @@ SLICES_TO_DENSE = define_op(
     grad=lambda g, out, values, indices, shape: GATHER(g, indices),
     linear=True,
 )
-GATHER_V2 = define_op(
+GATHER_V2: OpDef = define_op(
     "GatherV2",
     inputs=["params: Tparams", "indices: Tindices", "axis: Taxis"],
     outputs=["output: Tparams"],
@@ -77,7 +78,7 @@ GATHER_V2 = define_op(
     grad=lambda g, out, x, indices, axis, **attrs: GATHER_V2_GRAD(g, indices, shape_of(x), axis, **attrs),
     linear=True,
 )
-GATHER_V2_GRAD = define_op(
+GATHER_V2_GRAD: OpDef = define_op(
     "GatherV2Grad",
     inputs=["values: T", "indices: Tindices", "shape: Tshape", "axis: Taxis"],
     outputs=["output: T"],
@@ -120,7 +121,7 @@ def gathered_nd_shape(x: Known, indices: Known, batch_dims: int = 0) -> Sizes | 
     return None if depth is None else (*indices.shape[:-1], *x.shape[batch_dims + depth :])
 
 
-GATHER_ND = define_op(
+GATHER_ND: OpDef = define_op(
     "GatherNd",
     inputs=["params: Tparams", "indices: Tindices"],
     outputs=["output: Tparams"],
@@ -130,7 +131,7 @@ GATHER_ND = define_op(
     grad=lambda g, out, x, indices, batch_dims: SCATTER_ND(indices, g, shape_of(x), batch_dims=batch_dims),
     linear=True,
 )
-SCATTER_ND = define_op(
+SCATTER_ND: OpDef = define_op(
     "ScatterNd",
     inputs=["indices: Tindices", "updates: T", "shape: Tshape"],
     outputs=["output: T"],

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from eagercy._ext.entries import set_operator
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import gather as kernels
 from eagercy._ext.ops import sequences as sequence_kernels
-from eagercy._ext.ops.slicing import set_array_indexing
+from eagercy._ext.ops.slicing import fast_getitem
+from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes, broadcast_shapes, checked_axis
 from eagercy._ops.basic import RESHAPE, given_shape, shape_of
@@ -39,7 +41,7 @@ def _taken(x: Known, indices: list[Known], axis: int) -> Known:
 
 
 # `input[:, ..., :, *indices]`, with `axis` colons.
-TAKE = define_op(
+TAKE: OpDef = define_op(
     "Take",
     inputs=["input: T", "indices: Tindices"],
     outputs=["output: T"],
@@ -49,7 +51,7 @@ TAKE = define_op(
     grad=lambda g, out, x, indices, axis: (TAKE_GRAD(g, shape_of(x), indices, axis=axis), None),
     linear=True,
 )
-TAKE_GRAD = define_op(
+TAKE_GRAD: OpDef = define_op(
     "TakeGrad",
     inputs=["values: T", "shape: Tshape", "indices: Tindices"],
     outputs=["output: T"],
@@ -71,8 +73,10 @@ def _index_array(item: Any) -> Tensor:
     return tensor
 
 
-def _index_by_arrays(x: Tensor, items: tuple[Any, ...]) -> Tensor:
+@fast_getitem
+def _getitem(x: Tensor, key: Any) -> Tensor:
     """Slice first, keeping whole the axes that arrays index, and then take from those."""
+    items = key if isinstance(key, tuple) else (key,)
     arrays = {
         i: _index_array(item)
         for i, item in enumerate(items)
@@ -101,7 +105,7 @@ def _index_by_arrays(x: Tensor, items: tuple[Any, ...]) -> Tensor:
     return TAKE(x, list(arrays.values()), axis=start)
 
 
-set_array_indexing(_index_by_arrays)
+set_operator("getitem", _getitem)
 
 
 def boolean_mask(tensor: Operand, mask: Operand, axis: int | None = None, name: str | None = None) -> Tensor:
@@ -114,7 +118,7 @@ def boolean_mask(tensor: Operand, mask: Operand, axis: int | None = None, name: 
     return TAKE(tensor, [mask], axis=0 if axis is None else axis)
 
 
-WHERE = define_op(
+WHERE: OpDef = define_op(
     "Where",
     inputs=["condition: T"],
     outputs=["index: int64"],
@@ -137,7 +141,7 @@ def _repeated(repeats: Known, size: Known) -> Sizes:
     return (sum(counts) if len(counts) != 1 else length and counts[0] * length,)
 
 
-REPEAT_INDICES = define_op(
+REPEAT_INDICES: OpDef = define_op(
     "RepeatIndices",
     inputs=["repeats: Trepeats", "size: Tsize"],
     outputs=["indices: int64"],

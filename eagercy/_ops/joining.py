@@ -6,6 +6,7 @@ from typing import Any
 
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import shaping as kernels
+from eagercy._ext.registry import OpDef
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes, checked_axis, merge_shapes
 from eagercy._ops.basic import given_shape, identity, shape_of
@@ -45,7 +46,8 @@ def _split_evenly(axis: Known, x: Known, num_split: int) -> list[Sizes]:
 
 
 def _split_by_sizes(x: Known, size_splits: Known, axis: Known, num_split: int) -> list[Sizes]:
-    place, sizes = known_axis(axis, x.rank), size_splits.ints or (None,) * num_split
+    place = known_axis(axis, x.rank)
+    sizes: Sizes = size_splits.ints or (None,) * num_split
     length = None if place is None or None in sizes else x.shape[place]
     parts = [(None if length is None else length - sum(sizes) - 1) if size == -1 else size for size in sizes]
     if any(size is not None and size < 0 for size in parts) or (length is not None and sum(parts) != length):  # type: ignore[arg-type]
@@ -53,7 +55,7 @@ def _split_by_sizes(x: Known, size_splits: Known, axis: Known, num_split: int) -
     return [_resized(x.shape, place, size) for size in parts]
 
 
-CONCAT = define_op(
+CONCAT: OpDef = define_op(
     "ConcatV2",
     inputs=["values: N * T", "axis: Tidx"],
     outputs=["output: T"],

@@ -34,26 +34,26 @@ def _tensor_scatter(name: str, dtypes: str, combine: Elementwise | None, grad: A
     )
 
 
-TENSOR_UPDATE = _tensor_scatter(
+TENSOR_UPDATE: OpDef = _tensor_scatter(
     "TensorScatterUpdate",
     "type",
     None,
     lambda g, out, x, indices, updates: (TENSOR_UPDATE(g, indices, zeros_like(updates)), None, GATHER_LAST(g, indices)),
 )
-TENSOR_ADD = _tensor_scatter(
+TENSOR_ADD: OpDef = _tensor_scatter(
     "TensorScatterAdd",
     "{numeric}",
     Elementwise(np.add),
     lambda g, out, x, indices, updates: (g, None, GATHER_ND(g, indices)),
 )
-TENSOR_SUB = _tensor_scatter(
+TENSOR_SUB: OpDef = _tensor_scatter(
     "TensorScatterSub",
     "{numeric}",
     Elementwise(np.subtract),
     lambda g, out, x, indices, updates: (g, None, -GATHER_ND(g, indices)),
 )
 # An update that a later one overwrote has no effect, and so no gradient.
-GATHER_LAST = define_op(
+GATHER_LAST: OpDef = define_op(
     "GatherNdLast",
     inputs=["params: T", "indices: Tindices"],
     outputs=["output: T"],
@@ -101,7 +101,7 @@ def scatter(definition: OpDef, variable: VariableBase, delta: IndexedSlices) -> 
     """Run one of the ops that change rows of a variable."""
     if not isinstance(delta, IndexedSlices):
         raise _BadTypeError(f"Expected IndexedSlices, not a {type(delta).__name__} [Op:{definition.name}]")
-    if not delta.shape.is_compatible_with(variable.shape):
+    if not delta._known_shape().is_compatible_with(variable.shape):
         raise InvalidArgumentError(
             f"The variable has shape {variable.shape}, but the slices are of {delta.shape} [Op:{definition.name}]"
         )

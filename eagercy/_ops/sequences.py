@@ -8,7 +8,7 @@ from typing import Any
 from eagercy._ext.dtype import as_dtype
 from eagercy._ext.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import sequences as kernels
-from eagercy._ext.registry import op_def
+from eagercy._ext.registry import OpDef, op_def
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes, checked_axis
 from eagercy._ops.basic import broadcast_to, cast, constant, expand_dims, reshape, shape_of, stack
@@ -31,7 +31,7 @@ def _total(g: Tensor, weights: Tensor) -> Tensor:
     return op_def("Sum")(op_def("ZeroMul")(weights, g))
 
 
-RANGE = define_op(
+RANGE: OpDef = define_op(
     "Range",
     inputs=["start: Tidx", "limit: Tidx", "delta: Tidx"],
     outputs=["output: Tidx"],
@@ -105,7 +105,7 @@ def _one_hot_grad(g: Tensor, out: Tensor, indices: Tensor, depth: Tensor, *_: Te
     return None, None, _total(g, on), _total(g, 1 - on)
 
 
-ONE_HOT = define_op(
+ONE_HOT: OpDef = define_op(
     "OneHot",
     inputs=["indices: TI", "depth: Tdepth", "on_value: T", "off_value: T"],
     outputs=["output: T"],

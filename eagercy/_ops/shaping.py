@@ -7,7 +7,7 @@ from typing import Any
 
 from eagercy._ext.entries import fast
 from eagercy._ext.ops import shaping as kernels
-from eagercy._ext.registry import op_def
+from eagercy._ext.registry import OpDef, op_def
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes, checked_axis, merge_shapes, same_shape
 from eagercy._ops.basic import PACK, RESHAPE, SUM_TO, cast, ones_like, shape_of
@@ -16,7 +16,7 @@ from eagercy._shape import TensorShape
 from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError
 
-SIZE = define_op(
+SIZE: OpDef = define_op(
     "Size",
     inputs=["input: T"],
     outputs=["output: out_type"],
@@ -25,7 +25,7 @@ SIZE = define_op(
     infer=lambda x, out_type: Known((), out_type, [x.shape.num_elements()]),
     differentiable=False,
 )
-RANK = define_op(
+RANK: OpDef = define_op(
     "Rank",
     inputs=["input: T"],
     outputs=["output: int32"],
@@ -54,7 +54,7 @@ def _ensured(x: Known, shape: TensorShape) -> Known:
     return Known(merge_shapes(*known) if known else None, x.dtype, x.ints)
 
 
-ENSURE_SHAPE = define_op(
+ENSURE_SHAPE: OpDef = define_op(
     "EnsureShape",
     inputs=["input: T"],
     outputs=["output: T"],
@@ -80,7 +80,7 @@ def _squeezed(x: Known, squeeze_dims: tuple[int, ...]) -> Known | None:
     return Known([n for i, n in enumerate(x.shape) if i not in axes], x.dtype, x.ints)
 
 
-SQUEEZE = define_op(
+SQUEEZE: OpDef = define_op(
     "Squeeze",
     inputs=["input: T"],
     outputs=["output: T"],
@@ -97,7 +97,7 @@ def squeeze(input: Operand, axis: Any = None, name: str | None = None) -> Tensor
     """Remove the axes `axis`, which must have size 1, or every axis of size 1."""
     if axis is None:
         return SQUEEZE(input)
-    several = isinstance(axis, list | tuple) or getattr(axis, "ndim", 0)
+    several = isinstance(axis, list | tuple) or getattr(axis, "ndim", 0) > 0
     return SQUEEZE(input, squeeze_dims=list(axis) if several else [axis])
 
 
@@ -112,7 +112,7 @@ def _transposed(x: Known, perm: Known | None = None) -> Sizes:
     return tuple(None if axis is None else x.shape[axis] for axis in perm.ints)
 
 
-TRANSPOSE = define_op(
+TRANSPOSE: OpDef = define_op(
     "Transpose",
     inputs=["x: T", "perm: Tperm?"],
     outputs=["y: T"],
@@ -122,7 +122,7 @@ TRANSPOSE = define_op(
     grad=lambda g, out, x, *perm: TRANSPOSE(g, *map(INVERT_PERMUTATION, perm)),
     linear=True,
 )
-INVERT_PERMUTATION = define_op(
+INVERT_PERMUTATION: OpDef = define_op(
     "InvertPermutation",
     inputs=["x: T"],
     outputs=["y: T"],
@@ -145,7 +145,7 @@ def invert_permutation(x: Operand, name: str | None = None) -> Tensor:
     return INVERT_PERMUTATION(x)
 
 
-REVERSE = define_op(
+REVERSE: OpDef = define_op(
     "ReverseV2",
     inputs=["tensor: T", "axis: Tidx"],
     outputs=["output: T"],
@@ -155,7 +155,7 @@ REVERSE = define_op(
     grad=lambda g, out, x, axis: REVERSE(g, axis),
     linear=True,
 )
-ROLL = define_op(
+ROLL: OpDef = define_op(
     "Roll",
     inputs=["input: T", "shift: Tshift", "axis: Taxis"],
     outputs=["output: T"],
@@ -194,7 +194,7 @@ def _tile_grad(g: Tensor, out: Tensor, x: Tensor, multiples: Tensor) -> Tensor:
     return RESHAPE(SUM_TO(tiles, before_each_size(ones_like(sizes))), sizes)
 
 
-TILE = define_op(
+TILE: OpDef = define_op(
     "Tile",
     inputs=["input: T", "multiples: Tmultiples"],
     outputs=["output: T"],

@@ -5,12 +5,11 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from eagercy._ext.entries import set_operator
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import gather as gather_kernels
 from eagercy._ext.ops import shaping as shaping_kernels
 from eagercy._ext.ops import slicing as kernels
-from eagercy._ext.registry import op_def
+from eagercy._ext.registry import OpDef, op_def
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import Known, Sizes
 from eagercy._ops.basic import PACK, RESHAPE, cast, given_shape, ones_like, shape_of, zeros_like
@@ -59,7 +58,7 @@ def _strided(x: Known, begin: Known, end: Known, strides: Known, **masks: int) -
     return Known((*sizes, *x.shape[axis:]), x.dtype, ints)
 
 
-STRIDED_SLICE = define_op(
+STRIDED_SLICE: OpDef = define_op(
     "StridedSlice",
     inputs=["input: T", "begin: Index", "end: Index", "strides: Index"],
     outputs=["output: T"],
@@ -69,7 +68,7 @@ STRIDED_SLICE = define_op(
     grad=lambda g, out, x, *bounds, **masks: STRIDED_SLICE_GRAD(shape_of(x), *bounds, g, **masks),
     linear=True,
 )
-STRIDED_SLICE_GRAD = define_op(
+STRIDED_SLICE_GRAD: OpDef = define_op(
     "StridedSliceGrad",
     inputs=["shape: Tshape", "begin: Index", "end: Index", "strides: Index", "dy: T"],
     outputs=["output: T"],
@@ -79,7 +78,6 @@ STRIDED_SLICE_GRAD = define_op(
     grad=lambda g, out, *inputs, **masks: (*[None] * 4, STRIDED_SLICE(g, *inputs[1:4], **masks)),
     linear=True,
 )
-set_operator("getitem", kernels.getitem)
 
 
 def strided_slice(
@@ -146,7 +144,7 @@ def _pad_grad(g: Tensor, out: Tensor, x: Tensor, paddings: Tensor, value: Tensor
     return SLICE(g, paddings[:, 0], shape_of(x)), None, op_def("Sum")(op_def("ZeroMul")(border, g))
 
 
-SLICE = define_op(
+SLICE: OpDef = define_op(
     "Slice",
     inputs=["input: T", "begin: Index", "size: Index"],
     outputs=["output: T"],
@@ -156,7 +154,7 @@ SLICE = define_op(
     grad=_slice_grad,
     linear=True,
 )
-PAD = define_op(
+PAD: OpDef = define_op(
     "PadV2",
     inputs=["input: T", "paddings: Tpaddings", "constant_values: T"],
     outputs=["output: T"],
@@ -166,7 +164,7 @@ PAD = define_op(
     grad=_pad_grad,
     linear=True,
 )
-MIRROR_PAD = define_op(
+MIRROR_PAD: OpDef = define_op(
     "MirrorPad",
     inputs=["input: T", "paddings: Tpaddings"],
     outputs=["output: T"],
@@ -176,7 +174,7 @@ MIRROR_PAD = define_op(
     grad=lambda g, out, x, paddings, mode: MIRROR_PAD_GRAD(g, paddings, mode=mode),
     linear=True,
 )
-MIRROR_PAD_GRAD = define_op(
+MIRROR_PAD_GRAD: OpDef = define_op(
     "MirrorPadGrad",
     inputs=["input: T", "paddings: Tpaddings"],
     outputs=["output: T"],

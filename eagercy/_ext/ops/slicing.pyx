@@ -8,10 +8,13 @@ from libc.string cimport memcpy
 
 from eagercy._ext.convert cimport EXACT
 from eagercy._ext.dtype cimport INT64, INT_KIND, NO_DTYPE, STRING, itemsize, kind
-from eagercy._ext.execute cimport apply, apply2, cast
+from eagercy._ext.entries cimport FastFunction, fall_back, fast_function, positional_count
+from eagercy._ext.execute cimport apply, apply_list, cast
 from eagercy._ext.native cimport MAX_RANK
 from eagercy._ext.operands cimport to_tensor
-from eagercy._ext.ops.common cimport as_tuple, copy_strided, gather_strided, index_at, read_ints, row_major_strides
+from eagercy._ext.ops.common cimport (
+    as_tuple, copy_strided, gather_strided, index_at, product, read_ints, row_major_strides,
+)
 from eagercy._ext.registry cimport Kernel, Op, find_definition, name_op
 from eagercy._ext.state cimport ThreadState, active_state
 from eagercy._ext.tensor cimport (
@@ -35,6 +38,7 @@ cdef enum:
     MAX_ENTRIES = 62  # Each has a bit in an integer attribute.
     SHARED_BYTES = 1024  # A contiguous slice above this shares its source's memory; a copy is as quick below.
     RECENT_OPS = 64
+    FEW = 64  # Elements that a plain loop copies in less time than it takes to plan a copy.
 
 cdef enum:
     BEGIN, END, STEP
@@ -55,8 +59,7 @@ ctypedef struct View:
     Py_ssize_t strides[MAX_RANK + MAX_ENTRIES]
 
 cdef list recent_ops = [None] * RECENT_OPS
-cdef Op take_op = None
-cdef object index_by_arrays = None
+cdef list take_ops = [None] * MAX_RANK
 
 
 cdef inline void add_axis(View* view, Py_ssize_t size, Py_ssize_t stride) noexcept:
@@ -109,21 +112,45 @@ cdef int select(const Index* index, int code, int rank, const Py_ssize_t* dims, 
     return 0
 
 
+cdef inline void copy_few(char* target, const char* source, const View* view, size_t size) noexcept:
+    cdef Py_ssize_t i, j, last = view.rank - 1
+    for i in range(view.dims[0] if last else 1):
+        for j in range(view.dims[last]):
+            memcpy(target, source + i * view.strides[0] + j * view.strides[last], size)
+            target += size
+
+
+cdef Tensor extract_strided(Tensor x, const View* view):
+    if view.rank > 2 or view.dims[0] * (view.dims[1] if view.rank == 2 else 1) > FEW or itemsize(x.code) not in (4, 8):
+        return gather_strided(x.code, view.rank, view.dims, x.data + view.offset, view.strides)
+    cdef Tensor out = new_tensor(x.code, view.rank, view.dims)
+    # A constant size makes each copy one move.
+    if itemsize(x.code) == 4:
+        copy_few(out.data, x.data + view.offset, view, 4)
+    else:
+        copy_few(out.data, x.data + view.offset, view, 8)
+    return out
+
+
+cdef inline Tensor extract_block(Tensor x, Py_ssize_t offset, Py_ssize_t nbytes, int rank, const Py_ssize_t* dims):
+    cdef Tensor out
+    if nbytes > SHARED_BYTES:
+        out = new_over(x.buffer, x.code, rank, dims)
+        out.data = x.data + offset
+    else:
+        out = new_tensor(x.code, rank, dims)
+        memcpy(out.data, x.data + offset, nbytes)
+    return out
+
+
 cdef Tensor extract(Tensor x, const View* view):
     cdef Py_ssize_t nbytes = itemsize(x.code)
-    cdef Tensor out
     cdef int i
     for i in reversed(range(view.rank)):
         if view.dims[i] != 1 and view.strides[i] != nbytes:
-            return gather_strided(x.code, view.rank, view.dims, x.data + view.offset, view.strides)
+            return extract_strided(x, view)
         nbytes *= view.dims[i]
-    if nbytes > SHARED_BYTES:
-        out = new_over(x.buffer, x.code, view.rank, view.dims)
-        out.data = x.data + view.offset
-    else:
-        out = new_tensor(x.code, view.rank, view.dims)
-        memcpy(out.data, x.data + view.offset, nbytes)
-    return out
+    return extract_block(x, view.offset, nbytes, view.rank, view.dims)
 
 
 cdef class StridedSlice(Kernel):
@@ -208,7 +235,9 @@ cdef inline Py_ssize_t clamped(value) except? -1:
 cdef int read_bound(Index* index, int part, value, list deferred) except -1:
     """Store an integer. Returns 0 for anything else, and also for one with no value yet unless it can be `deferred`."""
     cdef Tensor tensor
-    if isinstance(value, TensorLike):
+    if type(value) is int:
+        pass
+    elif isinstance(value, TensorLike):
         tensor = <Tensor>value if type(value) is Tensor else (<VariableBase?>value).handle
         if tensor is None or kind(tensor.code) != INT_KIND or tensor.rank > 0:
             return 0
@@ -288,29 +317,48 @@ cdef Tensor dispatch_slice(Tensor x, const Index* index, list deferred):
     return <Tensor>apply(slice_op(index.masks), PySequence_Fast_ITEMS(inputs), 4)
 
 
-def getitem(TensorLike value not None, key, /):
-    """Return `value[key]`."""
-    global take_op
+cdef Tensor take_arrays(Tensor x, PyObject** items, Py_ssize_t count):
+    """Answer an index of colons followed by arrays, or return None for any other."""
+    cdef PySliceObject* span
+    cdef Py_ssize_t i, axis = 0
+    while axis < min(count, MAX_RANK) - 1 and type(<object>items[axis]) is slice:
+        span = <PySliceObject*>items[axis]
+        if not (<object>span.start is None and <object>span.stop is None and <object>span.step is None):
+            return None
+        axis += 1
+    for i in range(axis, count):
+        item = <object>items[i]
+        if not (type(item) is Tensor or type(item) is cnp.ndarray and item.dtype.kind in "iub"):
+            return None
+    if take_ops[axis] is None:
+        take_ops[axis] = find_definition("Take")._prepare(axis=axis)
+    inputs = [x] + [to_tensor(<object>items[i], NO_DTYPE, EXACT) for i in range(axis, count)]
+    return apply_list(<Op>take_ops[axis], inputs)
+
+
+cdef inline bint is_unseen(Tensor x) except -1:
+    """Whether nothing would hear of an op on `x`, so that its other inputs need not become tensors."""
+    cdef ThreadState state = active_state()
+    return x.remote == NULL and (state is None or x.node == NULL and not len(state.handlers) + len(state.callbacks))
+
+
+cdef Tensor index_any(FastFunction function, Tensor x, key):
     cdef PyObject* only = <PyObject*>key
     cdef PyObject** items = PySequence_Fast_ITEMS(key) if isinstance(key, tuple) else &only
     cdef Py_ssize_t count = len(<tuple>key) if items != &only else 1
-    cdef Tensor x = <Tensor>value if type(value) is Tensor else to_tensor(value, NO_DTYPE, EXACT)
-    cdef ThreadState state
     cdef Index index
     cdef View view
+    cdef Tensor taken
     if not decode(items, count, &index, None):
-        if type(key) is Tensor or type(key) is cnp.ndarray and key.dtype.kind in "iub":
-            if take_op is None:
-                take_op = find_definition("Take").default()
-            return apply2(take_op, x, to_tensor(key, NO_DTYPE, EXACT))
+        taken = take_arrays(x, items, count)
+        if taken is not None:
+            return taken
         deferred = []
         if not decode(items, count, &index, deferred):
-            return index_by_arrays(x, key if items != &only else (key,))
+            return function.function(x, key)
         return dispatch_slice(x, &index, deferred)
-    state = active_state()
-    if x.remote != NULL or state is not None and (x.node != NULL or len(state.handlers) or len(state.callbacks)):
+    if not is_unseen(x):
         return dispatch_slice(x, &index, None)
-    # Nothing would see the op, so its bounds need not become tensors.
     try:
         select(&index, x.code, x.rank, x.dims, &view)
     except OpError as error:
@@ -322,7 +370,19 @@ def getitem(TensorLike value not None, key, /):
     return x
 
 
-def set_array_indexing(function):
-    """Make `function(x, items)` answer the indices that hold arrays or masks."""
-    global index_by_arrays
-    index_by_arrays = function
+cdef object enter_getitem(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+    if kwnames != NULL or positional_count(nargsf) != 2:
+        return fall_back(<FastFunction>function, args, nargsf, kwnames)
+    cdef Tensor x = <Tensor>args[0] if type(<object>args[0]) is Tensor else to_tensor(<object>args[0], NO_DTYPE, EXACT)
+    cdef Py_ssize_t row, nbytes
+    if type(<object>args[1]) is int and x.rank and x.code != STRING and is_unseen(x):
+        row, nbytes = clamped(<object>args[1]), product(x.dims, 1, x.rank) * itemsize(x.code)
+        row += x.dims[0] if row < 0 else 0
+        if 0 <= row < x.dims[0]:
+            return extract_block(x, row * nbytes, nbytes, x.rank - 1, x.dims + 1)
+    return index_any(<FastFunction>function, x, <object>args[1])
+
+
+def fast_getitem(function):
+    """Decorate `function(x, key)`, so that it gets only the keys that mix index arrays with other entries."""
+    return fast_function(function, enter_getitem)
