@@ -15,6 +15,7 @@ help: ## List the targets
 
 build: $(VENV)/.has-build ## Compile the extension modules in place
 	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/python -m compileall -q eagercy
 
 demo: build $(VENV)/.has-demo ## Train a digit classifier that uses an op written in Python
 	$(BIN)/python examples/digits.py $(ARGS)

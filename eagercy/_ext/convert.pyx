@@ -24,6 +24,7 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 cnp.import_array()
 
 cdef type NUMPY_SCALAR = np.generic
+cdef type NUMPY_FLOAT = np.float64
 cdef type SHAPE = TensorShape
 
 cdef enum Outcome:
@@ -209,7 +210,7 @@ cdef Outcome fill_numpy(Filling* filling, value, int depth, list texts) except *
         if code != filling.code:
             filling.code = code
             return WIDER
-    cdef Tensor part = from_array(np.asarray(value), code, filling.binding)
+    cdef Tensor part = from_array(cnp.PyArray_FROM_O(value), code, filling.binding)
     if part.code != code:
         filling.code = part.code
         return WIDER
@@ -326,8 +327,9 @@ cdef inline Tensor convert_data(object value, int code, Binding binding):
     With NO_DTYPE for `code`, the data decides.
     """
     cdef Tensor tensor
-    if type(value) is float and (code == NO_DTYPE or kind(code) == FLOAT_KIND):
-        tensor = new_tensor(FLOAT32 if code == NO_DTYPE else code, 0, NULL)
+    cdef int own = FLOAT32 if type(value) is float else FLOAT64 if type(value) is NUMPY_FLOAT else NO_DTYPE
+    if own != NO_DTYPE and (code == NO_DTYPE or kind(code) == FLOAT_KIND):
+        tensor = new_tensor(own if code == NO_DTYPE else code, 0, NULL)
         store_real(PyFloat_AS_DOUBLE(value), tensor.code, tensor.data)
         return tensor
     if cnp.PyArray_Check(value):

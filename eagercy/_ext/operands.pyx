@@ -8,7 +8,8 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.convert cimport EXACT, OPERAND, Binding, data_code, from_data, widen
 from eagercy._ext.dtype cimport (
-    DTYPES, FLOAT32, FLOAT_KIND, INT32, INT64, INT_KIND, NO_DTYPE, DType, code_of, dtype_name, dtype_of, kind, promote,
+    DTYPES, FLOAT32, FLOAT_KIND, INT32, INT64, INT_KIND, NO_DTYPE, STRING_KIND, DType, code_of, dtype_name, dtype_of,
+    kind, promote,
 )
 from eagercy._ext.execute cimport apply, apply_list, cast, read_variable
 from eagercy._ext.native cimport MAX_RANK
@@ -131,6 +132,10 @@ cdef Tensor to_tensor(object value, int code, Binding binding):
     cdef Tensor tensor = from_data(value, code, binding)
     if tensor is not None:
         return tensor
+    cdef OpDef pack = find_definition("Pack")
+    cdef list rows = alike_tensors(pack, value)
+    if rows is not None and code in (NO_DTYPE, (<Tensor>rows[0]).code):
+        return apply_list(pack.default(), rows)
     slow_conversions += 1
     check_room(value)
     value = simplify(value, code, 0)
@@ -250,13 +255,19 @@ cdef inline int operand_code(PyObject* value) noexcept:
     return (<VariableBase>value).read_code if isinstance(<object>value, VariableBase) else NO_DTYPE
 
 
-cdef inline bint is_number_for(PyObject* value, int code) noexcept:
+cdef inline bint is_data_for(PyObject* value, int code) except -1:
+    """Whether a value is a number or an array that can simply take its sibling's dtype."""
+    cdef int own
     if type(<object>value) is float:
         return kind(code) == FLOAT_KIND
-    return type(<object>value) is int and (kind(code) == FLOAT_KIND or kind(code) == INT_KIND)
+    own = INT32 if type(<object>value) is int else data_code(<object>value)
+    return own != NO_DTYPE and kind(own) <= kind(code) < STRING_KIND and kind(code) >= INT_KIND
 
 
-cdef inline Tensor number(Op op, PyObject* value, int code):
+cdef inline Tensor uniform_operand(Op op, PyObject* value, int code):
+    cdef Tensor tensor = operand(value, op)
+    if tensor is not None:
+        return tensor if tensor.code == code else cast(tensor, code)
     try:
         return from_data(<object>value, code, OPERAND)
     except OpError as error:
@@ -265,7 +276,7 @@ cdef inline Tensor number(Op op, PyObject* value, int code):
 
 
 cdef object call_uniform(Op op, PyObject** args, Py_ssize_t n):
-    """The fast path: one or two operands of a dtype that the op takes. Returns NotImplemented for the rest."""
+    """The fast path: one or two operands whose common dtype the op takes. Returns NotImplemented for the rest."""
     cdef PyObject* tensors[2]
     cdef Tensor a, b = None
     cdef int code, other
@@ -273,26 +284,34 @@ cdef object call_uniform(Op op, PyObject** args, Py_ssize_t n):
         return NotImplemented
     code = operand_code(args[0])
     other = operand_code(args[n - 1])
-    if code != other:
-        if code == NO_DTYPE and is_number_for(args[0], other):
-            code = other
-        elif code == NO_DTYPE or not is_number_for(args[1], code):
-            return NotImplemented
+    if code == NO_DTYPE and other != NO_DTYPE:
+        code = other if is_data_for(args[0], other) else NO_DTYPE
+    elif other == NO_DTYPE and code != NO_DTYPE:
+        code = code if is_data_for(args[1], code) else NO_DTYPE
+    elif code != other:
+        code = promote(code, other)
     if code == NO_DTYPE or not op.mask >> code & 1:
         return NotImplemented
-    a = operand(args[0], op)
-    if a is None:
-        a = number(op, args[0], code)
+    a = uniform_operand(op, args[0], code)
     if n == 2:
-        b = operand(args[1], op)
-        if b is None:
-            b = number(op, args[1], code)
+        b = uniform_operand(op, args[1], code)
     tensors[0], tensors[1] = <PyObject*>a, <PyObject*>b
     return apply(op, tensors, n)
 
 
+cdef list alike_tensors(OpDef definition, value):
+    """A copy of a list that holds only tensors of one dtype that the op's only input takes, or else None."""
+    if type(value) is not list and type(value) is not tuple or (<Arg>definition.inputs[0]).arity != LIST:
+        return None
+    cdef list tensors = list(value)
+    for tensor in tensors:
+        if type(tensor) is not Tensor or (<Tensor>tensor).code != (<Tensor>tensors[0]).code:
+            return None
+    return tensors if tensors and definition.masks[0] >> (<Tensor>tensors[0]).code & 1 else None
+
+
 cdef list convert_simple(Op op, PyObject** args, Py_ssize_t n):
-    """Convert single inputs without the general path's bookkeeping, or return None if that takes any thought."""
+    """Convert the inputs without the general path's bookkeeping, or return None if that takes any thought."""
     cdef OpDef definition = op._definition
     cdef int codes[MAX_INPUTS]
     cdef Py_ssize_t i, j
@@ -300,8 +319,10 @@ cdef list convert_simple(Op op, PyObject** args, Py_ssize_t n):
     cdef bint alone
     cdef Arg arg
     cdef Tensor tensor
-    if definition.lists or op.pinned is not None or not definition.required <= n <= len(definition.inputs):
+    if op.pinned is not None or not definition.required <= n <= len(definition.inputs):
         return None
+    if definition.lists:
+        return alike_tensors(definition, <object>args[0]) if n == 1 else None
     cdef list tensors = [None] * n
     for i in range(n):
         codes[i] = operand_code(args[i])

@@ -15,8 +15,11 @@ cdef extern from "support.h":
 
 cdef enum:
     MAX_PREPARED = 512
+    MEMO_SIZE = 256
 
 cdef dict definitions = {}
+# Recent ops, each followed by the objects that were given for its attributes. The list itself marks a gap.
+cdef list memo = [None] * MEMO_SIZE
 cdef dict ROLES = {None: ORDINARY, "reads_variable": READS_VARIABLE, "runs_inline": RUNS_INLINE}
 
 
@@ -92,6 +95,9 @@ cdef class OpDef:
         cdef Attr attr
         cdef Py_ssize_t i
         cdef bint cacheable = self.cacheable
+        cdef size_t slot = memo_slot(self, given)
+        if slot < MEMO_SIZE and is_memo_for(<tuple>memo[slot], self, given):
+            return <Op>(<tuple>memo[slot])[0]
         cdef list values = []
         try:
             for i in range(len(self.attrs)):
@@ -115,10 +121,35 @@ cdef class OpDef:
                     if len(self.prepared) >= MAX_PREPARED:
                         self.prepared.clear()
                     self.prepared[key] = op
+            if slot < MEMO_SIZE:
+                memo[slot] = (op, *[memo if given[i] == NULL else <object>given[i] for i in range(len(self.attrs))])
             return <Op>op
         except OpError as error:
             name_op(error, self.name)
             raise
+
+
+cdef size_t memo_slot(OpDef definition, PyObject** given) noexcept:
+    """Where the op for these very objects may be remembered, or MEMO_SIZE if one of them could change or be large."""
+    cdef size_t mixed = <size_t><PyObject*>definition
+    cdef Py_ssize_t i
+    if given == NULL or not definition._builtin or not definition.cacheable:
+        return MEMO_SIZE
+    for i in range(len(definition.attrs)):
+        if given[i] != NULL and type(<object>given[i]) not in (bool, int, float, DType, str):
+            return MEMO_SIZE
+        mixed = (mixed + <size_t>given[i]) * <size_t>0x9E3779B97F4A7C15ULL
+    return (mixed >> 24) % MEMO_SIZE
+
+
+cdef bint is_memo_for(tuple entry, OpDef definition, PyObject** given) noexcept:
+    cdef Py_ssize_t i
+    if entry is None or (<Op>entry[0])._definition is not definition:
+        return False
+    for i in range(len(definition.attrs)):
+        if <PyObject*>entry[i + 1] != (<PyObject*>memo if given[i] == NULL else given[i]):
+            return False
+    return True
 
 
 cdef Op new_op(OpDef definition, tuple values):

@@ -24,7 +24,7 @@ cdef class Routine:
     cdef Instruction* instructions
     cdef Result* results
     cdef int* operands
-    cdef Py_ssize_t length, result_count, argument_count, register_count
+    cdef Py_ssize_t length, result_count, argument_count, register_count, widest
 
     # The arguments are `first` followed by `rest`. Stores a new reference for each `wanted` result that there is.
     cdef int run(self, PyObject** first, Py_ssize_t first_count, PyObject** rest, const char* wanted,

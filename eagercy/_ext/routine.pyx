@@ -44,6 +44,7 @@ cdef class Routine:
             for register in inputs:
                 self.operands[used] = register
                 used += 1
+            self.widest = max(self.widest, len(inputs))
             producers += [i] * output_count
         self.register_count = len(producers)
         for i, registers in enumerate(results):
@@ -67,14 +68,12 @@ cdef class Routine:
         cdef PyObject* on_stack[2 * ON_STACK]
         cdef PyObject** registers = on_stack
         cdef PyObject** inputs = on_stack + <int>ON_STACK
-        cdef Py_ssize_t i, j, widest = 0, owned = self.argument_count + len(self.constants), filled = owned
+        cdef Py_ssize_t i, j, owned = self.argument_count + len(self.constants), filled = owned
         cdef unsigned long long mask = 0
         cdef Instruction* step
         cdef Result* where
-        for i in range(self.length):
-            widest = max(widest, self.instructions[i].input_count)
-        if max(self.register_count, widest) > ON_STACK:
-            registers = <PyObject**>PyMem_Malloc((self.register_count + widest) * sizeof(PyObject*))
+        if max(self.register_count, self.widest) > ON_STACK:
+            registers = <PyObject**>PyMem_Malloc((self.register_count + self.widest) * sizeof(PyObject*))
             if registers == NULL:
                 raise MemoryError()
             inputs = registers + self.register_count

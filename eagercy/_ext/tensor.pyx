@@ -5,6 +5,7 @@ cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.string cimport memcpy, memset
 
 from eagercy._ext cimport memory
@@ -36,9 +37,11 @@ cdef extern from "support.h":
 
 cdef enum:
     INLINE_BYTES = 64
+    RECENT_SHAPES = 127
     NOGIL_COUNT = 1 << 14
 
 cdef Py_ssize_t HEADER = (<PyTypeObject*>Tensor).tp_basicsize
+cdef list recent_shapes = [None] * RECENT_SHAPES
 cdef unsigned long long last_id = 0
 cdef Py_ssize_t live_count = 0
 cdef Py_ssize_t live_inline_bytes = 0
@@ -515,9 +518,18 @@ cdef list sizes(int rank, const Py_ssize_t* dims):
 
 
 cdef object shape_of(Tensor tensor):
-    if tensor.count != UNKNOWN:
-        return tuple.__new__(TensorShape, sizes(tensor.rank, tensor.dims))
-    return (<object>tensor.remote).shape(known_shape_of(tensor))
+    if tensor.count == UNKNOWN:
+        return (<object>tensor.remote).shape(known_shape_of(tensor))
+    cdef Py_ssize_t i, slot = (tensor.count * 5 + tensor.rank) % RECENT_SHAPES
+    shape = recent_shapes[slot]
+    if shape is not None and PyTuple_GET_SIZE(shape) == tensor.rank:
+        for i in range(tensor.rank):
+            if <Py_ssize_t><object>PyTuple_GET_ITEM(shape, i) != tensor.dims[i]:
+                break
+        else:
+            return shape
+    shape = recent_shapes[slot] = tuple.__new__(TensorShape, sizes(tensor.rank, tensor.dims))
+    return shape
 
 
 cdef object known_shape_of(Tensor tensor):

@@ -47,13 +47,16 @@ def read_uncast(VariableBase variable not None):
 
 def change(OpDef definition not None, VariableBase variable not None, value):
     """Run an assigning op on anything that converts to the variable's dtype."""
-    cdef int code = code_of(variable.dtype)
+    cdef int code = code_of(variable.dtype) if variable.handle is None else variable.handle.code
     cdef Tensor tensor = to_tensor(value, code, OPERAND)
     if tensor.code == variable.read_code:
         tensor = cast(tensor, code)
-    cdef PyObject* given[2]
-    given[0], given[1] = <PyObject*>variable, NULL
-    apply1(definition.bind(given), tensor)
+    if not definition.masks[0] >> tensor.code & 1:
+        raise _BadTypeError(f"A value of dtype {dtype_name(tensor.code)} has no arithmetic [Op:{definition.name}]")
+    # Its one attribute needs no checking here, and binding it would cost more than a small update.
+    cdef Op op = Op.__new__(Op, definition)
+    op._attrs["variable"], op.kernel = variable, definition.kernel
+    apply1(op, tensor)
 
 
 cdef VariableBase variable_of(Op op):
