@@ -265,9 +265,13 @@ cdef class SplitLike(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
         cdef int axis = checked_axis(read_scalar(<Tensor>args[1], "axis"), x.rank)
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, j
+        cdef bint fits
         for i in range(2, n):
-            if (<Tensor>args[i]).count != x.rank:
+            fits = (<Tensor>args[i]).count == x.rank
+            for j in range(x.rank):
+                fits = fits and (j == axis or index_at(<Tensor>args[i], j) == x.dims[j])
+            if not fits:
                 raise InvalidArgumentError(f"{(<Tensor>args[i]).tolist()} is no shape for a part of {shape_of(x)}")
         return split(x, axis, [index_at(<Tensor>args[i], axis) for i in range(2, n)])
 

@@ -71,10 +71,11 @@ cdef int select(const Index* index, int code, int rank, const Py_ssize_t* dims, 
     """Find the part of a valid shape that an index selects."""
     cdef Py_ssize_t strides[MAX_RANK]
     cdef Py_ssize_t start, stop, step, length
-    cdef int i, axis = 0, spare = rank, ellipses = 0
-    for i in range(index.count):
-        ellipses += index.masks.ellipsis >> i & 1
-        spare -= not (index.masks.ellipsis | index.masks.new_axis) >> i & 1
+    cdef Masks masks = index.masks
+    cdef int i, axis = 0, spare = rank - index.count, ellipses = 0
+    for i in range(index.count if masks.ellipsis | masks.new_axis else 0):
+        ellipses += masks.ellipsis >> i & 1
+        spare += (masks.ellipsis | masks.new_axis) >> i & 1
     if ellipses > 1:
         raise _BadIndexError("An index can have only one ellipsis")
     if spare < 0:
@@ -83,23 +84,26 @@ cdef int select(const Index* index, int code, int rank, const Py_ssize_t* dims, 
     view.rank = view.offset = 0
     for i in range(index.count):
         start, stop, step = index.bounds[BEGIN][i], index.bounds[END][i], max(index.bounds[STEP][i], -PY_SSIZE_T_MAX)
-        if index.masks.ellipsis >> i & 1:
+        if masks.ellipsis >> i & 1:
             for _ in range(spare):
                 add_axis(view, dims[axis], strides[axis])
                 axis += 1
-        elif index.masks.new_axis >> i & 1:
+        elif masks.new_axis >> i & 1:
             add_axis(view, 1, 0)
-        elif index.masks.shrink >> i & 1:
+        elif masks.shrink >> i & 1:
             if not -dims[axis] <= start < dims[axis]:
                 raise _BadIndexError(f"Index {start} is out of range for axis {axis} of shape {as_tuple(rank, dims)}")
             view.offset += (start + dims[axis] if start < 0 else start) * strides[axis]
             axis += 1
         elif step == 0:
             raise _BadIndexError(f"The step of the slice of axis {axis} cannot be zero")
+        elif step == 1 and (masks.begin & masks.end) >> i & 1:
+            add_axis(view, dims[axis], strides[axis])
+            axis += 1
         else:
-            if index.masks.begin >> i & 1:
+            if masks.begin >> i & 1:
                 start = 0 if step > 0 else PY_SSIZE_T_MAX
-            if index.masks.end >> i & 1:
+            if masks.end >> i & 1:
                 stop = PY_SSIZE_T_MAX if step > 0 else PY_SSIZE_T_MIN
             length = PySlice_AdjustIndices(dims[axis], &start, &stop, step)
             view.offset += start * strides[axis] if length else 0
@@ -114,9 +118,10 @@ cdef int select(const Index* index, int code, int rank, const Py_ssize_t* dims, 
 
 cdef inline void copy_few(char* target, const char* source, const View* view, size_t size) noexcept:
     cdef Py_ssize_t i, j, last = view.rank - 1
+    cdef Py_ssize_t columns = view.dims[last], row_step = view.strides[0], column_step = view.strides[last]
     for i in range(view.dims[0] if last else 1):
-        for j in range(view.dims[last]):
-            memcpy(target, source + i * view.strides[0] + j * view.strides[last], size)
+        for j in range(columns):
+            memcpy(target, source + i * row_step + j * column_step, size)
             target += size
 
 
