@@ -10,7 +10,7 @@ from eagercy._ext.entries import fast, fast_constant, set_operator
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import basic as kernels
 from eagercy._ext.ops import reduce as reduce_kernels
-from eagercy._ext.registry import OpDef, op_def
+from eagercy._ext.registry import Op, OpDef, op_def
 from eagercy._ext.slices import SlicesBase
 from eagercy._ext.tape import should_record
 from eagercy._ext.tensor import Tensor, TensorLike, VariableBase, add_member, host_array
@@ -121,7 +121,7 @@ SHAPE = define_op(
     differentiable=False,
 )
 # For rules and for code that may be traced: the shape as an int64 tensor. A tape then saves no more than that.
-shape_of = SHAPE._prepare(out_type="int64")
+shape_of: Op = SHAPE._prepare(out_type="int64")
 
 
 def shape(input: Operand, out_type: DTypeLike = None, name: str | None = None) -> Tensor:
