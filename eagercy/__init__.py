@@ -83,6 +83,7 @@ from eagercy._ops.sorting import argsort, searchsorted, sort, unique
 from eagercy._ops.special import sigmoid
 from eagercy._ops.trigonometric import acos, acosh, asin, asinh, atan, atan2, atanh, cos, cosh, sin, sinh, tan, tanh
 from eagercy._registry import execute, register_op
+from eagercy._runtime.members import device
 from eagercy._shape import TensorShape, TensorSpec
 from eagercy._variable import Variable
 
@@ -98,6 +99,7 @@ if _typing_module.TYPE_CHECKING:
         nn,
         optimizers,
         random,
+        runtime,
         signal,
         sparse,
     )
@@ -118,6 +120,7 @@ _LAZY = {
     "nn",
     "optimizers",
     "random",
+    "runtime",
     "sparse",
 }
 # The same for single names, with the module that defines each.
@@ -215,6 +218,7 @@ __all__ = [
     "cumsum",
     "custom_gradient",
     "debugging",
+    "device",
     "distribute",
     "divide",
     "double",
@@ -304,6 +308,7 @@ __all__ = [
     "reverse",
     "roll",
     "round",
+    "runtime",
     "save",
     "scalar_mul",
     "scatter_nd",

@@ -10,8 +10,8 @@ from eagercy._ext import variable as storage
 from eagercy._ext.elementwise import Elementwise
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.registry import OpDef
-from eagercy._ext.state import Suspension
-from eagercy._ext.tensor import Tensor, VariableBase, host_array
+from eagercy._ext.state import Suspension, wait_for_stateful_ops
+from eagercy._ext.tensor import Tensor, VariableBase, host_array, remote_of
 from eagercy._indexed_slices import IndexedSlices
 from eagercy._ops.basic import broadcast_to
 from eagercy._ops.scatter import SCATTER_ADD, SCATTER_SUB, SCATTER_UPDATE, scatter
@@ -166,9 +166,13 @@ class Variable(VariableBase):
         return _restore, (type(self), self._snapshot(), self._trainable, self._read_dtype), self.__dict__
 
     def __repr__(self) -> str:
+        wait_for_stateful_ops()
         with Suspension(handling=True):
-            value = host_array(self._snapshot())
-        text = repr(value) if value.ndim else str(value[()])
+            tensor = self._snapshot()
+        text = None if (remote := remote_of(tensor)) is None else remote.describe()
+        if text is None:
+            value = host_array(tensor)
+            text = repr(value) if value.ndim else str(value[()])
         text = f"\n{text}" if "\n" in text else text
         return f"<ec.Variable '{self.name}' shape={self.shape} dtype={self.dtype.name}, numpy={text}>"
 

@@ -1,8 +1,15 @@
 """Settings for the whole process."""
 
 from eagercy._ext.native import get_num_threads, set_num_threads
+from eagercy._runtime.context import get_soft_device_placement, set_soft_device_placement
+from eagercy._runtime.devices import LogicalDevice, list_logical_devices, set_logical_cpu_devices
 
 __all__ = [
+    "LogicalDevice",
     "get_num_threads",
+    "get_soft_device_placement",
+    "list_logical_devices",
+    "set_logical_cpu_devices",
     "set_num_threads",
+    "set_soft_device_placement",
 ]

@@ -17,6 +17,7 @@ from eagercy._ext.tensor cimport GETITEM, NEG, OPERATORS, Operator, up
 import functools
 from types import MethodType
 
+from eagercy._ext.state import placed
 from eagercy.errors import _BadTypeError
 
 cdef extern from "support.h":
@@ -91,7 +92,7 @@ cdef object enter_constant(object function, PyObject** args, size_t nargsf, PyOb
         tensor = from_data(<object>args[0], NO_DTYPE if n == 1 or <object>args[1] is None else code_of(<object>args[1]),
                            EXACT)
         if tensor is not None:
-            return tensor
+            return tensor if active_state() is None else placed(tensor)
     return fall_back(<FastFunction>function, args, nargsf, kwnames)
 
 

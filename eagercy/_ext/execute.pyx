@@ -73,25 +73,48 @@ cdef object run_handled(ThreadState state, Op op, list inputs):
     """Offer the op to the innermost handler, or else to what stands behind its remote inputs."""
     cdef bint transparent = op._definition.role == RUNS_INLINE
     cdef Suspension suspension = suspend(not transparent, False, not transparent)
-    cdef tuple handlers = () if state is None else state.handlers
     try:
-        if handlers:
-            state.handlers = handlers[:len(handlers) - 1]
+        while state is not None and len(state.handlers):
+            handler = state.handlers[len(state.handlers) - 1]
+            state.handlers = state.handlers[:len(state.handlers) - 1]
             state.refresh()
+            result = None
             try:
-                return checked_outputs(op, handlers[len(handlers) - 1].execute(op, inputs))
+                result = handler.execute(op, inputs)
             finally:
-                state.handlers = handlers
+                if result is not NotImplemented:
+                    state.handlers += (handler,)
+            if result is not NotImplemented:
+                return checked_outputs(op, result)
         for tensor in inputs:
             if (<Tensor>tensor).remote != NULL:
                 result = (<object>(<Tensor>tensor).remote).execute(op, list(inputs))
                 if result is not None:
                     return checked_outputs(op, result)
-        if not transparent:
-            inputs = [host_value(tensor) for tensor in inputs]
-        return run_kernel(op, PySequence_Fast_ITEMS(inputs), len(inputs))
+        return run_on_host(op, inputs)
     finally:
         suspension.end()
+
+
+cdef object run_on_host(Op op, list inputs):
+    if op._definition.role != RUNS_INLINE:
+        inputs = [host_value(tensor) for tensor in inputs]
+    return run_kernel(op, PySequence_Fast_ITEMS(inputs), len(inputs))
+
+
+cdef int record_remote(ThreadState state, Op op, list inputs, result) except -1:
+    """Record an op whose operands may be pending or on a device."""
+    cdef Tensor tensor, outline
+    cdef list outputs = result if type(result) is list else [result]
+    if op._definition.differentiable and outputs and (<Tensor>outputs[0]).remote != NULL:
+        inputs = [checked_tensor(x) for x in (<object>(<Tensor>outputs[0]).remote).recorded(inputs)]
+    # Rules are traced by rank, so ask for any that is unknown only because it has not been computed yet.
+    for tensor in inputs + outputs:
+        if tensor.rank == UNKNOWN:
+            outline = (<object>tensor.remote).outline(op)
+            if outline is not None:
+                tensor.rank, tensor.count, tensor.dims = outline.rank, outline.count, outline.dims
+    return record_result(state, op, PySequence_Fast_ITEMS(inputs), len(inputs), result)
 
 
 cdef object apply(Op op, PyObject** args, Py_ssize_t n):
@@ -134,6 +157,8 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
             result = alias(result)
         if definition.role == READS_VARIABLE:
             link_read(state, op._attrs["variable"], result)
+        elif (remote or len(state.handlers)) and any([tracked(state, args[i]) for i in range(n)]):
+            record_remote(state, op, as_list(args, n), result)
         else:
             record_result(state, op, args, n, result)
     cdef tuple callbacks = state.callbacks
@@ -280,6 +305,12 @@ cdef int leave_tape(TensorLike value, bint implicit) except -1:
 def dispatch(Op op not None, inputs):
     """Run an op on flat tensors that are known to fit its declaration, as a handler's `inputs` are."""
     return apply_list(op, [checked_tensor(tensor) for tensor in inputs])
+
+
+def compute(Op op not None, inputs):
+    """Run an op's kernel on such tensors, past the handlers and the tapes, and return a list of its outputs."""
+    result = run_on_host(op, [checked_tensor(tensor) for tensor in inputs])
+    return result if type(result) is list else [result]
 
 
 up.read = read_variable

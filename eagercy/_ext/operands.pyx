@@ -21,6 +21,7 @@ from eagercy._ext.tensor cimport Tensor, TensorLike, VariableBase, new_tensor
 
 import numpy as np
 
+from eagercy._ext.state import placed
 from eagercy.errors import InvalidArgumentError, OpError, _BadTypeError
 
 cnp.import_array()
@@ -388,7 +389,7 @@ def convert_to_tensor(value, dtype=None, dtype_hint=None, name=None):
     if code != NO_DTYPE and tensor.code != code:
         raise _BadTypeError(f"Expected dtype {dtype_name(code)}, but the tensor has {dtype_name(tensor.code)}; "
                             "use cast")
-    return tensor
+    return tensor if active_state() is None or isinstance(value, TensorLike) else placed(tensor)
 
 
 def convert_together(*values):

@@ -1,7 +1,8 @@
 """Per-thread stacks of tapes, forward accumulators, handlers and callbacks.
 
 A handler is an object with `execute(op, inputs)`, which computes an op's outputs in place of its kernel. It runs with
-itself, recording and callbacks suspended, so it passes an op on by dispatching it again.
+itself, recording and callbacks suspended, so it passes an op on by dispatching it again. By returning
+NotImplemented it leaves the stack for good, and the op goes to the next.
 """
 
 cimport cython
@@ -13,10 +14,15 @@ cdef extern from "support.h":
 cdef extern from *:
     """
     static EC_THREAD_LOCAL PyObject *ec_thread_state;
+    static EC_THREAD_LOCAL Py_ssize_t ec_suspensions, ec_seen_epoch;
     """
     PyObject* current "ec_thread_state"  # Borrowed from the thread's Anchor.
+    Py_ssize_t suspensions "ec_suspensions"
+    Py_ssize_t seen_epoch "ec_seen_epoch"
 
 active_threads = 0
+cdef object shared = None  # The handler that every thread is to have at the bottom of its stack.
+cdef Py_ssize_t epoch = 0
 
 
 @cython.final
@@ -59,7 +65,20 @@ cdef ThreadState thread_state():
             raise MemoryError()
         (<dict>PyThreadState_GetDict())["eagercy"] = anchor
         current = <PyObject*>anchor.state
+    if shared is not None:
+        adopt_shared(<ThreadState>current)
     return <ThreadState>current
+
+
+cdef int adopt_shared(ThreadState state) except -1:
+    # Only its own thread changes a stack, and not while part of it is set aside.
+    global seen_epoch
+    if seen_epoch != epoch and not suspensions:
+        seen_epoch = epoch
+        if not any([type(handler) is type(shared) for handler in state.handlers]):
+            state.handlers = (shared,) + state.handlers
+            state.refresh()
+    return 0
 
 
 cdef tuple without(tuple items, object item):
@@ -85,10 +104,12 @@ cdef class Suspension:
         self.end()
 
     cdef int begin(self) except -1:
+        global suspensions
         if self.state is not None:
             raise RuntimeError("This suspension is already in force")
         cdef ThreadState state = thread_state()
         self.state = state
+        suspensions += 1
         if self.recording:
             self.tapes, self.accumulators, state.tapes, state.accumulators = state.tapes, state.accumulators, (), ()
         if self.handling:
@@ -100,10 +121,12 @@ cdef class Suspension:
 
     cdef void end(self) noexcept:
         # What was opened meanwhile and is still open stays so.
+        global suspensions
         cdef ThreadState state = self.state
         if state is None:
             return
         self.state = None
+        suspensions -= <PyObject*>state == current
         if self.recording:
             state.tapes = self.tapes + state.tapes
             state.accumulators = self.accumulators + state.accumulators
@@ -127,10 +150,10 @@ def handlers():
     return thread_state().handlers
 
 
-def push_handler(handler):
-    """Send this thread's ops to `handler`."""
+def push_handler(handler, bint outermost=False):
+    """Send this thread's ops to `handler`, or if it is `outermost` those that the others pass on."""
     cdef ThreadState state = thread_state()
-    state.handlers += (handler,)
+    state.handlers = (handler,) + state.handlers if outermost else state.handlers + (handler,)
     state.refresh()
 
 
@@ -139,6 +162,39 @@ def pop_handler(handler):
     cdef ThreadState state = thread_state()
     state.handlers = without(state.handlers, handler)
     state.refresh()
+
+
+def share_handler(handler):
+    """Make `handler` the outermost of every thread that has none of its class, from that thread's next op.
+
+    None ends this, after which the handler must leave each stack by itself.
+    """
+    global active_threads, epoch, shared
+    active_threads += (handler is not None) - (shared is not None)
+    epoch += 1
+    shared = handler
+
+
+def is_recording():
+    """Return whether a tape or an accumulator is open on this thread."""
+    cdef ThreadState state = thread_state()
+    return len(state.tapes) + len(state.accumulators) > 0
+
+
+def placed(tensor, bint variable=False):
+    """Return a new constant, or a variable's first value, on the device that the innermost handler wants."""
+    cdef ThreadState state = active_state()
+    if state is None or not len(state.handlers):
+        return tensor
+    place = getattr(state.handlers[len(state.handlers) - 1], "place", None)
+    return tensor if place is None else place(tensor, variable)
+
+
+def wait_for_stateful_ops():
+    """Wait for the stateful ops that this thread has queued, before state is touched other than by an op."""
+    for handler in thread_state().handlers:
+        if hasattr(handler, "wait_for_stateful_ops"):
+            handler.wait_for_stateful_ops()
 
 
 def callbacks():

@@ -63,6 +63,14 @@ class Remote:
         """Return the shape, given the parts that were `known` when the tensor was made."""
         return known
 
+    def outline(self, op):
+        """Return a tensor that has the shape and that this keeps for life, if the rule of `op` should wait for it."""
+        return None
+
+    def recorded(self, inputs):
+        """Return the tensors that tapes should take for the `inputs` of the op that made this."""
+        return inputs
+
     def describe(self):
         """Return text to print in place of the value, or None to print the value."""
         return None

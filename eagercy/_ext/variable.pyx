@@ -12,6 +12,7 @@ from eagercy._ext.tensor cimport (
     UNKNOWN, Tensor, VariableBase, alias, host_value, known_shape_of, new_remote, same_shape,
 )
 
+from eagercy._ext.state import placed
 from eagercy._ext.tensor import Remote
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -30,7 +31,7 @@ def initialise(VariableBase variable not None, Tensor value not None, bint train
         raise _BadTypeError(f"A variable of dtype {dtype_name(value.code)} cannot be read as {dtype_name(read_code)}")
     if value.count == UNKNOWN:
         value = host_value(value)
-    variable.current = alias(value)
+    variable.current = alias(<Tensor?>placed(value, True))
     variable.read_code, variable.watchable = read_code, trainable
     variable.handle = new_remote(NO_DATA, value.code, value.rank, value.dims)
 
@@ -93,6 +94,8 @@ cdef class Assign(Kernel):
         if not same_shape(value, variable.handle) and (self.combine is None or value.rank != 0):
             raise InvalidArgumentError(f"The variable has shape {known_shape_of(variable.handle)}, but the value has "
                                        f"{known_shape_of(value)}")
+        if variable.current.remote != NULL and (<object>variable.current.remote).execute(op, [value]) is not None:
+            return []
         if self.combine is None:
             variable.current = alias(value)
             return []

@@ -10,6 +10,7 @@ from eagercy._ext.dtype import as_dtype
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import random as kernels
 from eagercy._ext.registry import Op, OpDef
+from eagercy._ext.state import wait_for_stateful_ops
 from eagercy._ext.tensor import Tensor, TensorLike, known_shape, remote_of
 from eagercy._inference import Known, Sizes
 from eagercy._ops.arithmetic import ADD, MUL, SUB, ZERO_MUL
@@ -93,6 +94,7 @@ def set_seed(seed: int | None) -> None:
 
     Calls that pass their own `seed` draw from a stream that depends on only that and the global seed.
     """
+    wait_for_stateful_ops()
     kernels.set_global_seed(None if seed is None else _checked_seed(seed))
 
 

@@ -395,6 +395,8 @@ cdef class VariableScatter(TensorScatter):
         if updates.rank:
             check_part(&s, updates)
         cdef Tensor value = variable.current
+        if value.remote != NULL and (<object>value.remote).execute(op, [<object>args[0], updates]) is not None:
+            return []
         while value.remote != NULL:
             # Waiting lets other threads run, so the result counts only if the variable is as it was.
             host = alias(host_value(value))

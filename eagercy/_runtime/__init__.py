@@ -1,0 +1,1 @@
+"""Where and when ops run: devices, executors, cancellation and the context."""

@@ -1,0 +1,30 @@
+"""The settings that hold for every thread, and the logs that they fill."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+soft_placement = True
+log_placement = False
+run_ops_as_functions = False
+jit_rewrite = False
+# Replaced and never changed, so that any thread can loop over them.
+op_logs: tuple[list[str], ...] = ()
+graph_logs: tuple[list[Any], ...] = ()
+
+logger = logging.getLogger("eagercy.placement")
+
+
+def intercepting() -> bool:
+    """Return whether some switch needs to see the ops of every thread."""
+    return log_placement or run_ops_as_functions or bool(op_logs)
+
+
+def report_placement(op_name: str, device_name: str) -> None:
+    """Log where an op runs. If the program has not set up logging, the line goes to standard error."""
+    if logger.hasHandlers():
+        logger.info("Executing op %s in device %s", op_name, device_name)
+    else:
+        record = logging.makeLogRecord({"msg": f"Executing op {op_name} in device {device_name}"})
+        logging.StreamHandler().handle(record)
