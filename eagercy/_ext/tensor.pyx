@@ -298,7 +298,7 @@ cdef class Tensor(TensorLike):
         return self
 
     def __deepcopy__(self, memo):
-        return alias(host_value(self))
+        return self
 
 
 cdef class VariableBase(TensorLike):

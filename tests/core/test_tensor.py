@@ -99,10 +99,17 @@ def test_weak_references():
 @pytest.mark.parametrize("shape", [(), (0, 2), (30, 2)])
 def test_pickling(dtype, shape):
     x = ec.constant(Draw(shape).array(dtype, np.random.default_rng(0)))
-    for twin in (pickle.loads(pickle.dumps(x)), copy.deepcopy(x)):
-        assert (twin.dtype, twin.shape) == (x.dtype, shape)
-        assert ec.tensor_id(twin) != ec.tensor_id(x)
-        assert_array_equal(twin.numpy(), x.numpy())
+    twin = pickle.loads(pickle.dumps(x))
+    assert (twin.dtype, twin.shape) == (x.dtype, shape)
+    assert ec.tensor_id(twin) != ec.tensor_id(x)
+    assert_array_equal(twin.numpy(), x.numpy())
+
+
+def test_a_copy_keeps_its_gradient():
+    v = ec.Variable(3.0)
+    with ec.GradientTape() as tape:
+        y = copy.deepcopy([copy.copy(v * v)])
+    assert tape.gradient(y, v).item() == 6
 
 
 def test_dtypes_functions_and_shapes_pickle():
