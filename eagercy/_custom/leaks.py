@@ -125,10 +125,10 @@ class Leak:
                     user_stack_level(),
                 )
 
-    def block_results(self, result: Any, function: Any) -> Any:
+    def block_results(self, result: Any, function: Any, what: str = "py_func") -> Any:
         """Make it an error to differentiate those results of a `py_func` that have lost their history."""
         message = (
-            f"No gradient can cross the py_func at {user_line()}: {getattr(function, '__qualname__', 'its callable')} "
+            f"No gradient can cross the {what} at {user_line()}: {getattr(function, '__qualname__', 'its callable')} "
             "read a tracked value into Python or NumPy, and its result was rebuilt from there. Write it in eagercy's "
             "ops, give it a rule with custom_gradient or with custom_op and defgrad, or cut the path with "
             "stop_gradient."

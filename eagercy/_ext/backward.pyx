@@ -9,6 +9,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF, PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+from eagercy._ext cimport origins
 from eagercy._ext.dtype cimport is_inexact
 from eagercy._ext.elementwise cimport Elementwise
 from eagercy._ext.execute cimport apply2, filled, shape_tensor
@@ -219,10 +220,15 @@ cdef int run(Sweep* work) except -1:
     cdef size_t i
     if results == NULL:
         raise MemoryError()
+    outer_step = None
     try:
+        if origins.watchers:
+            outer_step = origins.current_step()
         for i in reversed(range(work.order_count)):
             step = &work.steps[work.order[i]]
             if step.dense != NULL or step.sparse != NULL:
+                if origins.watchers:
+                    origins.enter_step(step.node, step.dense)
                 run_step(work, step, <char*>(results + work.widest), results)
             if not step.source:
                 Py_CLEAR(step.dense)
@@ -231,6 +237,8 @@ cdef int run(Sweep* work) except -1:
                 PyErr_CheckSignals()
     finally:
         PyMem_Free(results)
+        if origins.watchers:
+            origins.leave_steps(outer_step)
     return 0
 
 

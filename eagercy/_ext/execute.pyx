@@ -3,7 +3,7 @@
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
-from eagercy._ext cimport bodies
+from eagercy._ext cimport bodies, origins
 from eagercy._ext.dtype cimport DTYPES, INT32, STRING, dtype_of, is_inexact
 from eagercy._ext.native cimport lib
 from eagercy._ext.nodes cimport PASS_PLAN, Plan, Recorder, node_of
@@ -139,6 +139,7 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
     cdef Py_ssize_t i, inline_runs = state.inline_runs
     cdef Suspension suspension
     name, state.op_name = state.op_name, None
+    cdef long long began = origins.now() if len(state.callbacks) else 0
     if remote or len(state.handlers):
         result = run_handled(state, op, as_list(args, n))
     else:
@@ -147,6 +148,7 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
             result = run_kernel(op, args, n)
         finally:
             suspension.end()
+    cdef long long ended = origins.now() if began else 0
     if definition.role != RUNS_INLINE or state.inline_runs == inline_runs:
         # A node must stand for a tensor that nothing else knows.
         if type(result) is list:
@@ -163,6 +165,7 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
             record_result(state, op, args, n, result)
     cdef tuple callbacks = state.callbacks
     if callbacks:
+        origins.note_span(began, ended)
         inputs = as_list(args, n)
         outputs = (result,) if definition.single else tuple(result)
         suspension = suspend(True, False, True)
@@ -177,12 +180,23 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
 cdef inline int record_result(ThreadState state, Op op, PyObject** args, Py_ssize_t n, result) except -1:
     cdef PyObject* only = <PyObject*>result
     if not op._definition.differentiable:
-        return 0
+        return note_cut(state, op, args, n)
     if type(result) is Tensor:
-        return record(state, op, None, args, n, &only, 1) if is_inexact((<Tensor>result).code) else 0
+        if is_inexact((<Tensor>result).code):
+            return record(state, op, None, args, n, &only, 1)
+        return note_cut(state, op, args, n)
     for output in <list>result:
         if is_inexact((<Tensor>output).code):
             return record(state, op, None, args, n, PySequence_Fast_ITEMS(result), len(<list>result))
+    return note_cut(state, op, args, n)
+
+
+cdef int note_cut(ThreadState state, Op op, PyObject** args, Py_ssize_t n) except -1:
+    """Tell the tapes, by a record with no outputs, of an op or with None a read that no gradient comes back through."""
+    cdef tuple tapes = state.tapes
+    for tape in tapes:
+        if (<Recorder>tape).state is state:
+            (<Recorder>tape).record(op, None, args, n, NULL, 0)
     return 0
 
 
@@ -291,7 +305,9 @@ cdef int leave_tape(TensorLike value, bint implicit) except -1:
     if state is None:
         return 0
     cdef Tensor tensor = (<VariableBase>value).handle if isinstance(value, VariableBase) else <Tensor>value
-    if tracked(state, <PyObject*>tensor):
+    cdef PyObject* pointer = <PyObject*>tensor
+    if tracked(state, pointer):
+        note_cut(state, None, &pointer, 1)
         if not bodies.note_read(tensor) and implicit:
             warnings.warn(
                 "A value that a tape is tracking was converted to a NumPy array, and no gradient flows through what "

@@ -10,6 +10,7 @@ from eagercy._ext.routine cimport Routine
 @cython.final
 cdef class Traced(Plan):
     cdef Routine routine
+    cdef readonly object name
 
 
 # A Python function that is called for each gradient, and whose results are checked.
@@ -26,6 +27,7 @@ cdef class Called(Plan):
 @cython.final
 cdef class Blocked(Plan):
     cdef readonly str message
+    cdef readonly object name
 
 
 cdef Plan plan_for(Op op, bint forward, const char* tracked, PyObject** args, Py_ssize_t n,

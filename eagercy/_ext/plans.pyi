@@ -6,6 +6,7 @@ from eagercy._ext.routine import Routine
 
 @final
 class Traced(Plan):
+    name: str | None
     def __new__(cls, routine: Routine, saves: list[tuple[int, bool]], pins: bool) -> Self: ...
 
 @final
@@ -18,4 +19,5 @@ class Called(Plan):
 @final
 class Blocked(Plan):
     message: str
-    def __new__(cls, message: str) -> Self: ...
+    name: str | None
+    def __new__(cls, message: str, name: str | None = None) -> Self: ...

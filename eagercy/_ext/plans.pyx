@@ -101,9 +101,9 @@ cdef int call_rule(Called plan, Body body, Node* node, PyObject** grads, const c
 cdef class Blocked(Plan):
     """A user's rule may also return one in place of a gradient, which is an error only if that is wanted."""
 
-    def __cinit__(self, str message not None):
+    def __cinit__(self, str message not None, name=None):
         self.kind = RULE
-        self.message = message
+        self.message, self.name = message, name
 
     cdef int backward(self, Node* node, PyObject** grads, const char* wanted, PyObject** results) except -1:
         raise LookupError(self.message)
@@ -220,7 +220,8 @@ cdef Plan plan_for(Op op, bint forward, const char* tracked, PyObject** args, Py
         return Blocked(
             f"No gradient can cross {op._definition.name} at {user_line()}, since it has no gradient rule. Give it "
             "one with custom_gradient or with custom_op and defgrad, write it in eagercy's ops, or cut the path "
-            "with stop_gradient."
+            "with stop_gradient.",
+            op._definition.name,
         )
     cdef Plan plan = plans.get(key)
     if plan is None:
@@ -232,6 +233,7 @@ cdef Plan plan_for(Op op, bint forward, const char* tracked, PyObject** args, Py
             [tracked[i] != 0 for i in range(n)], [op.elementwise and spans(args, n, i, outs[0]) for i in range(n)],
         )
         plan.output_codes = codes_of(outs, m) if m != 1 else None
+        (<Traced>plan).name = op._definition.name
         plan = plans.setdefault(key, plan)
     if packed and plans is op.plans:
         op.recent_keys[slot], op.recent_plans[slot] = packed, <PyObject*>plan

@@ -232,6 +232,8 @@ cdef class Op:
     cpdef list _output_dtypes(self, list inputs):
         """The dtype of each flat output, for these flat inputs."""
         cdef Arg arg
+        if self.kernel.foreign and hasattr(self.kernel, "output_dtypes"):
+            return self.kernel.output_dtypes(self, inputs)
         cdef dict attrs = self._all_attrs(inputs)
         cdef list dtypes = []
         for arg in self._definition.outputs:

@@ -7,6 +7,8 @@ cdef class GradientTape(Recorder):
     cdef bint automatic
     cdef bint spent
     cdef list variables
+    cdef dict cuts  # For `explain`: the names of the ops that took a tracked value and gave no tracked result.
+    cdef tuple verdict  # For `explain`: what the last sweep knew of the sources that got no gradient.
     cdef dict __dict__
     cdef object __weakref__
 

@@ -5,6 +5,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+from eagercy._ext cimport origins
 from eagercy._ext.backward cimport sweep
 from eagercy._ext.convert cimport OPERAND
 from eagercy._ext.dtype cimport dtype_name, is_inexact
@@ -93,7 +94,11 @@ cdef class GradientTape(Recorder):
             for i in range(n):
                 is_tracked[i] = node_of(args[i], self) != NULL
                 any_tracked |= is_tracked[i]
-            if any_tracked:
+            if any_tracked and outs == NULL:
+                if self.cuts is None:
+                    self.cuts = {}
+                self.cuts[None if op is None else op._definition.name] = None
+            elif any_tracked:
                 add_nodes(self, plan_for(op, False, is_tracked, args, n, outs, m) if custom is None else custom,
                           args, n, outs, m)
         finally:
@@ -124,6 +129,7 @@ cdef class GradientTape(Recorder):
         if self.sweeps:
             raise RuntimeError("A tape cannot be reset while it computes a gradient")
         self.variables = []
+        self.cuts = self.verdict = None
         self.spent = False
         clear_nodes(self)
 
@@ -147,6 +153,7 @@ cdef class GradientTape(Recorder):
         cdef list gradients = sweep(self, targets, seeds, leaves)
         if not self.persistent:
             self.spent = True
+            keep_verdict(self, targets, leaves, gradients)
             clear_nodes(self)
         if zeros:
             gradients = [
@@ -189,6 +196,22 @@ cdef class Pause:
         if self.resume and self.tape.state is None and not self.tape.spent:
             self.tape.start()
         self.resume = False
+
+
+cdef int keep_verdict(GradientTape tape, list targets, list sources, list gradients) except -1:
+    """The graph is about to go, and a None is what makes people ask for `explain`."""
+    cdef dict missing = None
+    cdef Node* node
+    cdef Py_ssize_t i
+    for i in range(len(sources)):
+        if gradients[i] is None:
+            node = node_of(<PyObject*>sources[i], tape)
+            missing = {} if missing is None else missing
+            missing[(<Tensor>sources[i]).id] = (node != NULL, node != NULL and node.consumers != 0)
+    tape.verdict = None if missing is None else (
+        {(<Tensor>target).id: node_of(<PyObject*>target, tape) != NULL for target in targets}, missing
+    )
+    return 0
 
 
 def creation_order(VariableBase variable not None):
@@ -289,9 +312,11 @@ cdef int add_nodes(Recorder tape, Plan plan, PyObject** args, Py_ssize_t n, PyOb
             PyMem_Free(saves)
     if m == 1:
         attach(node, outs[0])
-        return 0
+        return origins.note_node(node) if origins.watchers else 0
     consume(node)
     try:
+        if origins.watchers:
+            origins.note_node(node)
         for i in range(m):
             if is_inexact((<Tensor>outs[i]).code):
                 index = i

@@ -1,4 +1,5 @@
 from eagercy._ext.registry cimport Kernel
+from eagercy._ext.tensor cimport Tensor
 
 
 cdef class TensorKernel(Kernel):
@@ -10,3 +11,6 @@ cdef class ArrayKernel(TensorKernel):
 
 
 cdef Py_ssize_t python_op_calls
+
+cdef object call_user(object function, tuple arguments, dict attrs, str name)
+cdef Tensor checked_result(object value, int code, bint strict, Py_ssize_t index, str name)

@@ -2,6 +2,7 @@
 
 from eagercy._ops import (  # noqa: F401
     activations,
+    checks,
     collectives,
     convolution,
     fourier,

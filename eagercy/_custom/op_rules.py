@@ -1,0 +1,149 @@
+"""The rules of custom ops, on tensors or on arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from eagercy._autodiff.rules import Derivatives, Rule, Spans, is_inexact
+from eagercy._custom.signatures import Signature
+from eagercy._ext.custom_op import BoundRule
+from eagercy._ext.forward import transpose
+from eagercy._ext.registry import Op
+from eagercy._ext.tensor import Tensor
+from eagercy._ops.basic import BROADCAST_TO, shape_of, zeros_like
+from eagercy._shape import TensorSpec
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+_Function = Callable[..., Any]
+
+
+def as_list(result: Any) -> list[Any]:
+    """Return one result, or a list or tuple of them, as a list."""
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def _one_or_all(values: Sequence[Any]) -> Any:
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+class CustomRule(Rule):
+    """What `defgrad` and `defjvp` set. Either direction is the other's transpose, if it is missing."""
+
+    def __init__(self, signature: Signature, broadcasts: bool, grad: _Function | None, jvp: _Function | None) -> None:
+        super().__init__(traced=False)
+        self.broadcasts, self.grad, self.jvp = broadcasts, grad, jvp
+        self.grad_attrs, self.jvp_attrs = (signature.attrs_for(rule) if rule else dict for rule in (grad, jvp))
+        self.plain = (BoundRule(grad, {}, broadcasts), None) if grad and not jvp else None
+
+    def bind(self, op: Op) -> tuple[_Function, _Function | None]:
+        if self.plain and not op._attrs:
+            return self.plain
+        forward = functools.partial(self.forward, op) if self.jvp else None
+        if self.grad is None:
+            return functools.partial(self.reverse, op), forward
+        return BoundRule(self.grad, self.grad_attrs(op._attrs), self.broadcasts), forward
+
+    def reverse(
+        self, op: Op, grads: Derivatives, outputs: list[Tensor], inputs: list[Tensor], spans: Spans = None
+    ) -> Derivatives:
+        if self.grad is None:
+            return transpose(lambda tangents: self.forward(op, tangents, outputs, inputs), grads, inputs)
+        return as_list(self.bind(op)[0](grads, outputs, inputs))
+
+    def forward(
+        self, op: Op, tangents: Derivatives, outputs: list[Tensor], inputs: list[Tensor], spans: Spans = None
+    ) -> Derivatives:
+        if self.jvp is None:
+            return super().forward(op, tangents, outputs, inputs)
+        dense = [zeros_like(x) if t is None and is_inexact(x) else t for x, t in zip(inputs, tangents, strict=True)]
+        results = as_list(self.jvp(tuple(dense), _one_or_all(outputs), *inputs, **self.jvp_attrs(op._attrs)))
+        if self.broadcasts and len(inputs) > 1:
+            results = [t if t is None else BROADCAST_TO(t, shape_of(outputs[0])) for t in results]
+        return results
+
+
+class FirstOrder(Rule):
+    """The rule of the op that runs a NumPy rule."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(traced=False)
+        self.name = name
+
+    def reverse(self, *_: Any, **__: Any) -> NoReturn:
+        raise LookupError(
+            f"The rule of {self.name} is NumPy code, so it is first order and serves only its own mode. For the other "
+            "mode give the op both defgrad and defjvp. For higher orders write the rule in eagercy's ops, or in custom "
+            "ops that have rules of their own."
+        )
+
+    forward = reverse
+
+
+class _ArrayRule:
+    """Runs a rule on arrays as an op, whose inputs are the derivatives that exist, the outputs and the inputs."""
+
+    def __init__(self, rule: _Function, signature: Signature, reverse: bool, broadcasts: bool, make: _Function) -> None:
+        self.rule, self.reverse, self.broadcasts = rule, reverse, broadcasts
+        self.name, self.filter = signature.name, signature.attrs_for(rule)
+        self.op = make("Grad" if reverse else "Jvp", self._kernel, self._infer)
+
+    def __call__(self, seeds: Any, out: Any, /, *inputs: Tensor, **attrs: Any) -> list[Any]:
+        seeds, outputs = as_list(seeds), as_list(out)
+        receivers = inputs if self.reverse else outputs
+        present = [seed for seed in seeds if seed is not None]
+        layout = (tuple(seed is not None for seed in seeds), len(outputs))
+        results = iter(as_list(self.op(*present, *outputs, *inputs, layout=layout, attrs=self.filter(attrs))))
+        return [next(results) if is_inexact(x) else None for x in receivers]
+
+    @staticmethod
+    def _split(values: Sequence[Any], layout: Any) -> tuple[list[Any], list[Any], list[Any]]:
+        remaining = iter(values)
+        seeds = [next(remaining) if present else None for present in layout[0]]
+        return seeds, [next(remaining) for _ in range(layout[1])], list(remaining)
+
+    def _infer(self, *specs: TensorSpec, layout: Any, attrs: Any) -> list[TensorSpec]:
+        _, outputs, inputs = self._split(specs, layout)
+        receivers = inputs if self.reverse else outputs
+        return [TensorSpec(x.shape, x.dtype) for x in receivers if x.dtype.is_floating or x.dtype.is_complex]
+
+    def _kernel(self, *arrays: Any, layout: Any, attrs: Any) -> tuple[Any, ...]:
+        seeds, outputs, inputs = self._split(arrays, layout)
+        first = _one_or_all(seeds) if self.reverse else tuple(seeds)
+        given = as_list(self.rule(first, _one_or_all(outputs), *inputs, **attrs))
+        receivers, what, side = (inputs, "gradient", "input") if self.reverse else (outputs, "tangent", "output")
+        if len(given) != len(receivers):
+            raise InvalidArgumentError(
+                f"The rule returned {len(given)} {what}s for {len(receivers)} {side}s [Op:{self.name}]"
+            )
+        return tuple(
+            self._fit(value, x, outputs[0].shape, f"{what} for {side} {i}")
+            for i, (value, x) in enumerate(zip(given, receivers, strict=True))
+            if x.dtype.kind not in "biuO"
+        )
+
+    def _fit(self, value: Any, like: Any, full: tuple[int, ...], what: str) -> Any:
+        value = np.zeros_like(like) if value is None else np.asarray(value)
+        if value.dtype.kind in "bOSU" or (value.dtype.kind == "c" and like.dtype.kind != "c"):
+            raise _BadTypeError(f"The rule's {what} has dtype {value.dtype}, but must have {like.dtype} [Op:{self.name}]")
+        if self.broadcasts and value.shape == full != like.shape:
+            value = value.sum(tuple(range(value.ndim - like.ndim)))
+            value = np.sum(value, tuple(i for i, size in enumerate(like.shape) if size == 1), keepdims=True)
+        if value.shape != like.shape:
+            raise InvalidArgumentError(
+                f"The rule's {what} has shape {value.shape}, but must have {like.shape} [Op:{self.name}]"
+            )
+        return np.asarray(value, like.dtype)
+
+
+def numpy_grad(rule: _Function, signature: Signature, broadcasts: bool, make: _Function) -> _Function:
+    """Return a reverse rule on tensors that runs `rule` on arrays, in the op from `make(suffix, kernel, infer)`."""
+    return _ArrayRule(rule, signature, True, broadcasts, make)
+
+
+def numpy_jvp(rule: _Function, signature: Signature, broadcasts: bool, make: _Function) -> _Function:
+    """Do as `numpy_grad` does, for a forward rule."""
+    return _ArrayRule(rule, signature, False, broadcasts, make)

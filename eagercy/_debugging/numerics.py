@@ -1,0 +1,91 @@
+"""Find the op that first makes an inf or a NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eagercy._autodiff.rules import is_inexact
+from eagercy._debugging.callbacks import add_op_callback, remove_op_callback
+from eagercy._ext.origins import current_step, watch_origins
+from eagercy._ext.registry import op_def
+from eagercy._ext.state import Suspension, callbacks
+from eagercy._ext.tensor import Tensor, host_array, remote_of, tensor_id
+from eagercy._inference import Symbol
+from eagercy._ops.basic import ones_like
+from eagercy._source import user_line
+from eagercy.errors import InvalidArgumentError, NotFoundError
+
+
+def _has_value(tensor: Tensor) -> bool:
+    return not isinstance(remote_of(tensor), Symbol)
+
+
+def _faults(tensors: Sequence[Tensor]) -> set[str]:
+    arrays = [host_array(x) for x in tensors if is_inexact(x) and _has_value(x)]
+    bad = [array for array in arrays if not np.isfinite(array).all()]
+    return {name for name, test in (("NaN", np.isnan), ("inf", np.isinf)) if any(test(array).any() for array in bad)}
+
+
+def _describe(role: str, tensors: Sequence[Tensor]) -> list[str]:
+    return [
+        f"  {role} {i}: {x.dtype.name}{list(x.shape)} {np.array2string(host_array(x).ravel(), threshold=8)}"
+        for i, x in enumerate(tensors)
+        if _has_value(x)
+    ]
+
+
+def _hidden_slope(op_type: str, inputs: Sequence[Tensor], attrs: dict[str, Any], incoming: int | None) -> set[str]:
+    """Return the faults in the slope of a backward op, where a zero gradient has kept them out of its result."""
+    places = [tensor_id(x) == incoming for x in inputs]
+    if not any(places) or not all(map(_has_value, inputs)) or host_array(inputs[places.index(True)]).all():
+        return set()
+    try:
+        definition = op_def(op_type)
+    except NotFoundError:
+        return set()
+    if not definition._builtin or not op_type.endswith("Grad") or any(arg.is_list for arg in definition.inputs):
+        return set()
+    result = definition(*(ones_like(x) if place else x for x, place in zip(inputs, places, strict=True)), **attrs)
+    return _faults(result if isinstance(result, list) else [result])
+
+
+def _check(op_type: str, inputs: Sequence[Tensor], attrs: dict[str, Any], outputs: Sequence[Tensor], _: Any) -> None:
+    step, faults = current_step(), _faults(outputs)
+    verb = "made"
+    if not faults and step is not None:
+        with Suspension(handling=True):
+            faults, verb = _hidden_slope(op_type, inputs, attrs, step[2]), "multiplied a zero gradient by a slope of"
+    if not faults:
+        return
+    carried = _faults(inputs)
+    if verb == "made" and faults <= carried:
+        # An infinity that is only handed on is usually a mask.
+        if "NaN" not in faults:
+            return
+        verb = "was given, and passed on,"
+    lines = [f"{op_type} {verb} {' and '.join(sorted(faults))} at {user_line()}"]
+    if step is not None:
+        origin = step[1] or "a line that is not known, since the checks were off then"
+        lines.append(f"  It is part of the gradient of {step[0] or 'an op'}, which ran at {origin}")
+    lines += _describe("Input", inputs) + _describe("Output", outputs)
+    raise InvalidArgumentError("\n".join(lines) + f" [Op:{op_type}]")
+
+
+def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int = 50) -> None:
+    """Raise `InvalidArgumentError` as soon as an op of this thread makes an inf, or gives a NaN.
+
+    For a backward op, the error also names the forward op and its line. The two limits change nothing.
+    """
+    if _check not in callbacks():
+        add_op_callback(_check)
+        watch_origins(True)
+
+
+def disable_check_numerics() -> None:
+    """Undo `enable_check_numerics`, if it is in force."""
+    if _check in callbacks():
+        remove_op_callback(_check)
+        watch_origins(False)

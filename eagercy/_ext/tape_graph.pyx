@@ -1,0 +1,46 @@
+"""A tape's nodes as plain Python values, for `to_dot` and `explain`."""
+
+import gc
+
+from cpython.ref cimport PyObject
+
+from eagercy._ext.nodes cimport LEAF, PART, PASS, Node, Plan, node_inputs, node_of, node_saves
+from eagercy._ext.tape cimport GradientTape, stand_in
+from eagercy._ext.tensor cimport Tensor
+
+
+def nodes_of(GradientTape tape not None):
+    """Return `{key: (name, plan, input keys, tensor or None)}`, oldest first. An untracked input's key is None."""
+    cdef Node* node = tape.last
+    cdef Plan plan
+    cdef list found = []
+    cdef bint collecting = gc.isenabled()
+    # A collection could free nodes under the walk.
+    gc.disable()
+    try:
+        node = tape.last
+        while node != NULL:
+            plan = <Plan>node.plan
+            if plan.kind == PART:
+                name = f"output {<object>node_saves(node)[0]}"
+            else:
+                name = "watched" if plan.kind == LEAF else "read" if plan.kind == PASS else getattr(plan, "name", None)
+            inputs = [<size_t>node_inputs(node)[i] or None for i in range(node.inputs)]
+            tensor = None if node.tensor == NULL else <object>node.tensor
+            found.append((<size_t>node, (name or "op", plan, inputs, tensor)))
+            node = node.previous
+    finally:
+        if collecting:
+            gc.enable()
+    return dict(reversed(found))
+
+
+def key_of(GradientTape tape not None, value):
+    """Return the key of the node of a tensor or variable, or None, and the id that the tape knows it by."""
+    cdef Tensor tensor = stand_in(value, "A target or source")
+    return <size_t>node_of(<PyObject*>tensor, tape) or None, tensor.id
+
+
+def history_of(GradientTape tape not None):
+    """Return whether the tape is used up, whether it watches variables by itself, its cuts and its last verdict."""
+    return tape.spent, tape.automatic, list(tape.cuts or ()), tape.verdict

@@ -1,0 +1,32 @@
+"""The op behind `debugging.check_numerics`."""
+
+from __future__ import annotations
+
+from eagercy._ext.ops.checks import CheckNumerics
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import same_shape
+from eagercy._registry import define_op
+from eagercy._typing import Operand
+
+
+def _check_derivative(value: Tensor, message: str) -> Tensor:
+    suffix = " (in its derivative)"
+    return CHECK_NUMERICS(value, message=message.removesuffix(suffix) + suffix)
+
+
+CHECK_NUMERICS = define_op(
+    "CheckNumerics",
+    inputs=["tensor: T"],
+    outputs=["output: T"],
+    attrs=["T: {inexact}", "message: string"],
+    kernel=CheckNumerics,
+    infer=same_shape,
+    grad=lambda g, out, x, message: _check_derivative(g, message),
+    jvp=lambda tangents, out, x, message: _check_derivative(tangents[0], message),
+    stateful=True,
+)
+
+
+def check_numerics(tensor: Operand, message: str, name: str | None = None) -> Tensor:
+    """Return `tensor`, or raise `InvalidArgumentError` with `message` if it or its derivative has an inf or a NaN."""
+    return CHECK_NUMERICS(tensor, message=message, name=name)
