@@ -103,6 +103,9 @@ if _typing_module.TYPE_CHECKING:
         signal,
         sparse,
     )
+    from eagercy._custom.checks import check_gradients
+    from eagercy._custom.ops import custom_op
+    from eagercy._debugging.profiling import profile
     from eagercy._fitting.checkpoint import load, save
     from eagercy._fitting.minimize import minimize
     from eagercy._fitting.module import Module
@@ -126,8 +129,11 @@ _LAZY = {
 # The same for single names, with the module that defines each.
 _LAZY_NAMES = {
     "Module": "_fitting.module",
+    "check_gradients": "_custom.checks",
+    "custom_op": "_custom.ops",
     "load": "_fitting.checkpoint",
     "minimize": "_fitting.minimize",
+    "profile": "_debugging.profiling",
     "save": "_fitting.checkpoint",
 }
 
@@ -203,6 +209,7 @@ __all__ = [
     "boolean_mask",
     "broadcast_to",
     "cast",
+    "check_gradients",
     "clip_by_global_norm",
     "clip_by_norm",
     "clip_by_value",
@@ -217,6 +224,7 @@ __all__ = [
     "cosh",
     "cumsum",
     "custom_gradient",
+    "custom_op",
     "debugging",
     "device",
     "distribute",
@@ -284,6 +292,7 @@ __all__ = [
     "pad",
     "pow",
     "prepare",
+    "profile",
     "py_func",
     "py_function",
     "random",

@@ -9,7 +9,7 @@ from eagercy._ext.nest import flatten
 from eagercy._ext.plans import Blocked, Called
 from eagercy._ext.tape import GradientTape
 from eagercy._ext.tape_graph import history_of, key_of, nodes_of
-from eagercy._ext.tensor import Tensor, VariableBase, add_member, known_shape
+from eagercy._ext.tensor import Tensor, VariableBase, known_shape
 
 _SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank"}  # Nobody expects a gradient through these.
 
@@ -18,13 +18,13 @@ def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
-def to_dot(self: GradientTape) -> str:
-    """Return the recorded graph in Graphviz's language. An op that no gradient can cross is red."""
-    if history_of(self)[0]:
+def to_dot(tape: GradientTape) -> str:
+    """Do the work of `GradientTape.to_dot`."""
+    if history_of(tape)[0]:
         raise RuntimeError("The tape let go of its graph when it gave a gradient; call to_dot before, or make it persistent")
-    nodes = nodes_of(self)
+    nodes = nodes_of(tape)
     numbers = {key: i for i, key in enumerate(nodes)}
-    variables = {key_of(self, variable)[0]: variable.name for variable in self.watched_variables()}
+    variables = {key_of(tape, variable)[0]: variable.name for variable in tape.watched_variables()}
     lines = ["digraph tape {"]
     for key, (name, plan, inputs, tensor) in nodes.items():
         label = variables.get(key, name) + ("" if tensor is None else f"\n{tensor.dtype.name} {known_shape(tensor)}")
@@ -86,12 +86,9 @@ def _connected(nodes: dict[int, Any], path: list[int]) -> str:
     return text + (f" The gradient is None only if the rule of {' or '.join(custom)} returns None." if custom else "")
 
 
-def explain(self: GradientTape, target: Any, source: Any) -> str:
-    """Say why the gradient of `target` for one `source` is None, or else what connects the two.
-
-    It does not use up the tape, and it also answers after the call of `gradient` that gave the None.
-    """
-    spent, automatic, cuts, verdict = history_of(self)
+def explain(tape: GradientTape, target: Any, source: Any) -> str:
+    """Do the work of `GradientTape.explain`."""
+    spent, automatic, cuts, verdict = history_of(tape)
     targets = flatten(target)
     if not isinstance(source, Tensor | VariableBase):
         return f"The source is a {type(source).__name__}, but only one tensor or variable can be explained."
@@ -102,7 +99,7 @@ def explain(self: GradientTape, target: Any, source: Any) -> str:
         return f"The source has dtype {source.dtype.name}; only floating-point and complex values have a gradient."
     if targets and not any(map(is_inexact, targets)):
         return f"The target has dtype {targets[0].dtype.name}; only floating-point and complex values have a gradient."
-    (key, source_id), ends = key_of(self, source), [key_of(self, value) for value in targets]
+    (key, source_id), ends = key_of(tape, source), [key_of(tape, value) for value in targets]
     if spent:
         if verdict is None or source_id not in verdict[1] or any(end[1] not in verdict[0] for end in ends):
             return (
@@ -112,7 +109,7 @@ def explain(self: GradientTape, target: Any, source: Any) -> str:
         watched, used = verdict[1][source_id]
         recorded = any(verdict[0][end[1]] for end in ends)
     else:
-        nodes = nodes_of(self)
+        nodes = nodes_of(tape)
         if key is not None and (path := _between(nodes, [end[0] for end in ends], key)):
             return _connected(nodes, path)
         watched, used = key is not None, any(key in node[2] for node in nodes.values())
@@ -128,7 +125,3 @@ def explain(self: GradientTape, target: Any, source: Any) -> str:
         return "The target does not depend on the source: no op on the tape uses it after it was watched." + _cuts(cuts)
     doubt = ", or a custom rule between them returned None" if spent else ""
     return f"The target does not depend on the source: no chain of recorded ops joins them{doubt}." + _cuts(cuts)
-
-
-add_member(GradientTape, "to_dot", to_dot)
-add_member(GradientTape, "explain", explain)

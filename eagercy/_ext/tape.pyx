@@ -162,6 +162,19 @@ cdef class GradientTape(Recorder):
             ]
         return gradients[0] if single else pack_sequence_as(sources, gradients)
 
+    def to_dot(self):
+        """Return the recorded graph in Graphviz's language. An op that no gradient can cross is red."""
+        from eagercy._debugging.tapes import to_dot
+        return to_dot(self)
+
+    def explain(self, target, source):
+        """Say why the gradient of `target` for one `source` is None, or else what connects the two.
+
+        It does not use up the tape, and it also answers after the call of `gradient` that gave the None.
+        """
+        from eagercy._debugging.tapes import explain
+        return explain(self, target, source)
+
     def _repeatable(self, function):
         """Return `function()`, which may ask for many gradients and counts as one."""
         if self.persistent:
