@@ -29,8 +29,11 @@ static void run_rows(const plan *p, const ptrdiff_t *shape, char **at) {
     ptrdiff_t index[EC_MAX_RANK];
     int last = p->ndim - 1;
     for (int d = 0; d < last; d++) index[d] = 0;
-    do p->loop(at, &shape[last], p->strides[last], p->data);
-    while (advance(p, last, shape, index, at));
+    do {
+        char *args[EC_MAX_OPERANDS]; /* A borrowed loop may move the pointers that it is given, as SciPy's do. */
+        for (int k = 0; k < p->operands; k++) args[k] = at[k];
+        p->loop(args, &shape[last], p->strides[last], p->data);
+    } while (advance(p, last, shape, index, at));
 }
 
 /* Short rows: run the loop on tiles of many rows. An input that is not evenly spaced over a tile is first copied to
