@@ -152,7 +152,11 @@ class _Check:
         centre = _coordinates(x, x)
         sizes = [np.nan_to_num(np.abs(_coordinates(y, y)), posinf=0) for y in outputs]
         sizes = [size + np.median(size) if size.size else size for size in sizes]
-        noise = 4 * self.precision * np.concatenate([np.hypot.reduce(s.probes * n, 1, initial=0) for s, n in zip(sides, sizes, strict=True)])
+        noise = (
+            4
+            * self.precision
+            * np.concatenate([np.hypot.reduce(s.probes * n, 1, initial=0) for s, n in zip(sides, sizes, strict=True)])
+        )
 
         def at(shift: Array) -> Array:
             moved = [*self.inputs[:index], _tensor(centre + shift, x), *self.inputs[index + 1 :]]
@@ -262,5 +266,7 @@ def check_gradients(
         inputs, paths = [leaves[i] for i in moving], _paths(arguments, "args")
         if not flat(inputs):
             raise ValueError("There is nothing to check: no result is floating-point or complex")
-        check = _Check(inputs, [paths[i] for i in moving], list(dict.fromkeys(map(_MODES.__getitem__, wanted))), rtol, atol)
+        check = _Check(
+            inputs, [paths[i] for i in moving], list(dict.fromkeys(map(_MODES.__getitem__, wanted))), rtol, atol
+        )
         check.run(flat, list(names), order)

@@ -10,7 +10,7 @@ import copy
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,10 @@ def _collect(values: Iterable[Any], numbers: dict[int, Any], depth: int) -> None
         if isinstance(value, _NUMBERS):
             numbers[id(value)] = value
         elif isinstance(value, CodeType):
-            _collect(value.co_consts, numbers, depth)
+            _collect(value.co_consts, numbers, 2)
+        elif isinstance(value, FunctionType):
+            named = map(value.__globals__.get, value.__code__.co_names) if depth else ()
+            _collect([value.__code__, *named], numbers, 0)
         elif depth and isinstance(value, list | tuple):
             _collect(value[:_ITEMS], numbers, depth - 1)
         elif depth and type(value) is dict and len(value) <= _ITEMS:

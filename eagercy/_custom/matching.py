@@ -87,13 +87,20 @@ class MatchedRule:
         with_tensors = [key for key in given if any(flatten(self.keywords[key]))]
         return [with_tensors, [key for key in names if key in self.keywords], names, given]
 
+    def _is_method(self) -> bool:
+        """Whether the first argument is an instance, for which the rule need not answer."""
+        first = (parameters(self.function) or [None])[0]
+        return self.positional[:1] == [False] and first is not None and first.name in ("self", "cls")
+
     def _match(self, given: Any) -> list[Any]:
         names: list[str] = []
         parts = _split(self.positional, given)
         if parts is None:
-            for names in self._layouts():
-                parts = _split(self.positional + [self.keywords.get(key, False) for key in names], given)
+            skipped = self._is_method()
+            for names in [[], *self._layouts()]:
+                parts = _split(self.positional[skipped:] + [self.keywords.get(key, False) for key in names], given)
                 if parts is not None:
+                    parts = [[]] * skipped + parts
                     break
             else:
                 count, wanted = len(flatten(given)), len(flatten(self.positional))

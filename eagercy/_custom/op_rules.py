@@ -128,7 +128,9 @@ class _ArrayRule:
     def _fit(self, value: Any, like: Any, full: tuple[int, ...], what: str) -> Any:
         value = np.zeros_like(like) if value is None else np.asarray(value)
         if value.dtype.kind in "bOSU" or (value.dtype.kind == "c" and like.dtype.kind != "c"):
-            raise _BadTypeError(f"The rule's {what} has dtype {value.dtype}, but must have {like.dtype} [Op:{self.name}]")
+            raise _BadTypeError(
+                f"The rule's {what} has dtype {value.dtype}, but must have {like.dtype} [Op:{self.name}]"
+            )
         if self.broadcasts and value.shape == full != like.shape:
             value = value.sum(tuple(range(value.ndim - like.ndim)))
             value = np.sum(value, tuple(i for i, size in enumerate(like.shape) if size == 1), keepdims=True)

@@ -46,7 +46,8 @@ def _hidden_slope(op_type: str, inputs: Sequence[Tensor], attrs: dict[str, Any],
         definition = op_def(op_type)
     except NotFoundError:
         return set()
-    if not definition._builtin or not op_type.endswith("Grad") or any(arg.is_list for arg in definition.inputs):
+    fused = op_type.endswith("Grad") or op_type in ("ZeroMul", "ZeroDiv")
+    if not definition._builtin or not fused or any(arg.is_list for arg in definition.inputs):
         return set()
     result = definition(*(ones_like(x) if place else x for x, place in zip(inputs, places, strict=True)), **attrs)
     return _faults(result if isinstance(result, list) else [result])

@@ -21,7 +21,9 @@ def _quoted(text: str) -> str:
 def to_dot(tape: GradientTape) -> str:
     """Do the work of `GradientTape.to_dot`."""
     if history_of(tape)[0]:
-        raise RuntimeError("The tape let go of its graph when it gave a gradient; call to_dot before, or make it persistent")
+        raise RuntimeError(
+            "The tape let go of its graph when it gave a gradient; call to_dot before, or make it persistent"
+        )
     nodes = nodes_of(tape)
     numbers = {key: i for i, key in enumerate(nodes)}
     variables = {key_of(tape, variable)[0]: variable.name for variable in tape.watched_variables()}

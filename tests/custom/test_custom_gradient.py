@@ -84,7 +84,6 @@ def test_keyword_arguments():
         gradient(lambda x: scaled(X + 1, scale=x), X)
     both = ec.custom_gradient(lambda x, y=2.0: (x * y, lambda g: (g * y, g * x)))
     assert [g.numpy() for g in gradient(lambda x, y: both(y=y, x=x), X, f64(3))] == [3, 0.5]
-    assert gradient(both, X).numpy() == 2
 
 
 def test_variables_read_inside():

@@ -48,7 +48,10 @@ def test_bad_calls(softclip):
 
 def test_without_a_rule():
     ec.check_gradients(ec.custom_op(lambda x: ec.sin(x) * x), [X], order=2)
-    for op in (ec.custom_op(lambda x: np.sin(x), numpy=True, name="Bare"), ec.custom_op(lambda x: x.numpy(), name="Bare")):
+    for op in (
+        ec.custom_op(lambda x: np.sin(x), numpy=True, name="Bare"),
+        ec.custom_op(lambda x: x.numpy(), name="Bare"),
+    ):
         with pytest.raises(LookupError, match=r"Bare at .*defgrad"):
             gradient(op, X)
 
@@ -78,7 +81,7 @@ def test_numpy_rule_is_first_order(softclip):
     for derivative in (second, tangent):
         with pytest.raises(LookupError, match="softclip is NumPy code"):
             derivative(softclip, X)
-    with pytest.raises(ec.errors.GradientCheckError, match=r"first order.*modes=\['reverse'\]"):
+    with pytest.raises(ec.errors.GradientCheckError, match=r"(?s)first order.*modes=\['reverse'\]"):
         ec.check_gradients(softclip, [X])
     softclip.defjvp(lambda tangents, out, x: tangents[0] * (1 - out * out), numpy=True)
     ec.check_gradients(softclip, [X])

@@ -36,6 +36,11 @@ def test_rule_need_not_undo_broadcasting_or_promotion(numpy):
     assert gradient(op, X, ec.cast(column, ec.float32))[1].dtype == ec.float32
 
 
+def test_broadcasting_with_a_loop_that_moves_its_pointers():
+    rows = np.linspace(1, 2, 5)[:, None]
+    assert_allclose(ec.custom_op(scipy.special.beta)(X, rows), scipy.special.beta(X.numpy(), rows))
+
+
 def test_numeric_grad_and_rules_for_several_outputs():
     ec.check_gradients(ec.custom_op(scipy.special.beta).numeric_grad(), [X, f64([[1.0], [2.0]])])
     ec.check_gradients(ec.custom_op(scipy.special.erf).numeric_grad(), [ec.constant([0.3 + 1j], ec.complex128)])
@@ -54,7 +59,7 @@ def test_bad_operands():
     op = ec.custom_op(np.hypot)
     with pytest.raises(ValueError, match=r"do not broadcast \[Op:hypot\]"):
         op(X, X[:2])
-    with pytest.raises(TypeError, match=r"no loop for \(complex64, complex64\)"):
+    with pytest.raises(TypeError, match=r"no loop for \(complex128, complex128\)"):
         op(ec.constant(1j), 1.0)
     with pytest.raises(TypeError, match="no loop for .string"):
         op("a", "b")
