@@ -16,6 +16,7 @@ from eagercy._custom.python_ops import numpy_func, py_func
 from eagercy._ext.dtype import DType, as_dtype
 from eagercy._ext.operands import convert_to_tensor, register_tensor_conversion_function
 from eagercy._ext.registry import list_ops, op_def, prepare
+from eagercy._ext.signature import signature_key
 from eagercy._ext.tape import GradientTape, UnconnectedGradients, record_operation, should_record
 from eagercy._ext.tensor import Tensor, tensor_id
 from eagercy._indexed_slices import IndexedSlices
@@ -85,6 +86,9 @@ from eagercy._ops.trigonometric import acos, acosh, asin, asinh, atan, atan2, at
 from eagercy._registry import execute, register_op
 from eagercy._runtime.members import device
 from eagercy._shape import TensorShape, TensorSpec
+from eagercy._tracing.control_flow import cond, map_fn, scan, while_loop
+from eagercy._tracing.function import function
+from eagercy._tracing.printing import print
 from eagercy._variable import Variable
 
 if _typing_module.TYPE_CHECKING:
@@ -144,6 +148,7 @@ __version__ = "0.1.0"
 newaxis = None
 py_function = py_func
 numpy_function = numpy_func
+defun = function
 
 bool = as_dtype("bool")
 int8 = as_dtype("int8")
@@ -217,6 +222,7 @@ __all__ = [
     "complex64",
     "complex128",
     "concat",
+    "cond",
     "config",
     "constant",
     "convert_to_tensor",
@@ -226,6 +232,7 @@ __all__ = [
     "custom_gradient",
     "custom_op",
     "debugging",
+    "defun",
     "device",
     "distribute",
     "divide",
@@ -244,6 +251,7 @@ __all__ = [
     "float64",
     "floor",
     "from_dlpack",
+    "function",
     "gather",
     "gather_nd",
     "grad",
@@ -268,6 +276,7 @@ __all__ = [
     "logical_and",
     "logical_not",
     "logical_or",
+    "map_fn",
     "math",
     "matmul",
     "maximum",
@@ -292,6 +301,7 @@ __all__ = [
     "pad",
     "pow",
     "prepare",
+    "print",
     "profile",
     "py_func",
     "py_function",
@@ -320,6 +330,7 @@ __all__ = [
     "runtime",
     "save",
     "scalar_mul",
+    "scan",
     "scatter_nd",
     "searchsorted",
     "shape",
@@ -327,6 +338,7 @@ __all__ = [
     "sigmoid",
     "sign",
     "signal",
+    "signature_key",
     "sin",
     "sinh",
     "size",
@@ -363,6 +375,7 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

@@ -10,7 +10,7 @@ from eagercy._ext import variable as storage
 from eagercy._ext.elementwise import Elementwise
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.registry import OpDef
-from eagercy._ext.state import Suspension, wait_for_stateful_ops
+from eagercy._ext.state import Suspension, current_tracer, wait_for_stateful_ops
 from eagercy._ext.tensor import Tensor, VariableBase, host_array, remote_of
 from eagercy._indexed_slices import IndexedSlices
 from eagercy._ops.basic import broadcast_to
@@ -74,7 +74,7 @@ class Variable(VariableBase):
         value = initial_value if value is None else value
         self._trainable, self._name, self._read_dtype = trainable is None or bool(trainable), name, read_dtype
         tensor = convert_to_tensor(value() if callable(value) else value, dtype)
-        storage.initialise(self, tensor, self._trainable, read_dtype)
+        storage.initialise(self, _actual(tensor), self._trainable, read_dtype)
 
     @property
     def name(self) -> str:
@@ -177,7 +177,13 @@ class Variable(VariableBase):
         return f"<ec.Variable '{self.name}' shape={self.shape} dtype={self.dtype.name}, numpy={text}>"
 
 
+def _actual(tensor: Tensor) -> Tensor:
+    """A variable that is made in a traced function outlives the trace, so it needs a real value."""
+    tracer = current_tracer()
+    return tensor if tracer is None else tracer.initial_value(tensor)  # type: ignore[no-any-return]
+
+
 def _restore(cls: type[Variable], value: Tensor, trainable: bool, read_dtype: DTypeLike) -> Variable:
     variable = cls.__new__(cls)
-    storage.initialise(variable, value, trainable, read_dtype)
+    storage.initialise(variable, _actual(value), trainable, read_dtype)
     return variable

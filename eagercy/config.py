@@ -1,14 +1,17 @@
 """Settings for the whole process."""
 
+from eagercy._ext.function import functions_run_eagerly, run_functions_eagerly
 from eagercy._ext.native import get_num_threads, set_num_threads
 from eagercy._runtime.context import get_soft_device_placement, set_soft_device_placement
 from eagercy._runtime.devices import LogicalDevice, list_logical_devices, set_logical_cpu_devices
 
 __all__ = [
     "LogicalDevice",
+    "functions_run_eagerly",
     "get_num_threads",
     "get_soft_device_placement",
     "list_logical_devices",
+    "run_functions_eagerly",
     "set_logical_cpu_devices",
     "set_num_threads",
     "set_soft_device_placement",

@@ -3,11 +3,12 @@
 cimport cython
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 
-from eagercy._ext.dtype cimport BOOL
+from eagercy._ext.dtype cimport BOOL, is_inexact
 from eagercy._ext.state cimport ThreadState, thread_state, without
 from eagercy._ext.tensor cimport Tensor, VariableBase, new_tensor
 
 from eagercy._ext.convert import observe_conversions
+from eagercy._ext.state import current_tracer
 
 cdef extern from "support.h":
     pass
@@ -95,8 +96,12 @@ cdef int note_inputs(PyObject** args, Py_ssize_t n) except -1:
     """Hear that an op on these tensors is being recorded."""
     cdef Body body = opaque_body()
     cdef Py_ssize_t i
+    # A traced tensor may be tracked on any later call.
+    cdef bint tracing = body is not None and len(thread_state().handlers) and current_tracer() is not None
     for i in range(0 if body is None else n):
-        if (<Tensor>args[i]).node != NULL and (<Tensor>args[i]).id < body.start and not is_input(body, args[i]):
+        if (<Tensor>args[i]).node == NULL and not (tracing and is_inexact((<Tensor>args[i]).code)):
+            continue
+        if (<Tensor>args[i]).id < body.start and not is_input(body, args[i]):
             if body.captured is None:
                 body.captured = {}
             body.captured[<size_t>args[i]] = <object>args[i]

@@ -18,6 +18,7 @@ from eagercy._ext.tensor cimport Tensor, VariableBase, alias
 
 from eagercy._custom.matching import MatchedRule, differentiable_leaves
 from eagercy._ext.slices import SlicesBase
+from eagercy._ext.state import current_tracer
 
 cdef extern from "Python.h":
     object PyObject_Vectorcall(object callable, PyObject** args, size_t nargsf, PyObject* kwnames)
@@ -35,6 +36,8 @@ cdef list attach_rule(object name, object rule, list inputs, list outputs):
     All are flat tensors, and the outputs are distinct and were made by the body.
     """
     cdef list twins = None
+    if len(thread_state().handlers) and current_tracer() is not None:
+        current_tracer().note_rule(name, rule, inputs, outputs, True)
     for output in outputs:
         if has_consumers(<Tensor>output):
             twins = [take_history(tensor) for tensor in outputs]
@@ -45,6 +48,11 @@ cdef list attach_rule(object name, object rule, list inputs, list outputs):
         for twin, output in zip(twins, outputs):
             hand_over_consumers(twin, output)
     return outputs
+
+
+def attach(name, rule, inputs, outputs):
+    """Do again for the replay of a traced body what the call of its function did."""
+    attach_rule(name, rule, [<Tensor?>tensor for tensor in inputs], [<Tensor?>tensor for tensor in outputs])
 
 
 cdef inline bint has_consumers(Tensor tensor) noexcept:

@@ -150,6 +150,14 @@ def handlers():
     return thread_state().handlers
 
 
+def current_tracer():
+    """Return the handler of this thread's innermost `function` trace, which is one with `note_rule`, or None."""
+    for handler in reversed(thread_state().handlers):
+        if hasattr(handler, "note_rule"):
+            return handler
+    return None
+
+
 def push_handler(handler, bint outermost=False):
     """Send this thread's ops to `handler`, or if it is `outermost` those that the others pass on."""
     cdef ThreadState state = thread_state()

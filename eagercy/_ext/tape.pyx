@@ -25,6 +25,7 @@ from eagercy._ext.tensor cimport Tensor, VariableBase, known_shape_of, same_shap
 import enum
 
 from eagercy._ext.nest import flatten_up_to
+from eagercy._ext.state import current_tracer
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 cdef enum:
@@ -357,10 +358,15 @@ cdef int record_plan(Plan plan, list inputs, list outputs) except -1:
 
 
 def should_record(tensors):
-    """Return whether a tape or accumulator that is recording would record an op on any of these values."""
+    """Return whether a tape or accumulator that is recording would record an op on any of these values.
+
+    In a traced function it is always true, since a later call may be recorded.
+    """
     cdef ThreadState state = active_state()
     if state is None:
         return False
+    if len(state.handlers) and current_tracer() is not None:
+        return True
     for value in flatten(tensors):
         if isinstance(value, VariableBase) and (<VariableBase>value).watchable:
             for tape in state.tapes:
@@ -395,6 +401,8 @@ def record_operation(name, outputs, inputs, backward):
         if id(value) in seen:
             raise InvalidArgumentError(f"An output is also an input or another output; use identity [Op:{name}]")
         seen.add(id(value))
+    if state is not None and len(state.handlers) and current_tracer() is not None:
+        current_tracer().note_rule(name, backward, flatten(inputs), results, False)
     if should_record(sources):
         record_plan(called_plan(name, backward, None, False, PySequence_Fast_ITEMS(sources), len(sources),
                                 PySequence_Fast_ITEMS(results), len(results)), sources, results)

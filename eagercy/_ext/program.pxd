@@ -1,0 +1,37 @@
+# What a traced graph is replayed as. A Program is a straight list of steps over registers; a step is an op or an Action.
+
+cimport cython
+from cpython.ref cimport PyObject
+
+ctypedef struct Step:
+    PyObject* target  # An Op or an Action, borrowed from the program's `sources`.
+    int* operands  # The inputs, then the outputs, then the registers to clear. A constant is negative.
+    int inputs, outputs, clears
+    bint is_op, checked
+
+
+cdef class Action:
+    # The arguments are tensors, or the run-time records of other actions.
+    cdef list run(self, PyObject** args, Py_ssize_t n)
+
+
+@cython.final
+cdef class Program(Action):
+    cdef list sources
+    cdef list constants
+    cdef Step* steps
+    cdef int* operands  # The arguments' registers, the results', and then each step's.
+    cdef Py_ssize_t length, argument_count, result_count, register_count, widest
+    cdef bint framed
+
+    cdef int run_step(self, Py_ssize_t index, PyObject** registers, PyObject** inputs) except -1
+
+
+@cython.final
+cdef class Replay(Action):
+    cdef readonly object graph
+    cdef object build
+    cdef int fuse  # 1 or 0, or -1 to follow the default.
+    cdef Program faithful, planned, fused
+
+    cdef Program choose(self, PyObject** args, Py_ssize_t n)

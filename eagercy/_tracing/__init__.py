@@ -1,0 +1,1 @@
+"""Traced functions and control flow: graphs, their gradients, and the plans that replay them."""
