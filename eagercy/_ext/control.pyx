@@ -8,6 +8,7 @@ from cpython.time cimport monotonic
 
 from eagercy._ext.dtype cimport BOOL
 from eagercy._ext.execute cimport apply_list
+from eagercy._ext.hooks cimport poll_cancellation
 from eagercy._ext.program cimport Action
 from eagercy._ext.registry cimport Op, find_definition
 from eagercy._ext.tensor cimport Tensor, host_value, shape_of
@@ -22,8 +23,9 @@ ctypedef struct Turn:
 
 
 cdef int poll(Turn* turn) except -1:
-    """What every loop does once a round: answer signals, and now and then let other threads run."""
+    """What every loop does once a round: answer signals and cancellation, and now and then let other threads run."""
     PyErr_CheckSignals()
+    poll_cancellation()
     turn.rounds += 1
     if turn.rounds % 16:
         return 0

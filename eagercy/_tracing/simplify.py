@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._ext.execute import dispatch
-from eagercy._ext.registry import Op
+from eagercy._ext.registry import Op, prepare
 from eagercy._ext.state import Suspension
 from eagercy._ext.tensor import Tensor, host_array, remote_of
 from eagercy._tracing.graph import Graph, Node
@@ -38,6 +38,7 @@ def simplify(graph: Graph) -> tuple[list[Node], dict[int, Tensor], list[int]]:
         if _copies(graph, node, constants, inputs):
             renamed.update(zip(node.outputs, inputs, strict=False))
             continue
+        node, inputs = _plainer(graph, node, constants, inputs)
         if isinstance(node.op, Op) and not node.stateful:
             earlier = seen.setdefault((node.op, inputs), node.outputs)
             if earlier is not node.outputs:
@@ -63,6 +64,20 @@ def live(nodes: list[Node], results: list[int]) -> list[Node]:
             used.update(node.inputs)
             kept.append(node)
     return kept[::-1]
+
+
+def _plainer(
+    graph: Graph, node: Node, constants: dict[int, Tensor], inputs: tuple[int, ...]
+) -> tuple[Node, tuple[int, ...]]:
+    """Swap a common op that has a kernel of its own for an elementwise one that can be fused."""
+    if node.name == "Pow" and inputs[1] in constants and remote_of(exponent := constants[inputs[1]]) is None:
+        if exponent.ndim == 0 and exponent.dtype.name in ("float32", "float64") and host_array(exponent) == 2:
+            return node._replace(op=prepare("Square")), inputs[:1]
+    elif node.name == "BiasAdd":
+        value, bias = (graph.specs[i].shape for i in inputs)
+        if value.rank and bias.is_fully_defined() and bias == value[-1:]:
+            return node._replace(op=prepare("Add")), inputs
+    return node, inputs
 
 
 def _copies(graph: Graph, node: Node, constants: dict[int, Tensor], inputs: tuple[int, ...]) -> bool:
