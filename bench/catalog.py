@@ -5,10 +5,19 @@ from fnmatch import fnmatchcase
 
 from bench import footprint
 from bench.programs import convnet, gru, hmc, kalman
-from bench.rows import custom, gradients, large, layers, small, sweep, traced
+from bench.rows import custom, gradients, large, layers, small, stages, sweep, traced
 
 SUITES = {
-    "main": [*small.ROWS, *gradients.ROWS, *custom.ROWS, *large.ROWS, *traced.ROWS, *layers.ROWS, *footprint.ROWS],
+    "main": [
+        *small.ROWS,
+        *gradients.ROWS,
+        *custom.ROWS,
+        *large.ROWS,
+        *traced.ROWS,
+        *layers.ROWS,
+        *stages.ROWS,
+        *footprint.ROWS,
+    ],
     "sweep": sweep.ROWS,
     "programs": [*kalman.ROWS, *hmc.ROWS, *gru.ROWS, *convnet.ROWS],
 }

@@ -18,6 +18,7 @@ TITLES = {
     "traced": "Traced functions, µs per call",
     "layers": "The ways to call one 2×2 matmul, µs per call",
     "ufunc": "np.arctan as a custom op and as a built-in op, µs per call",
+    "stages": "One custom op at each stage, µs per call",
     "async": "Parsing in Python beside large kernels, µs per run",
     "footprint": "Footprint",
     "sweep": "Size sweep (the number is the elements of one operand), µs per call",

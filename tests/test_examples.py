@@ -7,7 +7,10 @@ import pytest
 from tests.scripts import ROOT, run_script
 
 DEMO = ROOT / "examples" / "digits.py"
-OTHERS = sorted(set(ROOT.glob("examples/*.py")) - {DEMO})
+SOLVER, ROUNDING, PHYSICS = (
+    ROOT / "examples" / f"{name}.py" for name in ("implicit_solver", "straight_through", "physics_informed")
+)
+OTHERS = sorted(set(ROOT.glob("examples/*.py")) - {DEMO, SOLVER, ROUNDING, PHYSICS})
 
 
 @pytest.mark.parametrize("example", OTHERS, ids=lambda path: path.stem)
@@ -20,3 +23,18 @@ def test_demo_has_a_right_gradient_and_learns_the_digits(tmp_path):
     assert float(re.search(r"finite differences.*?(\d\.\de[-+]\d+)", output)[1]) < 1e-6
     assert float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1]) >= 95
     assert "steps per second" in output
+
+
+def test_implicit_solver_finds_the_orbit(tmp_path):
+    pairs = re.findall(r"fitted (\S+), true (\S+)", run_script(SOLVER, tmp_path))
+    assert len(pairs) == 3
+    assert all(float(fitted) == pytest.approx(float(true), abs=0.01) for fitted, true in pairs)
+
+
+def test_straight_through_learns_what_plain_rounding_cannot(tmp_path):
+    assert re.findall(r"(\d) of 8", run_script(ROUNDING, tmp_path)) == ["0", "8"]
+
+
+def test_physics_informed_fit_matches_the_exact_solution(tmp_path):
+    assert float(re.search(r"exact solution: (\S+)", run_script(PHYSICS, tmp_path))[1]) < 1e-2
+    assert (tmp_path / "oscillator.png").read_bytes().startswith(b"\x89PNG")

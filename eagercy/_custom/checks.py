@@ -191,7 +191,8 @@ class _Check:
         want = np.where(np.isfinite(error), want, np.nan)
         excess = np.abs(got - want) / (atol + rtol * np.abs(want) + error + 1e-300)
         if not np.all(excess <= 1):
-            worst = np.unravel_index(np.argmax(np.nan_to_num(excess, nan=np.inf, posinf=1e300)), excess.shape)
+            gaps = np.where(excess <= 1, -1, np.nan_to_num(np.abs(got - want), nan=np.inf))
+            worst = np.unravel_index(np.argmax(gaps), gaps.shape)
             title = f"The derivative of {_title(path)} disagrees with finite differences (rtol={rtol}, atol={atol})."
             raise GradientCheckError(describe_mismatch(title, got, want, (int(worst[0]), int(worst[1])), out, side))
 
