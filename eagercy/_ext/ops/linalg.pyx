@@ -9,7 +9,7 @@ from eagercy._ext.dtype cimport (
     COMPLEX64, COMPLEX128, COMPLEX_KIND, FLOAT32, FLOAT64, is_half, itemsize, kind, real_code,
 )
 from eagercy._ext.elementwise cimport find_ufunc_loop
-from eagercy._ext.native cimport MAX_RANK, Loop
+from eagercy._ext.native cimport MAX_RANK, Loop, lib
 from eagercy._ext.ops.common cimport gather_strided, product, row_major_strides, run_in_float32
 from eagercy._ext.ops.matrices cimport (
     adjoint_of, banded, check_matrix, columns, conjugated, new_identity, new_stack, resized, rows,
@@ -192,6 +192,7 @@ ctypedef struct Triangle:
     Py_ssize_t size, width  # The order of the matrix, and the number of right-hand sides.
     Py_ssize_t row_step, column_step  # In elements.
     bint lower
+    int code
     Loop matmul
     void* data
 
@@ -210,7 +211,9 @@ cdef bint substitute(Triangle* t, number* a, number* x, number* scratch) noexcep
             sizes[0], sizes[1], sizes[2], sizes[3] = 1, count, done, w
             pointers[0] = <char*>(a + start * t.row_step + known * t.column_step)
             pointers[1], pointers[2] = <char*>(x + known * w), <char*>scratch
-            t.matmul(pointers, sizes, steps, t.data)
+            if not lib.gemm(t.code, count, w, done, pointers[0], steps[3], steps[4], pointers[1], steps[5], item,
+                            pointers[2]):
+                t.matmul(pointers, sizes, steps, t.data)
             for c in range(count * w):
                 x[start * w + c] = x[start * w + c] - scratch[c]
         for step in range(count):
@@ -228,8 +231,9 @@ cdef bint substitute(Triangle* t, number* a, number* x, number* scratch) noexcep
     return True
 
 
-cdef bint substitute_all(Triangle* t, int code, Py_ssize_t count, char* a, char* x, char* scratch) noexcept nogil:
+cdef bint substitute_all(Triangle* t, Py_ssize_t count, char* a, char* x, char* scratch) noexcept nogil:
     cdef bint regular = True
+    cdef int code = t.code
     while count and regular:
         if code == FLOAT32:
             regular = substitute(t, <float*>a, <float*>x, <float*>scratch)
@@ -246,7 +250,7 @@ cdef bint substitute_all(Triangle* t, int code, Py_ssize_t count, char* a, char*
 
 
 cdef class TriangularSolve(Lapack):
-    """NumPy has no triangular solver, so this is substitution around its matrix product."""
+    """NumPy has no triangular solver, so this is substitution around the matrix product."""
 
     cdef bint lower, adjoint
 
@@ -261,15 +265,15 @@ cdef class TriangularSolve(Lapack):
             return out
         cdef Py_ssize_t n = rows(a), room = BLOCK * columns(b), count = out.count // (n * columns(b))
         cdef Triangle t = Triangle(n, columns(b), 1 if self.adjoint else n, n if self.adjoint else 1,
-                                   self.lower != self.adjoint, NULL, NULL)
+                                   self.lower != self.adjoint, a.code, NULL, NULL)
         cdef bint regular
         if n > BLOCK:
             t.matmul, scratch = loop_of(MATMUL, a.code, &t.data), new_tensor(a.code, 1, &room)
         if out.count < NOGIL_ELEMENTS:
-            regular = substitute_all(&t, out.code, count, left.data, out.data, scratch.data)
+            regular = substitute_all(&t, count, left.data, out.data, scratch.data)
         else:
             with nogil:
-                regular = substitute_all(&t, out.code, count, left.data, out.data, scratch.data)
+                regular = substitute_all(&t, count, left.data, out.data, scratch.data)
         check(regular, a, "has a zero on its diagonal, so it is singular and not invertible")
         return out
 
