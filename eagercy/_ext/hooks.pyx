@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
-from eagercy._ext cimport operands
+from eagercy._ext cimport operands, trampoline
 from eagercy._ext.dtype cimport STRING
 from eagercy._ext.plans cimport called_plan
 from eagercy._ext.registry cimport READS_VARIABLE, RUNS_INLINE, Op
@@ -101,3 +101,8 @@ def writable_view(Tensor tensor not None):
 def slow_conversions():
     """Return how many values have needed the general conversion path."""
     return operands.slow_conversions
+
+
+def python_op_calls():
+    """Return how many times a Python callable has run as an op."""
+    return trampoline.python_op_calls

@@ -101,7 +101,6 @@ def _inexact_only(name: str) -> Callable[..., Any]:
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "AddN": lambda xp, inputs: functools.reduce(xp.add, inputs),
-    "BiasAdd": lambda xp, value, bias: value + bias,
     "DivNoNan": lambda xp, x, y: _zero_where(xp, y == 0, x / y),
     "Elu": lambda xp, x: xp.where(x < 0, xp.expm1(x), x),
     "FloorDiv": _inexact_only("floor_divide"),
@@ -124,6 +123,13 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "ZeroMul": _zero_mul,
 }
 LOWERINGS.update({name: Lowering(function) for name, function in _FORMULAS.items()})
+
+
+@_lowers("BiasAdd")
+def _bias_add(xp: Any, value: Any, bias: Any) -> Any:
+    if bias.ndim != 1 or value.shape[-1:] != bias.shape:
+        raise Unsupported
+    return value + bias
 
 
 @_lowers("Cast")
@@ -199,20 +205,26 @@ def _log_sum_exp(xp: Any, x: Any, axis: Any = None, *, keep_dims: bool) -> Any:
     return total if keep_dims else xp.squeeze(total, axis=axes)
 
 
+def _below_top(xp: Any, x: Any) -> Any:
+    return x - xp.max(x, axis=checked_axis(-1, x.ndim), keepdims=True)
+
+
 @_lowers("LogSoftmax")
 def _log_softmax(xp: Any, x: Any) -> Any:
-    shifted = x - xp.max(x, axis=-1, keepdims=True)
+    shifted = _below_top(xp, x)
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
 
 
 @_lowers("Softmax")
 def _softmax(xp: Any, x: Any) -> Any:
-    weights = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
+    weights = xp.exp(_below_top(xp, x))
     return weights / xp.sum(weights, axis=-1, keepdims=True)
 
 
 @_lowers("SoftmaxGrad")
 def _softmax_grad(xp: Any, y: Any, dy: Any) -> Any:
+    if y.shape != dy.shape:
+        raise Unsupported
     return _zero_mul(xp, y, dy - xp.sum(_zero_mul(xp, y, dy), axis=-1, keepdims=True))
 
 

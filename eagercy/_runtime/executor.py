@@ -147,7 +147,10 @@ def _foreseen(op: Op, inputs: list[Tensor]) -> list[Known] | None:
     if dtypes is None:
         return None
     try:
-        return infer_outputs(op, inputs)
+        outputs = infer_outputs(op, inputs)
+        for known in outputs:
+            remote_tensor(None, known.dtype, known.shape)  # It raises for a shape that no tensor can have.
+        return outputs
     except Exception:
         # The kernel will meet the same bad input, and its error then arrives as any other does.
         return [Known(None, dtype) for dtype in dtypes]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from eagercy._ext.dtype import DType
-from eagercy._ext.execute import compute
 from eagercy._ext.hooks import run_polling, runs_inline
 from eagercy._ext.registry import Op
+from eagercy._ext.state import Suspension
 from eagercy._ext.tensor import Tensor, VariableBase, remote_of
-from eagercy._runtime import packing, scope, switches, variables
+from eagercy._runtime import calls, packing, scope, switches, variables
 from eagercy._runtime.devices import HOST, Cpu, Device, device_of
 from eagercy._runtime.remotes import InHostMemory, Placed, resolved
 from eagercy.errors import CancelledError, InvalidArgumentError
@@ -95,6 +95,10 @@ def _device_of_inputs(op: Op, inputs: list[Tensor]) -> Device:
 
 def run_kernel(op: Op, inputs: list[Tensor], setting: Setting) -> list[Tensor]:
     """Run the host's kernel. The ops that it runs in turn stay under as much of `setting` as applies to them."""
+    if op._definition is calls.CALL and not (setting.device or switches.intercepting()):
+        # Nothing needs to see its ops, so it runs by its optimised plan.
+        with Suspension(handling=True):
+            return _polling(op, inputs, setting)
     if runs_inline(op):
         with scope.Scope(setting):
             return _polling(op, inputs, setting)
@@ -106,5 +110,5 @@ def run_kernel(op: Op, inputs: list[Tensor], setting: Setting) -> list[Tensor]:
 
 def _polling(op: Op, inputs: list[Tensor], setting: Setting) -> list[Tensor]:
     if not setting.managers:
-        return compute(op, inputs)
-    return run_polling(lambda: setting.check_cancelled(op), compute, op, inputs)
+        return calls.run(op, inputs)
+    return run_polling(lambda: setting.check_cancelled(op), calls.run, op, inputs)

@@ -52,6 +52,11 @@ class Placed(Concrete):
     def __init__(self, device: Device, payload: Any) -> None:
         self.device, self.payload = device, payload
 
+    @property
+    def at_hand(self) -> bool:
+        """Whether there is one value, which can be read now."""
+        return not self.device._components
+
 
 class InHostMemory(Placed):
     """A host tensor that counts as being on another device."""

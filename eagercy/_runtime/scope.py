@@ -9,11 +9,11 @@ import functools
 import threading
 from typing import Any
 
-from eagercy._ext.hooks import as_result, runs_inline
+from eagercy._ext.hooks import as_result, renamed, runs_inline
 from eagercy._ext.registry import Op
-from eagercy._ext.state import handlers, is_recording, pop_handler, push_handler, share_handler
+from eagercy._ext.state import callbacks, handlers, is_recording, pop_handler, push_handler, share_handler
 from eagercy._ext.tensor import Tensor, remote_of
-from eagercy._runtime import placement, switches
+from eagercy._runtime import calls, placement, switches
 from eagercy._runtime.remotes import Concrete, resolved
 
 
@@ -57,11 +57,23 @@ class Scope:
         if runs_inline(op) and is_recording():
             # Tapes belong to this thread, so the body runs here. Each op in it is placed and queued on its own.
             return as_result(op, placement.run_kernel(op, inputs, setting))
+        return as_result(op, self._start(op, inputs))
+
+    def call(self, function: Any, inputs: list[Tensor]) -> list[Tensor] | None:
+        """Queue or run a concrete function as a whole, or return None to have its ops dispatched one by one."""
+        if not self.entries or is_recording() or callbacks():
+            return None
+        op = calls.as_op(function)
+        self.setting.check_cancelled(op)
+        return [renamed(tensor) for tensor in self._start(op, inputs)]
+
+    def _start(self, op: Op, inputs: list[Tensor]) -> list[Tensor]:
+        setting = self.setting
         if setting.executor is not None and setting.executor._queues_here():
-            return as_result(op, setting.executor._submit(op, inputs, setting))
-        if self.fences and definition.stateful and definition.name not in placement.PYTHON_OPS:
+            return setting.executor._submit(op, inputs, setting)
+        if self.fences and op._definition.stateful and op._definition.name not in placement.PYTHON_OPS:
             self.wait_for_stateful_ops()
-        return as_result(op, placement.run(op, inputs, setting))
+        return placement.run(op, inputs, setting)
 
     def wait_for_stateful_ops(self) -> None:
         """Keep program order with what this thread has queued, even after it has left the executor."""

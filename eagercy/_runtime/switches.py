@@ -8,7 +8,6 @@ from typing import Any
 soft_placement = True
 log_placement = False
 run_ops_as_functions = False
-jit_rewrite = False
 # Replaced and never changed, so that any thread can loop over them.
 op_logs: tuple[list[str], ...] = ()
 graph_logs: tuple[list[Any], ...] = ()

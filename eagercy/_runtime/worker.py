@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable
 
 from eagercy._ext.state import Suspension
+from eagercy._runtime import interval
 from eagercy.errors import AbortedError, FailedPreconditionError
 
 
@@ -77,6 +78,8 @@ class Worker:
                 thread = threading.Thread(target=self._serve, name=self.name, daemon=True)
                 thread.start()
                 self.thread = thread
+            if not self.jobs:
+                interval.shorten(self)
             self.jobs.append(job)
             self.submitted += 1
             self.changed.notify_all()
@@ -123,6 +126,8 @@ class Worker:
                 self.failure = job.failure
             self.running = None
             self.jobs.popleft()
+            if not self.jobs:
+                interval.restore(self)
             self.finished += 1
             self.changed.notify_all()
 
@@ -133,6 +138,8 @@ class Worker:
         self.changed, self.thread, self.running = threading.Condition(), None, None
         for job in self.jobs:
             job.end(Failure(AbortedError("The process forked before this op ran; call wait() before a fork")))
+        if self.jobs:
+            interval.restore(self)
         self.jobs.clear()
         self.finished = self.submitted
 

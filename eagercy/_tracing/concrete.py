@@ -15,7 +15,7 @@ from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.program import Action, WeakOp
 from eagercy._ext.registry import Op
 from eagercy._ext.signature import Parameters, describe_call, fill_specs, map_leaves
-from eagercy._ext.state import current_tracer
+from eagercy._ext.state import current_tracer, handlers
 from eagercy._ext.tensor import Tensor, VariableBase, known_shape
 from eagercy._shape import TensorShape, TensorSpec
 from eagercy._tracing.arguments import Argument, argument_name, outlined
@@ -90,10 +90,11 @@ class ConcreteFunction(Trace):
         return f"<ec.ConcreteFunction {self.name}>"
 
     def _inline(self, inputs: list[Tensor]) -> list[Tensor] | None:
-        """Copy the graph into the trace in progress, if there is one."""
+        """Copy the graph into the trace in progress, if there is one, or offer the call to the runtime's handler."""
         tracer: Tracer | None = current_tracer()
         if tracer is None:
-            return None
+            call = getattr(handlers()[-1], "call", None)
+            return None if call is None else call(self, inputs)
         return tracer.inline(self._graph, [*inputs, *self._graph.captures.values()])
 
     def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any], narrow: bool = True) -> list[Tensor]:

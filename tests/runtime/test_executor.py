@@ -196,6 +196,16 @@ def test_a_python_op_sees_the_callers_context_variables(executor):
     assert isinstance(y.status(), FloatingPointError)
 
 
+def test_the_switch_interval_is_short_only_while_ops_are_queued(executor, gate):
+    before = sys.getswitchinterval()
+    with executor:
+        gate.through(1.0)
+    assert sys.getswitchinterval() < before
+    gate.open()
+    executor.wait()
+    assert sys.getswitchinterval() == before
+
+
 def test_the_worker_ends_with_its_executor():
     with ec.runtime.Executor(True) as executor:
         ec.add(1, 2).numpy()

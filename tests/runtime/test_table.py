@@ -86,7 +86,7 @@ def test_every_translation_is_used():
     device = Counting()
     for row in ROWS:
         if not set(row.ops.split()) & LOWERINGS.keys() <= device.ran:
-            dtype = (checks.gradient_dtypes(row) or [d for d in row.dtypes if "16" not in d][::-1])[0]
+            dtype = (checks.gradient_dtypes(row) or [d for d in row.dtypes if "16" not in d and d != "string"][::-1])[0]
             with ec.device(device):
                 row.function(*(ec.constant(a).to_device(device) for a in row.arrays(dtype)))
                 if checks.gradient_dtypes(row):

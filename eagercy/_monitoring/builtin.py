@@ -1,0 +1,14 @@
+"""The metrics that eagercy keeps itself. The counting is done in the core, whether or not this module is imported."""
+
+from eagercy._ext import hooks
+from eagercy._ext.tensor import live_tensors
+from eagercy._monitoring.metrics import ComputedMetric
+from eagercy._tracing.function import trace_total
+
+ComputedMetric("/eagercy/traces", "Traces of functions", "counter", trace_total.value)
+ComputedMetric(
+    "/eagercy/slow_conversions", "Values converted to tensors by the general path", "counter", hooks.slow_conversions
+)
+ComputedMetric("/eagercy/python_op_calls", "Calls of Python callables as ops", "counter", hooks.python_op_calls)
+ComputedMetric("/eagercy/live_tensors", "Tensors that exist", "gauge", lambda: live_tensors()[0])
+ComputedMetric("/eagercy/live_bytes", "Host memory that tensors' data takes", "gauge", lambda: live_tensors()[1])

@@ -1,0 +1,49 @@
+"""Shorten the interpreter's switch interval while a worker has jobs.
+
+A worker needs the GIL before and after each kernel. Beside a busy Python thread it waits a whole interval each time,
+5 ms by default, which is longer than most kernels and would leave little to overlap.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+
+_SHORT = 2e-4
+_lock = threading.RLock()
+_holders: set[int] = set()
+_before = _ours = 0.0
+
+
+def shorten(holder: object) -> None:
+    """Keep the interval short until `restore(holder)`."""
+    global _before, _ours
+    with _lock:
+        if not _holders:
+            _before = sys.getswitchinterval()
+            _set(min(_before, _SHORT))
+            _ours = sys.getswitchinterval()
+        _holders.add(id(holder))
+
+
+def restore(holder: object) -> None:
+    """Put the interval back after the last holder, unless the program has set its own meanwhile."""
+    with _lock:
+        _holders.discard(id(holder))
+        if not _holders and sys.getswitchinterval() == _ours:
+            _set(_before)
+
+
+def _set(seconds: float) -> None:
+    # The interpreter truncates to microseconds, so a value that it reported could come back one less.
+    sys.setswitchinterval(seconds + 5e-7)
+
+
+def _unlock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)

@@ -1,0 +1,77 @@
+import array_api_strict
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import eagercy as ec
+
+DEVICES = {"strict": ec.runtime.ArrayApiDevice(array_api_strict), "numpy": ec.runtime.ArrayApiDevice(np)}
+
+
+@pytest.fixture(params=[*DEVICES, "cuda"])
+def name(request):
+    if request.param in DEVICES:
+        return DEVICES[request.param].name
+    if not (gpus := ec.config.list_logical_devices("GPU")):
+        pytest.skip("needs CuPy and a CUDA device")
+    return gpus[0].name
+
+
+def train():
+    rng = np.random.default_rng(0)
+    x, labels = ec.constant(rng.normal(size=(8, 3))), ec.constant(np.eye(2)[rng.integers(0, 2, 8)])
+    w, b = ec.Variable(rng.normal(size=(3, 2))), ec.Variable(np.zeros(2))
+    for _ in range(3):
+        with ec.GradientTape() as tape:
+            loss = -ec.reduce_mean(labels * ec.nn.log_softmax(ec.nn.relu(ec.tanh(x) @ w) + b))
+        for variable, gradient in zip([w, b], tape.gradient(loss, [w, b]), strict=True):
+            variable.assign_sub(0.5 * gradient)
+    return w, b, loss
+
+
+def test_training_needs_no_fallback(name, strict):
+    with ec.device(name):
+        results = train()
+    for got, wanted in zip(results, train(), strict=True):
+        assert (got.device, got.backing_device) == (name, name)
+        assert_allclose(got.numpy(), wanted.numpy(), rtol=1e-12)
+
+
+def test_strings_and_shapes_stay_on_the_host(name, strict):
+    with ec.device(name):
+        sizes, text = ec.shape(ec.ones([2, 3])) * 2, ec.stack([ec.constant("a"), "b"])
+        large = ec.ones([1000], ec.int32)
+    assert [(x.device, x.backing_device[-5:]) for x in (sizes, text)] == [(name, "CPU:0")] * 2
+    assert (sizes.tolist(), text.tolist(), large.backing_device) == ([4, 6], [b"a", b"b"], name)
+
+
+def test_a_missing_op_or_dtype_runs_on_the_host(name):
+    with ec.device(name):
+        results = [ec.math.lgamma(ec.constant(3.0)), ec.constant(1.0, ec.float16) * 2]
+    assert [(y.device_type, round(float(y), 3)) for y in results] == [("CPU", 0.693), ("CPU", 2.0)]
+
+
+def test_strict_placement_refuses_a_missing_op_and_still_explains_bad_shapes(name, strict):
+    with ec.device(name):
+        with pytest.raises(ec.errors.UnimplementedError, match="Lgamma"):
+            ec.math.lgamma(3.0)
+        with pytest.raises(ec.errors.InvalidArgumentError, match="broadcast"):
+            ec.ones([2]) + ec.ones([3])
+
+
+def test_a_variable_stays_through_an_update_that_the_host_makes(name):
+    with ec.device(name):
+        v = ec.Variable([1.0, 2.0])
+    v.scatter_add(ec.IndexedSlices(ec.constant([5.0]), ec.constant([1])))
+    assert (v.device, v.tolist()) == (name, [1.0, 7.0])
+
+
+def test_a_device_of_the_library_can_be_chosen():
+    where = array_api_strict.Device("device1")
+    device = ec.runtime.ArrayApiDevice(array_api_strict, where)
+    assert device.unwrap(ec.constant([1.0]).to_device(device) + 1.0).device == where
+
+
+def test_only_a_namespace_will_do():
+    with pytest.raises(TypeError, match="Array API namespace"):
+        ec.runtime.ArrayApiDevice("numpy")
