@@ -62,11 +62,17 @@ class TensorShape(tuple[Any, ...]):
         shape = TensorShape(other)
         return UNKNOWN_RANK if None in (self.rank, shape.rank) else TensorShape((*self, *shape))
 
-    def __add__(self, other: Iterable[Any]) -> TensorShape:
-        return self.concatenate(other)
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, list | tuple):
+            return NotImplemented
+        return self.concatenate(other) if _holds_sizes(other) else (*self, *other)
 
-    def __radd__(self, other: Iterable[Any]) -> TensorShape:
-        return TensorShape(other).concatenate(self)
+    def __radd__(self, other: Any) -> Any:
+        if not isinstance(other, list | tuple):
+            return NotImplemented
+        if isinstance(other, list) and self.rank is not None:
+            return [*other, *self]
+        return TensorShape(other).concatenate(self) if _holds_sizes(other) else (*other, *self)
 
     def __getitem__(self, key: Any) -> Any:
         found = tuple.__getitem__(self, key)
@@ -90,6 +96,11 @@ class TensorShape(tuple[Any, ...]):
 
     def __str__(self) -> str:
         return "<unknown>" if self.rank is None else tuple.__repr__(self)
+
+
+def _holds_sizes(items: Iterable[Any]) -> bool:
+    # A -1 or a tensor is on its way to `reshape`, and belongs in a plain tuple.
+    return isinstance(items, TensorShape) or all(d is None or (isinstance(d, int) and d >= 0) for d in items)
 
 
 class _UnknownRank(TensorShape):

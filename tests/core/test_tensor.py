@@ -18,6 +18,12 @@ def test_description():
     assert (x.shape[1:] + [4]).as_list() == [3, 4]  # noqa: RUF005
 
 
+def test_shapes_join_with_what_reshape_takes():
+    x = ec.zeros([2, 3, 4])
+    for shape in (x.shape[:1] + (-1,), [-1] + x.shape[1:2], (ec.constant(6),) + x.shape[2:]):  # noqa: RUF005
+        assert ec.reshape(x, shape).ndim == 2
+
+
 def test_ids_are_never_reused():
     assert len({ec.tensor_id(ec.constant(1.0)) for _ in range(100)}) == 100
 
