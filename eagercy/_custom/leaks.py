@@ -7,6 +7,7 @@ that becomes a tensor counts as *rebuilt* from it, except numbers that are liter
 from __future__ import annotations
 
 import copy
+import gc
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -20,9 +21,9 @@ from eagercy._ext.bodies import has_history, resume_leak
 from eagercy._ext.nest import flatten, pack_sequence_as
 from eagercy._ext.plans import Blocked
 from eagercy._ext.registry import op_def
-from eagercy._ext.slices import SlicesBase
 from eagercy._ext.tape import record_operation, should_record
 from eagercy._ext.tensor import Tensor, tensor_id
+from eagercy._indexed_slices import IndexedSlices
 from eagercy._source import user_line, user_stack_level
 from eagercy.errors import GradientWarning, NotFoundError
 
@@ -48,9 +49,10 @@ def _collect(values: Iterable[Any], numbers: dict[int, Any], depth: int) -> None
         elif isinstance(value, CodeType):
             _collect(value.co_consts, numbers, 2)
         elif isinstance(value, FunctionType):
-            named = map(value.__globals__.get, value.__code__.co_names) if depth else ()
-            _collect([value.__code__, *named], numbers, 0)
-        elif depth and isinstance(value, list | tuple):
+            named = map(value.__globals__.get, value.__code__.co_names)
+            held = [*named, *gc.get_referents(*value.__closure__ or ()), value.__defaults__] if depth else []
+            _collect([value.__code__, *held], numbers, max(depth - 1, 0))
+        elif depth and type(value) in (list, tuple):
             _collect(value[:_ITEMS], numbers, depth - 1)
         elif depth and type(value) is dict and len(value) <= _ITEMS:
             _collect(list(value.values()), numbers, depth - 1)
@@ -61,26 +63,28 @@ def _collect(values: Iterable[Any], numbers: dict[int, Any], depth: int) -> None
 def _collect_frames(numbers: dict[int, Any], *, variables: bool) -> None:
     """Note the literals of the innermost frames and, on request, the numbers that their variables hold."""
     frame: FrameType | None = sys._getframe(2)
+    # Only this frame is sure to end with the body, and asking for a frame's locals can keep them alive until it does.
+    if variables and frame is not None and frame.f_locals is not frame.f_globals:
+        _collect(list(frame.f_locals.values()), numbers, 2)
     for _ in range(_FRAMES):
         if frame is None:
             break
         _collect(frame.f_code.co_consts, numbers, 2)
         if variables or frame.f_globals.get("__name__", "").startswith("eagercy."):
-            _collect(map(frame.f_globals.get, frame.f_code.co_names), numbers, 2)
-        if variables and frame.f_locals is not frame.f_globals:
-            _collect(list(frame.f_locals.values()), numbers, 2)
+            _collect(map(frame.f_globals.get, frame.f_code.co_names), numbers, 1)
         frame = frame.f_back
 
 
 class Leak:
     """What one body has read, and what may have been made of it. It hears of ops as a callback."""
 
-    def __init__(self, start: int, *, warns: bool) -> None:
+    def __init__(self, start: int, roots: Iterable[Any], *, warns: bool) -> None:
         self.start, self.warns = start, warns
         self.reads: dict[int, Tensor] = {}
         self.rebuilt: set[int] = set()
         self.clean: set[int] = set()
         self.older = {id(value): value for value in (np.pi, np.e, np.inf, np.nan)}
+        _collect(roots, self.older, 4)
         _collect_frames(self.older, variables=True)
 
     def copy(self) -> Leak:
@@ -145,8 +149,8 @@ class Leak:
 
     def guard(self, derivative: Any, name: str) -> Any:
         """Make it an error to differentiate a rule's result, if it was rebuilt, for the values that were read."""
-        if isinstance(derivative, SlicesBase):
-            return type(derivative)(self.guard(derivative.values, name), derivative.indices, derivative.dense_shape)
+        if isinstance(derivative, IndexedSlices):
+            return IndexedSlices(self.guard(derivative.values, name), derivative.indices, derivative.dense_shape)
         if not self.is_rebuilt(derivative):
             return derivative
         message = (

@@ -89,7 +89,7 @@ class MatchedRule:
 
     def _is_method(self) -> bool:
         """Whether the first argument is an instance, for which the rule need not answer."""
-        first = (parameters(self.function) or [None])[0]
+        first = next(iter(parameters(self.function) or ()), None)
         return self.positional[:1] == [False] and first is not None and first.name in ("self", "cls")
 
     def _match(self, given: Any) -> list[Any]:

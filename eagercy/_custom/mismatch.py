@@ -25,7 +25,7 @@ class Side(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether each coordinate has a probe."""
-        return len(self.places) == self.probes.shape[1]
+        return len(self.places) == int(self.probes.shape[1])
 
     def project(self, coordinates: Array) -> Array:
         """Return the component along each probe. A NaN spoils only the probes that touch it."""
@@ -57,7 +57,7 @@ def _hint(got: Array, want: Array, out: Side, side: Side) -> str | None:
         return "The derivative is zero or None throughout; tape.explain tells where a path is cut."
 
     def matches(candidate: Array) -> bool:
-        return candidate.shape == want.shape and np.abs(candidate - want).max() <= 0.02 * np.abs(got - want).max()
+        return candidate.shape == want.shape and bool(abs(candidate - want).max() <= 0.02 * abs(got - want).max())
 
     if matches(-got):
         return "The sign is wrong."

@@ -7,14 +7,18 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from eagercy._custom.numeric import Differences
-from eagercy._custom.op_rules import CustomRule, FirstOrder, numpy_grad, numpy_jvp
+from eagercy._custom.op_rules import CustomRule, FirstOrder, as_list, numpy_grad, numpy_jvp
+from eagercy._custom.python_ops import py_func
 from eagercy._custom.signatures import Forecast, Signature
 from eagercy._custom.ufuncs import find_ufunc, integer_inputs, ufunc_kernel
 from eagercy._ext.custom_op import CallableKernel, CustomOp, declare_outputs, set_defaults, set_inline
-from eagercy._ext.registry import Kernel, OpDef, add_definition
-from eagercy._ext.tensor import add_member
+from eagercy._ext.execute import dispatch
+from eagercy._ext.registry import Kernel, Op, OpDef, add_definition
+from eagercy._ext.tensor import Tensor, add_member
 from eagercy._ext.ufunc_kernel import MOST_OPERANDS
-from eagercy._inference import broadcast
+from eagercy._inference import broadcast, infer_outputs
+from eagercy._shape import TensorSpec
+from eagercy._tracing.closures import reachable
 
 _Function = Callable[..., Any]
 _F = TypeVar("_F", bound=_Function)
@@ -25,14 +29,15 @@ def _build(function: _Function, name: str, numpy: bool, stateful: bool, infer: _
     ufunc = find_ufunc(function)
     signature = Signature(name, function, None if ufunc is None else ufunc.nin)
     elementwise = ufunc is not None and ufunc.signature is None
+    on_tensors = not numpy and ufunc is None
     kernel: Kernel
     if ufunc is not None and elementwise and ufunc.nargs <= MOST_OPERANDS:
         signature.integer_inputs = integer_inputs(ufunc)
         kernel, infer = ufunc_kernel(function, ufunc), broadcast
         outputs = ["output"] if ufunc.nout == 1 else [f"output{i}" for i in range(ufunc.nout)]
     else:
-        forecast = Forecast(signature, infer)
-        kernel, infer = CallableKernel(function, numpy or ufunc is not None, forecast), forecast.specs
+        forecast = Forecast(signature, infer, on_tensors)
+        kernel, infer = CallableKernel(function, not on_tensors, forecast), forecast
         outputs = ["output"]
     inputs, attrs = signature.declarations()
     definition = OpDef(name, inputs, [], attrs, kernel, stateful=stateful, infer=infer, builtin=False)
@@ -40,7 +45,7 @@ def _build(function: _Function, name: str, numpy: bool, stateful: bool, infer: _
     set_defaults(definition, signature.defaults)
     op = CustomOp(definition, signature)
     functools.update_wrapper(op, function, updated=())
-    op._on_tensors, op._elementwise = not numpy and ufunc is None, elementwise
+    op._on_tensors, op._elementwise = on_tensors, elementwise
     set_inline(definition, op._on_tensors)
     return op
 
@@ -92,6 +97,14 @@ def custom_op(
     op = _build(function, name, numpy, stateful, infer)
     add_definition(op.definition)
     return op
+
+
+def trace_on_tensors(op: Op, inputs: list[Tensor], function: _Function) -> Any:
+    """Put an op on tensors into a trace: as a `py_func`, if tapes must look inside it for more than its rule gives."""
+    if op._definition._rule is not None and not reachable(function):
+        return dispatch(op, inputs)
+    specs = [TensorSpec(known.shape, known.dtype) for known in infer_outputs(op, inputs)]
+    return py_func(lambda *values: as_list(dispatch(op, values)), inputs, specs)
 
 
 def _first_order_op(op: CustomOp, suffix: str, kernel: _Function, infer: _Function) -> CustomOp:

@@ -78,9 +78,11 @@ class Forecast:
     or else there is one output with the dtype of the first floating-point input.
     """
 
-    def __init__(self, signature: Signature, infer: Callable[..., Any] | None) -> None:
+    def __init__(self, signature: Signature, infer: Callable[..., Any] | None, on_tensors: bool) -> None:
         self.infer, self.name = infer, signature.name
         self.filter = signature.attrs_for(infer) if infer else dict
+        # An executor does not queue such an op: its outputs are a guess, or the tapes must see inside it.
+        self.runs_at_once = infer is None or on_tensors
         self.seen: dict[tuple[DType, ...], list[DType]] = {}
 
     def remember(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
@@ -92,7 +94,7 @@ class Forecast:
         guess = next((x for x in dtypes if x.is_floating or x.is_complex), (*dtypes, as_dtype("float32"))[0])
         return self.seen.get(dtypes, [guess])
 
-    def specs(self, *inputs: Any, **attrs: Any) -> list[TensorSpec]:
+    def __call__(self, /, *inputs: Any, **attrs: Any) -> list[TensorSpec]:
         """Return a spec for each output. This is the op's `infer`."""
         flat = [x for group in inputs for x in (group if isinstance(group, list) else [group])]
         expected = self._expected(flat)
@@ -109,7 +111,7 @@ class Forecast:
 
     def dtypes(self, op: Op, inputs: list[Tensor]) -> list[DType]:
         """Return the outputs' dtypes."""
-        return [spec.dtype for spec in self.specs(*map(known_of, inputs), **op._attrs)]
+        return [spec.dtype for spec in self(*map(known_of, inputs), **op._attrs)]
 
     def check(self, op: Op, inputs: list[Tensor], outputs: list[Tensor], promised: list[DType] | None) -> None:
         """Raise unless a run's outputs are what a handler was told."""
@@ -121,7 +123,7 @@ class Forecast:
                 f"expected; declare them with custom_op(infer=...) [Op:{self.name}]"
             )
         if promised is not None and self.infer is not None:
-            for i, (spec, y) in enumerate(zip(self.specs(*map(known_of, inputs), **op._attrs), outputs, strict=False)):
+            for i, (spec, y) in enumerate(zip(self(*map(known_of, inputs), **op._attrs), outputs, strict=False)):
                 if not spec.shape.is_compatible_with(known_shape(y)):
                     raise InvalidArgumentError(
                         f"Output {i} has shape {known_shape(y)}, but infer gave {spec.shape} [Op:{self.name}]"

@@ -64,7 +64,7 @@ cdef inline void make_innermost(Body body) noexcept:
 
 
 cdef Body open_body(BodyKind kind, list inputs):
-    """Begin a body, which the caller must `close`. Only an opaque one needs its inputs."""
+    """Begin a body, to `close` later. `inputs` are an opaque one's tensors, or an inline one's callable."""
     global open_bodies
     cdef Body body = Body.__new__(Body)
     body.parent, body.kind, body.inputs = current(), kind, inputs
@@ -137,7 +137,7 @@ cdef bint note_read(Tensor tensor) except -1:
     cdef bint answered = body.kind != INLINE or opaque_body() is not None
     if body.leak is None:
         from eagercy._custom.leaks import Leak
-        follow(body, Leak(new_tensor(BOOL, 0, NULL).id, warns=not answered))
+        follow(body, Leak(new_tensor(BOOL, 0, NULL).id, body.inputs or (), warns=not answered))
     body.leak.read(tensor)
     return answered
 

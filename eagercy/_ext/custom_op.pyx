@@ -13,9 +13,12 @@ from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.registry cimport ORDINARY, RUNS_INLINE, Kernel, Op, OpDef, Vectorcall, find_definition, name_op
 from eagercy._ext.schema cimport Attr, parse_arg, parse_attr
 from eagercy._ext.state cimport ThreadState, active_state
-from eagercy._ext.tensor cimport Tensor, TensorLike, VariableBase, alias, array_view, same_shape
+from eagercy._ext.tensor cimport UNKNOWN, Tensor, TensorLike, VariableBase, alias, array_view, same_shape
 from eagercy._ext.trampoline cimport call_user, checked_result
 
+from types import SimpleNamespace
+
+from eagercy._ext.state import current_tracer
 from eagercy.errors import OpError, _BadTypeError
 
 cdef extern from "support.h":
@@ -78,7 +81,7 @@ cdef class CallableKernel(Kernel):
     cdef list compute_watched(self, ThreadState state, Op op, list inputs):
         """Run a tensor callable where the recorders see its ops, and record it by its rule if it has one."""
         cdef bint ruled = op._definition._rule is not None
-        cdef Body body = open_body(OPAQUE if ruled else INLINE, inputs)
+        cdef Body body = open_body(OPAQUE, inputs) if ruled else open_body(INLINE, [self.function])
         try:
             outputs = self.compute(op, inputs)
         finally:
@@ -201,6 +204,9 @@ cdef class CustomOp:
         for tensor in values:
             handled |= (<Tensor>tensor).remote != NULL
         cdef Op op = self.bind(attrs, handled) if attrs or handled or self.plain is None else self.plain
+        if handled and self.definition.role == RUNS_INLINE and current_tracer() is not None:
+            from eagercy._custom.ops import trace_on_tensors
+            return trace_on_tensors(op, values, self.__wrapped__)
         if state is not None:
             state.op_name = label
         return apply_list(op, values)
@@ -269,16 +275,15 @@ cdef class BoundRule:
 
 cdef Tensor fit(Tensor gradient, Tensor x, Tensor out, bint broadcasts):
     """Bring a gradient that is like the output to the shape and precision of its input."""
-    if broadcasts and not same_shape(gradient, x) and (same_shape(gradient, out) or out.count < 0 or gradient.count < 0):
+    cdef bint like_output = same_shape(gradient, out) or out.count == UNKNOWN or gradient.count == UNKNOWN
+    if broadcasts and like_output and not same_shape(gradient, x):
         gradient = apply2(find_definition("SumTo").default(), gradient, shape_tensor(x))
     return cast(gradient, x.code) if gradient.code == out.code and kind(out.code) == kind(x.code) else gradient
 
 
 cdef void enable_vectorcall():
-    class Bare:
-        defaults, fewest, most, required = {}, 0, 0, True
-
-    cdef CustomOp sample = CustomOp(OpDef("", (), (), (), None, stateful=False, infer=None, builtin=False), Bare)
+    bare = SimpleNamespace(defaults={}, fewest=0, most=0, required=True)
+    cdef CustomOp sample = CustomOp(OpDef("", (), (), (), None, stateful=False, infer=None, builtin=False), bare)
     ec_enable_vectorcall(<PyTypeObject*>CustomOp, <char*>&sample.entry - <char*><PyObject*>sample)
 
 

@@ -191,7 +191,7 @@ cpdef object run_inline(object function, tuple arguments, object declared):
     """Run a `py_func` callable here and now. The tapes record its ops, which gives gradients of any order."""
     if active_state() is None:
         return conform(call_user(function, arguments, None, "EagerPyFunc"), declared, False, "EagerPyFunc")
-    cdef Body body = open_body(INLINE, None)
+    cdef Body body = open_body(INLINE, [function])
     try:
         result = conform(call_user(function, arguments, None, "EagerPyFunc"), declared, False, "EagerPyFunc")
     finally:

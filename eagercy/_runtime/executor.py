@@ -143,7 +143,8 @@ def _best_known(tensor: Tensor) -> Tensor:
 
 def _foreseen(op: Op, inputs: list[Tensor]) -> list[Known] | None:
     """Return what is known of the outputs, or None if even their number or dtypes depend on running the op."""
-    dtypes = placement.declared_dtypes(op, inputs)
+    at_once = getattr(op._definition._infer, "runs_at_once", False)
+    dtypes = None if at_once else placement.declared_dtypes(op, inputs)
     if dtypes is None:
         return None
     try:
