@@ -22,6 +22,7 @@ from eagercy._ext.tensor import Tensor, tensor_id
 from eagercy._indexed_slices import IndexedSlices
 from eagercy._interop.dlpack import from_dlpack
 from eagercy._methods import add_methods as _add_methods
+from eagercy._numpy.hooks import register_ufunc
 from eagercy._ops.arithmetic import (
     add,
     add_n,
@@ -93,6 +94,7 @@ from eagercy._variable import Variable
 
 if _typing_module.TYPE_CHECKING:
     from eagercy import (
+        array_api,
         autodiff,
         bitwise,
         config,
@@ -118,6 +120,7 @@ if _typing_module.TYPE_CHECKING:
 _LAZY = {
     "linalg",
     "signal",
+    "array_api",
     "autodiff",
     "bitwise",
     "config",
@@ -201,6 +204,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "array_api",
     "as_dtype",
     "asin",
     "asinh",
@@ -322,6 +326,7 @@ __all__ = [
     "reduce_sum",
     "register_op",
     "register_tensor_conversion_function",
+    "register_ufunc",
     "repeat",
     "reshape",
     "reverse",

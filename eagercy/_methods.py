@@ -39,6 +39,15 @@ def _inexact(x: Operand, dtype: DTypeLike, out: None) -> Tensor:
     return _operand(x, "float64" if dtype is None and (x.dtype.is_integer or x.dtype.is_bool) else dtype, out)
 
 
+def _with_options(
+    ufunc: np.ufunc, x: Operand, axis: Any, dtype: DTypeLike, out: None, keepdims: bool, options: dict[str, Any]
+) -> Tensor:
+    """Reduce with NumPy's `initial` and `where`, which the ufunc's method knows."""
+    tensor = _operand(x, dtype, out)
+    kept = None if dtype is None else tensor.dtype.as_numpy_dtype
+    return convert_to_tensor(ufunc.reduce(tensor, axis, kept, keepdims=keepdims, **options))
+
+
 def _flat_unless(axis: Operand, x: Tensor) -> tuple[Tensor, Operand]:
     return (basic.reshape(x, [-1]), 0) if axis is None else (x, axis)
 
@@ -141,12 +150,20 @@ class _Members:
         indices = convert_to_tensor(indices, dtype_hint="int64")
         return indexing.TAKE(x, [basic.cast(indices, "int64") if indices.dtype.is_bool else indices], axis=place)
 
-    def sum(self: Any, axis: Any = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False) -> Tensor:
+    def sum(
+        self: Any, axis: Any = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False, **options: Any
+    ) -> Tensor:
         """Return the sum. Integers and booleans add up in 64 bits."""
+        if options:
+            return _with_options(np.add, self, axis, dtype, out, keepdims, options)
         return reductions.reduce_sum(_summand(self, dtype, out), axis, keepdims)
 
-    def prod(self: Any, axis: Any = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False) -> Tensor:
+    def prod(
+        self: Any, axis: Any = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False, **options: Any
+    ) -> Tensor:
         """Return the product. Integers and booleans multiply in 64 bits."""
+        if options:
+            return _with_options(np.multiply, self, axis, dtype, out, keepdims, options)
         return scans.reduce_prod(_summand(self, dtype, out), axis, keepdims)
 
     def mean(self: Any, axis: Any = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False) -> Tensor:
@@ -169,13 +186,17 @@ class _Members:
         result = reductions.reduce_std(x, axis, keepdims)
         return result * sqrt(_correction(x, result, ddof)) if ddof else result
 
-    def max(self: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Tensor:
+    def max(self: Any, axis: Any = None, out: None = None, keepdims: bool = False, **options: Any) -> Tensor:
         """Return the maximum."""
+        if options:
+            return _with_options(np.maximum, self, axis, None, out, keepdims, options)
         reduce = reductions.reduce_any if self.dtype.is_bool else reductions.reduce_max
         return reduce(_operand(self, None, out), axis, keepdims)
 
-    def min(self: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Tensor:
+    def min(self: Any, axis: Any = None, out: None = None, keepdims: bool = False, **options: Any) -> Tensor:
         """Return the minimum."""
+        if options:
+            return _with_options(np.minimum, self, axis, None, out, keepdims, options)
         reduce = reductions.reduce_all if self.dtype.is_bool else reductions.reduce_min
         return reduce(_operand(self, None, out), axis, keepdims)
 

@@ -1,5 +1,6 @@
 """Find the user's line behind a call into the package."""
 
+import opcode
 import os
 import sys
 from types import FrameType
@@ -25,3 +26,12 @@ def user_line() -> str:
 def user_stack_level() -> int:
     """Return the `stacklevel` with which the caller's warning points at that frame."""
     return _first_user_frame(sys._getframe())[1]
+
+
+def is_storing_item() -> bool:
+    """Return whether the compiled caller was reached from `container[key] = value`.
+
+    NumPy stores one element through `__float__`, and nothing else tells that from a call of `float()`.
+    """
+    frame = sys._getframe().f_back
+    return frame is not None and frame.f_code.co_code[frame.f_lasti] == opcode.opmap["STORE_SUBSCR"]

@@ -15,7 +15,7 @@ from eagercy._ext.tensor cimport (
 
 import warnings
 
-from eagercy._source import user_stack_level
+from eagercy._source import is_storing_item, user_stack_level
 from eagercy.errors import GradientWarning, InvalidArgumentError, OpError, ResourceExhaustedError, _BadIndexError
 
 cdef extern from "Python.h":
@@ -308,7 +308,7 @@ cdef int leave_tape(TensorLike value, bint implicit) except -1:
     cdef PyObject* pointer = <PyObject*>tensor
     if tracked(state, pointer):
         note_cut(state, None, &pointer, 1)
-        if not bodies.note_read(tensor) and implicit:
+        if not bodies.note_read(tensor) and (implicit or is_storing_item()):
             warnings.warn(
                 "A value that a tape is tracking was converted to a NumPy array, and no gradient flows through what "
                 "is computed from it. Use eagercy's ops or custom_op, or call .numpy() if that is intended.",

@@ -187,6 +187,13 @@ cdef class TensorLike:
     def __getitem__(self, key):
         return up.operate(GETITEM, self, key)
 
+    def __setitem__(self, key, value):
+        raise TypeError("Tensors are immutable and do not support item assignment; use where, "
+                        "tensor_scatter_nd_update, or a Variable's assign")
+
+    def __delitem__(self, key):
+        raise TypeError("Tensors are immutable and do not support item deletion")
+
     def __iter__(self):
         return up.operate(ITER, self, None)
 

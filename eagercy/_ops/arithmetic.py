@@ -23,7 +23,7 @@ from eagercy.errors import InvalidArgumentError
 ADD = elementwise("Add", Elementwise(np.add), "numeric, string", lambda out, x, y: (1, 1), inputs="x y")
 SUB = elementwise("Sub", Elementwise(np.subtract), "numeric", lambda out, x, y: (1, -1), inputs="x y")
 MUL = elementwise("Mul", Elementwise(np.multiply), "numeric", lambda out, x, y: (y, x), inputs="x y")
-NEG = elementwise("Neg", Elementwise(np.negative), "signed, inexact", lambda out, x: -1)
+NEG = elementwise("Neg", Elementwise(np.negative), "numeric", lambda out, x: -1)
 CONJ: OpDef = elementwise("Conj", Elementwise(np.conjugate), "complex", lambda out, x: lambda g: CONJ(g))
 SQUARE = elementwise("Square", Elementwise(np.square), "numeric", lambda out, x: x + x)
 RECIPROCAL = elementwise("Reciprocal", Elementwise(np.reciprocal), "inexact", lambda out, x: -out * out)

@@ -6,8 +6,9 @@ from eagercy._ops import (  # noqa: F401
     collectives,
     convolution,
     fourier,
+    numpy_math,
     pooling,
     random,
     updates,
 )
-from eagercy._ops.linalg import decompositions  # noqa: F401
+from eagercy._ops.linalg import decompositions, eigen  # noqa: F401

@@ -56,8 +56,10 @@ def device_id(self: TensorLike) -> Any:
     return _queries().name_of(self).number
 
 
-def to_device(self: TensorLike, name: Any) -> Any:
-    """Return the value on another device. The gradient is copied back."""
+def to_device(self: TensorLike, name: Any, *, stream: None = None) -> Any:
+    """Return the value on another device. The gradient is copied back. The Array API's `stream` must be None."""
+    if stream is not None:
+        raise ValueError(f"to_device takes no stream, but got {stream!r}")
     return _queries().to_device(self, name)
 
 

@@ -154,7 +154,7 @@ def test_attributes(declared, good, canonical, bad):
 
 
 def test_signed_zero_attributes_stay_apart():
-    op = ec.register_op("SignBit", inputs=[], outputs=["y: bool"], attrs=["a: float"], kernel=lambda a: np.signbit(a))
+    op = ec.register_op("SignOfA", inputs=[], outputs=["y: bool"], attrs=["a: float"], kernel=lambda a: np.signbit(a))
     assert [bool(op(a=a)) for a in (0.0, -0.0, 0.0)] == [False, True, False]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 
 import eagercy as ec
 from eagercy.errors import InvalidArgumentError as Invalid
-from tests.ops.rows import COMPLEX, EVERY, FLOATING, INEXACT, INTEGER, NUMERIC, REAL, SIGNED, Draw, Row
+from tests.ops.rows import COMPLEX, EVERY, FLOATING, INEXACT, INTEGER, NUMERIC, REAL, Draw, Row
 
 ANY, POSITIVE = (Draw((2, 3)),), (Draw((2, 3), 0.5, 2.0),)
 PAIR = (Draw((2, 1, 3)), Draw((4, 1), 0.5, 2.0))
@@ -39,7 +39,7 @@ ARITHMETIC = [
     Row("DivNoNan", ec.math.divide_no_nan, np.divide, PAIR),
     Row("DivNoNan", ec.math.reciprocal_no_nan, np.reciprocal, POSITIVE, label="reciprocal"),
     Row("Reciprocal", ec.math.reciprocal, np.reciprocal, POSITIVE),
-    Row("Neg", ec.negative, np.negative, ANY, SIGNED + INEXACT),
+    Row("Neg", ec.negative, np.negative, ANY, NUMERIC),
     Row("Square", ec.square, np.square, ANY, NUMERIC),
     Row("SquaredDifference", ec.math.squared_difference, lambda x, y: (x - y) ** 2, PAIR, REAL),
     Row("Conj", ec.math.squared_difference, lambda x, y: abs(x - y) ** 2 + 0j, PAIR, COMPLEX, label="distance"),

@@ -1,0 +1,1 @@
+"""The Array API standard, as a layer over the ops."""

@@ -1,0 +1,154 @@
+"""The standard's Fourier transforms, over any axes, from the ops for the last axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eagercy._array_api.dtypes import DEFAULTS, placed
+from eagercy._array_api.manipulation import moveaxis, positions, roll
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.tensor import Tensor
+from eagercy._ops import fourier, sequences
+from eagercy._ops.arithmetic import conj
+from eagercy._ops.basic import cast
+from eagercy._ops.linalg.matrices import CROP_OR_PAD
+from eagercy._ops.selection import SELECT
+from eagercy._ops.sizes import sizes_of
+from eagercy._typing import DTypeLike, Operand
+from eagercy.errors import InvalidArgumentError
+
+# The power of the length by which each convention divides the forward transform.
+_POWERS = {"backward": 0.0, None: 0.0, "ortho": 0.5, "forward": 1.0}
+_OPPOSITE = {"backward": "forward", None: "forward", "forward": "backward"}
+
+
+def _transform(function: Callable[..., Tensor], x: Operand, n: Any, axis: int, norm: str) -> Tensor:
+    if norm not in _POWERS:
+        raise InvalidArgumentError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
+    if n is not None and n < 1:
+        raise InvalidArgumentError(f"A transform needs at least one point, not {n}")
+    tensor = moveaxis(x, axis, -1)
+    if tensor.dtype.is_integer or tensor.dtype.is_bool:
+        tensor = cast(tensor, "float64")
+    *batch, length = sizes_of(tensor)
+    if function in (fourier.rfft, fourier.irfft):
+        result = function(tensor, n)
+    else:
+        result = function(tensor if n is None else CROP_OR_PAD(tensor, [*batch, n]))
+    if _POWERS[norm]:
+        length = n if n is not None else 2 * (length - 1) if function is fourier.irfft else length
+        power = _POWERS[norm] if function in (fourier.ifft, fourier.irfft) else -_POWERS[norm]
+        result = result * cast(cast(length, "float64") ** power, result.dtype.real_dtype)
+    return moveaxis(result, -1, axis)
+
+
+def fft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+    """Return the discrete Fourier transform along an axis, which is first cut or padded to `n` points."""
+    return _transform(fourier.fft, x, n, axis, norm)
+
+
+def ifft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+    """Return the inverse of `fft`."""
+    return _transform(fourier.ifft, x, n, axis, norm)
+
+
+def rfft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+    """Return the `n // 2 + 1` distinct bins of a real signal's transform."""
+    return _transform(fourier.rfft, x, n, axis, norm)
+
+
+def irfft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+    """Return the real signal of `n` points whose `rfft` is `x`."""
+    return _transform(fourier.irfft, x, n, axis, norm)
+
+
+def hfft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+    """Return the real transform of a signal with Hermitian symmetry, given its first half."""
+    return irfft(conj(x), n=n, axis=axis, norm=_OPPOSITE.get(norm, norm))
+
+
+def ihfft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+    """Return the inverse of `hfft`."""
+    return conj(rfft(x, n=n, axis=axis, norm=_OPPOSITE.get(norm, norm)))
+
+
+def _steps(x: Tensor, s: Sequence[int] | None, axes: Sequence[int] | None) -> list[tuple[int | None, int]]:
+    """Pair each length, or None for the default, with its axis."""
+    found = positions(range(-len(s), 0) if axes is None and s is not None else axes, x.ndim)
+    if s is not None and len(s) != len(found):
+        raise InvalidArgumentError(f"The lengths {s} do not match the axes {axes}")
+    lengths = [None] * len(found) if s is None else s
+    return [(x.shape[axis] if n == -1 else n, axis) for n, axis in zip(lengths, found, strict=True)]
+
+
+def _each(function: Callable[..., Tensor], x: Tensor, steps: list[tuple[int | None, int]], norm: str) -> Tensor:
+    for n, axis in steps:
+        x = function(x, n=n, axis=axis, norm=norm)
+    return x
+
+
+def fftn(
+    x: Operand, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: str = "backward"
+) -> Tensor:
+    """Apply `fft` along several axes, by default all, with the lengths `s`."""
+    tensor = convert_to_tensor(x)
+    return _each(fft, tensor, _steps(tensor, s, axes), norm)
+
+
+def ifftn(
+    x: Operand, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: str = "backward"
+) -> Tensor:
+    """Return the inverse of `fftn`."""
+    tensor = convert_to_tensor(x)
+    return _each(ifft, tensor, _steps(tensor, s, axes), norm)
+
+
+def rfftn(
+    x: Operand, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: str = "backward"
+) -> Tensor:
+    """Apply `rfft` along the last of the axes, and `fft` along the others."""
+    tensor = convert_to_tensor(x)
+    steps = _steps(tensor, s, axes)
+    return _each(fft, _each(rfft, tensor, steps[-1:], norm), steps[:-1], norm)
+
+
+def irfftn(
+    x: Operand, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: str = "backward"
+) -> Tensor:
+    """Return the inverse of `rfftn`."""
+    tensor = convert_to_tensor(x)
+    steps = _steps(tensor, s, axes)
+    return _each(irfft, _each(ifft, tensor, steps[:-1], norm), steps[-1:], norm)
+
+
+def _frequencies(bins: Tensor, n: int, d: float, dtype: DTypeLike, device: Any) -> Tensor:
+    exact = cast(bins, "float64") / (n * cast(d, "float64"))
+    return placed(cast(exact, DEFAULTS["real floating"] if dtype is None else dtype), device)
+
+
+def fftfreq(n: int, /, *, d: float = 1.0, dtype: DTypeLike = None, device: Any = None) -> Tensor:
+    """Return the frequency of each bin of `fft`, for `n` samples that are `d` apart."""
+    bins = sequences.range(n)
+    return _frequencies(SELECT(bins < (n + 1) // 2, bins, bins - n), n, d, dtype, device)
+
+
+def rfftfreq(n: int, /, *, d: float = 1.0, dtype: DTypeLike = None, device: Any = None) -> Tensor:
+    """Return the frequency of each bin of `rfft`, for `n` samples that are `d` apart."""
+    return _frequencies(sequences.range(n // 2 + 1), n, d, dtype, device)
+
+
+def _shift(x: Operand, axes: int | Sequence[int] | None, sign: int) -> Tensor:
+    tensor = convert_to_tensor(x)
+    found, sizes = positions(axes, tensor.ndim), sizes_of(tensor)
+    return roll(tensor, [sign * (sizes[axis] // 2) for axis in found], axis=found)
+
+
+def fftshift(x: Operand, /, *, axes: int | Sequence[int] | None = None) -> Tensor:
+    """Move the bin of frequency zero to the middle of some axes, or of all."""
+    return _shift(x, axes, 1)
+
+
+def ifftshift(x: Operand, /, *, axes: int | Sequence[int] | None = None) -> Tensor:
+    """Undo `fftshift`."""
+    return _shift(x, axes, -1)

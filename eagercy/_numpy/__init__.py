@@ -1,0 +1,1 @@
+"""How NumPy's own functions treat tensors."""

@@ -1,0 +1,150 @@
+"""The general path of `__array_ufunc__`: methods, options, NumPy's casts, and the way out to arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.tensor import Tensor, TensorLike
+from eagercy._ext.ufuncs import set_fast_ufuncs
+from eagercy._numpy.table import CALLS, LOGICAL, OPERATORS, REDUCTIONS, SCANS
+from eagercy._ops.basic import cast, zeros
+from eagercy._ops.selection import SELECT
+from eagercy.errors import _BadTypeError
+
+_registered: dict[np.ufunc, Callable[..., Any]] = {}
+_NO_OVERRIDE = (None, np.ndarray.__array_ufunc__)
+# Options that say nothing about a tensor's values.
+_LAYOUT = {"order", "subok", "casting"}
+_OPTIONS = {
+    "__call__": {"dtype", "where"},
+    "outer": {"dtype", "where"},
+    "reduce": {"axis", "dtype", "keepdims", "initial", "where"},
+    "accumulate": {"axis", "dtype"},
+}
+
+set_fast_ufuncs(CALLS)
+
+
+def register(ufunc: np.ufunc, op: Callable[..., Any] | None) -> None:
+    """Do the work of `register_ufunc`."""
+    if not isinstance(ufunc, np.ufunc):
+        raise TypeError(f"Expected a NumPy ufunc, not {ufunc!r}")
+    if ufunc in CALLS:
+        raise ValueError(f"{ufunc.__name__} already runs a built-in op, which cannot be replaced")
+    if op is None:
+        _registered.pop(ufunc, None)
+    elif callable(op) and not isinstance(op, np.ufunc):
+        _registered[ufunc] = op
+    else:
+        raise TypeError(f"op must be a function of tensors, such as custom_op({ufunc.__name__}), not {op!r}")
+
+
+def run_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    """Answer `__array_ufunc__`."""
+    outputs = options.get("out", ())
+    if any(map(_is_foreign, (*inputs, *outputs))):
+        return NotImplemented
+    if any(isinstance(each, TensorLike) for each in (inputs[:1] if method == "at" else outputs)):
+        raise TypeError(
+            f"{ufunc.__name__} cannot write into a tensor, which is immutable; use its result, or a Variable's assign"
+        )
+    given = {name: value for name, value in options.items() if name not in _LAYOUT}
+    result = NotImplemented
+    if method in _OPTIONS and given.keys() <= _OPTIONS[method]:
+        result = _METHODS[method](ufunc, *inputs, **given)
+    if result is not NotImplemented:
+        return result
+    return getattr(ufunc, method)(*map(_array, inputs), **{name: _array(value) for name, value in options.items()})
+
+
+def _is_foreign(value: object) -> bool:
+    """Return whether `value` is another library's array, which then gets its turn."""
+    return not isinstance(value, TensorLike) and getattr(type(value), "__array_ufunc__", None) not in _NO_OVERRIDE
+
+
+def _array(value: Any) -> Any:
+    """Convert a tensor, which warns if it is tracked."""
+    return np.asarray(value) if isinstance(value, TensorLike) else value
+
+
+def _call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = True) -> Any:
+    if ufunc in CALLS and dtype is None:
+        result = _call_builtin(ufunc, inputs)
+    elif ufunc in CALLS:
+        result = _call_as_numpy_casts(ufunc, inputs, np.dtype(getattr(dtype, "as_numpy_dtype", dtype)))
+    elif ufunc in _registered:
+        result = _registered[ufunc](*(inputs if dtype is None else [cast(each, dtype) for each in inputs]))
+        result = tuple(result) if ufunc.nout > 1 else result
+    else:
+        return NotImplemented
+    if where is True or result is NotImplemented:
+        return result
+    return tuple(SELECT(where, each, 0) for each in result) if ufunc.nout > 1 else SELECT(where, result, 0)
+
+
+def _call_builtin(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
+    try:
+        return CALLS[ufunc](*inputs)
+    except _BadTypeError:
+        if ufunc in OPERATORS:
+            raise
+    return _call_as_numpy_casts(ufunc, inputs, None)
+
+
+def _call_as_numpy_casts(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any) -> Any:
+    """Cast the inputs to the dtypes of the loop that NumPy would choose, as for the sine of integers."""
+    try:
+        values = [each if type(each) in (int, float, complex) else convert_to_tensor(each) for each in inputs]
+        if ufunc in LOGICAL:
+            return CALLS[ufunc](*[cast(each, "bool") for each in values])
+        own = [np.dtype(each.dtype.as_numpy_dtype) if isinstance(each, Tensor) else type(each) for each in values]
+        fixed: Any = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+        loop = ufunc.resolve_dtypes((*own, *[None] * ufunc.nout), **fixed)
+        return CALLS[ufunc](*map(cast, values, loop))
+    except _BadTypeError:
+        return NotImplemented
+
+
+def _outer(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
+    x, y = (each if isinstance(each, TensorLike) else np.asarray(each) for each in (x, y))
+    return _call(ufunc, x[(..., *[None] * y.ndim)], y, **options)
+
+
+def _reduce(
+    ufunc: np.ufunc,
+    x: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    if ufunc not in REDUCTIONS:
+        return NotImplemented
+    function, neutral = REDUCTIONS[ufunc]
+    x = convert_to_tensor(x)
+    x = cast(x, "bool" if ufunc in LOGICAL else x.dtype if dtype is None else dtype)
+    if where is not True:
+        if math.isinf(neutral) and not x.dtype.is_floating:
+            return NotImplemented
+        x = SELECT(where, x, zeros((), x.dtype) if not neutral else cast(neutral, x.dtype))
+    result = function(x, axis=None if x.ndim == 0 and axis in (0, -1) else axis, keepdims=bool(keepdims))
+    result = result if dtype is None else cast(result, dtype)
+    return result if initial is None else _call(ufunc, result, cast(initial, result.dtype))
+
+
+def _accumulate(ufunc: np.ufunc, x: Any, axis: int = 0, dtype: Any = None) -> Any:
+    return SCANS[ufunc](x, axis=axis, dtype=dtype) if ufunc in SCANS else NotImplemented
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "__call__": _call,
+    "outer": _outer,
+    "reduce": _reduce,
+    "accumulate": _accumulate,
+}

@@ -1,0 +1,48 @@
+"""Eigenvalues and eigenvectors of general square matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from eagercy._ext.ops import eigen as kernels
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import Known, Sizes
+from eagercy._ops.arithmetic import ZERO_DIV, conj
+from eagercy._ops.basic import EXPAND_DIMS, cast, ones_like
+from eagercy._ops.complex_parts import COMPLEX, IMAG, REAL
+from eagercy._ops.linalg.matrices import SET_DIAG, split_shape
+from eagercy._ops.linalg.solvers import SOLVE
+from eagercy._ops.matmul import MAT_MUL
+from eagercy._ops.reductions import EXTREMUM_SHARES, SUM
+from eagercy._ops.selection import SELECT
+from eagercy._registry import define_op
+
+
+def _shapes(x: Known) -> list[Sizes]:
+    batch, n, _ = split_shape(x, square=True)
+    return [(*batch, n), (*batch, n, n)]
+
+
+def _grad(g: list[Tensor], out: list[Tensor], x: Tensor) -> Tensor:
+    values, vectors = out
+    # LAPACK scales each vector to length 1 and turns it so that its largest element is real. The parts of the gradient
+    # that would stretch or turn it are taken out, the second through that element.
+    overlap = SUM(conj(vectors) * g[1], -2, keep_dims=True)
+    anchor = EXTREMUM_SHARES(SELECT(IMAG(vectors) == 0, abs(REAL(vectors)), 0), -2, largest=True)
+    turn = COMPLEX(0, ZERO_DIV(anchor, REAL(vectors)) * IMAG(overlap))
+    inner = MAT_MUL(vectors, g[1] - vectors * REAL(overlap) - turn, adjoint_a=True)
+    gaps = SET_DIAG(conj(EXPAND_DIMS(values, -2) - EXPAND_DIMS(values, -1)), ones_like(values))
+    inner = SET_DIAG(ZERO_DIV(inner, gaps), g[0])
+    return cast(SOLVE(vectors, MAT_MUL(inner, vectors, adjoint_b=True), adjoint=True), x.dtype)
+
+
+EIG: Any = define_op(
+    "Eig",
+    inputs=["input: T"],
+    outputs=["e: complex(T)", "v: complex(T)"],
+    attrs=["T: {float32, float64, complex}"],
+    kernel=kernels.eig,
+    numpy=True,
+    infer=_shapes,
+    grad=_grad,
+)
