@@ -10,9 +10,9 @@ from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF, PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext cimport origins
-from eagercy._ext.dtype cimport is_inexact
+from eagercy._ext.dtype cimport FLOAT32, NO_DTYPE, is_half, is_inexact
 from eagercy._ext.elementwise cimport Elementwise
-from eagercy._ext.execute cimport apply2, filled, shape_tensor
+from eagercy._ext.execute cimport apply2, cast, filled, shape_tensor
 from eagercy._ext.nodes cimport PART, PASS, Node, Plan, Recorder, consume, node_inputs, node_of, node_saves, release
 from eagercy._ext.registry cimport Op, find_definition
 from eagercy._ext.slices cimport SlicesBase, densify, join_slices
@@ -33,6 +33,7 @@ ctypedef struct Step:
     unsigned int parent  # In the search.
     unsigned int visited_inputs
     bint source, reached, runs
+    int narrow  # The 16-bit dtype of a sum that is being taken in float32, or NO_DTYPE.
 
 ctypedef struct Sweep:
     Step* steps
@@ -60,7 +61,7 @@ cdef inline unsigned int step_of(Sweep* work, Node* node) except? 0:
     if node.mark >= work.step_count or work.steps[node.mark].node != node:
         make_room(<void**>&work.steps, &work.step_room, work.step_count + 1, sizeof(Step))
         node.mark = work.step_count
-        work.steps[node.mark] = Step(node, NULL, NULL, 0, NO_STEP, 0, False, False, False)
+        work.steps[node.mark] = Step(node, NULL, NULL, 0, NO_STEP, 0, False, False, False, NO_DTYPE)
         work.step_count += 1
     return node.mark
 
@@ -109,6 +110,20 @@ cdef inline bint is_private(PyObject* tensor) noexcept:
     return reference_count(tensor) == 1 and (<Tensor>tensor).node == NULL and (<Tensor>tensor).weak_references == NULL
 
 
+cdef inline void replace_sum(Step* step, object total) noexcept:
+    cdef PyObject* old = step.dense
+    Py_INCREF(total)
+    step.dense = <PyObject*>total
+    Py_XDECREF(old)
+
+
+cdef inline int finish_sum(Step* step) except -1:
+    if step.narrow != NO_DTYPE and step.dense != NULL:
+        replace_sum(step, cast(<Tensor>step.dense, step.narrow))
+        step.narrow = NO_DTYPE
+    return 0
+
+
 cdef int accumulate(Step* step, PyObject** gradient) except -1:
     """Add a gradient to a step. This may take the reference, and then leaves NULL in its place."""
     cdef PyObject* old = step.dense
@@ -122,16 +137,17 @@ cdef int accumulate(Step* step, PyObject** gradient) except -1:
     if old == NULL:
         step.dense, gradient[0] = gradient[0], NULL
         return 0
+    if is_half((<Tensor>gradient[0]).code):
+        step.narrow = (<Tensor>gradient[0]).code
+        replace_sum(step, apply2(add, cast(<Tensor>old, FLOAT32), cast(<Tensor>gradient[0], FLOAT32)))
+        return 0
     if active_state() is None:
         if is_private(old) and (<Elementwise>add.kernel).update(<Tensor>old, <Tensor>gradient[0], False):
             return 0
         if is_private(gradient[0]) and (<Elementwise>add.kernel).update(<Tensor>gradient[0], <Tensor>old, False):
             step.dense, gradient[0] = gradient[0], old
             return 0
-    total = apply2(add, <Tensor>old, <Tensor>gradient[0])
-    Py_INCREF(total)
-    step.dense = <PyObject*>total
-    Py_XDECREF(old)
+    replace_sum(step, apply2(add, <Tensor>old, <Tensor>gradient[0]))
     return 0
 
 
@@ -153,6 +169,7 @@ cdef object total_of(Step* step, bint dense):
             return slices
         Py_CLEAR(step.sparse)
         deliver(step, densify(slices))
+    finish_sum(step)
     return None if step.dense == NULL else <object>step.dense
 
 
@@ -227,6 +244,7 @@ cdef int run(Sweep* work) except -1:
         for i in reversed(range(work.order_count)):
             step = &work.steps[work.order[i]]
             if step.dense != NULL or step.sparse != NULL:
+                finish_sum(step)
                 if origins.watchers:
                     origins.enter_step(step.node, step.dense)
                 run_step(work, step, <char*>(results + work.widest), results)

@@ -22,6 +22,10 @@ def gradient(function, *shape):
     return ec.convert_to_tensor(tape.gradient(y, x))
 
 
+def many_uses(x):
+    return [x + 1 for _ in range(N)]
+
+
 ZEROS = np.zeros(N, np.int32)
 SUMS = {
     "sum": lambda: ec.reduce_sum(ones(N)),
@@ -49,7 +53,8 @@ SUMS = {
     "gradient of matmul": lambda: gradient(lambda x: ones(N, 2) @ x, 2, 3),
     "gradient of gather": lambda: gradient(lambda x: ec.gather(x, ZEROS), 1),
     "gradient of indexing": lambda: gradient(lambda x: x[ZEROS], 1),
-    "gradient of many uses": lambda: gradient(lambda x: [x + 1 for _ in range(N)], 3),
+    "gradient of many uses": lambda: gradient(many_uses, 3),
+    "gradient of a result's many uses": lambda: gradient(lambda x: many_uses(abs(x)), 3),
 }
 
 
