@@ -4,6 +4,8 @@ cimport cython
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+from eagercy._ext.convert cimport EXACT
+from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.program cimport Program, Replay
 from eagercy._ext.registry cimport Vectorcall
 from eagercy._ext.signature cimport Parameters, fill, key_of
@@ -11,6 +13,8 @@ from eagercy._ext.state cimport ThreadState, active_state
 from eagercy._ext.tensor cimport UNKNOWN, Tensor, alias
 
 from types import MethodType
+
+from eagercy.errors import InvalidArgumentError
 
 cdef extern from "support.h":
     int ec_enable_vectorcall(PyTypeObject* cls, Py_ssize_t offset) except -1
@@ -29,7 +33,7 @@ cdef class Trace:
     cdef readonly Replay _replay
     cdef readonly object _template  # The results, with placeholders for their tensors.
     cdef readonly unsigned long long _last_used
-    cdef tuple plain  # Placeholders, if the arguments are just tensors by position.
+    cdef tuple plain  # Placeholders, if the arguments are just tensors by position, and then defaults.
 
     def _install(self, Replay replay not None, template, plain):
         global clock
@@ -43,9 +47,20 @@ cdef class Trace:
         return self.run(PySequence_Fast_ITEMS(own), len(own))
 
     def __call__(self, *args, **kwargs):
-        if not kwargs and self.takes(PySequence_Fast_ITEMS(args), len(args)):
-            return self.run(PySequence_Fast_ITEMS(args), len(args))
-        return self._run(self._flatten(args, kwargs))
+        cdef list inputs = None if kwargs else self.converted(args)
+        if inputs is None:
+            return self._run(self._flatten(args, kwargs))
+        return self.run(PySequence_Fast_ITEMS(inputs), len(inputs))
+
+    cdef list converted(self, tuple args):
+        """The tensors for plain arguments that fit, or None. The general path says what is wrong with the others."""
+        if self.plain is None or len(self.plain) != len(args):
+            return None
+        try:
+            inputs = [to_tensor(value, (<Tensor>like).code, EXACT) for value, like in zip(args, self.plain)]
+        except InvalidArgumentError:
+            return None
+        return inputs if self.takes(PySequence_Fast_ITEMS(inputs), len(inputs)) else None
 
     cdef bint takes(self, PyObject** args, Py_ssize_t n) noexcept:
         cdef PyObject* wanted
@@ -56,7 +71,9 @@ cdef class Trace:
         for i in range(n):
             wanted = PySequence_Fast_ITEMS(self.plain)[i]
             if (type(<object>args[i]) is not Tensor or (<Tensor>args[i]).code != (<Tensor>wanted).code
-                    or (<Tensor>args[i]).rank != (<Tensor>wanted).rank or (<Tensor>args[i]).remote != NULL):
+                    or (<Tensor>args[i]).remote != NULL):
+                return False
+            if (<Tensor>wanted).rank != (<Tensor>args[i]).rank and (<Tensor>wanted).rank != UNKNOWN:
                 return False
             for axis in range((<Tensor>wanted).rank):
                 if (<Tensor>wanted).dims[axis] != (<Tensor>args[i]).dims[axis] and (
@@ -106,7 +123,12 @@ cdef class Cache:
         self.traces = {}
 
     cdef object call(self, tuple args, dict kwargs):
-        cdef list tensors = [], objects = []
+        cdef Trace recent = self.recent
+        cdef list tensors = recent.converted(args) if self.has_signature and recent is not None and not kwargs else None
+        if tensors is not None:
+            return recent.run(PySequence_Fast_ITEMS(tensors), len(tensors))
+        cdef list objects = []
+        tensors = []
         args, kwargs = (<Parameters?>self.parameters).bind(args, kwargs)
         if self.has_signature:
             found, tensors = self.conform(args, kwargs)

@@ -17,21 +17,11 @@ from eagercy._ext.program cimport Action
 from eagercy._ext.registry cimport Op
 from eagercy._ext.tensor cimport Tensor, new_tensor, new_zeros, same_shape
 
-cdef extern from * nogil:
-    """
-    #ifdef __GNUC__
-    #define ec_prefetch(address) __builtin_prefetch(address, 0, 3)
-    #else
-    #define ec_prefetch(address) ((void)0)
-    #endif
-    """
-    void ec_prefetch(const char* address)
-
 cdef enum:
     OPERANDS = 4  # Three inputs and an output.
     SLOTS = 64
     SCRATCH_BYTES = 1 << 16
-    CHUNK = 512  # Elements. The buffers of a chain then stay in the first-level cache.
+    CHUNK = 1024  # Elements. The buffers of a chain then stay in the first-level cache.
     GRAIN = 1 << 15
     NOGIL_COUNT = 1 << 14
     PARALLEL_WORK = 1 << 19  # Elements times ops.

@@ -1,4 +1,4 @@
-# What a traced graph is replayed as. A Program is a straight list of steps over registers; a step is an op or an Action.
+# What a traced graph is replayed as. A Program is a straight list of ops and Actions over registers.
 
 cimport cython
 from cpython.ref cimport PyObject

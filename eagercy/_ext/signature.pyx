@@ -14,14 +14,12 @@ from eagercy._ext.convert cimport EXACT
 from eagercy._ext.dtype cimport NO_DTYPE
 from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.slices cimport SlicesBase, new_slices
-from eagercy._ext.tensor cimport Tensor, VariableBase
+from eagercy._ext.tensor cimport Tensor, TensorLike, VariableBase
 
 import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from types import BuiltinMethodType, MethodType
-
-import numpy as np
 
 from eagercy._ext.tensor import Remote, remote_tensor
 from eagercy._shape import TensorShape, TensorSpec
@@ -32,7 +30,6 @@ cdef enum:
     MAX_DEPTH = 100
 
 cdef object NO_DATA = Remote()
-cdef object SCALAR = np.generic
 
 
 @cython.final
@@ -84,7 +81,11 @@ cdef object exact_float(double value):
 
 
 cdef bint is_array(value) except -1:
-    return isinstance(value, cnp.ndarray) or isinstance(value, SCALAR) and not isinstance(value, (str, bytes))
+    if isinstance(value, cnp.ndarray):
+        return True
+    if isinstance(value, (list, tuple, dict, str, bytes, TensorLike, SlicesBase)) or type(value) is float:
+        return False
+    return hasattr(type(value), "__array__")
 
 
 cdef dict fields_of(value):

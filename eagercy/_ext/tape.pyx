@@ -70,6 +70,8 @@ cdef class GradientTape(Recorder):
         state.tapes = without(state.tapes, self) + (self,)
         state.refresh()
         self.state = state
+        if len(state.handlers) and current_tracer() is not None:
+            self._scopes = {*getattr(self, "_scopes", ()), current_tracer().graph.scope}
         return 0
 
     cdef void stop(self) noexcept:
@@ -145,6 +147,8 @@ cdef class GradientTape(Recorder):
         cdef list targets = [stand_in(value, "A target") for value in flatten(target)]
         cdef list leaves = [stand_in(value, "A source") for value in ([sources] if single else flatten(sources))]
         cdef list seeds = [None] * len(targets)
+        if len(thread_state().handlers) and current_tracer() is not None:
+            current_tracer().check_targets(getattr(self, "_scopes", ()), targets)
         if output_gradients is not None:
             seeds = match_seeds(target, targets, output_gradients)
         if self.spent or self.sweeps and not self.persistent:

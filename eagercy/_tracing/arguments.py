@@ -69,6 +69,17 @@ def _converted(outline: Any, value: Any, what: str) -> Any:
     return value
 
 
+def are_plain(parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Return whether a call is the same as one that passes just its tensors, by position."""
+    values = outlined(args)
+    count = next((i for i, value in enumerate(values) if not isinstance(value, Tensor)), len(values))
+    rest = [*zip(parameters.positional[count:], args[count:], strict=False), *kwargs.items()]
+    return len(rest) == len(args) - count + len(kwargs) and all(
+        isinstance(value, int | float | str | None) and parameters.defaults.get(name, _NO_DATA) is value
+        for name, value in rest
+    )
+
+
 def argument_name(parameters: Parameters, label: int | str) -> str:
     """Return how a message names the argument at this position, or with this keyword."""
     if isinstance(label, int) and label >= len(parameters.positional):

@@ -18,7 +18,7 @@ from eagercy._ext.signature import Parameters, describe_call, fill_specs, map_le
 from eagercy._ext.state import current_tracer, handlers
 from eagercy._ext.tensor import Tensor, VariableBase, known_shape
 from eagercy._shape import TensorShape, TensorSpec
-from eagercy._tracing.arguments import Argument, argument_name, outlined
+from eagercy._tracing.arguments import Argument, are_plain, argument_name, outlined
 from eagercy._tracing.graph import Construct, Graph
 from eagercy._tracing.tracer import Tracer, trace
 from eagercy.errors import _BadTypeError
@@ -58,7 +58,7 @@ class ConcreteFunction(Trace):
         replay = tracer.finish()
         self._graph, self._made_variables = tracer.graph, tracer.made_variables
         _weaken(self._graph, {id(value) for value in objects})
-        plain = not kwargs and not self._graph.captures and all(isinstance(x, Tensor | TensorSpec) for x in args)
+        plain = not self._graph.captures and are_plain(parameters, args, kwargs)
         self._install(replay, template, outlined(inputs) if plain else None)
         self._parameters = parameters
         self._arguments = {label: Argument(value) for label, value in [*enumerate(args), *kwargs.items()]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,13 +14,14 @@ from eagercy._ext.state import current_tracer
 from eagercy._ext.tensor import Tensor, remote_of
 from eagercy._ext.trampoline import to_arguments
 from eagercy._inference import Known, Symbol
-from eagercy._ops.basic import stop_gradient, zeros
+from eagercy._ops.basic import cast, stop_gradient, zeros
 from eagercy._shape import TensorShape, TensorSpec
 from eagercy._tracing.tracer import trace
 from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 Flat = Callable[[list[Tensor]], list[Tensor]]
+_LOOP_VALUES = "loop_vars and the body's results"
 
 
 def _check_callable(**functions: object) -> None:
@@ -41,12 +43,16 @@ def _filled(structure: Any, tensors: Sequence[Tensor]) -> Any:
     return pack_sequence_as(structure, [None if leaf is None else next(remaining) for leaf in flatten(structure)])
 
 
-def _matched(model: Any, structure: Any, what: str, op: str) -> list[Tensor]:
-    """Return the tensors of a structure that must be nested like `model`, and have its dtypes."""
+def _leaves(model: Any, structure: Any, what: str, op: str) -> list[Any]:
     try:
-        pairs = list(zip(flatten(model), flatten_up_to(model, structure), strict=True))
+        return flatten_up_to(model, structure)
     except ValueError as error:
         raise InvalidArgumentError(f"{what} must be nested alike. {error} [Op:{op}]") from None
+
+
+def _matched(model: Any, structure: Any, what: str, op: str) -> list[Tensor]:
+    """Return the tensors of a structure that must be nested like `model`, and have its dtypes."""
+    pairs = list(zip(flatten(model), _leaves(model, structure, what, op), strict=True))
     if any((like is None) != (leaf is None) for like, leaf in pairs):
         raise InvalidArgumentError(f"{what} must have None in the same places [Op:{op}]")
     tensors = [convert_to_tensor(leaf, dtype_hint=like.dtype) for like, leaf in pairs if like is not None]
@@ -131,46 +137,59 @@ def while_loop(
 ) -> Any:
     """Repeat `loop_vars = body(*loop_vars)` while `cond(*loop_vars)`, at most `maximum_iterations` times.
 
-    It returns the last values, nested like `loop_vars`. They must keep their dtypes. A size that `body` changes is
-    unknown while tracing, as is one that `shape_invariants` gives as None. The two tuning arguments change nothing.
+    It returns the last values, nested like `loop_vars`. In a trace they must keep their dtypes, and a size is unknown
+    if `body` changes it or `shape_invariants` gives None. The two tuning arguments change nothing.
     """
     _check_callable(cond=cond, body=body)
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
         raise _BadTypeError(f"loop_vars must be a list or tuple that is not empty, not {loop_vars!r:.80}")
-    structure, tracing, bare = _converted(loop_vars), current_tracer() is not None, False
-    values = _present(structure)
-    count = len(values)
-    if maximum_iterations is not None:
-        values.append(convert_to_tensor(maximum_iterations))
-        if not values[count].dtype.is_integer or values[count].shape.rank not in (0, None):
-            raise _BadTypeError(f"maximum_iterations must be an integer scalar, not {maximum_iterations!r:.80}")
+    limit = None if maximum_iterations is None else convert_to_tensor(maximum_iterations)
+    if limit is not None and (not limit.dtype.is_integer or limit.shape.rank not in (0, None)):
+        raise _BadTypeError(f"maximum_iterations must be an integer scalar, not {maximum_iterations!r:.80}")
+    if current_tracer() is None:
+        result = _eager_loop(cond, body, loop_vars, limit)
+    else:
+        result = _traced_loop(cond, body, _converted(loop_vars), shape_invariants, limit)
+    return result if back_prop else _filled(result, list(map(stop_gradient, _present(result))))
+
+
+def _eager_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, limit: Tensor | None) -> Any:
+    values, bare = loop_vars, False
+    for _ in itertools.count() if limit is None else range(int(limit)):
+        if not is_true(convert_to_tensor(cond(*values)), "While"):
+            break
+        result = body(*values)
+        bare = len(loop_vars) == 1 and not isinstance(result, list | tuple)
+        values = pack_sequence_as(loop_vars, _leaves(loop_vars, [result] if bare else result, _LOOP_VALUES, "While"))
+    # TensorFlow's eager loop, unlike its traced one, hands back a lone result as the body gave it.
+    return _converted(values[0] if bare else values)
+
+
+def _traced_loop(
+    cond: Callable[..., Any], body: Callable[..., Any], structure: Any, invariants: Any, limit: Tensor | None
+) -> Any:
+    count = len(_present(structure))
+    inputs = _present([structure, limit])  # The limit counts down beside the loop's own variables.
 
     def test(values: list[Tensor]) -> list[Tensor]:
         predicate = convert_to_tensor(cond(*_filled(structure, values)))
-        return [predicate if len(values) == count else predicate.astype("bool") & (values[count] > 0)]
+        return [predicate if limit is None else cast(predicate, "bool") & (values[count] > 0)]
 
     def step(values: list[Tensor]) -> list[Tensor]:
-        nonlocal bare
         result = body(*_filled(structure, values))
         bare = len(structure) == 1 and not isinstance(result, list | tuple)
-        results = _matched(structure, [result] if bare else result, "loop_vars and the body's results", "While")
+        results = _matched(structure, [result] if bare else result, _LOOP_VALUES, "While")
         return results + [left - 1 for left in values[count:]]
 
-    if not tracing:
-        values = Loop(Call(test), Call(step), len(values), 0)(values)
-    else:
-        specs = [Known(x.shape, x.dtype) for x in values]
-        for i, shape in enumerate(() if shape_invariants is None else _invariants(structure, shape_invariants)):
-            if not shape.is_compatible_with(specs[i].shape):
-                raise InvalidArgumentError(f"Loop variable {i} has shape {specs[i].shape}, not {shape} [Op:While]")
-            specs[i] = _either(specs[i], Known(shape, specs[i].dtype))
-        repeated, specs = _trace_carrying("the loop's body", step, specs, [])
-        tested = trace("the loop's condition", test, specs).finish()
-        action = Loop(tested, repeated, len(values), len(tested.graph.captures))
-        values = _emit("While", action, values, specs, cond=tested, body=repeated)
-    result = _filled(structure, values if back_prop else list(map(stop_gradient, values)))
-    # TensorFlow's eager loop, unlike its traced one, hands back a lone result as the body gave it.
-    return result[0] if bare and not tracing else result
+    specs = [Known(x.shape, x.dtype) for x in inputs]
+    for i, shape in enumerate(() if invariants is None else _invariants(structure, invariants)):
+        if not shape.is_compatible_with(specs[i].shape):
+            raise InvalidArgumentError(f"Loop variable {i} has shape {specs[i].shape}, not {shape} [Op:While]")
+        specs[i] = _either(specs[i], Known(shape, specs[i].dtype))
+    repeated, specs = _trace_carrying("the loop's body", step, specs, [])
+    tested = trace("the loop's condition", test, specs).finish()
+    action = Loop(tested, repeated, len(inputs), len(tested.graph.captures))
+    return _filled(structure, _emit("While", action, inputs, specs, cond=tested, body=repeated))
 
 
 def _invariants(structure: Any, invariants: Any) -> list[TensorShape]:

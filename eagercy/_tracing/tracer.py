@@ -103,6 +103,16 @@ class Tracer:
 
         add_rule(self, name, backward, inputs, outputs, covers_body)
 
+    def check_targets(self, scopes: Iterable[Scope], targets: list[Tensor]) -> None:
+        """Hear that a gradient is asked of a tape that was open in these scopes, and can have recorded no other."""
+        for target in targets:
+            symbol = remote_of(target)
+            if isinstance(symbol, Value) and not any(scope.encloses(target) for scope in scopes):
+                raise InvalidArgumentError(
+                    f"The tape was opened outside {symbol.scope.name}, so while that is traced it knows nothing of the "
+                    f"tensor from {symbol.line}. Open the tape inside it, or ask for the gradient outside it."
+                )
+
     def initial_value(self, tensor: Tensor) -> Tensor:
         """Hear that a variable is being made, and return the actual value of its first tensor."""
         from eagercy._tracing.initial_values import evaluate

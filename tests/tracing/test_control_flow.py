@@ -58,9 +58,17 @@ def test_while_loop_carries_structures_and_growing_shapes(wrap):
 
 @both_ways
 def test_while_loop_checks_its_body(wrap):
-    for body, text in [(lambda i: [ec.cast(i, ec.float32)], "same dtypes"), (lambda i: [i, i], "nested alike")]:
-        with pytest.raises(ValueError, match=text):
-            wrap(lambda b=body: ec.while_loop(lambda i: i < 1, b, [0]))()
+    with pytest.raises(ValueError, match="nested alike"):
+        wrap(lambda: ec.while_loop(lambda i: i < 1, lambda i: [i, i], [0]))()
+
+
+def test_only_a_traced_loop_must_keep_its_dtypes():
+    def loop():
+        return ec.while_loop(lambda x: x < 1, lambda x: [ec.cast(x, ec.float64) + 1], [0])
+
+    assert loop()[0].dtype == ec.float64
+    with pytest.raises(TypeError, match="same dtypes"):
+        ec.function(loop)()
 
 
 def test_shape_invariants_are_followed():

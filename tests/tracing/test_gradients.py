@@ -210,3 +210,13 @@ def test_sparse_gradients_leave_a_trace():
     gradient = f(ec.constant([1, 1]))
     assert isinstance(gradient, ec.IndexedSlices)
     assert gradient.numpy()[:, 0].tolist() == [0, 2, 0, 0, 0]
+
+
+def test_a_tape_from_outside_cannot_answer_in_a_trace():
+    x = ec.constant(2.0)
+    with ec.GradientTape() as tape:
+        tape.watch(x)
+        y = x * x
+    with pytest.raises(ValueError, match="opened outside"):
+        ec.function(tape.gradient)(y, x)
+    assert tape.gradient(y, x).numpy() == 4

@@ -124,3 +124,10 @@ def test_the_cache_is_bounded_and_retracing_names_the_argument():
     assert [w.filename for w in caught] == [__file__]
     assert sum(trace() is not None for trace in traces) == 128
     assert f.trace_count == 200
+
+
+def test_the_short_path_tells_defaults_from_other_values():
+    f, t = ec.function(lambda x, n=1, *, m=0: x * n + m), ec.constant(1)
+    calls = [((), {}), ((2,), {}), ((), {"m": 5}), ((), {})]
+    assert [int(f(t, *args, **kwargs)) for args, kwargs in calls for _ in range(3)][::3] == [1, 2, 6, 1]
+    assert f(ec.constant([1, 2])).tolist() == [1, 2]
