@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import gc
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +23,8 @@ from eagercy._ext.nest import flatten, pack_sequence_as
 from eagercy._ext.plans import Blocked
 from eagercy._ext.registry import op_def
 from eagercy._ext.tape import record_operation, should_record
-from eagercy._ext.tensor import Tensor, tensor_id
+from eagercy._ext.taping import handle_of
+from eagercy._ext.tensor import Tensor, TensorLike, tensor_id
 from eagercy._indexed_slices import IndexedSlices
 from eagercy._source import user_line, user_stack_level
 from eagercy.errors import GradientWarning, NotFoundError
@@ -75,6 +77,16 @@ def _collect_frames(numbers: dict[int, Any], *, variables: bool) -> None:
         frame = frame.f_back
 
 
+def _given_to_library(value: Any) -> Any:
+    """Data that one of eagercy's own functions works out, such as dropout's scale, comes from its arguments alone."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("eagercy._ops."):
+        code, values = frame.f_code, frame.f_locals
+        count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)
+        value, frame = [values.get(name) for name in code.co_varnames[:count]], frame.f_back
+    return value
+
+
 class Leak:
     """What one body has read, and what may have been made of it. It hears of ops as a callback."""
 
@@ -101,6 +113,7 @@ class Leak:
         """Hear that plain data became a tensor."""
         if not self._is_constant(value):
             _collect_frames(self.older, variables=False)
+            value = _given_to_library(value)
         (self.clean if self._is_constant(value) else self.rebuilt).add(tensor_id(tensor))
 
     def _is_constant(self, value: Any) -> bool:
@@ -108,7 +121,9 @@ class Leak:
             return all(map(self._is_constant, value))
         if isinstance(value, _NUMBERS):
             return id(value) in self.older
-        return not isinstance(value, np.ndarray) or value.dtype.kind in "biuSU"
+        if isinstance(value, np.ndarray):
+            return value.dtype.kind in "biuSU"
+        return not hasattr(value, "__array__") or isinstance(value, TensorLike | np.generic)
 
     def _is_clean(self, tensor: Tensor) -> bool:
         return not is_inexact(tensor) or tensor_id(tensor) < self.start or tensor_id(tensor) in self.clean
@@ -118,7 +133,13 @@ class Leak:
         return is_inexact(tensor) and tensor_id(tensor) in self.rebuilt
 
     def __call__(self, op_type: str, inputs: Sequence[Tensor], attrs: Any, outputs: Sequence[Tensor], _: Any) -> None:
-        if not _is_differentiable(op_type) or all(map(self._is_clean, inputs)):
+        if "variable" in attrs:
+            # A variable carries what is assigned to it, and a new one may have started from anything.
+            handle = handle_of(attrs["variable"])
+            if any(map(self.is_rebuilt, inputs)) or (self.rebuilt and tensor_id(handle) > self.start):
+                self.rebuilt.add(tensor_id(handle))
+            (self.rebuilt if self.is_rebuilt(handle) else self.clean).update(map(tensor_id, outputs))
+        elif not _is_differentiable(op_type) or all(map(self._is_clean, inputs)):
             self.clean.update(map(tensor_id, outputs))
         elif any(map(self.is_rebuilt, inputs)):
             self.rebuilt.update(map(tensor_id, outputs))

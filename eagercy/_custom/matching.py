@@ -61,7 +61,9 @@ class MatchedRule:
 
     def __call__(self, *grads: Any) -> list[Any]:
         if not self.variables:
-            flat = self._match(self.rule(*grads))
+            given = self.rule(*grads)
+            for_none = isinstance(given, list | tuple) and len(given) == 2 and type(given[1]) is list and not given[1]
+            flat = self._match(given[0] if for_none and takes_keyword(self.rule, "variables") else given)
         else:
             given = self.rule(*grads, variables=list(self.variables))
             if not isinstance(given, list | tuple) or len(given) != 2:

@@ -26,7 +26,7 @@ class Signature:
         positional = [p for p in found or () if p.kind.name.startswith("POSITIONAL")]
         keywords = [p for p in found or () if p.kind is p.KEYWORD_ONLY]
         self.inputs = [p.name for p in positional if p.default is p.empty] + [f"x{i}" for i in range(count or 0)]
-        self.optional = [p.name for p in positional if p.default is not p.empty]
+        self.optional = [p.name for p in positional if p.default is not p.empty and p.name != "name"]
         self.defaults = {p.name: p.default for p in keywords if p.default is not p.empty}
         self.required = [p.name for p in keywords if p.default is p.empty]
         self.any_keyword, self.variadic = "VAR_KEYWORD" in kinds, "VAR_POSITIONAL" in kinds

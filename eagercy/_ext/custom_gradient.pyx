@@ -14,11 +14,12 @@ from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.plans cimport called_plan
 from eagercy._ext.state cimport ThreadState, thread_state, without
 from eagercy._ext.tape cimport GradientTape, record_plan
-from eagercy._ext.tensor cimport Tensor, VariableBase, alias
+from eagercy._ext.tensor cimport Tensor, VariableBase, alias, up
 
 from eagercy._custom.matching import MatchedRule, differentiable_leaves
 from eagercy._ext.slices import SlicesBase
 from eagercy._ext.state import current_tracer
+from eagercy._ext.tape import creation_order
 
 cdef extern from "Python.h":
     object PyObject_Vectorcall(object callable, PyObject** args, size_t nargsf, PyObject* kwnames)
@@ -28,6 +29,7 @@ cdef extern from "Python.h":
 # A tape that never records. On an idle thread it makes dispatch report the variables that a body reads.
 cdef GradientTape LISTENER = GradientTape(False, False)
 cdef tuple ONLY_LISTENER = (LISTENER,)
+cdef list NO_OUTPUTS = []
 
 
 cdef list attach_rule(object name, object rule, list inputs, list outputs):
@@ -42,6 +44,9 @@ cdef list attach_rule(object name, object rule, list inputs, list outputs):
         if has_consumers(<Tensor>output):
             twins = [take_history(tensor) for tensor in outputs]
             break
+    else:
+        for output in outputs:
+            up.forget(<PyObject*>output)
     record_plan(called_plan(name, rule, None, False, PySequence_Fast_ITEMS(inputs), len(inputs),
                             PySequence_Fast_ITEMS(outputs), len(outputs)), inputs, outputs)
     if twins is not None:
@@ -127,7 +132,7 @@ cdef object enter(object wrapper, PyObject** args, size_t nargsf, PyObject* kwna
     function = (<FastFunction>wrapper).function
     name = wrapper._op_name
     cdef Py_ssize_t i, n = positional_count(nargsf)
-    cdef list inputs = [<object>args[i] for i in range(n)], outputs = []
+    cdef list inputs = [<object>args[0]] if n == 1 else [<object>args[i] for i in range(n)], outputs
     cdef bint plain = kwnames == NULL
     for value in inputs:
         plain = plain and type(value) is Tensor
@@ -150,9 +155,13 @@ cdef object enter(object wrapper, PyObject** args, size_t nargsf, PyObject* kwna
             raise TypeError(f"Under custom_gradient, {name} must return its result and a gradient function, not "
                             f"{pair!r:.80}")
         result, rule = pair
-        for value in [result] if type(result) is Tensor else flatten(result):
-            if value is not None:
-                outputs.append(own_output(body, value, outputs))
+        if type(result) is Tensor:
+            outputs = [own_output(body, result, NO_OUTPUTS)]
+        else:
+            outputs = []
+            for value in flatten(result):
+                if value is not None:
+                    outputs.append(own_output(body, value, outputs))
     finally:
         Py_LeaveRecursiveCall()
         if idle:
@@ -186,10 +195,6 @@ cdef tuple match(Body body, function, name, rule, tuple positional, dict keyword
     if body.leak is not None:
         rule = body.leak.carry_into(rule, outputs)
     return rule, body.inputs + [read_variable(variable) for variable in read] + list(captured.values())
-
-
-def creation_order(VariableBase variable not None):
-    return variable.handle.id
 
 
 def fast_custom_gradient(function, str name not None):

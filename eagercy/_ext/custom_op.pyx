@@ -13,8 +13,8 @@ from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.registry cimport ORDINARY, RUNS_INLINE, Kernel, Op, OpDef, Vectorcall, find_definition, name_op
 from eagercy._ext.schema cimport Attr, parse_arg, parse_attr
 from eagercy._ext.state cimport ThreadState, active_state
-from eagercy._ext.tensor cimport UNKNOWN, Tensor, TensorLike, VariableBase, alias, array_view, same_shape
-from eagercy._ext.trampoline cimport call_user, checked_result
+from eagercy._ext.tensor cimport UNKNOWN, Tensor, TensorLike, VariableBase, alias, same_shape
+from eagercy._ext.trampoline cimport call_user, checked_result, user_array
 
 from types import SimpleNamespace
 
@@ -59,7 +59,7 @@ cdef class CallableKernel(Kernel):
         cdef str name = op._definition.name
         cdef int code = first_inexact(inputs)
         cdef list outputs = []
-        result = call_user(self.function, tuple([array_view(x) for x in inputs] if self.numpy else inputs), op._attrs,
+        result = call_user(self.function, tuple([user_array(x) for x in inputs] if self.numpy else inputs), op._attrs,
                            name)
         if isinstance(result, tuple) or type(result) is list and any([hasattr(item, "ndim") for item in result]):
             values = tuple(result)
@@ -170,7 +170,7 @@ cdef class CustomOp:
         return f"<custom op {self.definition.name}>"
 
     def __reduce__(self):
-        return self.__qualname__
+        return getattr(self, "__qualname__", self.definition.name)
 
     cdef Op bind(self, dict attrs, bint handled):
         cdef Op op = Op.__new__(Op, self.definition)

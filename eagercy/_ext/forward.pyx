@@ -11,7 +11,7 @@ from eagercy._ext.execute cimport apply2, filled, shape_tensor
 from eagercy._ext.nest cimport flatten, pack_sequence_as
 from eagercy._ext.nodes cimport LEAF_PLAN, PASS, VALUE, Node, Plan, Recorder, add_node, attach, node_of, node_saves
 from eagercy._ext.operands cimport to_tensor
-from eagercy._ext.plans cimport Blocked, Called, Traced, checked_derivative, plan_for
+from eagercy._ext.plans cimport Blocked, Called, Traced, checked_derivative, one_per_input, plan_for
 from eagercy._ext.registry cimport Op, find_definition
 from eagercy._ext.slices cimport SlicesBase, densify
 from eagercy._ext.state cimport ThreadState, thread_state, without
@@ -222,10 +222,11 @@ cdef list transpose_in(Body body, backward, list tangents, list outputs, Called 
     tape.watch(sources)
     with tape:
         given = backward(grads)
+        if plan is not None:
+            given = one_per_input(plan, given, len(tangents))
         given = list(given) if isinstance(given, (list, tuple)) else [given]
         if len(given) != len(tangents):
-            raise InvalidArgumentError(f"The gradient rule returned {len(given)} gradients for {len(tangents)} inputs"
-                                       f"{'' if plan is None else f' [Op:{plan.name}]'}")
+            raise InvalidArgumentError(f"The rule returned {len(given)} derivatives for {len(tangents)} tensors")
         for i, (gradient, tangent) in enumerate(zip(given, tangents)):
             if gradient is None or tangent is None:
                 continue

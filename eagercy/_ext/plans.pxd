@@ -34,4 +34,5 @@ cdef Plan plan_for(Op op, bint forward, const char* tracked, PyObject** args, Py
                    PyObject** outs, Py_ssize_t m)
 cdef Called called_plan(object name, object function, object forward, bint takes_values,
                         PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m)
+cdef tuple one_per_input(Called plan, object given, Py_ssize_t n)
 cdef object checked_derivative(Called plan, str what, Py_ssize_t index, object value, int code, object shape)

@@ -77,13 +77,9 @@ cdef int call_rule(Called plan, Body body, Node* node, PyObject** grads, const c
     except Exception as error:
         error.add_note(f"Raised by the gradient rule of {plan.name}.")
         raise
-    cdef tuple gradients = tuple(given) if isinstance(given, (list, tuple)) else (given,)
-    if len(gradients) != n:
-        raise InvalidArgumentError(
-            f"The gradient rule returned {len(gradients)} gradients for {n} inputs [Op:{plan.name}]"
-        )
+    cdef tuple gradients = None if n == 1 and type(given) is Tensor else one_per_input(plan, given, n)
     for i in range(n):
-        gradient = gradients[i]
+        gradient = given if gradients is None else gradients[i]
         if type(gradient) is Blocked:
             if wanted[i]:
                 raise LookupError((<Blocked>gradient).message)
@@ -95,6 +91,18 @@ cdef int call_rule(Called plan, Body body, Node* node, PyObject** grads, const c
                 Py_INCREF(gradient)
                 results[i] = <PyObject*>gradient
     return 0
+
+
+cdef tuple one_per_input(Called plan, object given, Py_ssize_t n):
+    cdef tuple gradients = tuple(given) if isinstance(given, (list, tuple)) else (given,)
+    if len(gradients) == 2 and type(gradients[1]) is list and not gradients[1] and not plan.takes_values:
+        # A rule that provides for `variables` may answer for none.
+        gradients = tuple(gradients[0]) if isinstance(gradients[0], (list, tuple)) else gradients[:1]
+    if len(gradients) != n:
+        raise InvalidArgumentError(
+            f"The gradient rule returned {len(gradients)} gradients for {n} inputs [Op:{plan.name}]"
+        )
+    return gradients
 
 
 @cython.final

@@ -44,6 +44,13 @@ cdef object call_user(object function, tuple arguments, dict attrs, str name):
         Py_LeaveRecursiveCall()
 
 
+cdef object user_array(Tensor tensor):
+    """A read-only copy. A view would not do, since `ufunc.at` and careless extensions write whatever the flag says."""
+    array = cnp.PyArray_NewCopy(array_view(tensor), cnp.NPY_CORDER)
+    cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
+    return array
+
+
 cdef Tensor checked_result(object value, int code, bint strict, Py_ssize_t index, str name):
     """Convert a callable's result. A tensor must have the dtype `code` already, as must an array if `strict`."""
     cdef Tensor tensor
@@ -100,7 +107,7 @@ cdef class ArrayKernel(TensorKernel):
         cdef list dtypes = op._output_dtypes(inputs), outputs = []
         name = op._definition.name
         if self.foreign:
-            result = call_user(self.function, tuple(op._group([array_view(x) for x in inputs])), op._attrs, name)
+            result = call_user(self.function, tuple(op._group([user_array(x) for x in inputs])), op._attrs, name)
         else:
             arrays = [array_view(cast_data(x, FLOAT32) if is_half((<Tensor>x).code) else x) for x in inputs]
             token = ERROR_STATE.set(IGNORE_ALL)
@@ -211,7 +218,7 @@ cdef class FlatKernel(Kernel):
         function, declared = op._attrs["func"], op._attrs["Tout"]
         declared = None if declared is None else list(declared)
         if self.numpy:
-            arrays = tuple([array_view(<Tensor>args[i]) for i in range(n)])
+            arrays = tuple([user_array(<Tensor>args[i]) for i in range(n)])
             result = conform(call_user(function, arrays, None, "PyFunc"), declared, True, "PyFunc")
             return [alias(leaf) for leaf in flatten(result) if leaf is not None]
         result = run_inline(function, tuple([<object>args[i] for i in range(n)]), declared)

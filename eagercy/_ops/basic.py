@@ -13,7 +13,7 @@ from eagercy._ext.ops import reduce as reduce_kernels
 from eagercy._ext.registry import Op, OpDef, op_def
 from eagercy._ext.slices import SlicesBase
 from eagercy._ext.tape import should_record
-from eagercy._ext.tensor import Tensor, TensorLike, VariableBase, add_member, host_array
+from eagercy._ext.tensor import Tensor, TensorLike, VariableBase, add_member
 from eagercy._inference import Known, Sizes, checked_axis, merge_shapes
 from eagercy._registry import define_op
 from eagercy._typing import DTypeLike, Operand
@@ -37,7 +37,7 @@ def constant(value: Operand, dtype: DTypeLike = None, shape: Operand = None, nam
 
 
 def _reduce(tensor: Tensor) -> tuple[Any, ...]:
-    return constant, (host_array(tensor), tensor.dtype)
+    return constant, (tensor.numpy(), tensor.dtype)
 
 
 add_member(Tensor, "__reduce__", _reduce)

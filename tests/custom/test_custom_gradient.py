@@ -106,6 +106,11 @@ def test_variables_read_inside():
         ec.custom_gradient(lambda x: (w * x, lambda g: g))(X)
 
 
+def test_rule_may_answer_for_no_variables():
+    op = ec.custom_gradient(lambda x: (x * x, lambda g, variables=None: (7 * g, [])))
+    assert [gradient(op, X).numpy(), tangent(op, X).numpy(), gradient(lambda x: op(x=x), X).numpy()] == [7, 7, 7]
+
+
 def test_variable_as_an_argument_is_an_input():
     w = ec.Variable(2.0)
     with ec.GradientTape() as tape:

@@ -47,7 +47,7 @@ def test_bad_calls(softclip):
 
 
 def test_without_a_rule():
-    ec.check_gradients(ec.custom_op(lambda x: ec.sin(x) * x), [X], order=2)
+    ec.check_gradients(ec.custom_op(ec.sin), [X], order=2)
     for op in (
         ec.custom_op(lambda x: np.sin(x), numpy=True, name="Bare"),
         ec.custom_op(lambda x: x.numpy(), name="Bare"),

@@ -1,5 +1,7 @@
+import contextlib
 import gc
 import math
+import pickle
 import threading
 import weakref
 
@@ -86,9 +88,13 @@ def test_any_order_both_modes_and_closures():
 
 def test_arrays_cannot_change_tensors():
     x, kept = f64(np.arange(20.0)), np.ones(20)
-    for write in (lambda a: a.fill(0), lambda a: a.setflags(write=True)):
-        with pytest.raises(ValueError, match=r"(?i)read-only|writeable"):
+    with pytest.raises(ValueError, match="read-only"):
+        ec.numpy_func(lambda a: a.fill(0), [x], [])
+    for write in (lambda a: a.setflags(write=True) or a.fill(0), lambda a: np.add.at(a, [0], 1)):
+        with contextlib.suppress(ValueError):
             ec.numpy_func(write, [x], [])
+        with contextlib.suppress(ValueError):
+            ec.custom_op(write, numpy=True)(x)
     y = ec.numpy_func(lambda a: kept, [x], ec.float64)
     kept[:] = 7
     assert_array_equal([x.numpy(), y.numpy()], [np.arange(20), np.ones(20)])
@@ -108,6 +114,8 @@ def test_numpy_func_blocks_only_a_gradient_that_crosses_it(derivative):
         lambda a: np.sin(a.numpy()),
         lambda a: math.sin(float(a)),
         lambda a: a.item(),
+        lambda a: pickle.loads(pickle.dumps(a)),
+        lambda a: ec.Variable(a.numpy(), trainable=False) * 1,
         lambda a: 2.0 * ec.sin(ec.constant(a.numpy())),
         lambda a: ec.reduce_sum(f64([1.0, a.tolist()])),
         lambda a: ec.py_func(lambda b: b.numpy(), [a], ec.float64),
@@ -136,6 +144,7 @@ def test_reading_a_trainable_variable_counts():
         (lambda a, b: ec.ones_like(a), 1),
         (lambda a, b: ec.zeros([], ec.float64) + 1, 1),
         (lambda a, b: b, 4),
+        (lambda a, b: ec.nn.dropout(a, 1e-300), 1),
         (lambda a, b: ec.sqrt(b) * 0.5, 1),
         (lambda a, b: ec.stop_gradient(a), 0.5),
         (lambda a, b: a * ec.stop_gradient(ec.constant(a.numpy())), 0.5),
