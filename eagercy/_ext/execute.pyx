@@ -102,21 +102,6 @@ cdef object run_on_host(Op op, list inputs):
     return run_kernel(op, PySequence_Fast_ITEMS(inputs), len(inputs))
 
 
-cdef int record_remote(ThreadState state, Op op, list inputs, result) except -1:
-    """Record an op whose operands may be pending or on a device."""
-    cdef Tensor tensor, outline
-    cdef list outputs = result if type(result) is list else [result]
-    if op._definition.differentiable and outputs and (<Tensor>outputs[0]).remote != NULL:
-        inputs = [checked_tensor(x) for x in (<object>(<Tensor>outputs[0]).remote).recorded(inputs)]
-    # Rules are traced by rank, so ask for any that is unknown only because it has not been computed yet.
-    for tensor in inputs + outputs:
-        if tensor.rank == UNKNOWN:
-            outline = (<object>tensor.remote).outline(op)
-            if outline is not None:
-                tensor.rank, tensor.count, tensor.dims = outline.rank, outline.count, outline.dims
-    return record_result(state, op, PySequence_Fast_ITEMS(inputs), len(inputs), result)
-
-
 cdef object apply(Op op, PyObject** args, Py_ssize_t n):
     cdef size_t remote = 0, nodes = 0
     cdef Py_ssize_t i
@@ -159,9 +144,9 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
             result = alias(result)
         if definition.role == READS_VARIABLE:
             link_read(state, op._attrs["variable"], result)
-        elif (remote or len(state.handlers)) and any([tracked(state, args[i]) for i in range(n)]):
-            record_remote(state, op, as_list(args, n), result)
         else:
+            if (remote or len(state.handlers)) and any([tracked(state, args[i]) for i in range(n)]):
+                learn_ranks(op, as_list(args, n) + (result if type(result) is list else [result]))
             record_result(state, op, args, n, result)
     cdef tuple callbacks = state.callbacks
     if callbacks:
@@ -200,8 +185,31 @@ cdef int note_cut(ThreadState state, Op op, PyObject** args, Py_ssize_t n) excep
     return 0
 
 
+cdef list remote_operands(ThreadState state, Op op, Plan custom, list inputs, list outputs):
+    """The inputs to record for outputs that are symbolic, pending or on a device."""
+    if not any([tracked(state, <PyObject*>tensor) for tensor in inputs]):
+        return inputs
+    name = getattr(custom, "name", None) if op is None else op._definition.name
+    return [checked_tensor(x) for x in (<object>(<Tensor>outputs[0]).remote).recorded(name, inputs)]
+
+
+cdef int learn_ranks(Op op, list tensors) except -1:
+    """Rules are traced by rank, so ask for any that is unknown only because it has not been computed yet."""
+    cdef Tensor tensor, outline
+    for tensor in tensors:
+        if tensor.rank == UNKNOWN:
+            outline = (<object>tensor.remote).outline(op)
+            if outline is not None:
+                tensor.rank, tensor.count, tensor.dims = outline.rank, outline.count, outline.dims
+    return 0
+
+
 cdef int record(ThreadState state, Op op, Plan custom, PyObject** args, Py_ssize_t n,
                 PyObject** outs, Py_ssize_t m) except -1:
+    cdef list inputs
+    if m and (<Tensor>outs[0]).remote != NULL:
+        inputs = remote_operands(state, op, custom, as_list(args, n), as_list(outs, m))
+        args = PySequence_Fast_ITEMS(inputs)
     # Tapes go first, and then accumulators from the outside in, since each tangent is made by ops that those record.
     cdef tuple recorders = state.tapes
     if bodies.open_bodies:

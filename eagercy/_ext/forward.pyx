@@ -211,12 +211,14 @@ def transpose(backward, list tangents not None, list outputs not None, Called pl
         body.close()
 
 
+cdef Tensor probe_for(Tensor output):
+    cdef Tensor zeros = filled(shape_tensor(output), output.code, 0)
+    return alias(zeros if output.remote == NULL else <Tensor?>(<object>output.remote).beside(zeros))
+
+
 cdef list transpose_in(Body body, backward, list tangents, list outputs, Called plan, list inputs):
     name = "the op" if plan is None else plan.name
-    cdef list grads = [
-        alias(filled(shape_tensor(output), (<Tensor>output).code, 0)) if is_inexact((<Tensor?>output).code) else None
-        for output in outputs
-    ]
+    cdef list grads = [probe_for(output) if is_inexact((<Tensor?>output).code) else None for output in outputs]
     cdef list sources = [grad for grad in grads if grad is not None], targets = [], seeds = []
     cdef GradientTape tape = GradientTape(False, False)
     tape.watch(sources)

@@ -67,9 +67,13 @@ class Remote:
         """Return a tensor that has the shape and that this keeps for life, if the rule of `op` should wait for it."""
         return None
 
-    def recorded(self, inputs):
-        """Return the tensors that tapes should take for the `inputs` of the op that made this."""
+    def recorded(self, name, inputs):
+        """Return one tensor, for the tapes to take, for each input of the op or rule called `name` that made this."""
         return inputs
+
+    def beside(self, tensor):
+        """Return `tensor` in the form that a gradient of this value has, which may be one value per component."""
+        return tensor
 
     def describe(self):
         """Return text to print in place of the value, or None to print the value."""

@@ -4,13 +4,18 @@ from typing_extensions import disjoint_base
 
 from eagercy._ext.elementwise import Elementwise
 from eagercy._ext.registry import Kernel, OpDef
-from eagercy._ext.tensor import Tensor, VariableBase
+from eagercy._ext.tensor import Remote, Tensor, VariableBase
 
 class Read(Kernel): ...
 
 @disjoint_base
 class Assign(Kernel):
     def __new__(cls, combine: Elementwise | None = None) -> Self: ...
+
+class Handle(Remote):
+    __slots__ = ("device",)
+    device: Any
+    def __init__(self, device: Any) -> None: ...
 
 def initialise(variable: VariableBase, value: Tensor, trainable: bool, read_dtype: Any) -> None: ...
 def read(variable: VariableBase) -> Tensor: ...

@@ -19,7 +19,17 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
-cdef object NO_DATA = Remote()
+
+class Handle(Remote):
+    """Stands behind a variable's handle, which has no data. `device` is None for the host."""
+
+    __slots__ = ("device",)
+
+    def __init__(self, device):
+        self.device = device
+
+
+cdef object ON_HOST = Handle(None)
 
 
 def initialise(VariableBase variable not None, Tensor value not None, bint trainable, read_dtype):
@@ -33,7 +43,8 @@ def initialise(VariableBase variable not None, Tensor value not None, bint train
         value = host_value(value)
     variable.current = alias(<Tensor?>placed(value, True))
     variable.read_code, variable.watchable = read_code, trainable
-    variable.handle = new_remote(NO_DATA, value.code, value.rank, value.dims)
+    device = None if variable.current.remote == NULL else getattr(<object>variable.current.remote, "device", None)
+    variable.handle = new_remote(ON_HOST if device is None else Handle(device), value.code, value.rank, value.dims)
 
 
 def read(VariableBase variable not None):

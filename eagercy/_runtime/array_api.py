@@ -114,13 +114,11 @@ class ArrayApiDevice(CustomDevice):
         return super()._run(op, inputs, setting)
 
     def _belongs_on_host(self, op: Op, inputs: list[Tensor]) -> bool:
-        if op._definition.stateful or not inputs:
+        if op._definition.stateful or not op._definition._builtin or "func" in op._attrs or not inputs:
             return False
         if any(tensor.dtype.name == "string" for tensor in inputs):
             return True
         if any(self._holds(x) or not _is_shape_like(x.dtype, known_shape(x)) for x in inputs):
-            return False
-        if placement.declared_dtypes(op, inputs) is None:
             return False
         return all(_is_shape_like(y.dtype, y.shape) for y in infer_outputs(op, [on_host(x) for x in inputs]))
 

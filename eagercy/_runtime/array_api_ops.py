@@ -40,9 +40,10 @@ def _calls(name: str) -> Lowering:
     return Lowering(lambda xp, *arrays: getattr(xp, name)(*arrays))
 
 
-_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atan2 Atanh Ceil Conj Cos Cosh Equal Exp Expm1 Floor Greater Hypot Imag
-    IsFinite IsInf IsNan Less Log Log1p Maximum Minimum NextAfter Real Reciprocal Round Sign Sin Sinh Sqrt Square Tan Tanh
-    Trunc"""
+_SAME_NAME = """
+    Abs Acos Acosh Add Asin Asinh Atan Atan2 Atanh Ceil Conj Cos Cosh Equal Exp Expm1 Floor Greater Hypot Imag IsFinite
+    IsInf IsNan Less Log Log1p Maximum Minimum NextAfter Real Reciprocal Round Sign Sin Sinh Sqrt Square Tan Tanh Trunc
+"""
 _OTHER_NAME = {
     "BitwiseAnd": "bitwise_and",
     "BitwiseOr": "bitwise_or",

@@ -45,7 +45,7 @@ register_tensor_conversion_function(HostBuffer, lambda buffer, **_: buffer.to_te
 
 
 def allocate_host_tensor(shape: Operand, dtype: DTypeLike) -> HostBuffer:
-    """Return zeroed host memory to fill, which `to_tensor()`, or its first use in an op, makes a tensor with no copy."""
+    """Return zeroed host memory to fill. `to_tensor()`, or its first use in an op, makes it a tensor with no copy."""
     if as_dtype(dtype).name == "string":
         raise _BadTypeError("A string tensor has no flat buffer to fill; use constant")
     with Suspension(recording=True, handling=True, observing=True):

@@ -58,9 +58,10 @@ class CancellationManager:
                 return
             self._requested, self._canceller = True, threading.get_ident()
             callbacks, self._callbacks = self._callbacks, {}
+            executors = list(self._executors)
         errors = []
         try:
-            for executor in self._executors.copy():
+            for executor in executors:
                 executor._drop_cancelled()
             for callback in callbacks.values():
                 try:
@@ -71,6 +72,10 @@ class CancellationManager:
             self._done.set()
         if errors:
             raise errors[0]
+
+    def _covers(self, executor: Executor) -> None:
+        with self._lock:
+            self._executors.add(executor)
 
     def get_token(self) -> int:
         """Return a new token, under which to register one callback."""

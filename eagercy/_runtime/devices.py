@@ -62,7 +62,7 @@ class Device:
         """Return an op's outputs, or None to leave it to the host's kernel."""
         return None
 
-    def _recorded(self, inputs: list[Tensor]) -> list[Tensor]:
+    def _recorded(self, name: str | None, inputs: list[Tensor]) -> list[Tensor]:
         """Return what tapes should take for the inputs of an op that ran here."""
         return inputs
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from eagercy._ext.hooks import runs_inline, stored_value
 from eagercy._ext.registry import Op
-from eagercy._ext.tensor import Tensor, VariableBase, known_shape, remote_of, remote_tensor
+from eagercy._ext.tensor import Remote, Tensor, VariableBase, known_shape, remote_of, remote_tensor
 from eagercy._inference import Known, infer_outputs
 from eagercy._runtime import placement, scope, worker
 from eagercy._runtime.devices import HOST, Cpu, Device
@@ -116,7 +116,7 @@ class Executor:
         queued.outputs = [(Pending(job, device), known) for known in outputs]
         tensors = [remote_tensor(pending, known.dtype, known.shape) for pending, known in queued.outputs]
         for manager in setting.managers:
-            manager._executors.add(self)
+            manager._covers(self)
         ticket = self._worker.submit(job, self._limit)
         if definition.stateful:
             fences[self._worker] = ticket
@@ -150,7 +150,7 @@ def _foreseen(op: Op, inputs: list[Tensor]) -> list[Known] | None:
     try:
         outputs = infer_outputs(op, inputs)
         for known in outputs:
-            remote_tensor(None, known.dtype, known.shape)  # It raises for a shape that no tensor can have.
+            remote_tensor(Remote(), known.dtype, known.shape)  # It raises for a shape that no tensor can have.
         return outputs
     except Exception:
         # The kernel will meet the same bad input, and its error then arrives as any other does.

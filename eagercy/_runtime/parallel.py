@@ -7,25 +7,24 @@ import threading
 from collections.abc import Iterable
 from typing import Any, Self
 
+import numpy as np
+
 from eagercy._ext.hooks import record_transfer, renamed
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.registry import Op
 from eagercy._ext.tape import should_record
-from eagercy._ext.tensor import Tensor, host_array, remote_of
+from eagercy._ext.tensor import Tensor, host_array, remote_of, remote_tensor
+from eagercy._ext.variable import Handle
 from eagercy._ops.basic import zeros_like
 from eagercy._runtime import devices, packing, placement, scope, worker
 from eagercy._runtime.cancellation import CancellationManager
 from eagercy._runtime.custom import CustomDevice, Operation
-from eagercy._runtime.devices import HOST, Device
+from eagercy._runtime.devices import HOST
 from eagercy._runtime.members import device
 from eagercy._runtime.remotes import on_host, resolved
 from eagercy._runtime.worker import Job, Worker
 from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
-
-
-class _Copies(list[Tensor]):
-    """The payload of one value that was given to every component."""
 
 
 class ParallelDevice(CustomDevice):
@@ -67,19 +66,19 @@ class ParallelDevice(CustomDevice):
             raise _BadTypeError(f"The components must have one dtype, not {[tensor.dtype.name for tensor in given]}")
         # A constant made in this device's scope is parallel already, and each place takes its own part of it.
         given = [self.unpack(x)[i] if self._holds(resolved(x)) else x for i, x in enumerate(given)]
-        packed = self._join([renamed(c._take(self._part(resolved(x), i))) for i, (c, x) in self._paired(given)])
+        packed = self._join(self._placed([self._part(resolved(x), i) for i, x in enumerate(given)]))
         record_transfer("ParallelPack", [packed], given, self.unpack, lambda *tangents: self._filled(tangents, given))
         return packed
 
     def unpack(self, tensor: Operand) -> list[Tensor]:
         """Return the value on each component. It is differentiable."""
         tensor = self._spread(convert_to_tensor(tensor))
-        parts = [renamed(c._take(part)) for _, (c, part) in self._paired(self._parts(resolved(tensor)))]
+        parts = self._placed(self._parts(resolved(tensor)))
         record_transfer("ParallelUnpack", parts, [tensor], lambda *gradients: [self.pack(gradients)], self.unpack)
         return parts
 
-    def _paired(self, tensors: list[Tensor]) -> Iterable[tuple[int, tuple[Device, Tensor]]]:
-        return enumerate(zip(self._components, tensors, strict=True))
+    def _placed(self, parts: list[Tensor]) -> list[Tensor]:
+        return [renamed(component._take(part)) for component, part in zip(self._components, parts, strict=True)]
 
     def _filled(self, tangents: Iterable[Tensor | None], like: list[Tensor]) -> Tensor:
         return self.pack(
@@ -88,10 +87,16 @@ class ParallelDevice(CustomDevice):
 
     def _spread(self, tensor: Tensor) -> Tensor:
         """Return a tensor as a parallel one. The gradient of a value that the components share is the sum of theirs."""
-        if getattr(remote_of(tensor), "device", None) is self or self._holds(resolved(tensor)):
+        remote = remote_of(tensor)
+        if getattr(remote, "device", None) is self:
             return tensor
-        spread, source = self._take(resolved(tensor)), devices.device_of(resolved(tensor))
-        home = HOST if isinstance(remote_of(tensor), packing.Packed) else source
+        if isinstance(remote, Handle):
+            spread, home = remote_tensor(Handle(self), tensor.dtype, tensor.shape), remote.device or HOST
+        elif self._holds(resolved(tensor)):
+            return tensor
+        else:
+            spread = self._take(resolved(tensor))
+            home = HOST if isinstance(remote, packing.Packed) else devices.device_of(resolved(tensor))
 
         def total(gradient: Tensor) -> list[Tensor]:
             parts = self.unpack(gradient)
@@ -101,22 +106,20 @@ class ParallelDevice(CustomDevice):
         record_transfer("ParallelSpread", [spread], [tensor], total, self._spread)
         return spread
 
-    def _recorded(self, inputs: list[Tensor]) -> list[Tensor]:
+    def _recorded(self, name: str | None, inputs: list[Tensor]) -> list[Tensor]:
+        if name in ("ParallelPack", "ParallelSpread"):
+            return inputs
         return [self._spread(tensor) if should_record(tensor) else tensor for tensor in inputs]
 
     def copy_in(self, tensor: Tensor) -> list[Tensor]:
         """Give every component the same value."""
-        return _Copies(component._take(tensor) for component in self._components)
+        return [component._take(tensor) for component in self._components]
 
     def copy_out(self, payload: list[Tensor]) -> Tensor:
-        """Refuse, unless all components were given one value, or agree on integers or flags such as a shape."""
-        first = payload[0]
-        if isinstance(payload, _Copies):
-            return first
-        if (first.dtype.is_integer or first.dtype.is_bool) and all(
-            part.shape == first.shape and (host_array(part) == host_array(first)).all() for part in payload[1:]
-        ):
-            return first
+        """Return the value if all components have the same, as for a shape, and otherwise refuse."""
+        first, *others = (host_array(part) for part in payload)
+        if all(np.array_equal(first, other, equal_nan=first.dtype.kind in "fc") for other in others):
+            return payload[0]
         raise InvalidArgumentError(f"A tensor on the parallel device {self.name} has a value per component; use unpack")
 
     def describe(self, payload: list[Tensor]) -> str:
@@ -145,7 +148,9 @@ class ParallelDevice(CustomDevice):
                 errors.append(error)
                 manager.start_cancel()
 
-        if worker.exiting or any(each.is_current() for each in self._workers):
+        # Random draws share a stream, so they take turns in order to be repeatable.
+        in_turn = op._op._definition._builtin and "seed" in op._op._attrs
+        if in_turn or worker.exiting or any(each.is_current() for each in self._workers):
             for index in range(len(results)):
                 run(index)
         else:
@@ -172,7 +177,7 @@ class ParallelDevice(CustomDevice):
     def _take(self, tensor: Tensor) -> Tensor:
         remote = remote_of(tensor)
         if isinstance(remote, packing.Packed):
-            return self._join([renamed(part) for part in self._parts(tensor)])
+            return self._join(self._placed(self._parts(tensor)))
         return tensor if self._holds(tensor) else self._join(self.copy_in(renamed(on_host(tensor))))
 
     def _take_new(self, tensor: Tensor) -> Tensor:

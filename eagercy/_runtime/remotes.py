@@ -22,8 +22,11 @@ class Concrete(Remote):
     _outline: Tensor
     device: Device | None
 
-    def recorded(self, inputs: list[Tensor]) -> list[Tensor]:
-        return inputs if self.device is None else self.device._recorded(inputs)
+    def recorded(self, name: str | None, inputs: list[Tensor]) -> list[Tensor]:
+        return inputs if self.device is None else self.device._recorded(name, inputs)
+
+    def beside(self, tensor: Tensor) -> Tensor:
+        return self.device._take(resolved(tensor)) if self.device is not None and self.device._components else tensor
 
     def outline(self, op: Op) -> Tensor | None:
         rule = op._definition._rule

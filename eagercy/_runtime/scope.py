@@ -1,6 +1,6 @@
 """The handler that gathers a thread's open device scopes, executors and cancellation managers.
 
-It stands outermost, so a tracer sees an op first, and the order in which different kinds of scope nest is of no account.
+It stands outermost, so a tracer sees an op first, and different kinds of scope may nest in any order.
 """
 
 from __future__ import annotations
@@ -133,6 +133,12 @@ def leave(owner: object) -> None:
     scope.entries = [other for other in scope.entries if other is not entry]
     scope.refresh()
     retire()
+
+
+def place_traced_variable(tensor: Tensor) -> Tensor:
+    """Place a variable that is made while a tracer hides this thread's scopes."""
+    scopes: list[Scope] = [scope for _, scope, (field, _) in _open.entries if field == "device"]
+    return scopes[-1].place(tensor, True) if scopes else tensor
 
 
 def retire() -> None:

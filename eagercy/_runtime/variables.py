@@ -82,8 +82,8 @@ def _applied(op: Op, current: Tensor, inputs: list[Tensor]) -> list[Tensor]:
         return [home._join(list(column)) for column in zip(*results, strict=True)]
     fits = all(x.dtype is current.dtype and known_shape(x) == current.shape for x in inputs)
     if name in _COMBINERS and fits and not isinstance(home, Cpu):
-        if _COMBINERS[name] is not None:
-            inputs = placement.run(prepare(_COMBINERS[name]), [current, *inputs], placement.Setting(home))
+        if (combiner := _COMBINERS[name]) is not None:
+            inputs = placement.run(prepare(combiner), [current, *inputs], placement.Setting(home))
         return [home._take(inputs[0])]
     # Anything else, and every error, is left to the host's kernel, on a stand-in.
     stand_in = VariableBase()

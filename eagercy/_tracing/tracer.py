@@ -122,6 +122,14 @@ class Tracer:
             tracer.made_variables, tracer = True, tracer.outer
         return evaluate(self, tensor)
 
+    def place(self, tensor: Tensor, variable: bool) -> Tensor:
+        """Put a variable's first value on the device whose scope the trace has set aside."""
+        if not variable:
+            return tensor
+        from eagercy._runtime.scope import place_traced_variable
+
+        return place_traced_variable(tensor)
+
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Copy in a graph, op for op, and return its results."""
         frame: list[Any] = [None] * len(graph.specs)

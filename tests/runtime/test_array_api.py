@@ -1,3 +1,7 @@
+import subprocess
+import sys
+import textwrap
+
 import array_api_strict
 import numpy as np
 import pytest
@@ -75,3 +79,22 @@ def test_a_device_of_the_library_can_be_chosen():
 def test_only_a_namespace_will_do():
     with pytest.raises(TypeError, match="Array API namespace"):
         ec.runtime.ArrayApiDevice("numpy")
+
+
+def test_cards_are_found_through_cupy():
+    """NumPy stands in for CuPy, so this checks our side of the calls and nothing of CUDA."""
+    script = """
+        import contextlib, sys, types, numpy, eagercy as ec
+        cupy, used = types.ModuleType("cupy"), set()
+        cupy.__getattr__, cupy.asnumpy = lambda name: getattr(numpy, name), numpy.asarray
+        cupy.cuda = types.SimpleNamespace(
+            runtime=types.SimpleNamespace(getDeviceCount=lambda: 2),
+            Device=lambda number: used.add(number) or contextlib.nullcontext(),
+        )
+        sys.modules["cupy"] = cupy
+        with ec.device("GPU:1"):
+            y = ec.exp(ec.constant([0.0])) > 0.5
+        print(len(ec.config.list_logical_devices("GPU")), y.backing_device[-5:], y.tolist(), used)
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, timeout=100)
+    assert (done.stdout, done.stderr) == ("2 GPU:1 [True] {1}\n", "")

@@ -124,6 +124,18 @@ def test_a_variable_prints_its_queued_value(executor, gate):
     assert "numpy=2.0" in repr(v)
 
 
+def test_draws_keep_their_order_with_set_seed(executor, gate):
+    ec.random.set_seed(1)
+    expected = ec.random.uniform([]).numpy()
+    ec.random.set_seed(1)
+    with executor:
+        gate.through(1.0)
+        drawn = ec.random.uniform([])
+    gate.open_soon()
+    ec.random.set_seed(2)
+    assert drawn.numpy() == expected
+
+
 def test_a_variable_may_start_pending(executor, gate):
     with executor:
         gate.through(1.0)

@@ -69,6 +69,59 @@ def test_a_value_that_all_components_share_gets_a_gradient_from_each(device):
     assert [float(tape.gradient(target, w)) for target in (y, total, mixed)] == [8.0, 8.0, 9.0]
 
 
+@ec.custom_gradient
+def product_by_hand(a, b):
+    return a * b, lambda g: (g * b, g * a)
+
+
+@ec.custom_op
+def product_op(a, b):
+    return a * b
+
+
+product_op.defgrad(lambda g, out, a, b: (g * b, g * a))
+
+
+@ec.custom_op(numpy=True)
+def product_in_numpy(a, b):
+    return a * b
+
+
+product_in_numpy.defgrad(lambda g, out, a, b: (g * b, g * a))
+
+
+def closing_over(a, b):
+    return ec.recompute_grad(lambda b: a * b)(b)
+
+
+@pytest.mark.parametrize("scoped", [False, True])
+@pytest.mark.parametrize("shared", [ec.constant, ec.Variable])
+@pytest.mark.parametrize(
+    "product",
+    [ec.multiply, ec.function(ec.multiply), product_by_hand, product_op, product_in_numpy, closing_over],
+    ids=["op", "function", "custom_gradient", "custom_op", "numpy", "recompute"],
+)
+def test_a_shared_value_under_every_kind_of_rule(device, product, shared, scoped):
+    if product is closing_over and shared is ec.constant:
+        product = ec.recompute_grad(ec.multiply)
+    w, x = shared(2.0), device.pack([3.0, 5.0])
+    with device if scoped else ec.device(None):
+        with ec.autodiff.ForwardAccumulator(w, ec.constant(1.0)) as accumulator, ec.GradientTape() as tape:
+            tape.watch([w, x])
+            y = product(w, x) + w * x
+        by_w, by_x = tape.gradient(y, [w, x])
+    assert (float(by_w), values(device, by_x), values(device, accumulator.jvp(y))) == (16.0, [4, 4], [6, 10])
+
+
+def test_draws_differ_between_components_and_repeat_with_the_seed(device):
+    def draw():
+        ec.random.set_seed(1)
+        with device:
+            return [values(device, ec.random.uniform([])) for _ in range(20)]
+
+    assert draw() == draw() and all(a != b for a, b in draw())
+
+
 def test_variables(device):
     x = device.pack([1.0, 2.0])
     with device:
