@@ -16,7 +16,6 @@ from eagercy._custom.python_ops import numpy_func, py_func
 from eagercy._ext.dtype import DType, as_dtype
 from eagercy._ext.operands import convert_to_tensor, register_tensor_conversion_function
 from eagercy._ext.registry import list_ops, op_def, prepare
-from eagercy._ext.signature import signature_key
 from eagercy._ext.tape import GradientTape, UnconnectedGradients, record_operation, should_record
 from eagercy._ext.tensor import Tensor, tensor_id
 from eagercy._indexed_slices import IndexedSlices
@@ -87,9 +86,6 @@ from eagercy._ops.trigonometric import acos, acosh, asin, asinh, atan, atan2, at
 from eagercy._registry import execute, register_op
 from eagercy._runtime.members import device
 from eagercy._shape import TensorShape, TensorSpec
-from eagercy._tracing.control_flow import cond, map_fn, scan, while_loop
-from eagercy._tracing.function import function
-from eagercy._tracing.printing import print
 from eagercy._variable import Variable
 
 if _typing_module.TYPE_CHECKING:
@@ -112,9 +108,13 @@ if _typing_module.TYPE_CHECKING:
     from eagercy._custom.checks import check_gradients
     from eagercy._custom.ops import custom_op
     from eagercy._debugging.profiling import profile
+    from eagercy._ext.signature import signature_key
     from eagercy._fitting.checkpoint import load, save
     from eagercy._fitting.minimize import minimize
     from eagercy._fitting.module import Module
+    from eagercy._tracing.control_flow import cond, map_fn, scan, while_loop
+    from eagercy._tracing.function import defun, function
+    from eagercy._tracing.printing import print
 
 # Submodules that are imported on first use, to keep this import quick.
 _LAZY = {
@@ -137,11 +137,19 @@ _LAZY = {
 _LAZY_NAMES = {
     "Module": "_fitting.module",
     "check_gradients": "_custom.checks",
+    "cond": "_tracing.control_flow",
     "custom_op": "_custom.ops",
+    "defun": "_tracing.function",
+    "function": "_tracing.function",
     "load": "_fitting.checkpoint",
+    "map_fn": "_tracing.control_flow",
     "minimize": "_fitting.minimize",
+    "print": "_tracing.printing",
     "profile": "_debugging.profiling",
     "save": "_fitting.checkpoint",
+    "scan": "_tracing.control_flow",
+    "signature_key": "_ext.signature",
+    "while_loop": "_tracing.control_flow",
 }
 
 _add_methods()
@@ -151,7 +159,6 @@ __version__ = "0.1.0"
 newaxis = None
 py_function = py_func
 numpy_function = numpy_func
-defun = function
 
 bool = as_dtype("bool")
 int8 = as_dtype("int8")

@@ -180,7 +180,7 @@ class Variable(VariableBase):
 def _actual(tensor: Tensor) -> Tensor:
     """A variable that is made in a traced function outlives the trace, so it needs a real value."""
     tracer = current_tracer()
-    return tensor if tracer is None else tracer.initial_value(tensor)  # type: ignore[no-any-return]
+    return tensor if tracer is None else tracer.initial_value(tensor)
 
 
 def _restore(cls: type[Variable], value: Tensor, trainable: bool, read_dtype: DTypeLike) -> Variable:

@@ -19,7 +19,6 @@ from eagercy.errors import InvalidArgumentError
 cdef extern from "support.h":
     int ec_enable_vectorcall(PyTypeObject* cls, Py_ssize_t offset) except -1
     Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
-    int PyObject_GenericSetDict(object target, object value, void* context) except -1
     Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
 cdef bint eagerly = False
@@ -129,6 +128,8 @@ cdef class Cache:
             return recent.run(PySequence_Fast_ITEMS(tensors), len(tensors))
         cdef list objects = []
         tensors = []
+        cdef Py_ssize_t count = len(args)
+        cdef dict keywords = kwargs
         args, kwargs = (<Parameters?>self.parameters).bind(args, kwargs)
         if self.has_signature:
             found, tensors = self.conform(args, kwargs)
@@ -136,7 +137,7 @@ cdef class Cache:
             key = key_of(args, kwargs, tensors, objects, False)
             found = self.traces.get(key)
             if found is None:
-                found = self.miss(key, args, kwargs, tensors, objects)
+                found = self.miss(key, args, kwargs, tensors, objects, (count, list(keywords)))
             elif (<Trace?>found).plain is not None and all([(<Tensor>tensor).remote == NULL for tensor in tensors]):
                 self.recent = <Trace>found
         return (<Trace?>found).run(PySequence_Fast_ITEMS(tensors), len(tensors))
@@ -166,7 +167,7 @@ cdef class Function:
             return MethodType(self, instance)
         cdef Function bound = Function.__new__(Function, cache)
         bound.instance = instance
-        PyObject_GenericSetDict(bound, (<object>self).__dict__, NULL)
+        (<object>bound).__dict__.update((<object>self).__dict__)
         return bound
 
     def __eq__(self, other):

@@ -254,7 +254,9 @@ cdef class Replay(Action):
             watched |= type(<object>args[i]) is Tensor and (<Tensor>args[i]).remote != NULL
         if watched:
             if self.faithful is None:
-                self.faithful = <Program?>self.build(self.graph, False, False)
+                program = <Program?>self.build(self.graph, False, False)
+                # Callers know it by identity, so one that another thread has built meanwhile must stay.
+                self.faithful = self.faithful or program
             return self.faithful
         if fuse_by_default if self.fuse < 0 else self.fuse:
             if self.fused is None:

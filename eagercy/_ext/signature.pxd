@@ -8,9 +8,10 @@ cdef class Parameters:
     cdef readonly tuple keyword_only
     cdef readonly dict defaults
     cdef Py_ssize_t positional_only
-    cdef bint more_positional, more_keywords
+    cdef bint more_positional, more_keywords, lenient
 
     cpdef tuple bind(self, tuple args, dict kwargs)
+    cdef tuple match(self, tuple args, dict kwargs)
 
 
 cdef tuple key_of(tuple args, dict kwargs, list tensors, list objects, bint specs)

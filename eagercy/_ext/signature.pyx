@@ -282,9 +282,13 @@ def map_leaves(function, structure):
 
 @cython.final
 cdef class Parameters:
-    """The parameters of a callable, from its `inspect.Signature`. None stands for one that takes anything."""
+    """The parameters of a callable, from its `inspect.Signature`. None stands for one that takes anything.
 
-    def __cinit__(self, signature):
+    If they are `lenient`, a call that does not match them is left as it is.
+    """
+
+    def __cinit__(self, signature, bint lenient):
+        self.lenient = lenient
         parameters = [] if signature is None else list(signature.parameters.values())
         self.positional = tuple([p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD])
         self.positional_only = len([p for p in parameters if p.kind == p.POSITIONAL_ONLY])
@@ -295,9 +299,17 @@ cdef class Parameters:
 
     cpdef tuple bind(self, tuple args, dict kwargs):
         """Return `(args, kwargs)` with the defaults filled in, and by position wherever that is possible."""
-        cdef Py_ssize_t i, count = len(self.positional)
-        if len(args) == count and not kwargs and not self.keyword_only:
+        if len(args) == len(self.positional) and not kwargs and not self.keyword_only:
             return args, kwargs
+        try:
+            return self.match(args, kwargs)
+        except TypeError:
+            if self.lenient:
+                return args, kwargs
+            raise
+
+    cdef tuple match(self, tuple args, dict kwargs):
+        cdef Py_ssize_t i, count = len(self.positional)
         if len(args) > count and not self.more_positional:
             raise TypeError(f"The function takes {count} positional arguments, but {len(args)} were given")
         cdef dict rest = dict(kwargs), named = {}

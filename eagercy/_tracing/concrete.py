@@ -61,7 +61,9 @@ class ConcreteFunction(Trace):
         plain = not self._graph.captures and are_plain(parameters, args, kwargs)
         self._install(replay, template, outlined(inputs) if plain else None)
         self._parameters = parameters
-        self._arguments = {label: Argument(value) for label, value in [*enumerate(args), *kwargs.items()]}
+        self._arguments: dict[Any, Argument] = {
+            label: Argument(value) for label, value in [*enumerate(args), *kwargs.items()]
+        }
         library[self.name] = self
 
     @property

@@ -22,6 +22,7 @@ from eagercy._source import user_stack_level
 from eagercy._tracing.arguments import Argument, argument_name, outlined
 from eagercy._tracing.concrete import ConcreteFunction
 
+Spelling = tuple[int, list[str]]  # How many arguments a call gave by position, and which by keyword.
 MAX_TRACES = 128
 _WARN_AFTER = 5  # Traces in a row.
 trace_total = CounterCell()
@@ -39,7 +40,9 @@ class Traces(Cache):
             self.signature: inspect.Signature | None = inspect.signature(self.callable())
         except (TypeError, ValueError):
             self.signature = None
-        self.parameters, self.has_signature = Parameters(self.signature), input_signature is not None
+        # A wrapper reports the signature of what it wraps, which may not be its own.
+        wrapped = hasattr(function, "__wrapped__")
+        self.parameters, self.has_signature = Parameters(self.signature, wrapped), input_signature is not None
         self.count = 0
         self._lock = threading.RLock()
         self._watchers: dict[Any, list[Any]] = {}  # By key: weak references that drop the trace.
@@ -53,6 +56,7 @@ class Traces(Cache):
 
     def run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the Python function with the tensors that its trace would stand for."""
+        function = self._spelled(len(args), list(kwargs))
         args, kwargs = self.parameters.bind(args, kwargs)
         declared = [
             Argument(spec).conform(value, f"{argument_name(self.parameters, i)} of {self.name}")
@@ -60,7 +64,19 @@ class Traces(Cache):
         ]
         args = (*declared, *args[len(declared) :])
         args, kwargs = fill((args, kwargs), describe_call(args, kwargs)[1])
-        return self.callable()(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    def _spelled(self, count: int, keywords: Sequence[str]) -> Callable[..., Any]:
+        """Return what takes bound arguments, and calls the function with `count` by position and these keywords."""
+        names = self.parameters.positional
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            named = dict(zip(names[count:], args[count:], strict=False)) | kwargs
+            # A default that holds tensors is an input of the trace, so its placeholders must go in.
+            inputs = [name for name, value in named.items() if describe_call((value,), {})[1]]
+            return self.callable()(*args[:count], **{name: named[name] for name in (*keywords, *inputs)})
+
+        return call
 
     def for_instance(self, instance: object) -> Traces | None:
         """Return the traces for a method of this instance, or None if that cannot be referred to weakly."""
@@ -75,16 +91,22 @@ class Traces(Cache):
         return traces
 
     def miss(
-        self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any], examples: list[Tensor], objects: list[Any]
+        self,
+        key: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        examples: list[Tensor],
+        objects: list[Any],
+        spelling: Spelling,
     ) -> ConcreteFunction:
         """Trace a call, and return the trace that this call is to run."""
         with self._lock:
             if key in self.traces:
-                return self.traces[key]  # type: ignore[no-any-return]
-            first = later = self._trace(args, kwargs, examples)
+                return self.traces[key]
+            first = later = self._trace(args, kwargs, examples, spelling)
             if first._made_variables:
                 # What ran only because the variables were new must not run on later calls.
-                later = self._trace(args, kwargs, examples)
+                later = self._trace(args, kwargs, examples, spelling)
                 if later._made_variables:
                     raise ValueError(
                         f"{self.name} makes a new variable on every call, but a traced function may make its variables "
@@ -110,23 +132,29 @@ class Traces(Cache):
         if self.has_signature:
             concrete = self.traces.get(None) or self._declared()
             if args or kwargs:
-                concrete._flatten(*outlined(self.parameters.bind(args, kwargs)), narrow=False)
-            return self.traces.get(None, concrete)  # type: ignore[no-any-return]
+                args, kwargs = outlined(self.parameters.bind(args, kwargs))
+                concrete._flatten(args, kwargs, narrow=False)
+            return self.traces.get(None, concrete)
+        spelling = len(args), list(kwargs)
         args, kwargs = self.parameters.bind(args, kwargs)
         key, tensors, objects = describe_call(args, kwargs, True)
         has_values = not any(isinstance(leaf, TensorSpec) for leaf in flatten((args, kwargs)))
-        first = self.miss(key, args, kwargs, tensors if has_values else [], objects)
-        return self.traces.get(key, first)  # type: ignore[no-any-return]
+        first = self.miss(key, args, kwargs, tensors if has_values else [], objects, spelling)
+        return self.traces.get(key, first)
 
     def _declared(self) -> ConcreteFunction:
         try:
             args, kwargs = self.parameters.bind(self.input_signature, {})
         except TypeError as error:
             raise TypeError(f"The input_signature of {self.name} does not fit its parameters: {error}") from None
-        return self.miss(None, args, kwargs, [], [])
+        return self.miss(None, args, kwargs, [], [], (len(self.input_signature), []))
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], examples: list[Tensor]) -> ConcreteFunction:
-        concrete = ConcreteFunction(self.name, self.callable(), self.parameters, args, kwargs, self.fuse, examples)
+    def _trace(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], examples: list[Tensor], spelling: Spelling
+    ) -> ConcreteFunction:
+        concrete = ConcreteFunction(
+            self.name, self._spelled(*spelling), self.parameters, args, kwargs, self.fuse, examples
+        )
         self.count += 1
         trace_total.increase_by(1)
         return concrete
@@ -146,7 +174,7 @@ class Traces(Cache):
     def _warn_of_retracing(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._warned:
             return
-        arguments = [*enumerate(args), *kwargs.items()]
+        arguments: list[tuple[Any, Any]] = [*enumerate(args), *kwargs.items()]
         self._history.append({label: describe_call((value,), {}, True)[0] for label, value in arguments})
         variety = {label: len({keys.get(label) for keys in self._history}) for label, _ in arguments}
         if variety and max(variety.values()) >= _WARN_AFTER:
@@ -206,3 +234,6 @@ def function(
         raise TypeError(f"function takes a callable, not {func!r}")
     traced = Function(Traces(func, input_signature, jit_compile))
     return functools.update_wrapper(traced, func, updated=("__dict__",) if inspect.isfunction(func) else ())
+
+
+defun = function

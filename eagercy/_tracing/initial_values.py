@@ -36,7 +36,7 @@ def evaluate(tracer: Tracer | None, tensor: Tensor) -> Tensor:
         raise ValueError(f"A new variable's value depends on a tensor that has none yet. {_REMEDY}")
     values = [evaluate(tracer.outer, given[i]) for i in inputs]
     with Suspension(recording=True, handling=True, observing=True):
-        results = program_of(graph, reversed(nodes.values()), inputs, {}, [*made, symbol.index])(values)
+        results: list[Tensor] = program_of(graph, reversed(nodes.values()), inputs, {}, [*made, symbol.index])(values)
     tracer.examples.update(zip(made, results, strict=False))
     tracer.spent.update(nodes)
     return results[-1]

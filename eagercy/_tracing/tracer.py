@@ -139,7 +139,7 @@ class Tracer:
         try:
             for node in graph.nodes:
                 self.line = node.line
-                inputs = [frame if i == FRAME else frame[i] for i in node.inputs]
+                inputs: list[Any] = [frame if i == FRAME else frame[i] for i in node.inputs]
                 result = dispatch(node.op, inputs) if isinstance(node.op, Op) else node.op.emit(self, inputs)
                 for index, tensor in zip(node.outputs, result if isinstance(result, list) else [result], strict=True):
                     frame[index] = tensor

@@ -19,7 +19,6 @@ from eagercy._ext.slices import SlicesBase
 from eagercy._ext.tape import record_operation, should_record
 from eagercy._ext.taping import fresh
 from eagercy._ext.tensor import Tensor, TensorLike, VariableBase, remote_of, tensor_id
-from eagercy._inference import Known
 from eagercy._source import user_line
 from eagercy._tracing.graph import Construct, Node, Scope, Value
 from eagercy._tracing.tracer import Tracer, replay, trace
@@ -32,7 +31,7 @@ class RuleNode(Construct):
 
     def __init__(self, rule_name: Any, backward: Callable[..., Any], scope: Scope, covers_body: bool) -> None:
         self.rule_name, self.backward, self.scope, self.covers_body = rule_name, backward, scope, covers_body
-        self.specs: list[Known] = []
+        self.specs: list[Any] = []  # Of the outputs.
         self.first_result = 0
         self.own: list[bool] = []  # For each output, whether its history can be replaced in place.
         self.variables: dict[int, VariableBase] = {}  # By their places among the rule's inputs.

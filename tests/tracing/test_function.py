@@ -1,4 +1,5 @@
 import gc
+import inspect
 import io
 import json
 import sys
@@ -35,6 +36,11 @@ def test_variables_are_made_on_the_first_call_of_each_instance():
     references = [weakref.ref(first), weakref.ref(first.w)]
     del first
     assert [reference() for reference in references] == [None, None]
+
+
+def test_a_method_keeps_its_name_and_signature():
+    assert [Layer().__call__.__qualname__ for _ in range(2)] == ["Layer.__call__"] * 2
+    assert list(inspect.signature(Layer().__call__).parameters) == ["x"]
 
 
 def test_a_nested_function_may_make_variables():

@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import enum
+import functools
 import gc
 import weakref
 
@@ -131,3 +132,16 @@ def test_the_short_path_tells_defaults_from_other_values():
     calls = [((), {}), ((2,), {}), ((), {"m": 5}), ((), {})]
     assert [int(f(t, *args, **kwargs)) for args, kwargs in calls for _ in range(3)][::3] == [1, 2, 6, 1]
     assert f(ec.constant([1, 2])).tolist() == [1, 2]
+
+
+def test_a_wrapper_is_called_as_its_caller_spelled_it():
+    def inner(context, x=0, k=1, bias=ec.constant(10)):  # noqa: B008
+        return context * x * k + bias
+
+    @ec.function
+    @functools.wraps(inner)
+    def wrapper(*args, **kwargs):
+        return inner(2, *args, **kwargs)
+
+    t = ec.constant(3)
+    assert [int(r) for r in (wrapper(t), wrapper(t, k=5), wrapper(x=t), wrapper(t, bias=t))] == [16, 40, 16, 9]
