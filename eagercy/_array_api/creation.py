@@ -25,6 +25,7 @@ Shape: TypeAlias = int | Sequence[int]
 
 _FLOAT = DEFAULTS["real floating"]
 _NUMBERS = (bool, int, float, complex)
+_FAR = 2**62  # A diagonal that lies outside every matrix, and fits in int64.
 
 
 def _default_dtype(kinds: set[type]) -> Any:
@@ -35,6 +36,7 @@ def _default_dtype(kinds: set[type]) -> Any:
 
 
 def _converted(value: Any, dtype: DTypeLike) -> Tensor:
+    value = list(value) if isinstance(value, range) else value
     kinds = {type(each) for each in flatten(value)} if isinstance(value, list | tuple) else {type(value)}
     if not kinds.issubset(_NUMBERS):
         tensor = convert_to_tensor(value) if dtype is None else convert_to_tensor(value, dtype_hint=dtype)
@@ -130,16 +132,17 @@ def ones_like(x: Operand, /, *, dtype: DTypeLike = None, device: Any = None) -> 
 empty, empty_like = zeros, zeros_like
 
 
-def _offsets(rows: Any, columns: Any) -> Tensor:
-    """Return the diagonal, counted upward, on which each element of a matrix lies."""
-    return sequences.range(columns, dtype="int64") - sequences.range(rows, dtype="int64")[:, None]
+def _heights(rows: Any, columns: Any, k: int) -> Tensor:
+    """Return how far above diagonal `k` each element of a matrix lies."""
+    k = max(min(k, _FAR), -_FAR)
+    return sequences.range(columns, dtype="int64") - k - sequences.range(rows, dtype="int64")[:, None]
 
 
 def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: DTypeLike = None, device: Any = None
 ) -> Tensor:
     """Return a matrix with ones on diagonal `k`, counted upward, and zeros elsewhere."""
-    on_diagonal = _offsets(n_rows, n_rows if n_cols is None else n_cols) == k
+    on_diagonal = _heights(n_rows, n_rows if n_cols is None else n_cols, k) == 0
     return placed(cast(on_diagonal, _FLOAT if dtype is None else dtype), device)
 
 
@@ -147,8 +150,9 @@ def _triangle(x: Operand, k: int, upper: bool) -> Tensor:
     tensor = convert_to_tensor(x)
     if tensor.ndim < 2:
         raise InvalidArgumentError(f"Expected matrices in the last two axes, but the shape is {tensor.shape}")
-    offsets = _offsets(*sizes_of(tensor)[-2:])
-    return SELECT(offsets >= k if upper else offsets <= k, tensor, basic.zeros((), tensor.dtype))
+    *_, rows, columns = sizes_of(tensor)
+    heights = _heights(rows, columns, k)
+    return SELECT(heights >= 0 if upper else heights <= 0, tensor, basic.zeros((), tensor.dtype))
 
 
 def tril(x: Operand, /, *, k: int = 0) -> Tensor:

@@ -129,7 +129,7 @@ def test_tensors_and_variables_name_the_namespace():
 
 def test_python_numbers_take_the_default_dtypes():
     info = xp.__array_namespace_info__()
-    found = [xp.asarray(each).dtype for each in ([1, 2.0], 1j, [[1]], 1)]
+    found = [xp.asarray(each).dtype for each in ([1, 2.0], 1j, [[1]], range(2))]
     assert found == list(info.default_dtypes().values()) == [ec.float32, ec.complex64, ec.int64, ec.int64]
     assert xp.asarray(1 / 3, dtype=xp.float64).item() == 1 / 3
     assert xp.asarray(X).dtype == ec.float64
@@ -143,6 +143,10 @@ def test_questions_about_dtypes():
     assert xp.can_cast(xp.uint8, xp.int16)
     assert not xp.can_cast(xp.int8, xp.float64)
     assert (xp.finfo(xp.complex64).eps, xp.iinfo(xp.uint64).max) == (2**-23, 2**64 - 1)
+
+
+def test_a_diagonal_may_lie_far_outside():
+    assert xp.eye(2, k=2**70).tolist() == xp.tril(xp.ones((2, 2)), k=-(2**70)).tolist() == [[0, 0], [0, 0]]
 
 
 def test_arange_is_exact_for_large_integers():
