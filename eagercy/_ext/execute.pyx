@@ -15,7 +15,7 @@ from eagercy._ext.tensor cimport (
 
 import warnings
 
-from eagercy._source import is_storing_item, user_stack_level
+from eagercy._source import is_storing_item, user_line, user_stack_level
 from eagercy.errors import GradientWarning, InvalidArgumentError, OpError, ResourceExhaustedError, _BadIndexError
 
 cdef extern from "Python.h":
@@ -125,14 +125,21 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
     cdef Suspension suspension
     name, state.op_name = state.op_name, None
     cdef long long began = origins.now() if len(state.callbacks) else 0
-    if remote or len(state.handlers):
-        result = run_handled(state, op, as_list(args, n))
-    else:
-        suspension = suspend(definition.role != RUNS_INLINE, False, False)
-        try:
-            result = run_kernel(op, args, n)
-        finally:
-            suspension.end()
+    cdef list outer_reads = state.tracked_reads, reads = None
+    if op.kernel.foreign and definition.role != RUNS_INLINE and definition.differentiable:
+        reads = state.tracked_reads = []
+    try:
+        if remote or len(state.handlers):
+            result = run_handled(state, op, as_list(args, n))
+        else:
+            suspension = suspend(definition.role != RUNS_INLINE, False, False)
+            try:
+                result = run_kernel(op, args, n)
+            finally:
+                suspension.end()
+    finally:
+        state.tracked_reads = outer_reads
+        state.refresh()
     cdef long long ended = origins.now() if began else 0
     if definition.role != RUNS_INLINE or state.inline_runs == inline_runs:
         # A node must stand for a tensor that nothing else knows.
@@ -148,6 +155,8 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
             if (remote or len(state.handlers)) and any([tracked(state, args[i]) for i in range(n)]):
                 learn_ranks(op, as_list(args, n) + (result if type(result) is list else [result]))
             record_result(state, op, args, n, result)
+            if reads:
+                result = block_hidden_inputs(state, op, as_list(args, n), reads, result)
     cdef tuple callbacks = state.callbacks
     if callbacks:
         origins.note_span(began, ended)
@@ -160,6 +169,27 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
         finally:
             suspension.end()
     return result
+
+
+cdef object block_hidden_inputs(ThreadState state, Op op, list inputs, list reads, result):
+    """No rule speaks for what a kernel closes over, so a gradient for that must be an error."""
+    cdef dict hidden = {}
+    cdef set declared = {id(tensor) for tensor in inputs}
+    for value in reads:
+        if isinstance(value, VariableBase):
+            offer_variable(state, value)
+            value = (<VariableBase>value).handle
+        if id(value) not in declared and tracked(state, <PyObject*>value):
+            hidden[id(value)] = value
+    if state.tracked_reads is not None:
+        state.tracked_reads.extend(reads)
+    if not hidden:
+        return result
+    from eagercy._custom.leaks import block
+    message = (f"{op._definition.name} at {user_line()} reads a variable or tracked tensor that is not among its "
+               "inputs, and no gradient reaches that. Pass it as an input, use py_func, or wrap it in stop_gradient.")
+    sources = list(hidden.values())
+    return [block(y, sources, message) for y in result] if type(result) is list else block(result, sources, message)
 
 
 cdef inline int record_result(ThreadState state, Op op, PyObject** args, Py_ssize_t n, result) except -1:
@@ -207,6 +237,8 @@ cdef int learn_ranks(Op op, list tensors) except -1:
 cdef int record(ThreadState state, Op op, Plan custom, PyObject** args, Py_ssize_t n,
                 PyObject** outs, Py_ssize_t m) except -1:
     cdef list inputs
+    if state.tracked_reads is not None:
+        state.tracked_reads.extend([tensor for tensor in as_list(args, n) if (<Tensor>tensor).node != NULL])
     if m and (<Tensor>outs[0]).remote != NULL:
         inputs = remote_operands(state, op, custom, as_list(args, n), as_list(outs, m))
         args = PySequence_Fast_ITEMS(inputs)
@@ -277,15 +309,22 @@ cdef Tensor filled(Tensor shape, int code, int value):
     return apply2(fill_op, shape, scalar)
 
 
+cdef inline int offer_variable(ThreadState state, VariableBase variable) except -1:
+    for tape in state.tapes:
+        if (<Recorder>tape).state is state:
+            (<Recorder>tape).notice(variable)
+    return 0
+
+
 cdef int link_read(ThreadState state, VariableBase variable, Tensor value) except -1:
     cdef Tensor handle = variable.handle
     cdef PyObject* source = <PyObject*>handle
     cdef PyObject* target = <PyObject*>value
     if bodies.open_bodies:
         bodies.note_variable(variable)
-    for tape in state.tapes:
-        if (<Recorder>tape).state is state:
-            (<Recorder>tape).notice(variable)
+    if state.tracked_reads is not None:
+        state.tracked_reads.append(variable)
+    offer_variable(state, variable)
     return record(state, None, PASS_PLAN, &source, 1, &target, 1) if handle.node != NULL else 0
 
 
@@ -314,6 +353,8 @@ cdef int leave_tape(TensorLike value, bint implicit) except -1:
         return 0
     cdef Tensor tensor = (<VariableBase>value).handle if isinstance(value, VariableBase) else <Tensor>value
     cdef PyObject* pointer = <PyObject*>tensor
+    if state.tracked_reads is not None and tensor.node != NULL:
+        state.tracked_reads.append(tensor)
     if tracked(state, pointer):
         note_cut(state, None, &pointer, 1)
         if not bodies.note_read(tensor) and (implicit or is_storing_item()):

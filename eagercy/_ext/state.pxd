@@ -13,7 +13,7 @@ cdef class ThreadState:
     cdef bint active  # Whether any of those holds anything.
     cdef object op_name  # The caller's `name=` for the op that is about to run.
     cdef Py_ssize_t inline_runs  # Counts kernels that left their recording to the ops they ran.
-    cdef list tracked_reads  # In a py_func, the tracked tensors that it has read into Python or NumPy.
+    cdef list tracked_reads  # While a user's kernel runs unrecorded: the variables and tracked tensors that it uses.
 
     cdef void refresh(self) noexcept
 

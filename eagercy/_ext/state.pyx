@@ -38,6 +38,7 @@ cdef class ThreadState:
         """Call after replacing any of the tuples."""
         global active_threads
         cdef bint active = len(self.tapes) + len(self.accumulators) + len(self.handlers) + len(self.callbacks) > 0
+        active = active or self.tracked_reads is not None
         active_threads += active - self.active
         self.active = active
 

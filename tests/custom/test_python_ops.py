@@ -190,3 +190,18 @@ def test_a_read_on_one_thread_does_not_touch_another():
         return a * a
 
     assert (gradient(lambda x: ec.py_func(body, [x], ec.float64), X).numpy(), results) == (1, [3])
+
+
+@pytest.mark.parametrize("use", [lambda w: w.numpy(), lambda w: (w * 1.0).numpy(), lambda w: np.asarray(w)])
+@pytest.mark.parametrize("as_variable", [True, False])
+def test_a_value_that_a_numpy_callable_closes_over_gets_an_error_not_silence(use, as_variable):
+    x, w = ec.Variable(3.0), ec.Variable(2.0)
+    op = ec.custom_op(lambda a: a * use(closed), numpy=True, name="Closes")
+    op.defgrad(lambda g, out, a: g * 2)
+    with ec.GradientTape(persistent=True) as tape:
+        closed = w if as_variable else w * 1.0
+        results = [op(x), ec.numpy_func(lambda: use(closed), [], ec.float32) * x]
+    for y in results:
+        assert tape.gradient(y, x).item() == 2
+        with pytest.raises(LookupError, match="not among its inputs"):
+            tape.gradient(y, w)
