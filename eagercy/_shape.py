@@ -23,7 +23,8 @@ class TensorShape(tuple[Any, ...]):
         """Check that each size is None or an integer that is not negative."""
         if dims is None or dims is UNKNOWN_RANK:
             return UNKNOWN_RANK  # type: ignore[return-value]
-        sizes = [None if d is None else operator.index(d) for d in (dims if isinstance(dims, Iterable) else [dims])]
+        listed: Iterable[Any] = dims if isinstance(dims, Iterable) and getattr(dims, "ndim", 1) != 0 else [dims]
+        sizes = [None if d is None else operator.index(d) for d in listed]
         if any(d is not None and d < 0 for d in sizes):
             raise ValueError(f"A shape cannot have a negative size: {sizes}")
         return super().__new__(cls, sizes)
@@ -56,6 +57,46 @@ class TensorShape(tuple[Any, ...]):
         if self.rank is None or shape.rank is None:
             return True
         return len(self) == len(shape) and all(None in (a, b) or a == b for a, b in zip(self, shape, strict=True))
+
+    def merge_with(self, other: Iterable[Any] | None) -> TensorShape:
+        """Return all that the two shapes say together, or raise `ValueError` if they conflict."""
+        shape = TensorShape(other)
+        self.assert_is_compatible_with(shape)
+        if self.rank is None or shape.rank is None:
+            return shape if self.rank is None else self
+        return TensorShape([b if a is None else a for a, b in zip(self, shape, strict=True)])
+
+    def with_rank(self, rank: int) -> TensorShape:
+        """Return this shape, or raise `ValueError` if it has another rank."""
+        self.assert_has_rank(rank)
+        return self.merge_with([None] * rank)
+
+    def with_rank_at_least(self, rank: int) -> TensorShape:
+        """Return this shape, or raise `ValueError` if it has a lower rank."""
+        if self.rank is not None and self.rank < rank:
+            raise ValueError(f"Shape {self} must have a rank of at least {rank}")
+        return self
+
+    def with_rank_at_most(self, rank: int) -> TensorShape:
+        """Return this shape, or raise `ValueError` if it has a higher rank."""
+        if self.rank is not None and self.rank > rank:
+            raise ValueError(f"Shape {self} must have a rank of at most {rank}")
+        return self
+
+    def assert_has_rank(self, rank: int) -> None:
+        """Raise `ValueError` if the shape has another rank."""
+        if self.rank not in (None, rank):
+            raise ValueError(f"Shape {self} must have rank {rank}")
+
+    def assert_is_compatible_with(self, other: Iterable[Any] | None) -> None:
+        """Raise `ValueError` unless one tensor could have both shapes."""
+        if not self.is_compatible_with(other):
+            raise ValueError(f"Shapes {self} and {TensorShape(other)} are incompatible")
+
+    def assert_is_fully_defined(self) -> None:
+        """Raise `ValueError` if the rank or a size is unknown."""
+        if not self.is_fully_defined():
+            raise ValueError(f"Shape {self} is not fully defined")
 
     def concatenate(self, other: Iterable[Any] | None) -> TensorShape:
         """Return this shape followed by `other`."""
@@ -138,6 +179,11 @@ class TensorSpec:
     def from_tensor(cls, tensor: Any, name: str | None = None) -> TensorSpec:
         """Return the spec of a tensor or variable."""
         return TensorSpec(tensor.shape, tensor.dtype, name)
+
+    @classmethod
+    def from_spec(cls, spec: TensorSpec, name: str | None = None) -> TensorSpec:
+        """Return a copy of a spec, with another name if one is given."""
+        return TensorSpec(spec.shape, spec.dtype, name or spec.name)
 
     @property
     def shape(self) -> TensorShape:

@@ -66,6 +66,19 @@ class OpError(Exception):
 
     error_code: int = UNKNOWN
 
+    def __init__(self, *args: object, node_def: object = None, op: object = None, message: str | None = None) -> None:
+        super().__init__(*args if message is None else (node_def, op, message))
+
+    @property
+    def node_def(self) -> object:
+        """What was given as `node_def`. An op's own errors have None, as in eager TensorFlow."""
+        return self.args[0] if len(self.args) >= 3 else None
+
+    @property
+    def op(self) -> object:
+        """What was given as `op`, or None."""
+        return self.args[1] if len(self.args) >= 3 else None
+
     @property
     def message(self) -> str:
         """The text of the error."""

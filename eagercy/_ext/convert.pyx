@@ -274,6 +274,7 @@ cdef Tensor from_nested(value, int code, Binding binding):
         dims[filling.rank] = PySequence_Fast_GET_SIZE(first)
         filling.rank += 1
         if dims[filling.rank - 1] == 0:
+            own = INT32 if type(first) is SHAPE else FLOAT32
             break
         first = <object>PySequence_Fast_GET_ITEM(first, 0)
     else:

@@ -88,7 +88,9 @@ cdef class Attr:
                 raise TypeError
             return float(value)
         if self.kind == SHAPE_ATTR:
-            return TensorShape(None if value is None else [None if size == -1 else size for size in value])
+            if value is None or isinstance(value, TensorShape):
+                return TensorShape(value)
+            return TensorShape([None if size == -1 else size for size in value])
         if self.kind == FUNC_ATTR:
             if not callable(value):
                 raise TypeError

@@ -575,9 +575,14 @@ cdef str value_text(Tensor tensor, form):
     text = (<object>tensor.remote).describe() if tensor.remote != NULL else None
     if text is None:
         view = array_view(host_value(tensor))
-        if view.ndim or tensor.code == STRING:
-            text = form(view) if view.ndim else str(view[()])
+        options = np.get_printoptions()
+        if view.ndim:
+            text = form(view)
+        elif tensor.code == STRING or (options["precision"], options["suppress"], options["floatmode"],
+                                       options["formatter"]) == (8, False, "maxprec", None):
+            text = str(view[()])
         else:
+            # A NumPy scalar prints all its digits whatever the options say.
             text = np.array2string(view).strip()
             text += "0" * text.endswith(".")
     return f"\n{text}" if "\n" in text else text

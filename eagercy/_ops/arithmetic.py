@@ -24,7 +24,9 @@ ADD = elementwise("Add", Elementwise(np.add), "numeric, string", lambda out, x, 
 SUB = elementwise("Sub", Elementwise(np.subtract), "numeric", lambda out, x, y: (1, -1), inputs="x y")
 MUL = elementwise("Mul", Elementwise(np.multiply), "numeric", lambda out, x, y: (y, x), inputs="x y")
 NEG = elementwise("Neg", Elementwise(np.negative), "numeric", lambda out, x: -1)
-CONJ: OpDef = elementwise("Conj", Elementwise(np.conjugate), "complex", lambda out, x: lambda g: CONJ(g))
+CONJ: OpDef = elementwise(
+    "Conj", Elementwise(np.conjugate), "complex", lambda out, x: lambda g: CONJ(g), inputs="input"
+)
 SQUARE = elementwise("Square", Elementwise(np.square), "numeric", lambda out, x: x + x)
 RECIPROCAL = elementwise("Reciprocal", Elementwise(np.reciprocal), "inexact", lambda out, x: -out * out)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from eagercy._ext.dtype import as_dtype
@@ -17,7 +18,7 @@ from eagercy._ext.tensor import Tensor, TensorLike, VariableBase, add_member
 from eagercy._inference import Known, Sizes, checked_axis, merge_shapes
 from eagercy._registry import define_op
 from eagercy._typing import DTypeLike, Operand
-from eagercy.errors import InvalidArgumentError
+from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _INDEX = "Tidx: {index} = int32"
 
@@ -33,7 +34,12 @@ def constant(value: Operand, dtype: DTypeLike = None, shape: Operand = None, nam
     tensor = convert_to_tensor(value, dtype)
     if shape is None:
         return tensor
-    return fill(shape, reshape(tensor, ())) if tensor.size == 1 else reshape(tensor, shape)
+    if tensor.size == 1:
+        return fill(shape, reshape(tensor, ()))
+    try:
+        return reshape(tensor, shape)
+    except InvalidArgumentError as error:
+        raise _BadTypeError(error.message) from None
 
 
 def _reduce(tensor: Tensor) -> tuple[Any, ...]:
@@ -64,7 +70,9 @@ STOP_GRADIENT = define_op(
 
 @fast(IDENTITY)
 def identity(input: Operand, name: str | None = None) -> Tensor:
-    """Return a new tensor with the same value."""
+    """Return a new tensor with the same value. `IndexedSlices` stay sparse."""
+    if isinstance(input, SlicesBase):
+        return type(input)(IDENTITY(input.values), input.indices, input.dense_shape)  # type: ignore[call-arg,return-value]
     return IDENTITY(input)
 
 
@@ -289,9 +297,11 @@ UNPACK: Any = define_op(
 
 def stack(values: Operand, axis: int = 0, name: str | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    return (
-        PACK(values if isinstance(values, list | tuple) else list(values), axis=axis) if len(values) else constant([])
-    )
+    if isinstance(values, list | tuple):
+        return PACK(values, axis=axis) if values else constant([])
+    if hasattr(values, "dtype") or not isinstance(values, Iterable):
+        return convert_to_tensor(values) if axis == 0 else PACK(unstack(values), axis=axis)
+    return stack(list(values), axis)
 
 
 def unstack(value: Operand, num: int | None = None, axis: int = 0, name: str | None = None) -> list[Tensor]:

@@ -146,7 +146,7 @@ def unsorted_segment_sqrt_n(
 def _inexact(data: Operand) -> Tensor:
     x = convert_to_tensor(data)
     if not (x.dtype.is_floating or x.dtype.is_complex):
-        raise _BadTypeError(f"Dividing by a square root needs floating-point or complex data, not {x.dtype.name}")
+        raise _BadTypeError(f"The data must be floating-point or complex, not {x.dtype.name} [Op:SegmentSqrtN]")
     return x
 
 

@@ -205,6 +205,6 @@ def pad(
     if mode != "CONSTANT":
         raise InvalidArgumentError(f"The mode must be 'CONSTANT', 'REFLECT' or 'SYMMETRIC', not {mode!r} [Op:PadV2]")
     tensor = convert_to_tensor(tensor)
-    if tensor.dtype.name == "string" and type(constant_values) is int and constant_values == 0:
-        constant_values = b""
+    if not tensor.dtype.is_numeric and type(constant_values) is int and constant_values == 0:
+        constant_values = False if tensor.dtype.is_bool else b""
     return PAD(tensor, paddings, constant_values)
