@@ -8,7 +8,7 @@ import typing as _typing_module
 from eagercy._ext import nodes as _nodes, entries as _entries  # noqa: F401
 # isort: on
 
-from eagercy import errors, math, nest, raw_ops
+from eagercy import errors, raw_ops
 from eagercy._autodiff.recompute import recompute_grad
 from eagercy._autodiff.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from eagercy._custom.gradients import custom_gradient
@@ -96,8 +96,11 @@ if _typing_module.TYPE_CHECKING:
         config,
         debugging,
         distribute,
+        dtypes,
         linalg,
+        math,
         monitoring,
+        nest,
         nn,
         optimizers,
         random,
@@ -107,11 +110,14 @@ if _typing_module.TYPE_CHECKING:
     )
     from eagercy._custom.checks import check_gradients
     from eagercy._custom.ops import custom_op
+    from eagercy._debugging.asserts import Assert, assert_equal, assert_greater, assert_less, assert_rank
     from eagercy._debugging.profiling import profile
     from eagercy._ext.signature import signature_key
     from eagercy._fitting.checkpoint import load, save
     from eagercy._fitting.minimize import minimize
     from eagercy._fitting.module import Module
+    from eagercy._ops.conveniences import broadcast_static_shape, get_static_value, sequence_mask, unique_with_counts
+    from eagercy._scopes import control_dependencies, executing_eagerly, inside_function, name_scope
     from eagercy._tracing.control_flow import cond, map_fn, scan, while_loop
     from eagercy._tracing.function import defun, function
     from eagercy._tracing.printing import print
@@ -126,7 +132,10 @@ _LAZY = {
     "config",
     "debugging",
     "distribute",
+    "dtypes",
+    "math",
     "monitoring",
+    "nest",
     "nn",
     "optimizers",
     "random",
@@ -135,20 +144,33 @@ _LAZY = {
 }
 # The same for single names, with the module that defines each.
 _LAZY_NAMES = {
+    "Assert": "_debugging.asserts",
     "Module": "_fitting.module",
+    "assert_equal": "_debugging.asserts",
+    "assert_greater": "_debugging.asserts",
+    "assert_less": "_debugging.asserts",
+    "assert_rank": "_debugging.asserts",
+    "broadcast_static_shape": "_ops.conveniences",
     "check_gradients": "_custom.checks",
     "cond": "_tracing.control_flow",
+    "control_dependencies": "_scopes",
     "custom_op": "_custom.ops",
     "defun": "_tracing.function",
+    "executing_eagerly": "_scopes",
     "function": "_tracing.function",
+    "get_static_value": "_ops.conveniences",
+    "inside_function": "_scopes",
     "load": "_fitting.checkpoint",
     "map_fn": "_tracing.control_flow",
     "minimize": "_fitting.minimize",
+    "name_scope": "_scopes",
     "print": "_tracing.printing",
     "profile": "_debugging.profiling",
     "save": "_fitting.checkpoint",
     "scan": "_tracing.control_flow",
+    "sequence_mask": "_ops.conveniences",
     "signature_key": "_ext.signature",
+    "unique_with_counts": "_ops.conveniences",
     "while_loop": "_tracing.control_flow",
 }
 
@@ -194,6 +216,7 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
+    "Assert",
     "DType",
     "GradientTape",
     "IndexedSlices",
@@ -215,6 +238,10 @@ __all__ = [
     "as_dtype",
     "asin",
     "asinh",
+    "assert_equal",
+    "assert_greater",
+    "assert_less",
+    "assert_rank",
     "atan",
     "atan2",
     "atanh",
@@ -223,6 +250,7 @@ __all__ = [
     "bitwise",
     "bool",
     "boolean_mask",
+    "broadcast_static_shape",
     "broadcast_to",
     "cast",
     "check_gradients",
@@ -236,6 +264,7 @@ __all__ = [
     "cond",
     "config",
     "constant",
+    "control_dependencies",
     "convert_to_tensor",
     "cos",
     "cosh",
@@ -248,11 +277,13 @@ __all__ = [
     "distribute",
     "divide",
     "double",
+    "dtypes",
     "einsum",
     "ensure_shape",
     "equal",
     "errors",
     "execute",
+    "executing_eagerly",
     "exp",
     "expand_dims",
     "eye",
@@ -265,12 +296,14 @@ __all__ = [
     "function",
     "gather",
     "gather_nd",
+    "get_static_value",
     "grad",
     "greater",
     "greater_equal",
     "half",
     "hessian",
     "identity",
+    "inside_function",
     "int8",
     "int16",
     "int32",
@@ -296,6 +329,7 @@ __all__ = [
     "minimum",
     "monitoring",
     "multiply",
+    "name_scope",
     "negative",
     "nest",
     "newaxis",
@@ -345,6 +379,7 @@ __all__ = [
     "scan",
     "scatter_nd",
     "searchsorted",
+    "sequence_mask",
     "shape",
     "should_record",
     "sigmoid",
@@ -383,6 +418,7 @@ __all__ = [
     "uint32",
     "uint64",
     "unique",
+    "unique_with_counts",
     "unstack",
     "value_and_grad",
     "vjp",

@@ -92,6 +92,10 @@ class _Members:
         """The imaginary part."""
         return complex_parts.imag(self)
 
+    def set_shape(self: Any, shape: Any) -> None:
+        """Raise `ValueError` unless the shape is compatible. To tell a trace of a shape, use `ensure_shape`."""
+        self.shape.assert_is_compatible_with(shape)
+
     def conj(self: Any) -> Tensor:
         """Return the complex conjugate."""
         return conj(self)
@@ -255,3 +259,4 @@ def add_methods() -> None:
     for name, member in vars(_Members).items():
         if not name.startswith("_"):
             add_member(TensorLike, name, member)
+    add_member(TensorLike, "__round__", lambda self, ndigits=None: _Members.round(self, ndigits or 0))

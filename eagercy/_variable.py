@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,19 @@ import numpy as np
 from eagercy._ext import variable as storage
 from eagercy._ext.elementwise import Elementwise
 from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.ops.slicing import slice_origin
 from eagercy._ext.registry import OpDef
 from eagercy._ext.state import Suspension, current_tracer, wait_for_stateful_ops
-from eagercy._ext.tensor import Tensor, VariableBase, host_array, remote_of
+from eagercy._ext.tensor import Tensor, VariableBase, add_member, host_array, remote_of
 from eagercy._indexed_slices import IndexedSlices
-from eagercy._ops.basic import broadcast_to
-from eagercy._ops.scatter import SCATTER_ADD, SCATTER_SUB, SCATTER_UPDATE, scatter
+from eagercy._ops.basic import broadcast_to, reshape, shape_of, zeros
+from eagercy._ops.gather import gather, gather_nd
+from eagercy._ops.scatter import SCATTER_ADD, SCATTER_SUB, SCATTER_UPDATE, TENSOR_ADD, TENSOR_UPDATE, scatter
+from eagercy._ops.sequences import RANGE
 from eagercy._registry import define_op
+from eagercy._shape import TensorShape
 from eagercy._typing import DTypeLike, Operand
+from eagercy.errors import UnimplementedError, _BadTypeError
 
 define_op(
     "ReadVariableOp",
@@ -57,6 +64,10 @@ class Variable(VariableBase):
         dtype: The dtype to convert `value` to.
         read_dtype: A dtype to which every read is cast. The gradient has the stored dtype.
         initial_value: TensorFlow's name for `value`.
+        shape: The shape, which must be that of `value`.
+        constraint: A function that the optimizers apply to the value after each step.
+        validate_shape: Changes nothing, as in eager TensorFlow.
+        caching_device: The same.
     """
 
     def __init__(
@@ -68,12 +79,23 @@ class Variable(VariableBase):
         read_dtype: DTypeLike = None,
         *,
         initial_value: Operand = None,
+        shape: Any = None,
+        constraint: Callable[[Tensor], Operand] | None = None,
+        validate_shape: bool = True,
+        caching_device: Any = None,
     ) -> None:
         if (value is None) == (initial_value is None):
             raise ValueError("A variable needs one initial value")
         value = initial_value if value is None else value
         self._trainable, self._name, self._read_dtype = trainable is None or bool(trainable), name, read_dtype
+        if constraint is not None and not callable(constraint):
+            raise _BadTypeError(f"constraint must be callable, not {constraint!r:.80}")
+        self._constraint = constraint
         tensor = convert_to_tensor(value() if callable(value) else value, dtype)
+        if shape is not None:
+            if not TensorShape(shape).is_fully_defined():
+                raise UnimplementedError(f"A variable's shape is fixed, so it cannot be {TensorShape(shape)}")
+            tensor.set_shape(shape)
         storage.initialise(self, _actual(tensor), self._trainable, read_dtype)
 
     @property
@@ -85,6 +107,19 @@ class Variable(VariableBase):
     def trainable(self) -> bool:
         """Whether tapes watch the variable without being asked to."""
         return self._trainable
+
+    @property
+    def constraint(self) -> Callable[[Tensor], Operand] | None:
+        """The function that the optimizers apply to the value after each step, or None."""
+        return self._constraint
+
+    def sparse_read(self, indices: Operand, name: str | None = None) -> Tensor:
+        """Return some rows, as `gather` does."""
+        return gather(self, indices)
+
+    def gather_nd(self, indices: Operand, name: str | None = None) -> Tensor:
+        """Return some slices, as `gather_nd` does."""
+        return gather_nd(self, indices)
 
     def read_value(self) -> Tensor:
         """Return the present value."""
@@ -136,6 +171,33 @@ class Variable(VariableBase):
         scatter(SCATTER_SUB, self, sparse_delta)
         return self
 
+    def scatter_nd_update(self, indices: Operand, updates: Operand, name: str | None = None) -> Any:
+        """Replace the slices that `gather_nd` would pick, by assigning a changed copy. Returns the variable."""
+        return self.assign(TENSOR_UPDATE(self._unrecorded(), indices, updates))
+
+    def scatter_nd_add(self, indices: Operand, updates: Operand, name: str | None = None) -> Any:
+        """Add to the slices that `gather_nd` would pick, atomically. Returns the variable."""
+        return self.assign_add(TENSOR_ADD(zeros(self.shape, self.dtype), indices, updates))
+
+    def scatter_nd_sub(self, indices: Operand, updates: Operand, name: str | None = None) -> Any:
+        """Subtract from the slices that `gather_nd` would pick, atomically. Returns the variable."""
+        return self.assign_sub(TENSOR_ADD(zeros(self.shape, self.dtype), indices, updates))
+
+    def _assign_slice(self, key: Any, value: Operand, name: str | None = None) -> Any:
+        value = convert_to_tensor(value, dtype_hint=self.dtype)
+        if type(key) is int:
+            row = broadcast_to(value, (1, *self.shape[1:]))
+            return self.scatter_update(IndexedSlices(row, [key % self.shape[0]]))
+        places = reshape(RANGE(0, self.size, 1), self.shape)[key]
+        flat = TENSOR_UPDATE(
+            reshape(self._unrecorded(), [-1]), places[..., None], broadcast_to(value, shape_of(places))
+        )
+        return self.assign(reshape(flat, self.shape))
+
+    def _unrecorded(self) -> Tensor:
+        with Suspension(recording=True):
+            return storage.read_uncast(self)
+
     def __iadd__(self, other: Operand) -> Any:
         self.assign_add(self._broadcast(other))
         return self
@@ -175,6 +237,17 @@ class Variable(VariableBase):
             text = repr(value) if value.ndim else str(value[()])
         text = f"\n{text}" if "\n" in text else text
         return f"<ec.Variable '{self.name}' shape={self.shape} dtype={self.dtype.name}, numpy={text}>"
+
+
+def _slice_assigner(tensor: Tensor) -> Any:
+    """In `variable[key].assign(value)`, the function that writes to that slice and returns the variable."""
+    origin = slice_origin(tensor)
+    if origin is None:
+        raise AttributeError("A tensor is immutable; use variable.assign(value) or variable[slices].assign(value)")
+    return functools.partial(Variable._assign_slice, *origin)
+
+
+add_member(Tensor, "assign", property(_slice_assigner))
 
 
 def _actual(tensor: Tensor) -> Tensor:

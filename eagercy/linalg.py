@@ -2,6 +2,7 @@
 
 from eagercy._ops.contraction import einsum, tensordot
 from eagercy._ops.linalg.decompositions import eigh, eigvalsh, qr, svd
+from eagercy._ops.linalg.functions import expm, lstsq, matrix_rank, normalize, pinv
 from eagercy._ops.linalg.matrices import (
     adjoint,
     band_part,
@@ -15,6 +16,7 @@ from eagercy._ops.linalg.matrices import (
 )
 from eagercy._ops.linalg.solvers import cholesky, cholesky_solve, det, inv, logdet, slogdet, solve, triangular_solve
 from eagercy._ops.matmul import matmul
+from eagercy._ops.normalization import l2_normalize
 from eagercy._ops.norms import global_norm, norm
 from eagercy._ops.sequences import eye
 
@@ -30,14 +32,20 @@ __all__ = [
     "eigh",
     "eigvalsh",
     "einsum",
+    "expm",
     "eye",
     "global_norm",
     "inv",
+    "l2_normalize",
     "logdet",
+    "lstsq",
     "matmul",
+    "matrix_rank",
     "matrix_transpose",
     "matvec",
     "norm",
+    "normalize",
+    "pinv",
     "qr",
     "set_diag",
     "slogdet",

@@ -32,8 +32,10 @@ from eagercy._ops.comparison import (
     not_equal,
 )
 from eagercy._ops.complex_parts import abs, angle, imag, real, sign
+from eagercy._ops.conveniences import bincount, confusion_matrix, lbeta, reduce_euclidean_norm
 from eagercy._ops.exponential import exp, expm1, log, log1p, pow, rsqrt, sqrt, xlog1py, xlogy
 from eagercy._ops.normalization import l2_normalize
+from eagercy._ops.quantiles import erfinv, ndtri
 from eagercy._ops.reductions import (
     argmax,
     argmin,
@@ -81,7 +83,9 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bincount",
     "ceil",
+    "confusion_matrix",
     "conj",
     "cos",
     "cosh",
@@ -94,6 +98,7 @@ __all__ = [
     "equal",
     "erf",
     "erfc",
+    "erfinv",
     "exp",
     "expm1",
     "floor",
@@ -107,6 +112,7 @@ __all__ = [
     "is_inf",
     "is_nan",
     "l2_normalize",
+    "lbeta",
     "less",
     "less_equal",
     "lgamma",
@@ -123,6 +129,7 @@ __all__ = [
     "mod",
     "multiply",
     "multiply_no_nan",
+    "ndtri",
     "negative",
     "nextafter",
     "not_equal",
@@ -134,6 +141,7 @@ __all__ = [
     "reciprocal_no_nan",
     "reduce_all",
     "reduce_any",
+    "reduce_euclidean_norm",
     "reduce_logsumexp",
     "reduce_max",
     "reduce_mean",

@@ -107,6 +107,9 @@ class Optimizer(Module):
                     variable.assign(value)
                 else:
                     variable.scatter_update(IndexedSlices(value, rows))
+            for _, variable in pairs:
+                if variable.constraint is not None:
+                    variable.assign(variable.constraint(variable._snapshot()))
             self._iterations.assign_add(1)
 
     def _changes(

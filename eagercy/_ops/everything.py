@@ -6,9 +6,13 @@ from eagercy._ops import (  # noqa: F401
     collectives,
     convolution,
     fourier,
+    normalization,
     numpy_math,
     pooling,
+    quantiles,
     random,
+    segments,
+    synonyms,
     updates,
 )
 from eagercy._ops.linalg import decompositions, eigen  # noqa: F401

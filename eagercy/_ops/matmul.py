@@ -16,7 +16,7 @@ from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError
 
 
-def _product_shape(
+def product_shape(
     a: Known, b: Known, transpose_a: bool, transpose_b: bool, adjoint_a: bool, adjoint_b: bool, vectors: bool
 ) -> Sizes:
     left, right = tuple(a.shape[-2:]), tuple(b.shape[-2:])
@@ -26,7 +26,7 @@ def _product_shape(
     return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *left[:-1], *right[1:])
 
 
-def _product_grad(g: Tensor, out: Tensor, a: Tensor, b: Tensor, **attrs: Any) -> tuple[Tensor, Tensor]:
+def product_grad(g: Tensor, out: Tensor, a: Tensor, b: Tensor, **attrs: Any) -> tuple[Tensor, Tensor]:
     flip_a, flip_b = attrs["transpose_a"] or attrs["adjoint_a"], attrs["transpose_b"] or attrs["adjoint_b"]
     # The rule below is for plain and transposed operands; an adjoint is the transpose of the conjugate.
     x, y = conj(a) if attrs["adjoint_a"] else a, conj(b) if attrs["adjoint_b"] else b
@@ -61,8 +61,8 @@ MAT_MUL = define_op(
         "T: {numeric}",
     ],
     kernel=MatMul,
-    infer=_product_shape,
-    grad=_product_grad,
+    infer=product_shape,
+    grad=product_grad,
     linear="each",
 )
 _OPERATOR = MAT_MUL._prepare(vectors=True)

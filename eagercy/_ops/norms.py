@@ -28,7 +28,7 @@ def _widened(x: Tensor) -> Tensor:
     return cast(x, "float32") if x.dtype.size == 2 else x
 
 
-def _sum_of_squares(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+def sum_of_squares(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     x = _widened(x)
     return reduce_sum(cast(x * conj(x), x.dtype.real_dtype), axis, keepdims)
 
@@ -41,7 +41,7 @@ def _largest(magnitudes: Tensor, axis: Any, keepdims: bool) -> Tensor:
 
 def _vector_norm(x: Tensor, ord: Any, axis: Any, keepdims: bool) -> Tensor:
     if ord in ("euclidean", 2):
-        return sqrt(_sum_of_squares(x, axis, keepdims))
+        return sqrt(sum_of_squares(x, axis, keepdims))
     if not isinstance(ord, numbers.Real) or not float(ord) > 0:
         raise InvalidArgumentError(f"A vector norm's ord is 'euclidean' or a positive number, not {ord!r} [Op:Norm]")
     magnitudes, power = abs(x), float(ord)
@@ -54,7 +54,7 @@ def _vector_norm(x: Tensor, ord: Any, axis: Any, keepdims: bool) -> Tensor:
 
 def _matrix_norm(x: Tensor, ord: Any, axes: list[int], keepdims: bool) -> Tensor:
     if ord in ("euclidean", "fro"):
-        return sqrt(_sum_of_squares(x, axes, keepdims))
+        return sqrt(sum_of_squares(x, axes, keepdims))
     if ord not in (1, 2, math.inf):
         raise InvalidArgumentError(f"A matrix norm's ord is 'euclidean', 'fro', 1, 2 or inf, not {ord!r} [Op:Norm]")
     if ord == 2:
@@ -119,7 +119,7 @@ def clip_by_norm(t: Operand, clip_norm: Operand, axes: Any = None, name: str | N
     """
     if axes is not None or not isinstance(t, IndexedSlices):
         t = convert_to_tensor(t)
-    return _scaled(t, _shrinkage(sqrt(_sum_of_squares(_distinct_rows(t), axes, axes is not None)), clip_norm))
+    return _scaled(t, _shrinkage(sqrt(sum_of_squares(_distinct_rows(t), axes, axes is not None)), clip_norm))
 
 
 def _listed(t_list: Iterable[Operand]) -> list[Any]:
@@ -130,7 +130,7 @@ def _listed(t_list: Iterable[Operand]) -> list[Any]:
 
 def global_norm(t_list: Iterable[Operand], name: str | None = None) -> Tensor:
     """Return the Euclidean norm of all the tensors together, in at least float32. None is skipped."""
-    squares = [_sum_of_squares(_distinct_rows(t)) for t in _listed(t_list) if t is not None]
+    squares = [sum_of_squares(_distinct_rows(t)) for t in _listed(t_list) if t is not None]
     return sqrt(reduce_sum(PACK(squares))) if squares else constant(0.0)
 
 

@@ -4,6 +4,7 @@ cimport numpy as cnp
 from cpython.pyport cimport PY_SSIZE_T_MAX, PY_SSIZE_T_MIN
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.weakref cimport PyWeakref_NewRef
 from libc.string cimport memcpy
 
 from eagercy._ext.convert cimport EXACT
@@ -375,17 +376,46 @@ cdef Tensor index_any(FastFunction function, Tensor x, key):
     return x
 
 
+# The latest slice of a variable, for `v[key].assign(...)`. Tensors have no room to remember where they came from.
+cdef unsigned long long sliced_id = 0
+cdef object sliced_variable = None  # A weak reference.
+cdef object sliced_key = None
+
+
+def slice_origin(Tensor x not None):
+    """Return the variable and the key if `x` is the latest basic slice of a variable that still exists."""
+    variable = sliced_variable() if x.id == sliced_id else None
+    return None if variable is None else (variable, sliced_key)
+
+
+cdef bint holds_array(key) except -1:
+    for item in <tuple>key if type(key) is tuple else (key,):
+        if type(item) is not int and type(item) is not slice and (type(item) is list or getattr(item, "ndim", 0)):
+            return True
+    return False
+
+
 cdef object enter_getitem(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+    global sliced_id, sliced_variable, sliced_key
     if kwnames != NULL or positional_count(nargsf) != 2:
         return fall_back(<FastFunction>function, args, nargsf, kwnames)
-    cdef Tensor x = <Tensor>args[0] if type(<object>args[0]) is Tensor else to_tensor(<object>args[0], NO_DTYPE, EXACT)
+    value, key = <object>args[0], <object>args[1]
+    if type(value) is Tensor:
+        return subscript(<FastFunction>function, <Tensor>value, key)
+    result = subscript(<FastFunction>function, to_tensor(value, NO_DTYPE, EXACT), key)
+    if isinstance(value, VariableBase) and (type(key) is int or not holds_array(key)):
+        sliced_variable, sliced_key, sliced_id = PyWeakref_NewRef(value, None), key, (<Tensor?>result).id
+    return result
+
+
+cdef inline object subscript(FastFunction function, Tensor x, key):
     cdef Py_ssize_t row, nbytes
-    if type(<object>args[1]) is int and x.rank and x.code != STRING and is_unseen(x):
-        row, nbytes = clamped(<object>args[1]), product(x.dims, 1, x.rank) * itemsize(x.code)
+    if type(key) is int and x.rank and x.code != STRING and is_unseen(x):
+        row, nbytes = clamped(key), product(x.dims, 1, x.rank) * itemsize(x.code)
         row += x.dims[0] if row < 0 else 0
         if 0 <= row < x.dims[0]:
             return extract_block(x, row * nbytes, nbytes, x.rank - 1, x.dims + 1)
-    return index_any(<FastFunction>function, x, <object>args[1])
+    return index_any(function, x, key)
 
 
 def fast_getitem(function):

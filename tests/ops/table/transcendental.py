@@ -35,6 +35,8 @@ ELEMENTARY = [
     Row("Rsqrt", ec.math.rsqrt, lambda x: x**-0.5, POSITIVE),
     Row("Exp", ec.exp, np.exp, ANY),
     Row("Expm1", ec.math.expm1, np.expm1, ANY),
+    Row("Erfinv", ec.math.erfinv, special.erfinv, UNIT, FLOATING),
+    Row("Ndtri", ec.math.ndtri, special.ndtri, (Draw((2, 3), 0.1, 0.9),), FLOATING),
     Row("Log", ec.math.log, np.log, POSITIVE),
     Row("Log1p", ec.math.log1p, np.log1p, POSITIVE),
     Row("Xlogy", ec.math.xlogy, special.xlogy, PAIR),

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def erfinv(x: NDArray[Any]) -> NDArray[Any]: ...
+def ndtri(x: NDArray[Any]) -> NDArray[Any]: ...

@@ -1,0 +1,152 @@
+"""Functions of matrices that are made of the solvers and decompositions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from eagercy._custom.gradients import custom_gradient
+from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._ext.tensor import Tensor
+from eagercy._ops.basic import cast, ones_like, shape_of, stop_gradient
+from eagercy._ops.comparison import is_finite
+from eagercy._ops.exponential import log
+from eagercy._ops.linalg.decompositions import svd
+from eagercy._ops.linalg.matrices import adjoint, diag, diag_part
+from eagercy._ops.linalg.solvers import cholesky, cholesky_solve, solve
+from eagercy._ops.matmul import matmul
+from eagercy._ops.norms import norm
+from eagercy._ops.reductions import reduce_all, reduce_max, reduce_sum
+from eagercy._ops.rounding import ceil
+from eagercy._ops.selection import maximum, minimum, where
+from eagercy._tracing.control_flow import cond, while_loop
+from eagercy._typing import Operand
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+# The diagonal Padé approximant of degree 7 to exp, whose error is below float64's rounding up to a norm of 0.95.
+_DEGREE, _REACH = 7, 0.95
+_PADE = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
+
+
+def _matrices(value: Operand, op: str) -> Tensor:
+    x = convert_to_tensor(value)
+    if x.dtype.name not in ("float32", "float64", "complex64", "complex128"):
+        raise _BadTypeError(f"The input needs float32, float64 or a complex dtype, not {x.dtype.name} [Op:{op}]")
+    if x.shape.rank in (0, 1):
+        raise InvalidArgumentError(f"The input must hold matrices, not shape {x.shape} [Op:{op}]")
+    return x
+
+
+def _identity_like(square: Tensor) -> Tensor:
+    return diag(ones_like(diag_part(square)))
+
+
+def expm(input: Operand, name: str | None = None) -> Tensor:
+    """Return the exponential of each square matrix, by scaling and squaring. One with an inf or a NaN gives NaN."""
+    x = _matrices(input, "Expm")
+    if not x.shape[-1:].is_compatible_with(x.shape[-2:-1]):
+        raise InvalidArgumentError(f"The input must hold square matrices, not shape {x.shape} [Op:Expm]")
+    # Each squaring doubles the rounding error, which float32 has no room for.
+    a = cast(x, "complex128" if x.dtype.is_complex else "float64")
+    lengths = maximum(reduce_max(reduce_sum(abs(stop_gradient(a)), -2, True), -1, True), 0)
+    finite = is_finite(lengths)
+    squarings = where(finite, maximum(ceil(log(lengths / _REACH) / math.log(2)), 0), 0)
+    a = where(finite, a, 0) * cast(0.5**squarings, a.dtype)
+    one, a2 = _identity_like(a), a @ a
+    a4 = a2 @ a2
+    powers = [one, a2, a4, a4 @ a2]
+    even, odd = (sum(c * power for c, power in zip(_PADE[i::2], powers, strict=True)) for i in (0, 1))
+    odd = a @ odd
+    most = reduce_max(squarings)
+    _, result = while_loop(
+        lambda done, _: done < most,
+        lambda done, r: (done + 1, where(done < squarings, r @ r, r)),
+        (convert_to_tensor(0, "float64"), solve(even - odd, even + odd)),
+    )
+    return cast(where(finite, result, math.nan), x.dtype)
+
+
+def _rounding(x: Tensor) -> Tensor:
+    """Return the size, relative to the largest, up to which a singular value is rounding error."""
+    dtype = x.dtype.real_dtype
+    return cast(reduce_max(shape_of(x)[-2:]), dtype) * float(np.finfo(dtype.name).eps)
+
+
+def _truncation_term(a: Tensor, kept: Tensor, g: Tensor) -> Tensor:
+    """Return what a gradient gains because kept singular vectors turn towards dropped ones whose values are not 0."""
+    s, u, v = svd(a)
+    rows, columns = s[..., :, None], s[..., None, :]
+    across = kept[..., :, None] != kept[..., None, :]
+    ratio = cast(where(across, minimum(rows, columns) / maximum(rows, columns), 0), a.dtype)
+    inner = matmul(u, g, adjoint_a=True) @ v
+    return matmul(u @ ((ratio * inner + adjoint(inner)) * (ratio / (1 - ratio * ratio))), v, adjoint_b=True)
+
+
+@custom_gradient
+def _pseudo_inverse(a: Tensor, rcond: Tensor) -> Any:
+    # Differentiating the SVD would fail at equal singular values, where the result itself is smooth.
+    s, u, v = svd(a)
+    kept = s > rcond[..., None] * reduce_max(s, -1, True)
+    result = matmul(v * cast(where(kept, 1 / s, 0), a.dtype)[..., None, :], u, adjoint_b=True)
+
+    def backward(g: Tensor) -> Any:
+        p = _pseudo_inverse(a, rcond)
+        ph, gh = adjoint(p), adjoint(g)
+        left, right = gh @ p @ ph, ph @ p @ gh
+        grad = left - a @ (p @ left) + right - right @ p @ a - ph @ g @ ph
+        return cond(reduce_all(kept), lambda: grad, lambda: grad + _truncation_term(a, kept, grad)), None
+
+    return result, backward
+
+
+def pinv(a: Operand, rcond: Operand = None, validate_args: bool = False, name: str | None = None) -> Tensor:
+    """Return the pseudo-inverse of each matrix. Its derivatives are those for as many kept singular values.
+
+    Singular values up to `rcond` times the largest count as zero. The default is `10 * max(rows, columns) * eps`.
+    """
+    x = _matrices(a, "Pinv")
+    limit = 10 * _rounding(x) if rcond is None else stop_gradient(cast(rcond, x.dtype.real_dtype))
+    result: Tensor = _pseudo_inverse(x, limit)
+    return result
+
+
+def matrix_rank(a: Operand, tol: Operand = None, validate_args: bool = False, name: str | None = None) -> Tensor:
+    """Count the singular values above `tol`, by default `max(rows, columns) * eps` times the largest."""
+    x = stop_gradient(_matrices(a, "MatrixRank"))
+    s = svd(x, compute_uv=False)
+    return reduce_sum(cast(s > (_rounding(x) * reduce_max(s, -1, True) if tol is None else tol), "int32"), -1)
+
+
+def lstsq(
+    matrix: Operand, rhs: Operand, l2_regularizer: Operand = 0.0, fast: bool = True, name: str | None = None
+) -> Tensor:
+    """Return the `x` of least norm that minimizes `|matrix @ x - rhs|^2 + l2_regularizer * |x|^2`.
+
+    `fast` solves the normal equations, which need full rank. Otherwise `pinv` does it, without the regularizer.
+    """
+    a, b = convert_together(matrix, rhs)
+    a = _matrices(a, "MatrixSolveLs")
+    if not fast:
+        return matmul(pinv(a, _rounding(a)), b)
+
+    def solved(gram: Tensor, y: Tensor) -> Tensor:
+        return cholesky_solve(cholesky(gram + cast(l2_regularizer, a.dtype) * _identity_like(gram)), y)
+
+    rows, columns = a.shape[-2], a.shape[-1]
+    result: Tensor = cond(
+        shape_of(a)[-2] >= shape_of(a)[-1] if None in (rows, columns) else rows >= columns,
+        lambda: solved(matmul(a, a, adjoint_a=True), matmul(a, b, adjoint_a=True)),
+        lambda: matmul(a, solved(matmul(a, a, adjoint_b=True), b), adjoint_a=True),
+    )
+    return result
+
+
+def normalize(
+    tensor: Operand, ord: Any = "euclidean", axis: Any = None, name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return `tensor` divided by its `norm`, and that norm with its axes kept."""
+    x = convert_to_tensor(tensor)
+    length = cast(norm(x, ord, axis, keepdims=True), x.dtype)
+    return x / length, length

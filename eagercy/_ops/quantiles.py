@@ -1,0 +1,42 @@
+"""The inverses of the error function and of the normal distribution function."""
+
+from __future__ import annotations
+
+import math
+
+from eagercy._ext.entries import fast
+from eagercy._ext.ops import quantiles as kernels
+from eagercy._ext.tensor import Tensor
+from eagercy._inference import same_shape
+from eagercy._ops.exponential import EXP
+from eagercy._registry import define_op
+from eagercy._typing import Operand
+
+ERFINV, NDTRI = (
+    define_op(
+        name,
+        inputs=["x: T"],
+        outputs=["y: T"],
+        attrs=["T: {floating}"],
+        kernel=kernel,
+        numpy=True,
+        infer=same_shape,
+        partials=slope,
+    )
+    for name, kernel, slope in [
+        ("Erfinv", kernels.erfinv, lambda out, x: EXP(out * out) * (math.sqrt(math.pi) / 2)),
+        ("Ndtri", kernels.ndtri, lambda out, x: EXP(out * out * 0.5) * math.sqrt(2 * math.pi)),
+    ]
+)
+
+
+@fast(ERFINV)
+def erfinv(x: Operand, name: str | None = None) -> Tensor:
+    """Return the inverse of `erf`, which is NaN outside [-1, 1]."""
+    return ERFINV(x)
+
+
+@fast(NDTRI)
+def ndtri(x: Operand, name: str | None = None) -> Tensor:
+    """Return the standard normal distribution's quantile for the probability `x`."""
+    return NDTRI(x)
