@@ -1,18 +1,23 @@
-"""Find the tensors and variables that a callable can reach, without calling it."""
+"""Find the tensors and variables that a callable can reach without calling it, and swap the traced ones."""
 
 from __future__ import annotations
 
+import copy
 import gc
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
+from collections.abc import Callable, Iterable, Iterator
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+from eagercy._custom.python_ops import FlatCall
 from eagercy._ext.function import Function
-from eagercy._ext.tensor import Tensor, VariableBase
+from eagercy._ext.nest import flatten, pack_sequence_as
+from eagercy._ext.tensor import Tensor, VariableBase, remote_of
+from eagercy._tracing.graph import Scope, Value
 
 _MAX_OBJECTS = 50_000
+_MAX_NESTING = 4  # Of functions in the closures of functions.
 _LIBRARIES = sys.stdlib_module_names | {"eagercy", "numpy", "scipy"}
 
 
@@ -58,3 +63,71 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
+
+
+class ClosedCall:
+    """A `py_func` callable that closes over traced tensors. It takes their values after its own inputs."""
+
+    def __init__(self, call: FlatCall, scope: Scope) -> None:
+        self.tensors: dict[int, Tensor] = {}
+        self.__qualname__ = call.__qualname__
+
+        def collect(tensor: Tensor) -> Tensor | None:
+            is_traced = isinstance(remote_of(tensor), Value) and scope.encloses(tensor)
+            return self.tensors.setdefault(id(tensor), tensor) if is_traced else None
+
+        # The copy keeps the tensors that the names have now, whatever the function binds them to later.
+        self.call = copy.copy(call)
+        self.call.func = _swapped(call.func, collect, 0)
+
+    def __call__(self, *inputs: Tensor) -> list[Any]:
+        count = len(inputs) - len(self.tensors)
+        values, call = dict(zip(self.tensors, inputs[count:], strict=True)), copy.copy(self.call)
+        call.func = _swapped(call.func, lambda tensor: values.get(id(tensor)), 0)
+        return call(*inputs[:count])
+
+
+def _swapped(value: Any, swap: Callable[[Tensor], Tensor | None], depth: int) -> Any:
+    """Copy a function with other tensors in its closure and defaults, or return it if `swap` has none to offer."""
+    if not isinstance(value, FunctionType) or depth > _MAX_NESTING:
+        return value
+
+    def replacement(item: Any) -> Any:
+        if isinstance(item, FunctionType):
+            inner = _swapped(item, swap, depth + 1)
+            return None if inner is item else inner
+        leaves = _tensors_in(item)
+        swaps = list(map(swap, leaves))
+        if all(new is None for new in swaps):
+            return None
+        return pack_sequence_as(item, [old if new is None else new for old, new in zip(leaves, swaps, strict=True)])
+
+    cells, defaults = value.__closure__ or (), value.__defaults__ or ()
+    new = [replacement(item) for item in (*map(_contents, cells), *defaults)]
+    if all(item is None for item in new):
+        return value
+    result = FunctionType(
+        value.__code__,
+        value.__globals__,
+        value.__name__,
+        tuple(old if item is None else item for old, item in zip(defaults, new[len(cells) :], strict=True)),
+        tuple(cell if item is None else CellType(item) for cell, item in zip(cells, new, strict=False)),
+    )
+    result.__kwdefaults__ = value.__kwdefaults__
+    return result
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None  # The name is not bound yet.
+
+
+def _tensors_in(item: Any) -> list[Tensor]:
+    """Return the leaves of a structure of nothing but tensors. Any other may be one that the callable changes."""
+    try:
+        leaves = flatten(item) if isinstance(item, Tensor | list | tuple | dict) else []
+    except ValueError:
+        return []  # It contains itself.
+    return leaves if all(isinstance(leaf, Tensor) for leaf in leaves) else []

@@ -84,8 +84,16 @@ class Tracer:
         return outputs[0] if len(declared) == 1 and not declared[0].is_list else outputs
 
     def _python_op(self, op: Op, inputs: list[Tensor], specs: list[Known]) -> list[Tensor]:
+        from eagercy._custom.python_ops import FlatCall
+        from eagercy._tracing.closures import ClosedCall
         from eagercy._tracing.regions import PythonRegion
 
+        call = op._attrs["func"]
+        if isinstance(call, FlatCall) and (closed := ClosedCall(call, self.graph.scope)).tensors:
+            op, inputs = (
+                op._definition._prepare(func=closed, Tout=op._attrs["Tout"]),
+                [*inputs, *closed.tensors.values()],
+            )
         # Dispatch has set this handler aside, but recording the op may run more ops.
         push_handler(self)
         try:

@@ -59,7 +59,19 @@ def tape_in_loop(x):
     return ec.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, reverse(loop)(y) * x), (0, x))[1]
 
 
+def closes_over_tensors(x):
+    y, pair = x * x, [x + 1, C]
+
+    def scaled(a):
+        return a * pair[0] * pair[1]
+
+    for _ in range(2):
+        y = ec.py_func(lambda a, start=x: scaled(y) * a * start, [x], ec.TensorSpec([], x.dtype))  # noqa: B023
+    return y
+
+
 PROGRAMS = {
+    "py_func with a closure": closes_over_tensors,
     "plain": lambda x: ec.tanh(x * W) * C * ec.stop_gradient(x),
     "cond": lambda x: ec.cond(x > 0, lambda: x * x * x * W * C, lambda: x) + ec.cond(x < 0, lambda: W, lambda: x * x),
     "while": loop,
