@@ -7,7 +7,7 @@ BIN := $(abspath $(VENV))/bin
 COMPILED = $(subst /,.,$(basename $(shell find eagercy -name '*.pyx')))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: help build demo test lint format typecheck bench wheel clean
+.PHONY: help build demo test sanitize fuzz lint format typecheck bench wheel clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -22,6 +22,12 @@ demo: build $(VENV)/.has-demo ## Train a digit classifier that uses an op writte
 
 test: build $(VENV)/.has-test ## Run the tests
 	$(BIN)/python -m pytest $(ARGS)
+
+sanitize: $(VENV)/.has-build $(VENV)/.has-test ## Run the tests under AddressSanitizer and UBSan (Linux, GCC)
+	tools/sanitized -m pytest --capture=sys $(ARGS)
+
+fuzz: $(VENV)/.has-build $(VENV)/.has-test ## Run the fuzzer under the sanitizers: make fuzz ARGS="--calls 1000000"
+	LARGEST_MB=32 tools/sanitized -m tests.fuzz $(ARGS)
 
 lint: $(VENV)/.has-lint ## Check style in Python and Cython
 	$(BIN)/ruff check .

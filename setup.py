@@ -14,6 +14,8 @@ from setuptools.command.build_ext import build_ext
 EXT = Path("eagercy/_ext")
 KERNELS = EXT / "kernels"
 JOBS = os.cpu_count() or 1
+# `make sanitize` sets this to the SIMD levels that it wants, in a copy of the tree. It needs GCC or Clang.
+SANITIZED_LEVELS = os.environ.get("EAGERCY_SANITIZE", "").split()
 
 DIRECTIVES = {
     "language_level": 3,
@@ -37,6 +39,16 @@ LEVELS: dict[str, list[str]] = {"baseline": []}
 if sys.platform != "win32" and sysconfig.get_platform().endswith("x86_64"):
     LEVELS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
     LEVELS["avx512"] = [*LEVELS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+
+LINK_FLAGS = []
+if SANITIZED_LEVELS:
+    LEVELS = {level: flags for level, flags in LEVELS.items() if level in ("baseline", *SANITIZED_LEVELS)}
+    DIRECTIVES |= {"boundscheck": True, "initializedcheck": True, "nonecheck": True}
+    LINK_FLAGS = ["-fsanitize=address,undefined"]
+    # Python's own flags make signed overflow wrap, which would hide it.
+    checks = [*LINK_FLAGS, "-O0", "-g1", "-fno-wrapv", "-fstrict-overflow", "-DEC_SANITIZE", "-DCYTHON_USE_FREELISTS=0"]
+    FLAGS += checks
+    KERNEL_FLAGS += checks
 
 
 class BuildWithKernels(build_ext):
@@ -81,6 +93,7 @@ def extension(source: Path) -> Extension:
         include_dirs=[numpy.get_include(), str(EXT)],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS,
+        extra_link_args=LINK_FLAGS,
     )
 
 

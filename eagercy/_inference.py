@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from eagercy._ext.registry import Op
-from eagercy._ext.tensor import Remote, Tensor, host_array, known_shape, remote_of
+from eagercy._ext.tensor import Remote, Tensor, host_array, known_shape, remote_of, remote_tensor
 from eagercy._shape import TensorShape, TensorSpec, UnknownRankError
 from eagercy._typing import DTypeLike
-from eagercy.errors import InvalidArgumentError, OpError, _BadIndexError
+from eagercy.errors import InvalidArgumentError, OpError, ResourceExhaustedError, _BadIndexError
 
 Sizes = tuple[Any, ...]
 _MAX_INTS = 128
@@ -87,12 +87,22 @@ def infer_outputs(op: Op, inputs: list[Tensor]) -> list[Known]:
         raise InvalidArgumentError(
             f"infer gave {len(results)} results for {len(dtypes)} outputs [Op:{definition.name}]"
         )
-    return [
+    outputs = [
         Known(result.shape, dtype, getattr(result, "ints", None))
         if isinstance(result, TensorSpec)
         else Known(result, dtype)
         for result, dtype in zip(results, dtypes, strict=True)
     ]
+    try:
+        for known in outputs:
+            remote_tensor(Remote(), known.dtype, known.shape)  # It raises for a shape that no tensor can have.
+    except OpError as error:
+        raise type(error)(f"{error} [Op:{definition.name}]") from None
+    except OverflowError:
+        raise ResourceExhaustedError(
+            f"Shape {known.shape} is too large: a tensor must fit in memory [Op:{definition.name}]"
+        ) from None
+    return outputs
 
 
 def _is_result(item: object) -> bool:

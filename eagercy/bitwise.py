@@ -3,7 +3,6 @@
 from eagercy._ops.bitwise import bitwise_and, bitwise_or, bitwise_xor, invert, left_shift, right_shift
 
 __all__ = [
-
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",

@@ -123,7 +123,10 @@ cdef int store_scalar(object value, int own, int code, char* target, list texts)
     if (own == STRING) != (code == STRING) or kind(own) > max(kind(code), INT_KIND):
         refuse(value, code)
     if own == STRING:
-        text = str.encode(value) if isinstance(value, str) else bytes(memoryview(value))
+        try:
+            text = str.encode(value) if isinstance(value, str) else bytes(memoryview(value))
+        except UnicodeEncodeError as error:
+            raise InvalidArgumentError(f"Cannot convert {value!r:.60} to string: {error}") from None
         texts.append(text)
         (<PyObject**>target)[0] = <PyObject*>text
     elif own == FLOAT32:
@@ -134,7 +137,10 @@ cdef int store_scalar(object value, int own, int code, char* target, list texts)
     elif kind(code) <= INT_KIND:
         store_integer(value, code, target)
     else:
-        store_real(PyLong_AsDouble(value), code, target)
+        try:
+            store_real(PyLong_AsDouble(value), code, target)
+        except OverflowError:
+            raise InvalidArgumentError(f"The integer does not fit in {dtype_name(code)}") from None
     return 0
 
 
@@ -184,7 +190,8 @@ cdef Tensor from_objects(cnp.ndarray array, int code, Binding binding):
     cdef int rank = array.ndim
     if rank > MAX_RANK:
         raise InvalidArgumentError(f"Rank {rank} is over the limit of {MAX_RANK}")
-    memcpy(dims, array.shape, rank * sizeof(Py_ssize_t))
+    if rank:
+        memcpy(dims, array.shape, rank * sizeof(Py_ssize_t))
     cdef Py_ssize_t count = cnp.PyArray_SIZE(array)
     items = np.asarray(array).ravel().tolist()
     cdef Tensor flat = None

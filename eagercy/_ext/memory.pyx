@@ -11,6 +11,14 @@ cdef extern from *:
     #ifdef __linux__
     #include <sys/mman.h>
     #endif
+    #ifdef EC_SANITIZE
+    #include <sanitizer/asan_interface.h>
+    #define EC_SANITIZED 1
+    #define ec_forbid(start, end) __asan_poison_memory_region(start, (end) - (start))
+    #else
+    #define EC_SANITIZED 0
+    #define ec_forbid(start, end)
+    #endif
     static void ec_prefer_huge_pages(char *data, size_t nbytes) {
     #ifdef MADV_HUGEPAGE
         size_t skip = 4096 - (uintptr_t)data % 4096;
@@ -27,6 +35,8 @@ cdef extern from *:
     #endif
     }
     """
+    const bint SANITIZED "EC_SANITIZED"
+    void ec_forbid(char* start, char* end)
     void ec_prefer_huge_pages(char* data, size_t nbytes)
     int ec_top_bit(size_t value)
 
@@ -82,6 +92,9 @@ cdef Buffer* new_buffer(Py_ssize_t nbytes) except NULL:
         buffer.data = <char*>((<uintptr_t>(buffer + 1) + ALIGNMENT - 1) & ~<uintptr_t>(ALIGNMENT - 1))
         buffer.size_class = size_class
         buffer.lender = NULL
+        # Under the sanitizer the slack is out of bounds, and no buffer is used twice.
+        ec_forbid(<char*>(buffer + 1), buffer.data)
+        ec_forbid(buffer.data + nbytes, <char*>(buffer + 1) + ALIGNMENT + capacity)
         if capacity >= HUGE_PAGES_FROM:
             ec_prefer_huge_pages(buffer.data, capacity)
     buffer.refs = 1
@@ -113,7 +126,7 @@ cdef void release_buffer(Buffer* buffer) noexcept:
     for i in range(buffer.strings):
         Py_XDECREF((<PyObject**>buffer.data)[i])
     cdef size_t capacity = capacity_of(buffer.size_class)
-    if buffer.lender != NULL or capacity > CACHE_LIMIT:
+    if buffer.lender != NULL or capacity > CACHE_LIMIT or SANITIZED:
         Py_XDECREF(buffer.lender)
         free(buffer)
         return

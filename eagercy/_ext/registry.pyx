@@ -16,6 +16,7 @@ cdef extern from "support.h":
 cdef enum:
     MAX_PREPARED = 512
     MEMO_SIZE = 256
+    MAX_OUTPUTS = 1 << 26
 
 cdef dict definitions = {}
 # Recent ops, each followed by the objects that were given for its attributes. The list itself marks a gap.
@@ -161,6 +162,10 @@ cdef Op new_op(OpDef definition, tuple values):
             op._attrs[attr.name] = value
         elif value is not None:
             op.pinned = (op.pinned or {}) | {attr.name: value}
+    for arg in definition.outputs:
+        # Outputs are made one by one, so too many would fill memory before they failed.
+        if (op._attrs.get(arg.number_attr) or 0) > MAX_OUTPUTS:
+            raise InvalidArgumentError(f"{op._attrs[arg.number_attr]} outputs are over the limit of {MAX_OUTPUTS}")
     kernel = definition.kernel
     op.kernel = kernel(**op._attrs) if isinstance(kernel, type) else kernel
     if definition.inputs and not definition.lists and op.pinned is None:

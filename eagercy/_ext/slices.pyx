@@ -38,7 +38,8 @@ cdef SlicesBase join_slices(list parts):
 cdef Tensor densify(SlicesBase slices):
     if slices.values is None or slices.dense_shape is None:
         raise ValueError("IndexedSlices without a dense_shape cannot be made dense")
-    return apply_list(find_definition("SlicesToDense").default(), [slices.values, slices.indices, slices.dense_shape])
+    # A checked call, since a user chose these dtypes.
+    return find_definition("SlicesToDense")(slices.values, slices.indices, slices.dense_shape)
 
 
 def set_public_class(type cls not None):

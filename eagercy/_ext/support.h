@@ -21,8 +21,11 @@ static inline int ec_multiply_overflows(Py_ssize_t a, Py_ssize_t b, Py_ssize_t *
 }
 
 /* Small blocks by size class, guarded by the GIL. Each module has lists of its own; class 0 is never kept. */
-#define EC_BLOCK_STEP 16
-enum { EC_BLOCK_CLASSES = 32, EC_BLOCKS_KEPT = 1024 };
+#ifdef EC_SANITIZE /* No slack and no reuse, so that the sanitizer sees overruns and use after free. */
+enum { EC_BLOCK_STEP = 1, EC_BLOCK_CLASSES = 1, EC_BLOCKS_KEPT = 0 };
+#else
+enum { EC_BLOCK_STEP = 16, EC_BLOCK_CLASSES = 32, EC_BLOCKS_KEPT = 1024 };
+#endif
 static struct { void *first; int count; } ec_free_blocks[EC_BLOCK_CLASSES];
 
 static inline void *ec_take_block(size_t size_class) {

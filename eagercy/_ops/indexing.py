@@ -95,7 +95,9 @@ def _getitem(x: Tensor, key: Any) -> Tensor:
             used = sum(map(_width, arrays.values())) + sum(isinstance(each, slice) for each in items)
             skipped = max(len(x.shape) - used, 0) - 1
         basic.append(item)
-    if not all(isinstance(item, slice) and item.start is item.stop is item.step is None for item in basic):
+    # Whole slices need no op, unless there are too many of them and it must say so.
+    too_many = x.shape.rank is not None and len(basic) > len(x.shape)
+    if too_many or not all(type(item) is slice and item.start is item.stop is item.step is None for item in basic):
         x = x[tuple(basic)]
     if max(arrays) - min(arrays) >= len(arrays):
         # Arrays that stand apart put their result first.

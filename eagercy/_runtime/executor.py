@@ -7,7 +7,7 @@ from typing import Self
 
 from eagercy._ext.hooks import runs_inline, stored_value
 from eagercy._ext.registry import Op
-from eagercy._ext.tensor import Remote, Tensor, VariableBase, known_shape, remote_of, remote_tensor
+from eagercy._ext.tensor import Tensor, VariableBase, known_shape, remote_of, remote_tensor
 from eagercy._inference import Known, infer_outputs
 from eagercy._runtime import placement, scope, worker
 from eagercy._runtime.devices import HOST, Cpu, Device
@@ -148,10 +148,7 @@ def _foreseen(op: Op, inputs: list[Tensor]) -> list[Known] | None:
     if dtypes is None:
         return None
     try:
-        outputs = infer_outputs(op, inputs)
-        for known in outputs:
-            remote_tensor(Remote(), known.dtype, known.shape)  # It raises for a shape that no tensor can have.
-        return outputs
+        return infer_outputs(op, inputs)
     except Exception:
         # The kernel will meet the same bad input, and its error then arrives as any other does.
         return [Known(None, dtype) for dtype in dtypes]

@@ -63,7 +63,8 @@ class Worker:
         self.thread: threading.Thread | None = None
         self.retired = False
         _workers.add(self)
-        weakref.finalize(owner, self.retire).atexit = False
+        # Weakly, since a failure's traceback can lead from here back to the owner.
+        weakref.finalize(owner, _retire, weakref.ref(self)).atexit = False
 
     def is_current(self) -> bool:
         """Return whether the caller is this worker's thread."""
@@ -106,7 +107,8 @@ class Worker:
     def _take(self) -> bool:
         with self.changed:
             while not self.jobs:
-                if self.retired:
+                # A waiting thread would keep the failure alive, and through its traceback the owner.
+                if self.retired or self.failure is not None:
                     self.thread = None
                     return False
                 self.changed.wait()
@@ -146,6 +148,11 @@ class Worker:
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 exiting = False
+
+
+def _retire(reference: weakref.ref[Worker]) -> None:
+    if (worker := reference()) is not None:
+        worker.retire()
 
 
 @atexit.register

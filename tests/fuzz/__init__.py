@@ -1,0 +1,1 @@
+"""A seeded fuzzer of the public entry points. `python -m tests.fuzz --help` tells how to run it."""

@@ -1,0 +1,70 @@
+"""A case for each kind of fault that the fuzzer has found."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import eagercy as ec
+from eagercy.errors import InvalidArgumentError as Invalid
+
+
+def test_indexed_slices_are_checked_before_they_are_made_dense():
+    with pytest.raises(Invalid, match="string.*Op:SlicesToDense"):
+        ec.IndexedSlices([[b"a"], [b"b"]], [0, 1], [2, 1]).numpy()
+    narrow = ec.IndexedSlices([[1.0], [2.0]], np.int8([2, 0]), np.int8([3, 1]))
+    assert narrow.numpy().tolist() == [[2.0], [0.0], [1.0]]
+
+
+@pytest.mark.parametrize("value", [10**400, [1.0, -(10**400)], "\ud800"], ids=["int", "list", "text"])
+def test_an_operand_that_cannot_be_stored_names_the_op(value):
+    with pytest.raises(Invalid, match=r"\[Op:Equal\]"):
+        ec.raw_ops.Equal(ec.constant("a" if isinstance(value, str) else 1.0), value)
+
+
+def test_an_array_of_objects_may_have_rank_zero():
+    assert ec.constant(np.array(b"a", object)).numpy() == b"a"
+
+
+@pytest.mark.parametrize("key", [([1, 0], slice(None)), (np.array([True, False]), slice(None))])
+def test_a_whole_slice_after_an_array_counts_as_an_index(key):
+    with pytest.raises(IndexError, match="Too many"):
+        ec.constant([1.0, 2.0])[key]
+
+
+def test_too_many_outputs_fail_before_any_is_made():
+    with pytest.raises(Invalid, match=r"over the limit.*Op:Split"):
+        ec.split(ec.zeros([0]), 2**31)
+    with pytest.raises(Invalid, match=r"over the limit.*Op:Unpack"):
+        ec.function(lambda x: ec.unstack(x, num=2**31))(ec.zeros([2]))
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda x: ec.fill([1] * 33, x), "Fill"),
+        (lambda x: ec.fill([2**40, 2**40], x), "Fill"),
+        (lambda x: ec.tile(ec.stack([x] * 4), [2**62]), "Tile"),
+        (lambda x: ec.raw_ops.ReadVariableOp(variable=1, dtype=x.dtype), "ReadVariableOp"),
+    ],
+)
+def test_an_error_of_inference_names_the_op(call, name):
+    with pytest.raises(ec.errors.OpError, match=rf"\[Op:{name}\]"):
+        ec.function(call)(ec.constant(1.0))
+
+
+def test_an_executor_that_raised_its_error_is_freed_with_its_thread():
+    def fail():
+        with ec.runtime.Executor(True) as executor:
+            ec.gather([1.0], [5])
+        thread = executor._worker.thread
+        with pytest.raises(IndexError):
+            executor.wait()
+        return weakref.ref(executor), thread
+
+    reference, thread = fail()
+    if thread is not None:
+        thread.join(30)
+    gc.collect()
+    assert reference() is None
