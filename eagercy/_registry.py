@@ -7,6 +7,7 @@ from typing import Any
 
 from eagercy._autodiff.rules import General, Partials
 from eagercy._ext.entries import fast_execute
+from eagercy._ext.list_plans import ListPlan
 from eagercy._ext.registry import Kernel, OpDef, add_definition, op_def
 from eagercy._ext.trampoline import ArrayKernel, TensorKernel
 from eagercy._inference import broadcast
@@ -30,6 +31,7 @@ def define_op(
     differentiable: bool = True,
     stateful: bool = False,
     role: str | None = None,
+    list_plan: type[ListPlan] | None = None,
 ) -> OpDef:
     """Do the work of `register_op`. A `builtin` op keeps its name for good, and its rule is traced."""
     if not isinstance(name, str) or not name:
@@ -51,6 +53,8 @@ def define_op(
         definition._set_rule(Partials(partials, traced=builtin))
     else:
         definition._set_rule(General(grad, jvp, linear, traced=builtin) if grad or jvp else None, differentiable)
+    if list_plan is not None:
+        definition._rule.list_plan = list_plan
     add_definition(definition)
     return definition
 

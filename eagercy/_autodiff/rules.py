@@ -8,6 +8,7 @@ from typing import Any
 
 from eagercy._autodiff.rule_trace import trace_rule
 from eagercy._ext.forward import transpose
+from eagercy._ext.list_plans import ListPlan
 from eagercy._ext.registry import Op, op_def
 from eagercy._ext.tensor import Tensor
 from eagercy.errors import InvalidArgumentError
@@ -50,6 +51,7 @@ class Rule:
     """
 
     elementwise = False
+    list_plan: type[ListPlan] | None = None  # What stands in for the reverse rule on long lists.
 
     def __init__(self, traced: bool) -> None:
         self.traced = traced

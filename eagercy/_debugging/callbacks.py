@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from eagercy._ext.state import callbacks, set_callbacks
+from eagercy._ext.state import callbacks, set_callbacks, withdraw
 from eagercy._ext.tensor import Tensor
 
 OpCallback = Callable[[str, tuple[Tensor, ...], dict[str, Any], tuple[Tensor, ...], str | None], object]
@@ -18,12 +18,13 @@ def add_op_callback(callback: OpCallback) -> None:
     """
     if not callable(callback):
         raise TypeError(f"The callback must be callable, not {callback!r}")
-    if callback not in callbacks():
+    if callback not in callbacks(suspended=True):
         set_callbacks((*callbacks(), callback))
 
 
 def remove_op_callback(callback: OpCallback) -> None:
     """Undo `add_op_callback`. It raises `KeyError` for a callback that this thread does not have."""
-    if callback not in callbacks():
+    present = callbacks(suspended=True)
+    if callback not in present:
         raise KeyError(f"{callback!r} is not among this thread's op callbacks")
-    set_callbacks(tuple(other for other in callbacks() if other != callback))
+    withdraw(present[present.index(callback)])

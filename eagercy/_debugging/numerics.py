@@ -80,13 +80,13 @@ def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int =
 
     For a backward op, the error also names the forward op and its line. The two limits change nothing.
     """
-    if _check not in callbacks():
+    if _check not in callbacks(suspended=True):
         add_op_callback(_check)
         watch_origins(True)
 
 
 def disable_check_numerics() -> None:
     """Undo `enable_check_numerics`, if it is in force."""
-    if _check in callbacks():
+    if _check in callbacks(suspended=True):
         remove_op_callback(_check)
         watch_origins(False)

@@ -9,7 +9,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF, PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
-from eagercy._ext cimport origins
+from eagercy._ext cimport memory, origins
 from eagercy._ext.dtype cimport FLOAT32, NO_DTYPE, is_half, is_inexact
 from eagercy._ext.elementwise cimport Elementwise
 from eagercy._ext.execute cimport apply2, cast, filled, shape_tensor
@@ -18,12 +18,14 @@ from eagercy._ext.registry cimport Op, find_definition
 from eagercy._ext.slices cimport SlicesBase, densify, join_slices
 from eagercy._ext.state cimport active_state
 from eagercy._ext.tensor cimport Tensor
+from eagercy._ext.turns cimport share_gil
 
 cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
 cdef enum:
     NO_STEP = 0x7FFFFFFF
+    LARGE_BYTES = 1 << 20
 
 ctypedef struct Step:
     Node* node
@@ -235,6 +237,7 @@ cdef int run(Sweep* work) except -1:
     cdef PyObject** results = <PyObject**>PyMem_Realloc(NULL, work.widest * (sizeof(PyObject*) + 1))
     cdef Step* step
     cdef size_t i
+    cdef double since = 0
     if results == NULL:
         raise MemoryError()
     outer_step = None
@@ -251,8 +254,11 @@ cdef int run(Sweep* work) except -1:
             if not step.source:
                 Py_CLEAR(step.dense)
                 Py_CLEAR(step.sparse)
-            if i % 64 == 63:
+            # Steps on small tensors are too quick to be worth a check each.
+            if i % 64 == 63 or memory.live_buffer_bytes > LARGE_BYTES:
                 PyErr_CheckSignals()
+                if i % 64 == 63:
+                    share_gil(&since)
     finally:
         PyMem_Free(results)
         if origins.watchers:

@@ -4,7 +4,6 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
-from cpython.time cimport monotonic
 
 from eagercy._ext.dtype cimport BOOL
 from eagercy._ext.execute cimport apply_list
@@ -12,14 +11,13 @@ from eagercy._ext.hooks cimport poll_cancellation
 from eagercy._ext.program cimport Action
 from eagercy._ext.registry cimport Op, find_definition
 from eagercy._ext.tensor cimport Tensor, host_value, shape_of
-
-import sys
+from eagercy._ext.turns cimport share_gil
 
 from eagercy.errors import InternalError, InvalidArgumentError
 
 ctypedef struct Turn:
     Py_ssize_t rounds
-    double since  # When other threads last had a chance, or 0 before the first look at the clock.
+    double since
 
 
 cdef int poll(Turn* turn) except -1:
@@ -27,17 +25,7 @@ cdef int poll(Turn* turn) except -1:
     PyErr_CheckSignals()
     poll_cancellation()
     turn.rounds += 1
-    if turn.rounds % 16:
-        return 0
-    cdef double now = monotonic()
-    if turn.since == 0:
-        turn.since = now
-    # A thread insists on the GIL only after it has waited a whole interval, and each release restarts its wait.
-    elif now - turn.since > 0.001 and now - turn.since > 1.5 * <double>sys.getswitchinterval():
-        with nogil:
-            pass
-        turn.since = monotonic()
-    return 0
+    return 0 if turn.rounds % 16 else share_gil(&turn.since)
 
 
 cpdef bint is_true(Tensor predicate, str name) except -1:

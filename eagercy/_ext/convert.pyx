@@ -157,12 +157,13 @@ cdef inline int bound_code(int own, int code, Binding binding) except -1:
 
 
 cdef Tensor from_array(cnp.ndarray array, int code, Binding binding):
-    cdef int own = code_of_descr(array.descr)
     cdef Tensor tensor, narrow
-    if own == NO_DTYPE:
-        raise _BadTypeError(f"No tensor dtype matches the NumPy dtype {array.dtype}")
+    # This runs a subclass's code, which may change the array, so it comes before anything is read.
     if not cnp.PyArray_CheckExact(array) and np.ma.is_masked(array):
         raise _BadTypeError("A tensor has no mask; use the masked array's filled() or compressed()")
+    cdef int own = code_of_descr(array.descr)
+    if own == NO_DTYPE:
+        raise _BadTypeError(f"No tensor dtype matches the NumPy dtype {array.dtype}")
     if own == STRING:
         return from_objects(array, code, binding)
     code = bound_code(own, code, binding)

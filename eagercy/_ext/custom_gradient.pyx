@@ -5,6 +5,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.bodies cimport OPAQUE, Body, note_inputs, open_body
 from eagercy._ext.convert cimport OPERAND
+from eagercy._ext.cycles cimport suspect
 from eagercy._ext.dtype cimport NO_DTYPE, is_inexact
 from eagercy._ext.entries cimport FastFunction, fast_function, positional_count
 from eagercy._ext.execute cimport read_variable
@@ -16,6 +17,8 @@ from eagercy._ext.state cimport ThreadState, thread_state, without
 from eagercy._ext.tape cimport GradientTape, record_plan
 from eagercy._ext.tensor cimport Tensor, VariableBase, alias, up
 
+from types import FunctionType
+
 from eagercy._custom.matching import MatchedRule, differentiable_leaves
 from eagercy._ext.slices import SlicesBase
 from eagercy._ext.state import current_tracer
@@ -25,6 +28,10 @@ cdef extern from "Python.h":
     object PyObject_Vectorcall(object callable, PyObject** args, size_t nargsf, PyObject* kwnames)
     int Py_EnterRecursiveCall(const char* where) except *
     void Py_LeaveRecursiveCall()
+    PyObject* function_closure "PyFunction_GET_CLOSURE" (object function)
+    PyObject* function_defaults "PyFunction_GET_DEFAULTS" (object function)
+    PyObject* function_keyword_defaults "PyFunction_GET_KW_DEFAULTS" (object function)
+    PyObject* cell_contents "PyCell_GET" (PyObject* cell)
 
 # A tape that never records. On an idle thread it makes dispatch report the variables that a body reads.
 cdef GradientTape LISTENER = GradientTape(False, False)
@@ -52,7 +59,27 @@ cdef list attach_rule(object name, object rule, list inputs, list outputs):
     if twins is not None:
         for twin, output in zip(twins, outputs):
             hand_over_consumers(twin, output)
+    if may_hold_outputs(rule, outputs):
+        for output in outputs:
+            suspect(<Tensor>output)
     return outputs
+
+
+cdef bint may_hold_outputs(object rule, list outputs) except -1:
+    """False for the commonest rule, a function that closes over nothing but tensors older than every output."""
+    if type(rule) is not FunctionType or function_defaults(rule) != NULL or function_keyword_defaults(rule) != NULL:
+        return True
+    cdef PyObject* closure = function_closure(rule)
+    cdef PyObject* value
+    cdef Py_ssize_t i
+    for i in range(0 if closure == NULL else len(<tuple>closure)):
+        value = cell_contents(PySequence_Fast_ITEMS(<tuple>closure)[i])
+        if value == NULL or type(<object>value) is not Tensor:
+            return True
+        for output in outputs:
+            if (<Tensor>value).id >= (<Tensor>output).id:
+                return True
+    return False
 
 
 def attach(name, rule, inputs, outputs):

@@ -6,6 +6,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.bodies cimport DERIVATIVE, TANGENT, Body, open_body
 from eagercy._ext.convert cimport OPERAND
+from eagercy._ext.cycles cimport suspect
 from eagercy._ext.dtype cimport dtype_name, is_inexact
 from eagercy._ext.execute cimport apply2, filled, shape_tensor
 from eagercy._ext.nest cimport flatten, pack_sequence_as
@@ -19,7 +20,11 @@ from eagercy._ext.tape cimport GradientTape, stand_in, wants_zeros
 from eagercy._ext.tensor cimport Tensor, alias, known_shape_of
 
 from eagercy._ext.nest import flatten_up_to
+from eagercy._ext.state import withdraw
 from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+cdef extern from "Python.h":
+    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
 
 cdef class ForwardAccumulator(Recorder):
@@ -62,8 +67,7 @@ cdef class ForwardAccumulator(Recorder):
         cdef ThreadState state = self.state
         if state is not None:
             self.state = None
-            state.accumulators = without(state.accumulators, self)
-            state.refresh()
+            withdraw(self, state)
 
     def jvp(self, primals, unconnected_gradients="none"):
         """Return the tangent of each of `primals`: None, or zeros on request, for one that has none."""
@@ -98,6 +102,7 @@ cdef class ForwardAccumulator(Recorder):
             return 0
         if plan is None:
             plan = plan_for(op, True, present, args, n, outs, m)
+        cdef Py_ssize_t held = references_to(outs, m)
         if type(plan) is Blocked:
             results = [plan] * m
         elif plan.kind == PASS:
@@ -108,7 +113,18 @@ cdef class ForwardAccumulator(Recorder):
         for i in range(m):
             if results[i] is not None and is_inexact((<Tensor>outs[i]).code):
                 give_tangent(self, <Tensor>outs[i], results[i])
+        # A tape that saved an output to differentiate its tangent has tied the two together.
+        if references_to(outs, m) > held:
+            for i in range(m):
+                suspect(<Tensor>outs[i])
         return 0
+
+
+cdef inline Py_ssize_t references_to(PyObject** tensors, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t i, total = 0
+    for i in range(count):
+        total += reference_count(tensors[i])
+    return total
 
 
 cdef object tangent_of(Recorder accumulator, PyObject* tensor):
@@ -131,7 +147,8 @@ cdef list push_forward(Recorder accumulator, Plan plan, list tangents, list inpu
     if state is None:
         return [None] * len(outputs)
     cdef tuple everyone = state.accumulators
-    state.accumulators = everyone[:everyone.index(accumulator)]
+    cdef tuple outer = everyone[:everyone.index(accumulator)]
+    state.accumulators = outer
     state.refresh()
     cdef Body body = open_body(TANGENT, None)
     try:
@@ -143,9 +160,19 @@ cdef list push_forward(Recorder accumulator, Plan plan, list tangents, list inpu
             raise
         return [Blocked("\n".join([str(error), *getattr(error, "__notes__", ())]))] * len(outputs)
     finally:
-        state.accumulators = everyone
+        state.accumulators = restored(state, everyone, outer)
         state.refresh()
         body.close()
+
+
+cdef inline tuple restored(ThreadState state, tuple everyone, tuple outer):
+    """The accumulators that are open, given that a rule which saw only `outer` may have entered or left any."""
+    cdef bint same = state.accumulators is outer
+    for accumulator in everyone:
+        same = same and (<Recorder>accumulator).state is state
+    if same:
+        return everyone
+    return tuple([a for a in dict.fromkeys(everyone + state.accumulators) if (<Recorder>a).state is state])
 
 
 cdef list run_traced(Traced plan, list tangents, list values, Py_ssize_t m):

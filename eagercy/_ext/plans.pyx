@@ -8,6 +8,7 @@ from libc.string cimport memset
 from eagercy._ext.bodies cimport DERIVATIVE, Body, open_body
 from eagercy._ext.convert cimport OPERAND
 from eagercy._ext.dtype cimport dtype_name, is_inexact
+from eagercy._ext.list_plans cimport ListPlan
 from eagercy._ext.nodes cimport RULE, SHAPE, VALUE, Node, Plan, node_saves
 from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.registry cimport RECENT_PLANS, Op
@@ -25,6 +26,7 @@ cdef extern from "Python.h":
 cdef enum:
     MAX_PLANS = 256
     PACKED_INPUTS = 4
+    TRACED_OPERANDS = 5  # An op with a list plan is traced only up to this many inputs and outputs.
 
 
 @cython.final
@@ -193,6 +195,36 @@ cdef inline bint spans(PyObject** args, Py_ssize_t n, Py_ssize_t index, PyObject
     return True
 
 
+cdef int forget_plans(Op op) except -1:
+    # Making and dropping objects can run code that plans this op, so neither happens while the fields disagree.
+    cdef dict fresh = {}
+    rule = op._definition._rule
+    cdef bint elementwise = rule is not None and rule.elementwise
+    old_rule, old_plans = op.planned_rule, op.plans
+    memset(op.recent_keys, 0, sizeof(op.recent_keys))
+    op.planned_rule, op.elementwise, op.plans = rule, elementwise, fresh
+    del old_rule, old_plans
+    return 0
+
+
+cdef Plan long_plan(Op op, bint forward, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m):
+    """A plan for one run of an op on a long list. Forward mode saves nothing, and can simply call the rule."""
+    cdef Py_ssize_t i
+    rule = op.planned_rule
+    if forward:
+        backward, tangent = rule.bind(op)
+        return called_plan(op._definition.name, backward, tangent, True, args, n, outs, m)
+    cdef ListPlan plan = <ListPlan?>rule.list_plan()
+    plan.op, plan.name = op, op._definition.name
+    plan.reserve(n + m)
+    if m != 1:
+        plan.output_codes = codes_of(outs, m)
+        for i in range(m):
+            plan.add_save(n + i, SHAPE)
+    plan.prepare(args, n)
+    return plan
+
+
 cdef Plan plan_for(Op op, bint forward, const char* tracked, PyObject** args, Py_ssize_t n,
                    PyObject** outs, Py_ssize_t m):
     """The plan for one run of an op. For `forward` mode, a traced plan's routine maps tangents instead."""
@@ -200,10 +232,7 @@ cdef Plan plan_for(Op op, bint forward, const char* tracked, PyObject** args, Py
     cdef unsigned short* words
     cdef Py_ssize_t i, slot = 0
     if op.planned_rule is not op._definition._rule or op.plans is None or len(op.plans) >= MAX_PLANS:
-        memset(op.recent_keys, 0, sizeof(op.recent_keys))
-        op.planned_rule = op._definition._rule
-        op.elementwise = op.planned_rule is not None and op.planned_rule.elementwise
-        op.plans = {}
+        forget_plans(op)
     if m == 1 and n <= PACKED_INPUTS:
         packed = 1 | forward << 1 | n << 2 | describe(outs[0], False, False) << 5
         for i in range(n):
@@ -214,6 +243,8 @@ cdef Plan plan_for(Op op, bint forward, const char* tracked, PyObject** args, Py
         if op.recent_keys[slot] == packed:
             return <Plan>op.recent_plans[slot]
         key = packed
+    elif n + m > TRACED_OPERANDS and getattr(op.planned_rule, "list_plan", None) is not None:
+        return long_plan(op, forward, args, n, outs, m)
     else:
         text = PyBytes_FromStringAndSize(NULL, 2 * (n + m))
         words = <unsigned short*>PyBytes_AS_STRING(text)

@@ -23,9 +23,11 @@ cdef extern from *:
 active_threads = 0
 cdef object shared = None  # The handler that every thread is to have at the bottom of its stack.
 cdef Py_ssize_t epoch = 0
+cdef list in_force = []  # The suspensions, of any thread, that have set a recorder or a callback aside.
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class ThreadState:
     def __cinit__(self):
         self.tapes = self.accumulators = self.handlers = self.callbacks = ()
@@ -96,6 +98,8 @@ cdef class Suspension:
     """A context in which this thread's recorders, handlers or callbacks see nothing."""
 
     def __init__(self, *, recording=False, handling=False, observing=False):
+        if self.state is not None:
+            raise RuntimeError("This suspension is already in force")
         self.recording, self.handling, self.observing = recording, handling, observing
 
     def __enter__(self):
@@ -118,15 +122,22 @@ cdef class Suspension:
         if self.observing:
             self.callbacks, state.callbacks = state.callbacks, ()
         state.refresh()
+        if self.tapes or self.accumulators or self.callbacks:
+            in_force.append(self)
         return 0
 
     cdef void end(self) noexcept:
         # What was opened meanwhile and is still open stays so.
         global suspensions
         cdef ThreadState state = self.state
+        cdef Py_ssize_t i
         if state is None:
             return
         self.state = None
+        for i in reversed(range(len(in_force))):
+            if in_force[i] is self:
+                del in_force[i]
+                break
         suspensions -= <PyObject*>state == current
         if self.recording:
             state.tapes = self.tapes + state.tapes
@@ -144,6 +155,21 @@ cdef Suspension suspend(bint recording, bint handling, bint observing):
     suspension.recording, suspension.handling, suspension.observing = recording, handling, observing
     suspension.begin()
     return suspension
+
+
+def withdraw(item, ThreadState state=None):
+    """Take a recorder or a callback off a thread for good, even while a suspension has set it aside."""
+    cdef Suspension other
+    if state is None:
+        state = thread_state()
+    state.tapes, state.accumulators = without(state.tapes, item), without(state.accumulators, item)
+    state.callbacks = without(state.callbacks, item)
+    state.refresh()
+    for other in list(in_force):
+        if other.state is state and other.recording:
+            other.tapes, other.accumulators = without(other.tapes, item), without(other.accumulators, item)
+        if other.state is state and other.observing:
+            other.callbacks = without(other.callbacks, item)
 
 
 def handlers():
@@ -206,9 +232,16 @@ def wait_for_stateful_ops():
             handler.wait_for_stateful_ops()
 
 
-def callbacks():
-    """Return the functions that are called after each of this thread's ops."""
-    return thread_state().callbacks
+def callbacks(bint suspended=False):
+    """Return the functions that are called after each of this thread's ops, on request with the `suspended` ones."""
+    cdef ThreadState state = thread_state()
+    cdef tuple found = state.callbacks
+    cdef Suspension other
+    if suspended:
+        for other in list(in_force):
+            if other.state is state and other.observing:
+                found += other.callbacks
+    return found
 
 
 def set_callbacks(tuple functions not None):

@@ -6,6 +6,8 @@ cdef class GradientTape(Recorder):
     cdef bint persistent
     cdef bint automatic
     cdef bint spent
+    cdef bint entered  # It is inside its `with` block, though perhaps paused or spent.
+    cdef int pauses
     cdef list variables
     cdef dict cuts  # For `explain`: the names of the ops that took a tracked value and gave no tracked result.
     cdef tuple verdict  # For `explain`: what the last sweep knew of the sources that got no gradient.

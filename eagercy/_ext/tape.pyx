@@ -8,6 +8,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from eagercy._ext cimport origins
 from eagercy._ext.backward cimport sweep
 from eagercy._ext.convert cimport OPERAND
+from eagercy._ext.cycles cimport suspect
 from eagercy._ext.dtype cimport dtype_name, is_inexact
 from eagercy._ext.execute cimport filled, record as record_everywhere, shape_tensor, tracked
 from eagercy._ext.nest cimport flatten, pack_sequence_as
@@ -25,7 +26,7 @@ from eagercy._ext.tensor cimport Tensor, VariableBase, known_shape_of, same_shap
 import enum
 
 from eagercy._ext.nest import flatten_up_to
-from eagercy._ext.state import current_tracer
+from eagercy._ext.state import current_tracer, withdraw
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 cdef enum:
@@ -57,10 +58,11 @@ cdef class GradientTape(Recorder):
 
     def __enter__(self):
         self.start()
-        self.spent = False
+        self.spent, self.entered = False, True
         return self
 
     def __exit__(self, kind, error, traceback):
+        self.entered = False
         self.stop()
 
     cdef int start(self) except -1:
@@ -76,9 +78,14 @@ cdef class GradientTape(Recorder):
 
     cdef void stop(self) noexcept:
         cdef ThreadState state = self.state
-        if state is not None:
-            self.state = None
-            state.tapes = without(state.tapes, self)
+        if state is None:
+            return
+        self.state = None
+        cdef tuple others = without(state.tapes, self)
+        if others is state.tapes:
+            withdraw(self, state)
+        else:
+            state.tapes = others
             state.refresh()
 
     cdef int notice(self, VariableBase variable) except -1:
@@ -135,6 +142,7 @@ cdef class GradientTape(Recorder):
         self.cuts = self.verdict = None
         self.spent = False
         clear_nodes(self)
+        resume(self)
 
     def gradient(self, target, sources, output_gradients=None, unconnected_gradients="none"):
         """Return the gradient of the sum of `target` for each of `sources`, nested as they are.
@@ -153,13 +161,11 @@ cdef class GradientTape(Recorder):
             seeds = match_seeds(target, targets, output_gradients)
         if self.spent or self.sweeps and not self.persistent:
             raise RuntimeError("A tape gives one gradient or Jacobian; use GradientTape(persistent=True) for more")
-        if not self.persistent:
-            self.stop()
-        cdef list gradients = sweep(self, targets, seeds, leaves)
-        if not self.persistent:
-            self.spent = True
-            keep_verdict(self, targets, leaves, gradients)
-            clear_nodes(self)
+        cdef list gradients
+        if self.persistent:
+            gradients = sweep(self, targets, seeds, leaves)
+        else:
+            gradients = last_sweep(self, targets, seeds, leaves)
         if zeros:
             gradients = [
                 filled(shape_tensor(leaf), (<Tensor>leaf).code, 0) if gradient is None else gradient
@@ -186,10 +192,15 @@ cdef class GradientTape(Recorder):
             return function()
         if self.spent or self.sweeps:
             return self.gradient([], [])
+        cdef bint recording = self.state is not None
         self.stop()
         self.persistent = True
         try:
             result = function()
+        except BaseException:
+            if recording:
+                resume(self)
+            raise
         finally:
             self.persistent = False
         self.gradient([], [])
@@ -199,7 +210,7 @@ cdef class GradientTape(Recorder):
 @cython.final
 cdef class Pause:
     cdef GradientTape tape
-    cdef bint resume
+    cdef bint paused
 
     def __cinit__(self, GradientTape tape not None):
         self.tape = tape
@@ -208,12 +219,37 @@ cdef class Pause:
         if self.tape.state is None:
             raise ValueError("The tape is not recording")
         self.tape.stop()
-        self.resume = True
+        self.paused = True
+        self.tape.pauses += 1
 
     def __exit__(self, kind, error, traceback):
-        if self.resume and self.tape.state is None and not self.tape.spent:
-            self.tape.start()
-        self.resume = False
+        if self.paused:
+            self.paused = False
+            self.tape.pauses -= 1
+            resume(self.tape)
+
+
+cdef int resume(GradientTape tape) except -1:
+    """Record again, if the tape's `with` block is still going on and nothing else holds it back."""
+    return tape.start() if tape.entered and tape.state is None and not tape.spent and not tape.pauses else 0
+
+
+cdef list last_sweep(GradientTape tape, list targets, list seeds, list sources):
+    """Sweep a tape that is not persistent, and use it up if that succeeds."""
+    cdef bint recording = tape.state is not None
+    tape.stop()
+    try:
+        gradients = sweep(tape, targets, seeds, sources)
+    except BaseException:
+        if recording:
+            resume(tape)
+        raise
+    tape.spent = True
+    keep_verdict(tape, targets, sources, gradients)
+    # A rule or another thread may have begun a sweep of its own, by making the tape persistent for a while.
+    if not tape.sweeps:
+        clear_nodes(tape)
+    return gradients
 
 
 cdef int keep_verdict(GradientTape tape, list targets, list sources, list gradients) except -1:
@@ -333,8 +369,6 @@ cdef int add_nodes(Recorder tape, Plan plan, PyObject** args, Py_ssize_t n, PyOb
         return origins.note_node(node) if origins.watchers else 0
     consume(node)
     try:
-        if origins.watchers:
-            origins.note_node(node)
         for i in range(m):
             if is_inexact((<Tensor>outs[i]).code):
                 index = i
@@ -345,6 +379,12 @@ cdef int add_nodes(Recorder tape, Plan plan, PyObject** args, Py_ssize_t n, PyOb
                 attach(part, outs[i])
     finally:
         release(node)
+    # Both of these can run Python code, which may reset the tape.
+    if origins.watchers:
+        origins.note_node(node)
+    for i in range(m, plan.save_count):
+        if plan.saves[i].what == VALUE and plan.saves[i].source >= n:
+            suspect(<Tensor>outs[plan.saves[i].source - n])
     return 0
 
 
@@ -410,3 +450,5 @@ def record_operation(name, outputs, inputs, backward):
     if should_record(sources):
         record_plan(called_plan(name, backward, None, False, PySequence_Fast_ITEMS(sources), len(sources),
                                 PySequence_Fast_ITEMS(results), len(results)), sources, results)
+        for value in results:
+            suspect(<Tensor>value)

@@ -8,6 +8,9 @@ from eagercy._ext.nodes cimport LEAF, PART, PASS, Node, Plan, node_inputs, node_
 from eagercy._ext.tape cimport GradientTape, stand_in
 from eagercy._ext.tensor cimport Tensor
 
+cdef extern from "Python.h":
+    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
+
 
 def nodes_of(GradientTape tape not None):
     """Return `{key: (name, plan, input keys, tensor or None)}`, oldest first. An untracked input's key is None."""
@@ -26,7 +29,8 @@ def nodes_of(GradientTape tape not None):
             else:
                 name = "watched" if plan.kind == LEAF else "read" if plan.kind == PASS else getattr(plan, "name", None)
             inputs = [<size_t>node_inputs(node)[i] or None for i in range(node.inputs)]
-            tensor = None if node.tensor == NULL else <object>node.tensor
+            # While a dying tensor's weak references are called, it still has its nodes.
+            tensor = None if node.tensor == NULL or not reference_count(node.tensor) else <object>node.tensor
             found.append((<size_t>node, (name or "op", plan, inputs, tensor)))
             node = node.previous
     finally:

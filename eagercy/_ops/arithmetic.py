@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._ext import list_plans
 from eagercy._ext.elementwise import Elementwise
 from eagercy._ext.entries import fast, set_operator
 from eagercy._ext.operands import convert_to_tensor, convert_together
@@ -79,6 +80,7 @@ ADD_N = define_op(
     infer=lambda xs: merge_shapes(*([x.shape for x in xs if x.shape.rank is not None] or [xs[0].shape])),
     grad=lambda g, out, xs: [g] * len(xs),
     linear=True,
+    list_plan=list_plans.Summed,
 )
 
 

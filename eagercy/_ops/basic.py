@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from eagercy._ext import list_plans
 from eagercy._ext.dtype import as_dtype
 from eagercy._ext.entries import fast, fast_constant, set_operator
 from eagercy._ext.operands import convert_to_tensor
@@ -282,6 +283,7 @@ PACK = define_op(
     infer=_stacked,
     grad=lambda g, out, values, axis: UNPACK(g, num=len(values), axis=axis),
     linear=True,
+    list_plan=list_plans.Stacked,
 )
 UNPACK: Any = define_op(
     "Unpack",
@@ -292,6 +294,7 @@ UNPACK: Any = define_op(
     infer=_unstacked,
     grad=lambda g, out, value, num, axis: PACK(g, axis=axis),
     linear=True,
+    list_plan=list_plans.Unstacked,
 )
 
 

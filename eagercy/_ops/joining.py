@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from eagercy._ext import list_plans
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops import shaping as kernels
 from eagercy._ext.registry import OpDef
@@ -64,6 +65,7 @@ CONCAT: OpDef = define_op(
     infer=_concatenated,
     grad=lambda g, out, values, axis: (SPLIT_LIKE(g, axis, [shape_of(x) for x in values]), None),
     linear=True,
+    list_plan=list_plans.Joined,
 )
 SPLIT_LIKE: Any = define_op(
     "SplitLike",
@@ -74,6 +76,7 @@ SPLIT_LIKE: Any = define_op(
     infer=lambda x, axis, shapes: [given_shape(shape) for shape in shapes],
     grad=lambda g, out, x, axis, shapes: (CONCAT(g, axis), None, None),
     linear=True,
+    list_plan=list_plans.Parted,
 )
 SPLIT: Any = define_op(
     "Split",
@@ -84,6 +87,7 @@ SPLIT: Any = define_op(
     infer=_split_evenly,
     grad=lambda g, out, axis, x, num_split: (None, CONCAT(g, axis)),
     linear=True,
+    list_plan=list_plans.Parted,
 )
 SPLIT_V: Any = define_op(
     "SplitV",
@@ -94,6 +98,7 @@ SPLIT_V: Any = define_op(
     infer=_split_by_sizes,
     grad=lambda g, out, x, sizes, axis, num_split: CONCAT(g, axis),
     linear=True,
+    list_plan=list_plans.Parted,
 )
 
 
