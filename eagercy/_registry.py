@@ -21,6 +21,7 @@ def define_op(
     outputs: Sequence[str],
     kernel: Any,
     builtin: bool = True,
+    reserved: bool = True,
     attrs: Sequence[str] = (),
     numpy: bool = False,
     infer: Callable[..., Any] | None = None,
@@ -33,7 +34,10 @@ def define_op(
     role: str | None = None,
     list_plan: type[ListPlan] | None = None,
 ) -> OpDef:
-    """Do the work of `register_op`. A `builtin` op keeps its name for good, and its rule is traced."""
+    """Do the work of `register_op`. A `builtin` op's rule is traced.
+
+    No user's op may take a `reserved` name. Only the built-in ops of the first release have one.
+    """
     if not isinstance(name, str) or not name:
         raise ValueError(f"An op's name must be a string that is not empty, not {name!r}")
     if linear not in (False, True, "each"):
@@ -55,7 +59,7 @@ def define_op(
         definition._set_rule(General(grad, jvp, linear, traced=builtin) if grad or jvp else None, differentiable)
     if list_plan is not None:
         definition._rule.list_plan = list_plan
-    add_definition(definition)
+    add_definition(definition, builtin and reserved)
     return definition
 
 
@@ -110,6 +114,7 @@ def elementwise(
     *,
     inputs: str = "x",
     output: str = "T",
+    reserved: bool = True,
 ) -> OpDef:
     """Define a built-in elementwise op whose inputs share a dtype. Without `partials` it is not differentiable."""
     return define_op(
@@ -121,6 +126,7 @@ def elementwise(
         infer=broadcast,
         partials=partials,
         differentiable=partials is not None,
+        reserved=reserved,
     )
 
 

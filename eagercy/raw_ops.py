@@ -9,8 +9,8 @@ def __getattr__(name: str) -> _registry.OpDef:
         definition = _registry.op_def(name)
     except _NotFoundError as error:
         raise AttributeError(error.message) from None
-    if definition._builtin:
-        # A user's op may be defined again, so only built-in ones are kept.
+    if _registry.is_reserved(name):
+        # Any other name may be defined again.
         globals()[name] = definition
     return definition
 

@@ -123,7 +123,8 @@ cdef class Trial:
             else:
                 self.dead += 1
                 if self.dead == len(self.accused):
-                    del self.objects[:], self.nodes[:]
+                    self.objects.clear()
+                    self.nodes.clear()
                     return True
             for i in range(node.inputs):
                 if node_inputs(node)[i] != NULL:

@@ -19,6 +19,7 @@ cdef enum:
     MAX_OUTPUTS = 1 << 26
 
 cdef dict definitions = {}
+cdef set reserved_names = set()
 # Recent ops, each followed by the objects that were given for its attributes. The list itself marks a gap.
 cdef list memo = [None] * MEMO_SIZE
 cdef dict ROLES = {None: ORDINARY, "reads_variable": READS_VARIABLE, "runs_inline": RUNS_INLINE}
@@ -283,14 +284,20 @@ cdef load_all_ops():
     __import__("eagercy._ops.everything")
 
 
-def add_definition(OpDef definition not None):
-    """Enter an op under its name. A user's op replaces an earlier one, but never a built-in."""
+def add_definition(OpDef definition not None, bint reserved=False):
+    """Enter an op under its name. It replaces an earlier one, unless that had `reserved` the name."""
     if not definition._builtin:
         load_all_ops()
-    old = definitions.get(definition.name)
-    if old is not None and old._builtin:
+    if definition.name in reserved_names:
         raise AlreadyExistsError(f"{definition.name} is a built-in op; choose another name")
     definitions[definition.name] = definition
+    if reserved:
+        reserved_names.add(definition.name)
+
+
+def is_reserved(name):
+    """Return whether this name stands for one built-in op for good."""
+    return name in reserved_names
 
 
 def op_def(name):

@@ -1,0 +1,94 @@
+"""The public names and their parameters. `python -m tests.reliability.surface` adds new ones to `surface.txt`."""
+
+import enum
+import importlib
+import inspect
+import pkgutil
+from pathlib import Path
+
+import eagercy as ec
+from eagercy._ext.registry import is_reserved
+
+PINNED = Path(__file__).with_name("surface.txt")
+_LITERAL = (bool, int, float, str, bytes, tuple, type(None), ec.DType)
+_FOREIGN = {"builtins", "enum", "abc", "typing", "collections.abc"}
+
+
+def parameters(function):
+    """One fact for each way to pass each parameter, so that adding an optional one loses no fact."""
+    try:
+        found = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return
+    found = [p for p in found if p.name != "self"]
+    for position, p in enumerate(found):
+        if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+            yield "*" if p.kind is p.VAR_POSITIONAL else "**"
+            continue
+        default = "" if p.default is p.empty else f"={p.default!r}" if isinstance(p.default, _LITERAL) else "=..."
+        place = "" if p.kind is p.KEYWORD_ONLY else f"{position}:"
+        yield f"{place}{'' if p.kind is p.POSITIONAL_ONLY else p.name}{default}".replace(" ", "")
+
+
+def _members(cls):
+    own = (base for base in cls.__mro__ if base.__module__ not in _FOREIGN)
+    return sorted({name for base in own for name in vars(base) if not name.startswith("_")})
+
+
+def _modules(package):
+    yield package
+    for found in pkgutil.iter_modules(getattr(package, "__path__", ()), f"{package.__name__}."):
+        if "._" not in found.name:
+            yield from _modules(importlib.import_module(found.name))
+
+
+def current():
+    """Return the facts about each public name and each built-in op."""
+    facts, seen = {}, {}
+    for module in _modules(ec):
+        for name in sorted(getattr(module, "__all__", None) or vars(module)):
+            value = getattr(module, name)
+            if name.startswith("_") or module is ec.raw_ops:
+                continue
+            path = f"{module.__name__}.{name}".removeprefix("eagercy.")
+            plain = not callable(value) or isinstance(value, enum.EnumMeta)
+            facts[path] = [] if plain else list(parameters(value))
+            if inspect.isclass(value) and seen.setdefault(value, path) == path:
+                for member in _members(value):
+                    method = getattr(value, member)
+                    facts[f"{path}.{member}"] = list(parameters(method)) if inspect.isroutine(method) else []
+    for name in ec.list_ops():
+        definition = ec.op_def(name)
+        if definition._builtin:
+            inputs = [f"{i}:{arg.name}" for i, arg in enumerate(definition.inputs)]
+            attrs = [f"{a.name}={a.default!r}".replace(" ", "") if a.has_default else a.name for a in definition.attrs]
+            facts[f"raw_ops.{name}"] = inputs + attrs + ["[reserved]"] * is_reserved(name)
+    return facts
+
+
+def pinned():
+    """Return the facts that releases have promised."""
+    return {name: facts for name, *facts in map(str.split, PINNED.read_text(encoding="utf-8").splitlines())}
+
+
+def breaks(old, new):
+    """Return what a program written against `old` could trip over in `new`."""
+    problems = [f"{name} is gone" for name in old if name not in new]
+    for name, facts in new.items():
+        if "[reserved]" in facts and name not in old:
+            problems.append(f"{name} is new, so it must be defined with reserved=False")
+        if name not in old:
+            continue
+        required = {fact for fact in facts if "=" not in fact and not fact.startswith("*")}
+        kept = {*facts, *(fact.partition("=")[0] for fact in facts)}
+        problems += [f"{name} no longer takes {fact}" for fact in old[name] if fact not in kept]
+        if old[name]:
+            problems += [f"{name} now needs {fact}" for fact in sorted(required - set(old[name]))]
+    return problems
+
+
+if __name__ == "__main__":
+    now = current()
+    if PINNED.exists() and (problems := breaks(pinned(), now)):
+        raise SystemExit("\n".join(problems))
+    PINNED.write_text("".join(" ".join([name, *now[name]]) + "\n" for name in sorted(now)), encoding="utf-8")
