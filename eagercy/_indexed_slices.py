@@ -40,6 +40,8 @@ class IndexedSlices(SlicesBase):
 
     def __init__(self, values: Operand, indices: Operand, dense_shape: Operand = None) -> None:
         shape = None if dense_shape is None else _integers(dense_shape, "dense_shape")
+        if shape is not None and shape.dtype.name not in ("int32", "int64"):
+            shape = shape.astype("int64")
         self._set(convert_to_tensor(values), _integers(indices, "indices"), shape)
         if not hasattr(values, "dtype"):
             self._literal = values

@@ -106,6 +106,10 @@ def diff(x: Operand, /, *, axis: int = -1, n: int = 1, prepend: Operand = None, 
         raise InvalidArgumentError(f"The order of a difference cannot be negative: {n}")
     result = concat(convert_together(*[each for each in (prepend, x, append) if each is not None]), axis)
     before = (slice(None),) * checked_axis(axis, result.ndim)
+    size = result.shape[axis]
+    if n > 1 and (0 in result.shape or (size is not None and n >= size)):
+        # Nothing will be left, so one step does for all, however many they are.
+        result, n = result[(*before, slice(n - 1, None))], 1
     for _ in range(n):
         later, earlier = result[(*before, slice(1, None))], result[(*before, slice(-1))]
         result = later != earlier if result.dtype.is_bool else later - earlier

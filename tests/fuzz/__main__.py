@@ -1,6 +1,7 @@
 """Call eagercy with odd arguments, and report each crash, hang, internal error and wrong result."""
 
 import argparse
+import gc
 import sys
 
 from tests.fuzz import corpus, runner
@@ -17,6 +18,7 @@ def main():
         parser.error("--calls must be at least 1")
     runner.silence_warnings()
     corpus.valid_calls()
+    gc.freeze()  # Or each collection in a child would walk, and so copy, all that has been imported.
     targets = {name: runner.TARGETS[name] for name in options.only}
     counts = runner.Run(options.seed, options.calls, options.first, targets).finish()
     print(f"{'':12}{'refused':>10}{'accepted':>10}{'faults':>10}")

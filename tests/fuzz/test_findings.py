@@ -54,6 +54,18 @@ def test_an_error_of_inference_names_the_op(call, name):
         ec.function(call)(ec.constant(1.0))
 
 
+def test_a_huge_stack_of_empty_matrices_is_not_visited():
+    values, vectors = ec.raw_ops.Eig(ec.zeros([2**40, 0, 0]))
+    assert (values.shape, vectors.shape, vectors.dtype) == ((2**40, 0), (2**40, 0, 0), ec.complex64)
+
+
+@pytest.mark.parametrize(
+    ("shape", "n", "expected"), [((3, 2), 3, (0, 2)), ((3, 2), 2**62, (0, 2)), ((2**40, 0), 2**39, (2**39, 0))]
+)
+def test_a_difference_that_leaves_nothing_takes_one_step(shape, n, expected):
+    assert ec.array_api.diff(ec.zeros(shape), axis=0, n=n).shape == expected
+
+
 def test_an_executor_that_raised_its_error_is_freed_with_its_thread():
     def fail():
         with ec.runtime.Executor(True) as executor:

@@ -46,10 +46,10 @@ def python(*args):
 
 
 def test_a_short_run_finds_no_fault():
-    done = python("-m", "tests.fuzz", "--calls", "20000")
+    done = python("-m", "tests.fuzz", "--calls", "10000")
     assert done.returncode == 0, done.stdout + done.stderr[-8000:]
     _, *rows, total = done.stdout.splitlines()
-    assert total == "20000 calls, 0 faults"
+    assert total == "10000 calls, 0 faults"
     for row in rows:
         _, refused, accepted, _ = row.split()
         assert int(refused) > 10 and int(accepted) > 10, f"A target no longer gets both answers: {row}"

@@ -99,7 +99,7 @@ def resized(rng, x, sizes):
     sizes = bounded(sizes)
     if not x.size or 0 in sizes:
         return array(rng, sizes, x.dtype)
-    return x.ravel().take(np.arange(math.prod(sizes)), mode="wrap").reshape(sizes)
+    return x.ravel().take(np.arange(math.prod(sizes)) % x.size).reshape(sizes)
 
 
 def recast(rng, x, dtype):
