@@ -14,7 +14,7 @@ from typing import Any
 from eagercy._autodiff.jacobians import sweep_rows
 from eagercy._autodiff.rules import is_inexact
 from eagercy._ext.forward import ForwardAccumulator
-from eagercy._ext.nest import flatten, flatten_up_to, is_nested, pack_sequence_as
+from eagercy._ext.nest import flatten, flatten_up_to, is_nested, present, refill
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.tape import GradientTape
 from eagercy._ext.tensor import Tensor
@@ -30,12 +30,10 @@ class _Tree:
     """The tensors in a nested value. None stands for no tensor, and keeps its place."""
 
     def __init__(self, value: Any, convert: Callable[[Any], Tensor] = convert_to_tensor) -> None:
-        self._structure, self._flat = value, flatten(value)
-        self.leaves = [convert(leaf) for leaf in self._flat if leaf is not None]
+        self._structure, self.leaves = value, list(map(convert, present(value)))
 
     def pack(self, leaves: Sequence[Any]) -> Any:
-        given = iter(leaves)
-        return pack_sequence_as(self._structure, [None if leaf is None else next(given) for leaf in self._flat])
+        return refill(self._structure, leaves)
 
     @property
     def value(self) -> Any:
@@ -47,7 +45,7 @@ class _Tree:
             parts = flatten_up_to(self._structure, other)
         except ValueError as error:
             raise InvalidArgumentError(f"The {role} must be nested like the values they belong to. {error}") from None
-        return [part for leaf, part in zip(self._flat, parts, strict=True) if leaf is not None]
+        return [part for leaf, part in zip(flatten(self._structure), parts, strict=True) if leaf is not None]
 
 
 def _arguments(value: Any, allow_int: bool) -> _Tree:
@@ -71,35 +69,39 @@ def _check_callable(fun: object) -> None:
         raise TypeError(f"Expected a function to differentiate, not {fun!r:.80}")
 
 
-def _positions(argnums: ArgNums) -> tuple[int, ...]:
+def _positions(argnums: ArgNums) -> ArgNums:
     try:
-        return tuple(map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums]))
+        return tuple(map(operator.index, argnums)) if isinstance(argnums, Sequence) else operator.index(argnums)
     except TypeError:
         raise TypeError(f"argnums must be an int or a sequence of ints, not {argnums!r}") from None
 
 
 class _Run:
-    """One call of `fun`, recorded with respect to the arguments at `argnums`."""
+    """One call of `fun`, recorded with respect to the arguments at `argnums`, which `_positions` has checked."""
 
     def __init__(
         self, fun: Function, argnums: ArgNums, args: Any, kwargs: Any, has_aux: bool, allow_int: bool, persistent: bool
     ) -> None:
-        positions, args = _positions(argnums), list(args)
-        if any(not -len(args) <= i < len(args) for i in positions):
-            raise _BadTypeError(f"argnums is {argnums}, but the call has {len(args)} positional arguments")
-        if len({i % len(args) for i in positions}) < len(positions):
+        args = list(args)
+        try:
+            chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in argnums)
+        except IndexError:
+            raise _BadTypeError(f"argnums is {argnums}, but the call has {len(args)} positional arguments") from None
+        self.inputs = _arguments(chosen, allow_int)
+        if isinstance(argnums, int):
+            args[argnums] = self.inputs.value
+        elif len({i % len(args) for i in argnums}) < len(argnums):
             raise InvalidArgumentError(f"argnums names an argument twice: {argnums}")
-        several = isinstance(argnums, Sequence)
-        self.inputs = _arguments(tuple(args[i] for i in positions) if several else args[positions[0]], allow_int)
-        for i, value in zip(positions, self.inputs.value if several else [self.inputs.value], strict=True):
-            args[i] = value
+        else:
+            for i, value in zip(argnums, self.inputs.value, strict=True):
+                args[i] = value
         with GradientTape(persistent, watch_accessed_variables=False) as self.tape:
             self.tape.watch(self.inputs.leaves)
             self.outputs, self.aux = _split(fun(*args, **kwargs), has_aux)
 
     def gradients(self, seeds: list[Any] | None = None) -> list[Tensor]:
         found = self.tape.gradient(self.outputs.leaves, self.inputs.leaves, seeds, "zero")
-        return [convert_to_tensor(gradient) for gradient in found]
+        return list(map(convert_to_tensor, found))
 
     def check_dtypes(self, holomorphic: bool) -> None:
         if holomorphic:
@@ -112,9 +114,8 @@ class _Run:
                 raise _BadTypeError(f"The function must return real floats, not {leaf.dtype.name}{remedy}")
 
 
-def _named_like(fun: Function, argnums: ArgNums) -> Callable[[Function], Function]:
+def _named_like(fun: Function) -> Callable[[Function], Function]:
     _check_callable(fun)
-    _positions(argnums)
     # Not the attributes: those of a traced function or a custom op do not describe its derivative.
     return functools.wraps(fun, updated=())
 
@@ -123,8 +124,9 @@ def value_and_grad(
     fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
 ) -> Function:
     """Return a function that gives `(value, gradient)`, or `((value, aux), gradient)`. See `grad`."""
+    argnums = _positions(argnums)
 
-    @_named_like(fun, argnums)
+    @_named_like(fun)
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         run = _Run(fun, argnums, args, kwargs, has_aux, allow_int, persistent=False)
         value = run.outputs.value
@@ -154,7 +156,7 @@ def grad(
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
 
-    @_named_like(fun, argnums)
+    @_named_like(fun)
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         value, gradient = both(*args, **kwargs)
         return (gradient, value[1]) if has_aux else gradient
@@ -200,8 +202,9 @@ def jacobian(
     The Jacobian is nested like the result, and within that like the argument. Each block has the shape of its result
     followed by the shape of its argument.
     """
+    argnums = _positions(argnums)
 
-    @_named_like(fun, argnums)
+    @_named_like(fun)
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         run = _Run(fun, argnums, args, kwargs, has_aux, allow_int, persistent=True)
         run.check_dtypes(holomorphic)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagercy._ext.dtype import DType, as_dtype
-from eagercy._ext.nest import flatten, pack_sequence_as
+from eagercy._ext.nest import flatten, present, refill
 from eagercy._ext.registry import OpDef
-from eagercy._ext.trampoline import FlatKernel, conform, fast_py_func, to_arguments
+from eagercy._ext.trampoline import FlatKernel, conform, fast_numpy_func, fast_py_func, to_arguments
 from eagercy._registry import define_op
 from eagercy._shape import TensorSpec
 
@@ -24,25 +24,16 @@ class FlatCall:
         self.results = declared
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        result = self.func(*_fill(self.arguments, inputs))
+        result = self.func(*refill(self.arguments, inputs))
         result = conform(result, self.declared, self.op_name != "EagerPyFunc", self.op_name)
         if self.declared is None:
             self.results = _skeleton(result)
-        return _present(result)
+        return present(result)
 
 
 def _skeleton(structure: Any) -> Any:
     """Keep the nesting and the Nones, but no tensor."""
-    return pack_sequence_as(structure, [None if leaf is None else True for leaf in flatten(structure)])
-
-
-def _present(structure: Any) -> list[Any]:
-    return [leaf for leaf in flatten(structure) if leaf is not None]
-
-
-def _fill(skeleton: Any, values: Sequence[Any]) -> Any:
-    remaining = iter(values)
-    return pack_sequence_as(skeleton, [None if leaf is None else next(remaining) for leaf in flatten(skeleton)])
+    return refill(structure, [True] * len(flatten(structure)))
 
 
 def _declared_shapes(inputs: Any, func: Any, Tout: Any) -> list[Any]:
@@ -82,14 +73,17 @@ def _run(definition: OpDef, func: Any, inp: Any, declared: Any, name: str | None
 
         @functools.wraps(func)
         def as_op(*args: Any, **kwargs: Any) -> Any:
-            return _run(definition, _with_keywords(func, list(kwargs)), [*args, *kwargs.values()], declared, name)
+            function, values = _with_keywords(func, list(kwargs)), [*args, *kwargs.values()]
+            if name is None and definition is not PY_FUNC_STATELESS:  # The public functions start in C.
+                return (py_func if definition is EAGER_PY_FUNC else numpy_func)(function, values, declared)
+            return _run(definition, function, values, declared, name)
 
         return as_op
     arguments = to_arguments(inp)
     call = FlatCall(func, arguments, declared, definition.name)
     dtypes = None if declared is None else [_dtype(spec) for spec in flatten(declared)]
-    outputs: Any = definition(_present(arguments), func=call, Tout=dtypes, name=name)
-    return _fill(call.results, outputs)
+    outputs: Any = definition(present(arguments), func=call, Tout=dtypes, name=name)
+    return refill(call.results, outputs)
 
 
 def _with_keywords(func: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
@@ -115,6 +109,7 @@ def py_func(func: Any = None, inp: Sequence[Any] | None = None, Tout: Any = None
     return _run(EAGER_PY_FUNC, func, inp, Tout, name)
 
 
+@fast_numpy_func
 def numpy_func(
     func: Any = None, inp: Sequence[Any] | None = None, Tout: Any = None, stateful: bool = True, name: str | None = None
 ) -> Any:

@@ -1,9 +1,13 @@
 """Nested lists, tuples, named tuples and mappings. Anything else is a leaf, and mappings go by sorted key."""
 
+from cpython.mapping cimport PyMapping_Check
+
+from eagercy._ext.tensor cimport TensorLike
+
 from collections import defaultdict
 from collections.abc import Mapping
 
-from eagercy._ext.tensor cimport TensorLike
+from numpy import ndarray
 
 from eagercy._shape import TensorShape
 from eagercy.errors import _BadTypeError
@@ -23,7 +27,8 @@ cpdef bint is_nested(object value) except -1:
         return True
     if isinstance(value, tuple):
         return not isinstance(value, TensorShape)
-    return isinstance(value, Mapping)
+    # Asking the abstract class is slow, so rule out the common leaves first.
+    return PyMapping_Check(value) and type(value) is not ndarray and isinstance(value, Mapping)
 
 
 cdef list ordered_keys(mapping):
@@ -77,6 +82,24 @@ cpdef object pack_sequence_as(object structure, object flat_sequence):
     if wanted != len(flat_sequence):
         raise ValueError(f"The structure has {wanted} leaves, but {len(flat_sequence)} values were given")
     return rebuild(structure, iter(flat_sequence), 0)
+
+
+def present(structure):
+    """Return the leaves that are not None."""
+    return [leaf for leaf in flatten(structure) if leaf is not None]
+
+
+def refill(structure, values):
+    """Undo `present`: put the first of `values` in place of the leaves that are not None."""
+    cdef list leaves = flatten(structure)
+    cdef Py_ssize_t i, used = 0
+    for i in range(len(leaves)):
+        if leaves[i] is not None:
+            if used >= len(values):
+                raise ValueError(f"The structure has more leaves than the {used} values that were given")
+            leaves[i] = values[used]
+            used += 1
+    return rebuild(structure, iter(leaves), 0)
 
 
 cdef object identity_of(sequence):

@@ -15,7 +15,7 @@ from eagercy._ext.tensor cimport Tensor, TensorLike, alias, array_view, cast_dat
 
 import numpy as np
 
-from eagercy._ext.nest import flatten_up_to
+from eagercy._ext.nest import flatten_up_to, present, refill
 from eagercy._shape import TensorSpec
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -219,27 +219,63 @@ cdef class FlatKernel(Kernel):
         declared = None if declared is None else list(declared)
         if self.numpy:
             arrays = tuple([user_array(<Tensor>args[i]) for i in range(n)])
-            result = conform(call_user(function, arrays, None, "PyFunc"), declared, True, "PyFunc")
-            return [alias(leaf) for leaf in flatten(result) if leaf is not None]
+            result = call_user(function, arrays, None, "PyFunc")
+            if not is_conforming(result, declared):
+                result = present(conform(result, declared, True, "PyFunc"))
+            return [alias(leaf) for leaf in result]
         result = run_inline(function, tuple([<object>args[i] for i in range(n)]), declared)
         state = thread_state()
         state.inline_runs += 1
-        return [leaf for leaf in flatten(result) if leaf is not None]
+        return present(result)
 
 
-cdef object enter_py_func(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
-    """With nothing to intercept the op, its kernel can run without the op being built."""
+cdef bint is_conforming(object result, list dtypes) except -1:
+    """Whether a result is already a list of tensors of these dtypes, as that of `numpy_func`'s own wrapper is."""
+    if type(result) is not list or dtypes is None or len(<list>result) != len(dtypes):
+        return False
+    for value, dtype in zip(<list>result, dtypes):
+        if type(value) is not Tensor or dtype is not dtype_of((<Tensor>value).code):
+            return False
+    return True
+
+
+cdef inline object plain_declaration(PyObject** args, size_t nargsf, PyObject* kwnames):
+    """The checked `Tout` of a call that gives `func`, `inp` and perhaps that, or NotImplemented for any other call."""
     cdef Py_ssize_t n = positional_count(nargsf)
-    cdef ThreadState state = active_state()
     if kwnames != NULL:
         n = 3 if n + len(<tuple>kwnames) == 3 and <tuple>kwnames == KEYWORDS[n:] else 0
-    if not 2 <= n <= 3 or not callable(<object>args[0]) or state is not None and (state.handlers or state.callbacks):
-        return fall_back(<FastFunction>function, args, nargsf, kwnames)
+    if not 2 <= n <= 3 or not callable(<object>args[0]) or <object>args[1] is None:
+        return NotImplemented
     declared = <object>args[2] if n == 3 else None
     if declared is not None and type(declared) is not DType:
         for spec in flatten(declared):
             declared_code(spec)
+    return declared
+
+
+cdef object enter_py_func(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+    """With nothing to intercept the op, its kernel can run without the op being built."""
+    cdef ThreadState state = active_state()
+    declared = plain_declaration(args, nargsf, kwnames)
+    if declared is NotImplemented or state is not None and (state.handlers or state.callbacks):
+        return fall_back(<FastFunction>function, args, nargsf, kwnames)
     return run_inline(<object>args[0], to_arguments(<object>args[1]), declared)
+
+
+cdef object enter_numpy_func(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+    """The same for host tensors, but only while nothing records, since a tape needs the op."""
+    declared = plain_declaration(args, nargsf, kwnames)
+    if declared is NotImplemented or active_state() is not None or type(<object>args[1]) not in (list, tuple):
+        return fall_back(<FastFunction>function, args, nargsf, kwnames)
+    cdef tuple inputs = tuple(<object>args[1])
+    for x in inputs:
+        if type(x) is not Tensor or (<Tensor>x).remote != NULL:
+            return fall_back(<FastFunction>function, args, nargsf, kwnames)
+    result = call_user(<object>args[0], tuple([user_array(<Tensor>x) for x in inputs]), None, "PyFunc")
+    result = conform(result, declared, True, "PyFunc")
+    if type(result) is Tensor:
+        return alias(<Tensor>result)
+    return refill(result, [alias(<Tensor?>leaf) for leaf in present(result)])
 
 
 cdef tuple KEYWORDS = ("func", "inp", "Tout")
@@ -248,3 +284,8 @@ cdef tuple KEYWORDS = ("func", "inp", "Tout")
 def fast_py_func(function):
     """Decorate `py_func`."""
     return fast_function(function, enter_py_func)
+
+
+def fast_numpy_func(function):
+    """Decorate `numpy_func`."""
+    return fast_function(function, enter_numpy_func)

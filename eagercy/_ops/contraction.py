@@ -120,10 +120,15 @@ class _Plan:
         column_axes = [self.labels[b].index(label) for label in columns]
         multiply = MAT_MUL._prepare(transpose_a=flip_a, transpose_b=flip_b)
 
+        known = [self.sizes[a][label] for label in rows] + [self.sizes[b][label] for label in columns]
+        fixed = None if batch or None in known else constant(known, "int64")
+
         def step(x: Tensor, y: Tensor) -> Tensor:
             result = multiply(view_a(x), view_b(y))
             if len(rows) == len(columns) == 1:
                 return result
+            if fixed is not None:
+                return RESHAPE(result, fixed)
             sizes_x, sizes_y = sizes_of(x), sizes_of(y)
             kept = [*(sizes_x[axis] for axis in row_axes), *(sizes_y[axis] for axis in column_axes)]
             return RESHAPE(result, sizes_of(result)[:-2] + kept)
@@ -212,7 +217,7 @@ def einsum(equation: str, *inputs: Operand, optimize: Any = "greedy", name: str 
 
 def _paired_axes(axes: Any, left: int, right: int) -> tuple[list[int], list[int]]:
     axes = axes.numpy() if isinstance(axes, Tensor) else axes
-    if not isinstance(axes, list | tuple) and np.ndim(axes) == 0:
+    if type(axes) is int or (not isinstance(axes, list | tuple) and np.ndim(axes) == 0):
         if not 0 <= operator.index(axes) <= min(left, right):
             raise InvalidArgumentError(f"Cannot contract {axes} axes of ranks {left} and {right}")
         return list(range(left - axes, left)), list(range(axes))
@@ -225,6 +230,14 @@ def _paired_axes(axes: Any, left: int, right: int) -> tuple[list[int], list[int]
     return first, second
 
 
+@functools.lru_cache(maxsize=512)
+def _tensordot_plan(first: tuple[int, ...], second: tuple[int, ...], *shapes: tuple[Any, ...]) -> _Plan:
+    left = tuple(f"{i} of a" for i in range(len(shapes[0])))
+    right = tuple(left[first[second.index(i)]] if i in second else f"{i} of b" for i in range(len(shapes[1])))
+    output = tuple(label for label in left + right if (label in left) != (label in right))
+    return _plan((left, right), output, shapes, "Tensordot")
+
+
 def tensordot(a: Operand, b: Operand, axes: Any, name: str | None = None) -> Tensor:
     """Contract the last `axes` axes of `a` with the first of `b`, or else the axes `axes[0]` with `axes[1]`."""
     a, b = operands = convert_together(a, b)
@@ -232,7 +245,4 @@ def tensordot(a: Operand, b: Operand, axes: Any, name: str | None = None) -> Ten
         first, second = _paired_axes(axes, len(a.shape), len(b.shape))
     except InvalidArgumentError as error:
         raise type(error)(f"{error} [Op:Tensordot]") from None
-    left = tuple(f"{i} of a" for i in range(a.ndim))
-    right = tuple(left[first[second.index(i)]] if i in second else f"{i} of b" for i in range(b.ndim))
-    output = tuple(label for label in left + right if (label in left) != (label in right))
-    return _plan((left, right), output, (tuple(a.shape), tuple(b.shape)), "Tensordot").run(operands)
+    return _tensordot_plan(tuple(first), tuple(second), tuple(a.shape), tuple(b.shape)).run(operands)

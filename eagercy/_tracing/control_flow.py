@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from eagercy._ext.control import Branch, Loop, Scan, is_true
-from eagercy._ext.nest import flatten, flatten_up_to, map_structure, pack_sequence_as
+from eagercy._ext.nest import flatten, flatten_up_to, map_structure, pack_sequence_as, present, refill
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.program import Action, Call, Replay
 from eagercy._ext.state import current_tracer
@@ -34,15 +34,6 @@ def _converted(structure: Any) -> Any:
     return map_structure(lambda leaf: None if leaf is None else convert_to_tensor(leaf), structure)
 
 
-def _present(structure: Any) -> list[Any]:
-    return [leaf for leaf in flatten(structure) if leaf is not None]
-
-
-def _filled(structure: Any, tensors: Sequence[Tensor]) -> Any:
-    remaining = iter(tensors)
-    return pack_sequence_as(structure, [None if leaf is None else next(remaining) for leaf in flatten(structure)])
-
-
 def _leaves(model: Any, structure: Any, what: str, op: str) -> list[Any]:
     try:
         return flatten_up_to(model, structure)
@@ -56,7 +47,7 @@ def _matched(model: Any, structure: Any, what: str, op: str) -> list[Tensor]:
     if any((like is None) != (leaf is None) for like, leaf in pairs):
         raise InvalidArgumentError(f"{what} must have None in the same places [Op:{op}]")
     tensors = [convert_to_tensor(leaf, dtype_hint=like.dtype) for like, leaf in pairs if like is not None]
-    for i, (like, tensor) in enumerate(zip(_present(model), tensors, strict=True)):
+    for i, (like, tensor) in enumerate(zip(present(model), tensors, strict=True)):
         if like.dtype != tensor.dtype:
             raise _BadTypeError(
                 f"{what} must have the same dtypes, but tensor {i} is {like.dtype.name} and then {tensor.dtype.name} "
@@ -115,13 +106,13 @@ def cond(
     def first(_: list[Tensor]) -> list[Tensor]:
         nonlocal structure
         structure = _converted(true_fn())
-        return _present(structure)
+        return present(structure)
 
     on_true = trace("the true branch", first, []).finish()
     on_false = trace("the false branch", lambda _: _matched(structure, false_fn(), "The branches", "If"), []).finish()
     action = Branch(on_true, on_false, len(on_true.graph.captures))
     specs = list(map(_either, _results(on_true), _results(on_false)))
-    return _filled(structure, _emit("If", action, [predicate], specs, then_branch=on_true, else_branch=on_false))
+    return refill(structure, _emit("If", action, [predicate], specs, then_branch=on_true, else_branch=on_false))
 
 
 def while_loop(
@@ -150,7 +141,7 @@ def while_loop(
         result = _eager_loop(cond, body, loop_vars, limit)
     else:
         result = _traced_loop(cond, body, _converted(loop_vars), shape_invariants, limit)
-    return result if back_prop else _filled(result, list(map(stop_gradient, _present(result))))
+    return result if back_prop else refill(result, list(map(stop_gradient, present(result))))
 
 
 def _eager_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, limit: Tensor | None) -> Any:
@@ -168,15 +159,15 @@ def _eager_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: A
 def _traced_loop(
     cond: Callable[..., Any], body: Callable[..., Any], structure: Any, invariants: Any, limit: Tensor | None
 ) -> Any:
-    count = len(_present(structure))
-    inputs = _present([structure, limit])  # The limit counts down beside the loop's own variables.
+    count = len(present(structure))
+    inputs = present([structure, limit])  # The limit counts down beside the loop's own variables.
 
     def test(values: list[Tensor]) -> list[Tensor]:
-        predicate = convert_to_tensor(cond(*_filled(structure, values)))
+        predicate = convert_to_tensor(cond(*refill(structure, values)))
         return [predicate if limit is None else cast(predicate, "bool") & (values[count] > 0)]
 
     def step(values: list[Tensor]) -> list[Tensor]:
-        result = body(*_filled(structure, values))
+        result = body(*refill(structure, values))
         bare = len(structure) == 1 and not isinstance(result, list | tuple)
         results = _matched(structure, [result] if bare else result, _LOOP_VALUES, "While")
         return results + [left - 1 for left in values[count:]]
@@ -189,7 +180,7 @@ def _traced_loop(
     repeated, specs = _trace_carrying("the loop's body", step, specs, [])
     tested = trace("the loop's condition", test, specs).finish()
     action = Loop(tested, repeated, len(inputs), len(tested.graph.captures))
-    return _filled(structure, _emit("While", action, inputs, specs, cond=tested, body=repeated))
+    return refill(structure, _emit("While", action, inputs, specs, cond=tested, body=repeated))
 
 
 def _invariants(structure: Any, invariants: Any) -> list[TensorShape]:
@@ -243,16 +234,16 @@ def scan(
     _check_callable(fn=fn)
     (elems,) = to_arguments([elems])
     state = elems if initializer is None else _converted(initializer)
-    count = len(_present(state))
+    count = len(present(state))
     if not count:
         raise InvalidArgumentError("The state must have a tensor in it [Op:Scan]")
 
     def step(values: list[Tensor]) -> list[Tensor]:
-        result = fn(_filled(state, values), _filled(elems, values[count:]))
+        result = fn(refill(state, values), refill(elems, values[count:]))
         return _matched(state, result, "The state and the function's result", "Scan")
 
-    outputs = _over_rows("Scan", step, _present(elems), [] if initializer is None else _present(state), reverse)
-    return _filled(state, outputs if back_prop else list(map(stop_gradient, outputs)))
+    outputs = _over_rows("Scan", step, present(elems), [] if initializer is None else present(state), reverse)
+    return refill(state, outputs if back_prop else list(map(stop_gradient, outputs)))
 
 
 def map_fn(
@@ -278,11 +269,11 @@ def map_fn(
         model.append(map_structure(lambda s: s if isinstance(s, TensorSpec) else TensorSpec(None, s), declared))
 
     def step(values: list[Tensor]) -> list[Tensor]:
-        result = fn(_filled(elems, values))
+        result = fn(refill(elems, values))
         if model:
             return _matched(model[0], result, "The function's results and their signature", "Map")
         model.append(_converted(result))
-        return _present(model[0])
+        return present(model[0])
 
-    outputs = _over_rows("Map", step, _present(elems), None, False)
-    return _filled(model[0], outputs if back_prop else list(map(stop_gradient, outputs)))
+    outputs = _over_rows("Map", step, present(elems), None, False)
+    return refill(model[0], outputs if back_prop else list(map(stop_gradient, outputs)))
