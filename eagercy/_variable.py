@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from eagercy._ext import variable as storage
-from eagercy._ext.dtype import DType
 from eagercy._ext.elementwise import Elementwise
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.ops.slicing import slice_origin
@@ -26,20 +25,13 @@ from eagercy._shape import TensorShape
 from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import UnimplementedError, _BadTypeError
 
-
-def _shape_read(variable: object, dtype: DType) -> Iterable[Any]:
-    if not isinstance(variable, VariableBase):
-        raise _BadTypeError(f"Attribute 'variable' must be a Variable, not a {type(variable).__name__}")
-    return variable.shape
-
-
 define_op(
     "ReadVariableOp",
     inputs=[],
     outputs=["value: dtype"],
     attrs=["variable: any", "dtype: type"],
     kernel=storage.Read(),
-    infer=_shape_read,
+    infer=lambda variable, dtype: variable.shape,
     stateful=True,
     role="reads_variable",
 )

@@ -24,7 +24,7 @@ from eagercy._ext.plans import Blocked
 from eagercy._ext.registry import op_def
 from eagercy._ext.tape import record_operation, should_record
 from eagercy._ext.taping import handle_of
-from eagercy._ext.tensor import Tensor, TensorLike, tensor_id
+from eagercy._ext.tensor import Tensor, TensorLike, VariableBase, tensor_id
 from eagercy._indexed_slices import IndexedSlices
 from eagercy._source import user_line, user_stack_level
 from eagercy.errors import GradientWarning, NotFoundError
@@ -133,7 +133,7 @@ class Leak:
         return is_inexact(tensor) and tensor_id(tensor) in self.rebuilt
 
     def __call__(self, op_type: str, inputs: Sequence[Tensor], attrs: Any, outputs: Sequence[Tensor], _: Any) -> None:
-        if "variable" in attrs:
+        if isinstance(attrs.get("variable"), VariableBase):
             # A variable carries what is assigned to it, and a new one may have started from anything.
             handle = handle_of(attrs["variable"])
             if any(map(self.is_rebuilt, inputs)) or (self.rebuilt and tensor_id(handle) > self.start):

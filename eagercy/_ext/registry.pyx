@@ -7,6 +7,7 @@ from eagercy._ext.dtype cimport DType, complex_code, dtype_of, real_code
 from eagercy._ext.schema cimport (
     ANY_ATTR, FLOAT_ATTR, FUNC_ATTR, LIST, MIXED_LIST, SINGLE, Arg, Attr, parse_arg, parse_attr,
 )
+from eagercy._ext.tensor cimport VariableBase
 
 from eagercy.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError, OpError, _BadTypeError
 
@@ -167,6 +168,9 @@ cdef Op new_op(OpDef definition, tuple values):
         # Outputs are made one by one, so too many would fill memory before they failed.
         if (op._attrs.get(arg.number_attr) or 0) > MAX_OUTPUTS:
             raise InvalidArgumentError(f"{op._attrs[arg.number_attr]} outputs are over the limit of {MAX_OUTPUTS}")
+    # Tapes, tracers and devices all look at this attribute before the kernel does.
+    if definition._builtin and "variable" in op._attrs and not isinstance(op._attrs["variable"], VariableBase):
+        raise _BadTypeError(f"Attribute 'variable' must be a Variable, not a {type(op._attrs['variable']).__name__}")
     kernel = definition.kernel
     op.kernel = kernel(**op._attrs) if isinstance(kernel, type) else kernel
     if definition.inputs and not definition.lists and op.pinned is None:

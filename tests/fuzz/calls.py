@@ -62,6 +62,7 @@ def is_internal(error):
 
 def read(result):
     """Touch the data of each tensor, so that a sanitizer sees whether it is all there."""
-    for value in result[:40] if isinstance(result, list | tuple) else [result]:
+    several = isinstance(result, list | tuple) and not isinstance(result, ec.TensorShape)
+    for value in result[:40] if several else [result]:
         if isinstance(value, ec.Tensor) and 0 < value.size <= MAX_COUNT:
             np.asarray(value).copy()

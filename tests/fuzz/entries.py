@@ -37,6 +37,8 @@ def conversion(rng):
     value = rng.choice((values.anything, values.odd_array, lambda rng: small_array(rng).tolist()))(rng)
     if type(value) is list and rng.random() < 0.7:
         value = values.changed_items(rng, value, lambda item: rng.choice((values.anything(rng), [item], item)))
+    elif type(value) is list:
+        value = values.meddled(rng, value)
     name = rng.choice(("constant", "convert_to_tensor", "Variable", "identity"))
     kwargs = {} if name == "identity" or rng.random() < 0.4 else {"dtype": rng.choice(EVERY)}
     if name == "constant" and rng.random() < 0.2:

@@ -15,12 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.fuzz import answers, entries, ops
+from tests.fuzz import answers, entries, objects, ops
 
 TARGETS = {
-    "ops": (ops.op_call, 37),
-    "functions": (entries.public_function, 20),
+    "ops": (ops.op_call, 35),
+    "functions": (entries.public_function, 19),
     "members": (entries.member, 5),
+    "objects": (objects.member_call, 3),
     "numpy": (entries.numpy_function, 3),
     "conversion": (entries.conversion, 6),
     "attributes": (entries.attributes, 5),

@@ -46,12 +46,22 @@ def test_too_many_outputs_fail_before_any_is_made():
         (lambda x: ec.fill([1] * 33, x), "Fill"),
         (lambda x: ec.fill([2**40, 2**40], x), "Fill"),
         (lambda x: ec.tile(ec.stack([x] * 4), [2**62]), "Tile"),
-        (lambda x: ec.raw_ops.ReadVariableOp(variable=1, dtype=x.dtype), "ReadVariableOp"),
     ],
 )
 def test_an_error_of_inference_names_the_op(call, name):
     with pytest.raises(ec.errors.OpError, match=rf"\[Op:{name}\]"):
         ec.function(call)(ec.constant(1.0))
+
+
+@pytest.mark.parametrize("name", ["ReadVariableOp", "AssignVariableOp", "ResourceScatterAdd"])
+def test_a_variable_is_checked_when_its_op_is_prepared(name):
+    attrs = {"dtype": ec.float32} if name == "ReadVariableOp" else {}
+    with pytest.raises(Invalid, match=rf"must be a Variable.*\[Op:{name}\]"):
+        ec.prepare(name, variable=1, **attrs)
+
+
+def test_a_slice_of_very_many_empty_rows_does_not_visit_them():
+    assert ec.zeros([2**40, 0])[:, ::-1].shape == (2**40, 0)
 
 
 def test_a_huge_stack_of_empty_matrices_is_not_visited():

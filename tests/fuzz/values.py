@@ -42,6 +42,43 @@ class Awkward:
     __index__ = __float__ = __len__ = __bool__ = __array__ = __iter__ = __hash__ = __dlpack__ = _reply
 
 
+class Meddler:
+    """Empties the list that holds it as soon as it is asked for anything."""
+
+    def __init__(self, holder):
+        self.holder = holder
+
+    def __repr__(self):
+        return "Meddler()"
+
+    def __index__(self):
+        self.holder.clear()
+        return 1
+
+    def __float__(self):
+        return float(self.__index__())
+
+    def __array__(self, *_, **__):
+        return np.array(self.__index__())
+
+    def __eq__(self, other):
+        return not self.__index__()
+
+    def __getattr__(self, name):
+        if name != "holder":
+            self.holder.clear()
+        raise AttributeError(name)
+
+    __hash__ = __index__
+
+
+def meddled(rng, items):
+    """A list of the items, of which it may be the only owner, with a meddler among them."""
+    items = list(items)
+    items.insert(rng.randint(0, len(items)), Meddler(items))
+    return items
+
+
 class Listing(list):
     pass
 
@@ -219,6 +256,7 @@ def anything(rng, depth=0):
             lambda: array(rng),
             lambda: odd_array(rng),
             lambda: nested(rng),
+            lambda: meddled(rng, [rng.choice((integer, anything))(rng) for _ in range(rng.randrange(3))]),
             lambda: ec.Variable(array(rng)),
             lambda: slices(rng),
             lambda: ec.as_dtype(rng.choice(EVERY)),
@@ -252,6 +290,8 @@ def changed(rng, value):
     if isinstance(value, ec.DType):
         return ec.as_dtype(rng.choice(EVERY))
     if isinstance(value, list | tuple) and not isinstance(value, ec.TensorShape):
+        if rng.random() < 0.05:
+            return meddled(rng, value[rng.randrange(2) :])
         return changed_items(rng, value, lambda item: changed(rng, item))
     return rng.choice((integer(rng), [integer(rng)], anything(rng)))
 

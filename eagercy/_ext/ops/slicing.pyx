@@ -120,7 +120,7 @@ cdef int select(const Index* index, int code, int rank, const Py_ssize_t* dims, 
 cdef inline void copy_few(char* target, const char* source, const View* view, size_t size) noexcept:
     cdef Py_ssize_t i, j, last = view.rank - 1
     cdef Py_ssize_t columns = view.dims[last], row_step = view.strides[0], column_step = view.strides[last]
-    for i in range(view.dims[0] if last else 1):
+    for i in range(view.dims[0] if last and columns else 1):  # Empty rows may be very many.
         for j in range(columns):
             memcpy(target, source + i * row_step + j * column_step, size)
             target += size
