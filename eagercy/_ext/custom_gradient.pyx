@@ -156,8 +156,7 @@ cdef Tensor source_of(object leaf):
 
 
 cdef object enter(object wrapper, PyObject** args, size_t nargsf, PyObject* kwnames):
-    function = (<FastFunction>wrapper).function
-    name = wrapper._op_name
+    function, name = (<FastFunction>wrapper).function, (<FastFunction>wrapper).op_name
     cdef Py_ssize_t i, n = positional_count(nargsf)
     cdef list inputs = [<object>args[0]] if n == 1 else [<object>args[i] for i in range(n)], outputs
     cdef bint plain = kwnames == NULL
@@ -178,10 +177,10 @@ cdef object enter(object wrapper, PyObject** args, size_t nargsf, PyObject* kwna
         state.refresh()
     try:
         pair = PyObject_Vectorcall(function, args, n, kwnames)
-        if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not callable(pair[1]):
+        result, rule = pair if isinstance(pair, (tuple, list)) and len(pair) == 2 else (None, None)
+        if not callable(rule):
             raise TypeError(f"Under custom_gradient, {name} must return its result and a gradient function, not "
                             f"{pair!r:.80}")
-        result, rule = pair
         if type(result) is Tensor:
             outputs = [own_output(body, result, NO_OUTPUTS)]
         else:
@@ -227,5 +226,5 @@ cdef tuple match(Body body, function, name, rule, tuple positional, dict keyword
 def fast_custom_gradient(function, str name not None):
     """Return the callable that stands for `function`."""
     cdef FastFunction wrapper = fast_function(function, enter)
-    wrapper._op_name = name
+    wrapper.op_name = name
     return wrapper

@@ -74,44 +74,18 @@ cdef class Elementwise(Kernel):
         return loop
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef int code = (<Tensor>args[n - 1]).code
-        cdef TypedLoop* loop = &self.loops[code]
-        cdef Py_ssize_t dims[MAX_RANK]
-        cdef Py_ssize_t steps[4]
-        cdef char* pointers[4]
-        cdef PyObject* operands[MAX_OPERANDS]
-        cdef PyObject* widest = args[0]
-        cdef Py_ssize_t i
-        cdef Tensor out
-        if self.guard and kind(code) == INT_KIND:
-            check_integers(<Tensor>args[n - 1], self.guard)
-        if loop.function == NULL and self.loop_for(code).function == NULL:
-            return self.run_without_loop(args, n)
-
-        # Most calls have operands of one shape, or scalars beside them, and need a single run of the loop.
-        for i in range(1, n):
-            if (<Tensor>args[i]).rank > (<Tensor>widest).rank:
-                widest = args[i]
-        if n < 4 and (<Tensor>widest).count < NOGIL_COUNT:
-            for i in range(n):
-                pointers[i] = (<Tensor>args[i]).data
-                if args[i] == widest or same_shape(<Tensor>args[i], <Tensor>widest):
-                    steps[i] = itemsize((<Tensor>args[i]).code)
-                elif (<Tensor>args[i]).count == 1:
-                    steps[i] = 0
-                else:
-                    break
-            else:
-                out = new_tensor(loop.output, (<Tensor>widest).rank, (<Tensor>widest).dims)
-                pointers[n], steps[n] = out.data, itemsize(loop.output)
-                loop.function(pointers, &out.count, steps, loop.data)
-                return out
-
-        out = new_tensor(loop.output, broadcast_shape(args, n, dims), dims)
-        for i in range(n):
-            operands[i] = args[i]
-        operands[n] = <PyObject*>out
-        run_loop(loop.function, loop.data, THREADS, operands, n, 1)
+        # Most calls have one or two small operands of one shape, and need a single run of the loop.
+        cdef TypedLoop* loop = &self.loops[(<Tensor>args[n - 1]).code]
+        cdef Py_ssize_t steps[3]
+        cdef char* pointers[3]
+        if (n > 2 or loop.function == NULL or self.guard or (<Tensor>args[0]).count >= NOGIL_COUNT
+                or n == 2 and not same_shape(<Tensor>args[0], <Tensor>args[1])):
+            return run_broadcast(self, args, n)
+        cdef Tensor out = new_tensor(loop.output, (<Tensor>args[0]).rank, (<Tensor>args[0]).dims)
+        pointers[0], steps[0] = (<Tensor>args[0]).data, itemsize((<Tensor>args[0]).code)
+        pointers[1], steps[1] = (<Tensor>args[n - 1]).data, itemsize((<Tensor>args[n - 1]).code)
+        pointers[n], steps[n] = out.data, itemsize(loop.output)
+        loop.function(pointers, &out.count, steps, loop.data)
         return out
 
     cdef object run_without_loop(self, PyObject** args, Py_ssize_t n):
@@ -151,6 +125,48 @@ cdef class Elementwise(Kernel):
             operands[0], operands[1], operands[2] = <PyObject*>target, <PyObject*>other, <PyObject*>target
             run_loop(loop.function, loop.data, THREADS_WITH_GIL if atomic else THREADS, operands, 2, 1)
         return True
+
+
+cdef object run_broadcast(Elementwise kernel, PyObject** args, Py_ssize_t n):
+    cdef int code = (<Tensor>args[n - 1]).code
+    cdef TypedLoop* loop = &kernel.loops[code]
+    cdef Py_ssize_t dims[MAX_RANK]
+    cdef Py_ssize_t steps[4]
+    cdef char* pointers[4]
+    cdef PyObject* operands[MAX_OPERANDS]
+    cdef PyObject* widest = args[0]
+    cdef Py_ssize_t i
+    cdef Tensor out
+    if kernel.guard and kind(code) == INT_KIND:
+        check_integers(<Tensor>args[n - 1], kernel.guard)
+    if loop.function == NULL and kernel.loop_for(code).function == NULL:
+        return kernel.run_without_loop(args, n)
+
+    # Scalars beside operands of one shape need only a single run too.
+    for i in range(1, n):
+        if (<Tensor>args[i]).rank > (<Tensor>widest).rank:
+            widest = args[i]
+    if n < 4 and (<Tensor>widest).count < NOGIL_COUNT:
+        for i in range(n):
+            pointers[i] = (<Tensor>args[i]).data
+            if args[i] == widest or same_shape(<Tensor>args[i], <Tensor>widest):
+                steps[i] = itemsize((<Tensor>args[i]).code)
+            elif (<Tensor>args[i]).count == 1:
+                steps[i] = 0
+            else:
+                break
+        else:
+            out = new_tensor(loop.output, (<Tensor>widest).rank, (<Tensor>widest).dims)
+            pointers[n], steps[n] = out.data, itemsize(loop.output)
+            loop.function(pointers, &out.count, steps, loop.data)
+            return out
+
+    out = new_tensor(loop.output, broadcast_shape(args, n, dims), dims)
+    for i in range(n):
+        operands[i] = args[i]
+    operands[n] = <PyObject*>out
+    run_loop(loop.function, loop.data, THREADS, operands, n, 1)
+    return out
 
 
 cdef inline long long signed_at(const char* data, Py_ssize_t size, Py_ssize_t i) noexcept:

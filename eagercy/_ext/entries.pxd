@@ -10,6 +10,7 @@ cdef class FastFunction:
     cdef Vectorcall entry
     cdef object function
     cdef Op op
+    cdef str op_name  # For messages, where there is no `op`.
     cdef dict __dict__
     cdef object __weakref__
 

@@ -7,7 +7,7 @@ from eagercy._ext cimport bodies, origins
 from eagercy._ext.dtype cimport DTYPES, INT32, STRING, dtype_of, is_inexact
 from eagercy._ext.native cimport lib
 from eagercy._ext.nodes cimport PASS_PLAN, Plan, Recorder, node_of
-from eagercy._ext.registry cimport ORDINARY, READS_VARIABLE, RUNS_INLINE, Op, OpDef, find_definition, name_op
+from eagercy._ext.registry cimport ORDINARY, READS_VARIABLE, RUNS_INLINE, Kernel, Op, OpDef, find_definition, name_op
 from eagercy._ext.state cimport Suspension, ThreadState, active_state, suspend
 from eagercy._ext.tensor cimport (
     UNKNOWN, Tensor, TensorLike, VariableBase, alias, host_value, int64_vector, new_tensor, seal, up,
@@ -20,6 +20,11 @@ from eagercy.errors import GradientWarning, InvalidArgumentError, OpError, Resou
 
 cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
+
+cdef extern from *:
+    object take_result "(PyObject *)" (PyObject* owned)  # NULL raises the exception that is set.
+
+ctypedef PyObject* (*BareRun)(Kernel kernel, Op op, PyObject** args, Py_ssize_t n) noexcept
 
 cdef list casts = [None] * DTYPES
 cdef Op shape_op = None, fill_op = None
@@ -40,19 +45,25 @@ cdef int explain(Op op, error) except -1:
     return 0
 
 
-cdef inline object run_kernel(Op op, PyObject** args, Py_ssize_t n):
+cdef object finish_kernel(Op op, PyObject* returned):
+    """The rest of `run_kernel`, for anything but one numeric tensor. It takes the reference."""
     try:
-        result = op.kernel.run(op, args, n)
+        result = take_result(returned)
     except Exception as error:
         explain(op, error)
         raise
-    if type(result) is not Tensor:
-        for output in <list?>result:
-            if (<Tensor?>output).code == STRING:
-                seal(<Tensor>output)
-    elif (<Tensor>result).code == STRING:
-        seal(<Tensor>result)
+    for output in (result,) if type(result) is Tensor else <list?>result:
+        if (<Tensor?>output).code == STRING:
+            seal(<Tensor>output)
     return result
+
+
+cdef inline object run_kernel(Op op, PyObject** args, Py_ssize_t n):
+    # Through a bare pointer, since a `try` block saves and restores the thread's exception even when nothing is raised.
+    cdef PyObject* result = (<BareRun>op.kernel.run)(op.kernel, op, args, n)
+    if result != NULL and type(<object>result) is Tensor and (<Tensor>result).code != STRING:
+        return take_result(result)
+    return finish_kernel(op, result)
 
 
 cdef list as_list(PyObject** args, Py_ssize_t n):

@@ -278,13 +278,18 @@ cdef inline Tensor uniform_operand(Op op, PyObject* value, int code):
 
 cdef object call_uniform(Op op, PyObject** args, Py_ssize_t n):
     """The fast path: one or two operands whose common dtype the op takes. Returns NotImplemented for the rest."""
-    cdef PyObject* tensors[2]
-    cdef Tensor a, b = None
-    cdef int code, other
     if not 0 < n <= 2 or not op._definition.required <= n <= op.uniform:
         return NotImplemented
-    code = operand_code(args[0])
-    other = operand_code(args[n - 1])
+    if (type(<object>args[0]) is Tensor and type(<object>args[n - 1]) is Tensor
+            and (<Tensor>args[0]).code == (<Tensor>args[n - 1]).code and op.mask >> (<Tensor>args[0]).code & 1):
+        return apply(op, args, n)
+    return call_converted(op, args, n)
+
+
+cdef object call_converted(Op op, PyObject** args, Py_ssize_t n):
+    cdef PyObject* tensors[2]
+    cdef Tensor a, b = None
+    cdef int code = operand_code(args[0]), other = operand_code(args[n - 1])
     if code == NO_DTYPE and other != NO_DTYPE:
         code = other if is_data_for(args[0], other) else NO_DTYPE
     elif other == NO_DTYPE and code != NO_DTYPE:

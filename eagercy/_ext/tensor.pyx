@@ -23,8 +23,8 @@ from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
 cnp.import_array()
 
 cdef extern from "support.h":
-    void* ec_take_block(int size_class)
-    void ec_give_block(void* block, int size_class)
+    void* ec_take_block(size_t size_class)
+    void ec_give_block(void* block, size_t size_class)
     object ec_init_object(void* block, PyTypeObject* cls)
     void ec_manage_instances(PyTypeObject* cls, void (*dealloc)(PyObject*) noexcept, Py_ssize_t weak_offset)
     void ec_release_type(PyTypeObject* cls)
@@ -33,7 +33,7 @@ cdef extern from "support.h":
     void PyObject_ClearWeakRefs(PyObject* value)
     object PyArray_NewFromDescr(PyTypeObject* cls, cnp.dtype descr, int rank, const Py_ssize_t* dims, void* strides,
                                 void* data, int flags, void* parent)
-    const Py_ssize_t BLOCK_STEP "EC_BLOCK_STEP"
+    const size_t BLOCK_STEP "EC_BLOCK_STEP"
 
 cdef enum:
     INLINE_BYTES = 64
@@ -342,7 +342,7 @@ cdef inline Tensor new_header(int code, int rank, const Py_ssize_t* dims, Py_ssi
     """A tensor whose `data` points at `room` bytes of its own block."""
     global last_id, live_count
     cdef int i, stored = max(rank, 0)
-    cdef int size_class = (HEADER + stored * sizeof(Py_ssize_t) + room + BLOCK_STEP - 1) // BLOCK_STEP
+    cdef size_t size_class = <size_t>(HEADER + stored * sizeof(Py_ssize_t) + room + BLOCK_STEP - 1) // BLOCK_STEP
     cdef void* block = ec_take_block(size_class)
     if block == NULL:
         raise MemoryError()
@@ -399,10 +399,18 @@ cdef Py_ssize_t checked_count(int rank, const Py_ssize_t* dims) except -1:
     return 0 if empty else count
 
 
+cdef inline Py_ssize_t quick_count(int rank, const Py_ssize_t* dims) noexcept:
+    """The number of elements of a shape too small to need checks, or else 0."""
+    cdef size_t rows = dims[0] if rank > 0 else 1, columns = dims[1] if rank > 1 else 1
+    return rows * columns if rank <= 2 and rows | columns < 1 << 12 else 0
+
+
 cdef Tensor new_tensor(int code, int rank, const Py_ssize_t* dims):
     """A tensor for a kernel to fill. Strings start as NULL, meaning empty, and are borrowed until `seal`."""
     global live_inline_bytes
-    cdef Py_ssize_t count = checked_count(rank, dims)
+    cdef Py_ssize_t count = quick_count(rank, dims)
+    if not count:
+        count = checked_count(rank, dims)
     cdef Py_ssize_t nbytes = count * itemsize(code)
     cdef Tensor tensor
     if nbytes <= INLINE_BYTES and code != STRING:
