@@ -46,6 +46,8 @@ class ConcreteFunction(Trace):
     ) -> None:
         self.name = f"{name}_{next(_numbers)}"
         _, inputs, objects = describe_call(args, kwargs, True)
+        if examples and len(examples) != len(inputs):
+            raise RuntimeError(f"An argument of {name} changed while the call was reading it")
         template = None
 
         def run(placeholders: list[Tensor]) -> list[Tensor]:

@@ -207,7 +207,8 @@ def cache_key(rng):
     if rng.random() < 0.2:
         return Call("function", ec.function(lambda *args, **kwargs: (args, kwargs)), args, kwargs)
 
-    def verify(key):
+    def verify(_):
+        key = ec.signature_key(*args, **kwargs)  # The first call may have set off a meddler.
         again = ec.signature_key(*args, **dict(reversed(kwargs.items())))
         assert key == again and hash(key) == hash(again), "One call has two keys"
         assert key != ec.signature_key(*args, None, **kwargs), "Two calls have one key"

@@ -8,6 +8,7 @@ import pytest
 
 import eagercy as ec
 from eagercy.errors import InvalidArgumentError as Invalid
+from tests.fuzz.values import Meddler
 
 
 def test_indexed_slices_are_checked_before_they_are_made_dense():
@@ -62,6 +63,15 @@ def test_a_variable_is_checked_when_its_op_is_prepared(name):
 
 def test_a_slice_of_very_many_empty_rows_does_not_visit_them():
     assert ec.zeros([2**40, 0])[:, ::-1].shape == (2**40, 0)
+
+
+def test_an_argument_that_changes_while_it_is_read_leaves_no_trace():
+    items = [ec.constant(1.0)]
+    items.append(Meddler(items))
+    count = ec.function(lambda items: len(items))
+    with pytest.raises(RuntimeError, match="changed while"):
+        count(items)
+    assert count.trace_count == 0
 
 
 def test_a_huge_stack_of_empty_matrices_is_not_visited():
