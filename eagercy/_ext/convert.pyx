@@ -296,6 +296,10 @@ cdef Tensor from_nested(value, int code, Binding binding):
             return None
     for i in range(inner):
         dims[filling.rank + i] = (<cnp.ndarray>first).shape[i]
+    # Shared rows can be too many to walk. Allocating the result shows that, unless they are all empty.
+    cdef int outer = filling.rank - is_sequence(first)
+    if outer > 1 and (outer < filling.rank or inner and cnp.PyArray_SIZE(<cnp.ndarray>first) == 0):
+        new_tensor(INT64, outer, dims)
     filling.rank += inner
     if filling.inferred:
         filling.code = own

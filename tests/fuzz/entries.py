@@ -39,6 +39,8 @@ def conversion(rng):
         value = values.changed_items(rng, value, lambda item: rng.choice((values.anything(rng), [item], item)))
     elif type(value) is list:
         value = values.meddled(rng, value)
+    elif rng.random() < 0.02:
+        value = values.shared_rows(rng)
     name = rng.choice(("constant", "convert_to_tensor", "Variable", "identity"))
     kwargs = {} if name == "identity" or rng.random() < 0.4 else {"dtype": rng.choice(EVERY)}
     if name == "constant" and rng.random() < 0.2:

@@ -74,6 +74,13 @@ def test_an_argument_that_changes_while_it_is_read_leaves_no_trace():
     assert count.trace_count == 0
 
 
+@pytest.mark.parametrize("row", [[], np.ones(0)], ids=["list", "array"])
+def test_too_many_shared_empty_rows_are_not_walked(row):
+    assert ec.constant([[row] * 3] * 2).shape == (2, 3, 0)
+    with pytest.raises(MemoryError, match="must fit in memory"):
+        ec.constant([[[[row] * 10_000] * 10_000] * 10_000] * 10_000)
+
+
 def test_a_huge_stack_of_empty_matrices_is_not_visited():
     values, vectors = ec.raw_ops.Eig(ec.zeros([2**40, 0, 0]))
     assert (values.shape, vectors.shape, vectors.dtype) == ((2**40, 0), (2**40, 0, 0), ec.complex64)

@@ -209,7 +209,7 @@ def odd_array(rng):
 
 
 def nested(rng):
-    """A list that is very deep, endless, or huge through sharing its rows."""
+    """A list that is very deep, or endless."""
     value, kind = rng.choice((1.0, b"s", [], 2)), rng.random()
     if kind < 0.3:
         value = []
@@ -217,6 +217,14 @@ def nested(rng):
         return value
     for _ in range(rng.choice((31, 32, 33, 101, 300))):
         value = [value]
+    return value
+
+
+def shared_rows(rng):
+    """A small object that describes 10**15 rows."""
+    value = rng.choice((1.0, b"s", [], np.ones(0), np.ones(2), ec.constant(1), None))
+    for _ in range(5):
+        value = [value] * 1000
     return value
 
 
