@@ -194,9 +194,26 @@ class GradientWarning(UserWarning):
     """A value that a tape is tracking left it, so a gradient may be incomplete."""
 
 
-class _BadIndexError(InvalidArgumentError, IndexError):
+class _Variety(InvalidArgumentError):
+    """A private subclass, which a traceback shows under the name that a program can catch."""
+
+    _own_name: str
+
+    def __init_subclass__(cls) -> None:
+        cls._own_name = cls.__name__
+        cls.__name__ = cls.__qualname__ = InvalidArgumentError.__name__
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _remake, (self._own_name, *self.args), self.__dict__
+
+
+def _remake(name: str, *args: object) -> object:
+    return globals()[name](*args)
+
+
+class _BadIndexError(_Variety, IndexError):
     """An index or axis is out of range."""
 
 
-class _BadTypeError(InvalidArgumentError, TypeError):
+class _BadTypeError(_Variety, TypeError):
     """A value has the wrong type or dtype. TensorFlow raises either base, so programs catch either."""

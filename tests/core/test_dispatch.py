@@ -1,4 +1,6 @@
+import pickle
 import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -189,3 +191,12 @@ def test_list_inputs_and_outputs():
 def test_bad_declarations(declaration):
     with pytest.raises(ValueError):
         ec.register_op("Bad", **{"inputs": [], "outputs": [], "kernel": print} | declaration)
+
+
+@pytest.mark.parametrize(("bad", "base"), [(lambda x: x[5], IndexError), (lambda x: x + "a", TypeError)])
+def test_an_error_shows_its_public_name_and_survives_pickling(bad, base):
+    with pytest.raises(base) as caught:
+        bad(ec.ones([2]))
+    assert traceback.format_exception_only(caught.value)[0].startswith("eagercy.errors.InvalidArgumentError: ")
+    twin = pickle.loads(pickle.dumps(caught.value))
+    assert type(twin) is type(caught.value) and twin.message == caught.value.message
