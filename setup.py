@@ -1,6 +1,7 @@
 """Compile every Cython module under eagercy/_ext. The package's metadata is in pyproject.toml."""
 
 import os
+import re
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
@@ -97,12 +98,19 @@ def extension(source: Path) -> Extension:
     )
 
 
+def mend_comprehensions(source: Path) -> None:
+    """Cython 3.3 releases an item twice if a list comprehension has no memory for it, which corrupts the heap."""
+    call = rb"(if \(unlikely\(__Pyx_ListComp_AppendAndDecref\(\w+, (__pyx_t_\d+)\)\)\)) (__PYX_ERR\([^()]*\))"
+    text, count = re.subn(call, rb"\1 { \2 = 0; \3 }", source.read_bytes())
+    if count:
+        source.write_bytes(text)
+
+
 if __name__ == "__main__":
     modules = [extension(source) for source in sorted(EXT.rglob("*.pyx"))]
-    setup(
-        ext_modules=cythonize(
-            modules, compiler_directives=DIRECTIVES, build_dir="build/cython", cache=os.environ.get("CYTHON_CACHE_DIR")
-        ),
-        cmdclass={"build_ext": BuildWithKernels},
-        options={"build_ext": {"parallel": JOBS}},
+    modules = cythonize(
+        modules, compiler_directives=DIRECTIVES, build_dir="build/cython", cache=os.environ.get("CYTHON_CACHE_DIR")
     )
+    for module in modules:
+        mend_comprehensions(Path(module.sources[0]))
+    setup(ext_modules=modules, cmdclass={"build_ext": BuildWithKernels}, options={"build_ext": {"parallel": JOBS}})

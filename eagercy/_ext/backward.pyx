@@ -22,6 +22,8 @@ from eagercy._ext.turns cimport share_gil
 
 cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
+    int Py_EnterRecursiveCall(const char* where) except *
+    void Py_LeaveRecursiveCall()
 
 cdef enum:
     NO_STEP = 0x7FFFFFFF
@@ -275,6 +277,8 @@ cdef list sweep(Recorder tape, list targets, list seeds, list sources):
     cdef size_t i
     if add is None:
         add = find_definition("Add").default()
+    # A compiled rule that asks for a gradient would otherwise recurse until the C stack ends.
+    Py_EnterRecursiveCall(b" in a backward pass")
     tape.sweeps += 1
     try:
         for tensor in sources:
@@ -298,6 +302,7 @@ cdef list sweep(Recorder tape, list targets, list seeds, list sources):
         run(&work)
         return [None if index == NO_STEP else total_of(&work.steps[index], False) for index in source_steps]
     finally:
+        Py_LeaveRecursiveCall()
         for i in range(work.step_count):
             Py_XDECREF(work.steps[i].dense)
             Py_XDECREF(work.steps[i].sparse)

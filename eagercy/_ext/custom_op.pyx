@@ -148,6 +148,7 @@ def set_inline(OpDef definition not None, bint inline):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class CustomOp:
     """An op made by `custom_op`. Call it with tensors by position and attributes by keyword."""
 

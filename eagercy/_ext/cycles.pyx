@@ -13,6 +13,7 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 
 from eagercy._ext cimport memory
 from eagercy._ext.nodes cimport PART, RULE, Node, Plan, Recorder, node_inputs, node_saves
+from eagercy._ext.plans cimport Blocked
 from eagercy._ext.tensor cimport Tensor
 
 import gc
@@ -31,20 +32,22 @@ cdef enum:
 cdef list suspects = []  # (weak reference, how many consumers it had at first), oldest first.
 cdef Py_ssize_t survivors = 0, bytes_after = 0
 cdef bint collecting = False
+cdef str FREED = "This tensor's history was freed when only weak references and finalisers could reach it"
 
 
 @cython.final
 cdef class Dropped(Plan):
-    """The plan of a node that has let go, in case a weak reference brings its tensor back."""
+    """The plan of a node that has let go, in case a weak reference or a finaliser brings its tensor back."""
 
     def __cinit__(self, bint pins):
         self.kind, self.pins = RULE, pins
 
     cdef int backward(self, Node* node, PyObject** grads, const char* wanted, PyObject** results) except -1:
-        raise FailedPreconditionError("This tensor's history was freed when only weak references to it were left")
+        raise FailedPreconditionError(FREED)
 
 
 cdef tuple DROPPED = (Dropped(False), Dropped(True))
+cdef Blocked NO_TANGENT = Blocked(FREED)
 
 
 @cython.final
@@ -166,7 +169,7 @@ cdef int let_go(Node* node, list released) except -1:
         replace(&node.plan, DROPPED[plan.pins], released)
         (&(<Recorder>node.recorder).collectable_nodes)[0] -= plan.collectable
     for i in range(node.saves):
-        replace(node_saves(node) + i, None, released)
+        replace(node_saves(node) + i, None if plan.kind == RULE else NO_TANGENT, released)
     return 0
 
 

@@ -33,6 +33,7 @@ cdef list operators = [None] * OPERATORS
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class FastFunction:
     """A function whose common calls are answered in C."""
 

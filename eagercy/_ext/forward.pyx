@@ -15,6 +15,7 @@ from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.plans cimport Blocked, Called, Traced, checked_derivative, one_per_input, plan_for
 from eagercy._ext.registry cimport Op, find_definition
 from eagercy._ext.slices cimport SlicesBase, densify
+from eagercy._ext.stacks cimport joined, spliced, with_last
 from eagercy._ext.state cimport ThreadState, thread_state, without
 from eagercy._ext.tape cimport GradientTape, stand_in, wants_zeros
 from eagercy._ext.tensor cimport Tensor, alias, known_shape_of
@@ -58,7 +59,7 @@ cdef class ForwardAccumulator(Recorder):
         if self.state is not None:
             raise ValueError("The accumulator is already recording")
         cdef ThreadState state = thread_state()
-        state.accumulators = without(state.accumulators, self) + (self,)
+        state.accumulators = with_last(without(state.accumulators, self), self)
         state.refresh()
         self.state = state
         return self
@@ -113,9 +114,11 @@ cdef class ForwardAccumulator(Recorder):
         for i in range(m):
             if results[i] is not None and is_inexact((<Tensor>outs[i]).code):
                 give_tangent(self, <Tensor>outs[i], results[i])
-        # A tape that saved an output to differentiate its tangent has tied the two together.
-        if references_to(outs, m) > held:
-            for i in range(m):
+        # A tape that saved an output to differentiate its tangent has tied the two together. An output that is a
+        # suspect already is listed again, since its tangent may be a new consumer.
+        cdef bint tied = references_to(outs, m) > held
+        for i in range(m):
+            if tied or (<Tensor>outs[i]).weak_references != NULL:
                 suspect(<Tensor>outs[i])
         return 0
 
@@ -147,10 +150,10 @@ cdef list push_forward(Recorder accumulator, Plan plan, list tangents, list inpu
     if state is None:
         return [None] * len(outputs)
     cdef tuple everyone = state.accumulators
-    cdef tuple outer = everyone[:everyone.index(accumulator)]
+    cdef tuple outer = spliced(everyone, everyone.index(accumulator), (), 0)
+    cdef Body body = open_body(TANGENT, None)
     state.accumulators = outer
     state.refresh()
-    cdef Body body = open_body(TANGENT, None)
     try:
         if type(plan) is Traced:
             return run_traced(<Traced>plan, tangents, inputs + outputs, len(outputs))
@@ -160,9 +163,9 @@ cdef list push_forward(Recorder accumulator, Plan plan, list tangents, list inpu
             raise
         return [Blocked("\n".join([str(error), *getattr(error, "__notes__", ())]))] * len(outputs)
     finally:
+        body.close()
         state.accumulators = restored(state, everyone, outer)
         state.refresh()
-        body.close()
 
 
 cdef inline tuple restored(ThreadState state, tuple everyone, tuple outer):
@@ -172,7 +175,11 @@ cdef inline tuple restored(ThreadState state, tuple everyone, tuple outer):
         same = same and (<Recorder>accumulator).state is state
     if same:
         return everyone
-    return tuple([a for a in dict.fromkeys(everyone + state.accumulators) if (<Recorder>a).state is state])
+    cdef tuple found = ()
+    for accumulator in joined(everyone, state.accumulators):
+        if (<Recorder>accumulator).state is state and accumulator not in found:
+            found = with_last(found, accumulator)
+    return found
 
 
 cdef list run_traced(Traced plan, list tangents, list values, Py_ssize_t m):
@@ -249,7 +256,9 @@ cdef list transpose_in(Body body, backward, list tangents, list outputs, Called 
     cdef list sources = [grad for grad in grads if grad is not None], targets = [], seeds = []
     cdef GradientTape tape = GradientTape(False, False)
     tape.watch(sources)
-    with tape:
+    # Not `with`, whose compiled form crashes if there is no memory for a traceback.
+    tape.start()
+    try:
         given = backward(grads)
         if plan is not None:
             given = one_per_input(plan, given, len(tangents))
@@ -266,6 +275,8 @@ cdef list transpose_in(Body body, backward, list tangents, list outputs, Called 
                                               shape_tensor(inputs[i]))
             targets.append(body.guard(densify(gradient) if isinstance(gradient, SlicesBase) else gradient, name))
             seeds.append(tangent)
+    finally:
+        tape.stop()
     found = iter(tape.gradient(targets, sources, seeds))
     results = [None if grad is None else next(found) for grad in grads]
     return [body.guard(densify(result) if isinstance(result, SlicesBase) else result, name) for result in results]

@@ -144,6 +144,7 @@ cdef class Cache:
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Function:
     """A Python function that is traced once for each kind of arguments, and replayed from then on.
 

@@ -40,6 +40,17 @@ cdef extern from *:
     void ec_prefer_huge_pages(char* data, size_t nbytes)
     int ec_top_bit(size_t value)
 
+cdef extern from "support.h":
+    pass
+
+cdef extern from *:
+    """
+    static EC_THREAD_LOCAL void *ec_unreturned;
+    static EC_THREAD_LOCAL int ec_returning;
+    """
+    void* unreturned "ec_unreturned"
+    bint returning "ec_returning"
+
 cdef enum:
     ALIGNMENT = 64
     CLASSES = 256
@@ -116,6 +127,21 @@ cdef Buffer* borrow_buffer(object lender, char* data, Py_ssize_t nbytes) except 
     return buffer
 
 
+cdef void return_loan(Buffer* buffer) noexcept:
+    """A lender may hold another borrowed buffer, and so on without limit, so they go in a loop."""
+    global returning, unreturned
+    buffer.next, unreturned = <Buffer*>unreturned, buffer
+    if returning:
+        return
+    returning = True
+    while unreturned != NULL:
+        buffer = <Buffer*>unreturned
+        unreturned = buffer.next
+        Py_XDECREF(buffer.lender)
+        free(buffer)
+    returning = False
+
+
 cdef void release_buffer(Buffer* buffer) noexcept:
     global cached_bytes, live_buffer_bytes
     cdef Py_ssize_t i
@@ -126,8 +152,10 @@ cdef void release_buffer(Buffer* buffer) noexcept:
     for i in range(buffer.strings):
         Py_XDECREF((<PyObject**>buffer.data)[i])
     cdef size_t capacity = capacity_of(buffer.size_class)
-    if buffer.lender != NULL or capacity > CACHE_LIMIT or SANITIZED:
-        Py_XDECREF(buffer.lender)
+    if buffer.lender != NULL:
+        return_loan(buffer)
+        return
+    if capacity > CACHE_LIMIT or SANITIZED:
         free(buffer)
         return
     if cached_bytes + capacity > CACHE_LIMIT:

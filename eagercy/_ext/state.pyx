@@ -8,6 +8,8 @@ NotImplemented it leaves the stack for good, and the op goes to the next.
 cimport cython
 from cpython.ref cimport PyObject
 
+from eagercy._ext.stacks cimport joined, spliced
+
 cdef extern from "support.h":
     PyObject* PyThreadState_GetDict()
 
@@ -89,7 +91,7 @@ cdef tuple without(tuple items, object item):
     cdef Py_ssize_t i
     for i in reversed(range(len(items))):
         if items[i] is item:
-            return items[:i] + items[i + 1:]
+            return spliced(items, i, items, i + 1)
     return items
 
 
@@ -113,6 +115,9 @@ cdef class Suspension:
         if self.state is not None:
             raise RuntimeError("This suspension is already in force")
         cdef ThreadState state = thread_state()
+        # This alone can fail, so it comes first.
+        if self.recording and (state.tapes or state.accumulators) or self.observing and state.callbacks:
+            in_force.append(self)
         self.state = state
         suspensions += 1
         if self.recording:
@@ -122,8 +127,6 @@ cdef class Suspension:
         if self.observing:
             self.callbacks, state.callbacks = state.callbacks, ()
         state.refresh()
-        if self.tapes or self.accumulators or self.callbacks:
-            in_force.append(self)
         return 0
 
     cdef void end(self) noexcept:
@@ -140,12 +143,12 @@ cdef class Suspension:
                 break
         suspensions -= <PyObject*>state == current
         if self.recording:
-            state.tapes = self.tapes + state.tapes
-            state.accumulators = self.accumulators + state.accumulators
+            state.tapes = joined(self.tapes, state.tapes)
+            state.accumulators = joined(self.accumulators, state.accumulators)
         if self.handling:
-            state.handlers = self.handlers + state.handlers
+            state.handlers = joined(self.handlers, state.handlers)
         if self.observing:
-            state.callbacks = self.callbacks + state.callbacks
+            state.callbacks = joined(self.callbacks, state.callbacks)
         state.refresh()
 
 

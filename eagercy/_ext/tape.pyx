@@ -20,6 +20,7 @@ from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.plans cimport called_plan, plan_for
 from eagercy._ext.registry cimport Op, find_definition
 from eagercy._ext.slices cimport SlicesBase
+from eagercy._ext.stacks cimport with_last
 from eagercy._ext.state cimport ThreadState, active_state, thread_state, without
 from eagercy._ext.tensor cimport Tensor, VariableBase, known_shape_of, same_shape
 
@@ -43,6 +44,7 @@ class UnconnectedGradients(enum.Enum):
 UnconnectedGradients.__module__ = "eagercy"
 
 
+@cython.trashcan(True)
 cdef class GradientTape(Recorder):
     """Records the ops that this thread runs on watched values, so as to give their gradients.
 
@@ -69,7 +71,7 @@ cdef class GradientTape(Recorder):
         if self.state is not None:
             raise ValueError("The tape is already recording")
         cdef ThreadState state = thread_state()
-        state.tapes = without(state.tapes, self) + (self,)
+        state.tapes = with_last(without(state.tapes, self), self)
         state.refresh()
         self.state = state
         if len(state.handlers) and current_tracer() is not None:

@@ -321,7 +321,7 @@ cdef class Reference:
 
     cdef object target
 
-    def __cinit__(self, target):
+    def __cinit__(self, TensorLike target not None):
         self.target = target
 
     def deref(self):

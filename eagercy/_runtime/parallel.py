@@ -157,8 +157,8 @@ class ParallelDevice(CustomDevice):
             # Queues that are filled in one order let components wait for each other, whoever else submits ops.
             with self._submitting:
                 jobs = [Job(each, functools.partial(run, i)) for i, each in enumerate(self._workers)]
-                for job in jobs:
-                    job.worker.submit(job)
+                for each, job in zip(self._workers, jobs, strict=True):
+                    each.submit(job)
             try:
                 for job in jobs:
                     job.wait()

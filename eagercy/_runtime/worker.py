@@ -5,7 +5,9 @@ from __future__ import annotations
 import atexit
 import collections
 import contextvars
+import gc
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -19,35 +21,52 @@ class Failure:
     """An exception that may be raised many times, each time with only the traceback that it first had."""
 
     def __init__(self, error: BaseException) -> None:
-        self.error, self.traceback = error, error.__traceback__
+        self.error, self.traceback, self.context = error, error.__traceback__, error.__context__
+        if _drop_frames not in gc.callbacks:
+            gc.callbacks.append(_drop_frames)
+        _failures.add(weakref.ref(self, _failures.discard))
 
     def fresh(self) -> BaseException:
         """Return the exception, without the frames of earlier raises."""
+        self.error.__context__ = self.context
         return self.error.with_traceback(self.traceback)
+
+
+_failures: set[weakref.ref[Failure]] = set()
+
+
+def _drop_frames(phase: str, info: dict[str, int]) -> None:
+    """A frame that a failed tensor raised in may hold that tensor, in a cycle that the collector cannot see."""
+    if phase == "start" and info["generation"] == 2:
+        for reference in list(_failures):
+            # The two references are the failure's and this call's, so nobody is looking at the traceback.
+            if (failure := reference()) is not None and sys.getrefcount(failure.error) <= 2:
+                failure.fresh()
 
 
 class Job:
     """One piece of work, which runs in a copy of its maker's context variables."""
 
     def __init__(self, worker: Worker, work: Callable[[], None]) -> None:
-        self.worker = worker
         self.work: Callable[[], None] | None = work  # None once the job is done, which frees its inputs.
+        self.worker: Worker | None = worker  # Likewise, since the frames of its failure may hold this job's tensors.
         self.context = contextvars.copy_context()
         self.failure: Failure | None = None
 
     def wait(self) -> None:
         """Return once the job is done."""
-        if self.work is None:
+        worker = self.worker
+        if worker is None:
             return
-        if self.worker.is_current():
+        if worker.is_current():
             raise FailedPreconditionError("A queued op needs a tensor that its executor can compute only after it")
-        with self.worker.changed:
-            self.worker.changed.wait_for(lambda: self.work is None)
+        with worker.changed:
+            worker.changed.wait_for(lambda: self.work is None)
 
     def end(self, failure: Failure | None) -> None:
         """Mark the job as done, unless it is. The caller holds the worker's lock and notifies."""
         if self.work is not None:
-            self.failure, self.work = failure, None
+            self.failure, self.work, self.worker = failure, None, None
 
 
 class Worker:

@@ -35,17 +35,17 @@ def _members(cls):
     return sorted({name for base in own for name in vars(base) if not name.startswith("_")})
 
 
-def _modules(package):
+def public_modules(package=ec):
     yield package
     for found in pkgutil.iter_modules(getattr(package, "__path__", ()), f"{package.__name__}."):
         if "._" not in found.name:
-            yield from _modules(importlib.import_module(found.name))
+            yield from public_modules(importlib.import_module(found.name))
 
 
 def current():
     """Return the facts about each public name and each built-in op."""
     facts, seen = {}, {}
-    for module in _modules(ec):
+    for module in public_modules():
         for name in sorted(getattr(module, "__all__", None) or vars(module)):
             value = getattr(module, name)
             if name.startswith("_") or module is ec.raw_ops:

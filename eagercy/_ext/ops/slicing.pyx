@@ -22,6 +22,8 @@ from eagercy._ext.tensor cimport (
     Tensor, TensorLike, VariableBase, checked_count, int64_vector, new_over, new_tensor, new_zeros, seal, shape_of,
 )
 
+from _thread import _local
+
 from eagercy.errors import InvalidArgumentError, OpError, _BadIndexError, _BadTypeError
 
 cnp.import_array()
@@ -376,16 +378,15 @@ cdef Tensor index_any(FastFunction function, Tensor x, key):
     return x
 
 
-# The latest slice of a variable, for `v[key].assign(...)`. Tensors have no room to remember where they came from.
-cdef unsigned long long sliced_id = 0
-cdef object sliced_variable = None  # A weak reference.
-cdef object sliced_key = None
+# Each thread's latest slice of a variable, for `v[key].assign(...)`. Tensors have no room to remember their origin.
+cdef object this_thread = _local()
 
 
 def slice_origin(Tensor x not None):
-    """Return the variable and the key if `x` is the latest basic slice of a variable that still exists."""
-    variable = sliced_variable() if x.id == sliced_id else None
-    return None if variable is None else (variable, sliced_key)
+    """Return the variable and the key if `x` is this thread's latest basic slice of a variable that still exists."""
+    sliced_id, reference, key = getattr(this_thread, "slice", (0, None, None))
+    variable = reference() if x.id == sliced_id else None
+    return None if variable is None else (variable, key)
 
 
 cdef bint holds_array(key) except -1:
@@ -396,7 +397,6 @@ cdef bint holds_array(key) except -1:
 
 
 cdef object enter_getitem(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
-    global sliced_id, sliced_variable, sliced_key
     if kwnames != NULL or positional_count(nargsf) != 2:
         return fall_back(<FastFunction>function, args, nargsf, kwnames)
     value, key = <object>args[0], <object>args[1]
@@ -404,7 +404,7 @@ cdef object enter_getitem(object function, PyObject** args, size_t nargsf, PyObj
         return subscript(<FastFunction>function, <Tensor>value, key)
     result = subscript(<FastFunction>function, to_tensor(value, NO_DTYPE, EXACT), key)
     if isinstance(value, VariableBase) and (type(key) is int or not holds_array(key)):
-        sliced_variable, sliced_key, sliced_id = PyWeakref_NewRef(value, None), key, (<Tensor?>result).id
+        this_thread.slice = ((<Tensor?>result).id, PyWeakref_NewRef(value, None), key)
     return result
 
 
