@@ -120,7 +120,7 @@ CASES = {
     source_count: 10**6,
     target_count: 10**6,
     list_length: 10**6,
-    rows_read: 10**5,
+    rows_read: 10**6,
     rows_iterated: 10**6,
     rows_gathered: 10**6,
     graph_size: 10**5,

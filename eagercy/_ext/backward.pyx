@@ -14,10 +14,11 @@ from eagercy._ext.dtype cimport FLOAT32, NO_DTYPE, is_half, is_inexact
 from eagercy._ext.elementwise cimport Elementwise
 from eagercy._ext.execute cimport apply2, cast, filled, shape_tensor
 from eagercy._ext.nodes cimport PART, PASS, Node, Plan, Recorder, consume, node_inputs, node_of, node_saves, release
+from eagercy._ext.plans cimport Traced
 from eagercy._ext.registry cimport Op, find_definition
 from eagercy._ext.slices cimport SlicesBase, densify, join_slices
 from eagercy._ext.state cimport active_state
-from eagercy._ext.tensor cimport Tensor
+from eagercy._ext.tensor cimport Tensor, owns_data
 from eagercy._ext.turns cimport share_gil
 
 cdef extern from "Python.h":
@@ -190,6 +191,19 @@ cdef list output_gradients(Node* node, dict given):
     return gradients or [None]
 
 
+cdef bint spread_in_place(Sweep* work, Step* step) except -1:
+    """Add a slice's gradient straight to its source's sum, so that `x[i]` in a loop does not cost all of `x`."""
+    if not is_needed(work, work.links[step.links]) or type(<object>step.dense) is not Tensor:
+        return False
+    cdef Step* parent = &work.steps[work.links[step.links]]
+    # Each read of a variable is a step of its own.
+    if parent.dense == NULL and not parent.source and (<Plan>parent.node.plan).kind == PASS:
+        parent = &work.steps[work.links[parent.links]]
+    if parent.dense == NULL or not is_private(parent.dense) or not owns_data(<Tensor>parent.dense):
+        return False
+    return (<Traced>step.node.plan).routine.add_to(parent.dense, step.dense, node_saves(step.node))
+
+
 cdef int run_step(Sweep* work, Step* step, char* wanted, PyObject** results) except -1:
     cdef Node* node = step.node
     cdef Plan plan = <Plan>node.plan
@@ -214,6 +228,8 @@ cdef int run_step(Sweep* work, Step* step, char* wanted, PyObject** results) exc
             Py_INCREF(parts)
             parent.dense = <PyObject*>parts
         (<dict>parent.dense)[<object>node_saves(node)[0]] = <object>step.dense
+        return 0
+    if plan.spreads and active_state() is None and spread_in_place(work, step):
         return 0
     for i in range(node.inputs):
         wanted[i], results[i] = is_needed(work, links[i]), NULL

@@ -44,6 +44,7 @@ cdef class Plan:
     cdef PlanKind kind
     cdef bint pins  # `backward` reads node.tensor.
     cdef bint collectable  # It holds a user's objects, which the garbage collector must see.
+    cdef bint spreads  # It is a `Traced` plan whose routine has `add_to`.
     cdef bytes output_codes  # For several outputs, their dtypes; their shapes are then the first saves.
     cdef Py_ssize_t save_count
     cdef Save* saves

@@ -38,6 +38,7 @@ cdef class Traced(Plan):
 
     def __cinit__(self, Routine routine not None, list saves not None, bint pins):
         self.routine, self.pins = routine, pins
+        self.spreads = not pins and routine.spreads()
         self.reserve(len(saves))
         for source, only_shape in saves:
             self.add_save(source, SHAPE if only_shape else VALUE)

@@ -20,10 +20,14 @@ cdef class Op
 
 cdef class Kernel:
     cdef bint foreign  # It runs a user's code, whose exceptions must pass through unchanged.
+    cdef bint spreads  # Its result is mostly zeros, and it has `add_to`.
 
     # `args` are host tensors that fit the declaration. Return a new Tensor, or a list of them if the op has several
     # outputs or a list output. Raise InvalidArgumentError for bad values; dispatch adds the op's name.
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n)
+
+    # Add what `run` would give to a tensor of that shape and dtype, which nothing else holds. False declines.
+    cdef bint add_to(self, PyObject* total, PyObject** args) except -1
 
 
 @cython.final

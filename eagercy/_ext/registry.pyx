@@ -35,6 +35,9 @@ cdef class Kernel:
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         raise NotImplementedError
 
+    cdef bint add_to(self, PyObject* total, PyObject** args) except -1:
+        return False
+
 
 @cython.final
 cdef class OpDef:

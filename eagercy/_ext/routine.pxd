@@ -29,3 +29,8 @@ cdef class Routine:
     # The arguments are `first` followed by `rest`. Stores a new reference for each `wanted` result that there is.
     cdef int run(self, PyObject** first, Py_ssize_t first_count, PyObject** rest, const char* wanted,
                  PyObject** results) except -1
+
+    # Whether the first result is the only one, and comes straight from a kernel that `spreads`.
+    cdef bint spreads(self) noexcept
+    # Then this adds that result to `total` in place, without dispatch. False declines.
+    cdef bint add_to(self, PyObject* total, PyObject* first, PyObject** rest) except -1

@@ -121,3 +121,25 @@ cdef class Routine:
             if registers != on_stack:
                 PyMem_Free(registers)
         return 0
+
+    cdef bint spreads(self) noexcept:
+        cdef Py_ssize_t i
+        if self.length != 1 or self.widest > ON_STACK or not (<Op>self.instructions.op).kernel.spreads:
+            return False
+        for i in range(self.result_count):
+            if self.results[i].value != (-1 if i else self.register_count - 1) or self.results[i].indices >= 0:
+                return False
+        return True
+
+    cdef bint add_to(self, PyObject* total, PyObject* first, PyObject** rest) except -1:
+        cdef PyObject* inputs[ON_STACK]
+        cdef int i, register
+        for i in range(self.instructions.input_count):
+            register = self.instructions.inputs[i]
+            if register >= self.argument_count:
+                inputs[i] = <PyObject*>self.constants[register - self.argument_count]
+            else:
+                inputs[i] = rest[register - 1] if register else first
+            if (<Tensor>inputs[i]).remote != NULL:
+                return False
+        return (<Op>self.instructions.op).kernel.add_to(total, inputs)

@@ -179,3 +179,31 @@ def test_inference_carries_sizes_through_shape_vectors():
         assert ec.eye(shape[1], shape[0]).shape == (3, None)
     finally:
         pop_handler(handler)
+
+
+@quick
+@given(st.data(), shapes, st.sampled_from(["float16", "float32", "float64", "complex64"]), st.booleans())
+def test_the_gradients_of_many_slices_add_up(data, shape, dtype, is_variable):
+    keys = data.draw(st.lists(arrays.basic_indices(shape, allow_newaxis=True), min_size=2, max_size=5))
+    x = (ec.Variable if is_variable else ec.constant)(np.zeros(shape, dtype))
+    with ec.GradientTape() as tape:
+        tape.watch(x)
+        parts = [x[key] for key in keys] + [ec.identity(x)]
+    seeds = [ec.constant((numbered(part.shape) % 7).astype(dtype)) for part in parts]
+    expected = np.zeros(shape, dtype)
+    for key, seed in zip([*keys, ...], seeds, strict=True):
+        expected[key] += seed.numpy()
+    assert_array_equal(tape.gradient(parts, x, seeds), expected)
+    # The sums are taken in place, which must not reach the caller's tensors.
+    assert_array_equal(seeds[-1], numbered(shape) % 7)
+
+
+def test_large_slices_add_up_and_each_source_keeps_its_own_gradient():
+    variable = ec.Variable(np.zeros([8, 20_000]))
+    with ec.GradientTape() as tape:
+        read = variable.read_value()
+        parts = [variable[0], read[1], variable[:, ::-8], read[1:], variable[2], read[3]]
+    total, of_read = tape.gradient(parts, [variable, read])
+    assert of_read[:, 0].tolist() == [0, 2, 1, 2, 1, 1, 1, 1]
+    assert total[:, 0].tolist() == [1, 2, 2, 2, 1, 1, 1, 1]
+    assert total[:, -1].tolist() == [2, 3, 3, 3, 2, 2, 2, 2]

@@ -39,7 +39,7 @@ def cost(case, n):
     return {"memory": peak, "calls": calls, "elements": elements}
 
 
-# A queue's peak depends on timing, and each `x[i]` has a gradient as large as `x`.
+# A queue's peak depends on timing, and under a callback each `x[i]` has a gradient as large as `x`.
 @pytest.mark.parametrize("case", [case for case in growth.CASES if case not in (growth.queue_length, growth.rows_read)])
 def test_growth_is_linear(case):
     case(20)

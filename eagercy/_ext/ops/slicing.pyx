@@ -8,13 +8,14 @@ from cpython.weakref cimport PyWeakref_NewRef
 from libc.string cimport memcpy
 
 from eagercy._ext.convert cimport EXACT
-from eagercy._ext.dtype cimport INT64, INT_KIND, NO_DTYPE, STRING, itemsize, kind
+from eagercy._ext.dtype cimport INT64, INT_KIND, NO_DTYPE, STRING, is_half, itemsize, kind
+from eagercy._ext.elementwise cimport Elementwise, TypedLoop
 from eagercy._ext.entries cimport FastFunction, fall_back, fast_function, positional_count
 from eagercy._ext.execute cimport apply, apply_list, cast
 from eagercy._ext.native cimport MAX_RANK
 from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.ops.common cimport (
-    as_tuple, copy_strided, gather_strided, index_at, product, read_ints, row_major_strides,
+    NOGIL_COUNT, as_tuple, copy_strided, gather_strided, index_at, product, read_ints, row_major_strides,
 )
 from eagercy._ext.registry cimport Kernel, Op, find_definition, name_op
 from eagercy._ext.state cimport ThreadState, active_state
@@ -192,27 +193,75 @@ cdef class StridedSlice(Kernel):
         return extract(x, &view)
 
 
+cdef void add_rows(const TypedLoop* loop, const View* view, int axis, char* target, char* source,
+                   const Py_ssize_t* strides) noexcept nogil:
+    cdef char* pointers[3]
+    cdef Py_ssize_t steps[3]
+    cdef Py_ssize_t i
+    if axis < view.rank - 1:
+        for i in range(view.dims[axis]):
+            add_rows(loop, view, axis + 1, target + i * view.strides[axis], source + i * strides[axis], strides)
+    else:
+        pointers[0], pointers[1], pointers[2] = target, source, target
+        steps[0], steps[1], steps[2] = view.strides[axis], strides[axis], view.strides[axis]
+        loop.function(pointers, &view.dims[axis], steps, loop.data)
+
+
 cdef class StridedSliceGrad(StridedSlice):
-    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+    cdef Elementwise add
+
+    def __cinit__(self, *_, **__):
+        self.spreads = True
+
+    cdef int place(self, PyObject** args, int rank, const Py_ssize_t* dims, View* view) except -1:
+        """Find where `dy` goes in a result of this shape."""
         cdef Tensor part = <Tensor>args[4]
-        cdef Py_ssize_t dims[MAX_RANK]
-        cdef Py_ssize_t strides[MAX_RANK]
         cdef Index index
-        cdef View view
-        cdef int i, rank = read_ints(<Tensor>args[0], dims, "shape")
-        checked_count(rank, dims)
+        cdef int i
         self.read(args + 1, &index)
-        select(&index, part.code, rank, dims, &view)
+        select(&index, part.code, rank, dims, view)
         cdef bint fits = part.rank == view.rank
         for i in range(view.rank):
             fits = fits and part.dims[i] == view.dims[i]
         if not fits:
             raise InvalidArgumentError(f"The slice has shape {as_tuple(view.rank, view.dims)}, but dy has "
                                        f"{shape_of(part)}")
+        return 0
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor part = <Tensor>args[4]
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef Py_ssize_t strides[MAX_RANK]
+        cdef View view
+        cdef int rank = read_ints(<Tensor>args[0], dims, "shape")
+        checked_count(rank, dims)
+        self.place(args, rank, dims, &view)
         cdef Tensor out = new_zeros(part.code, rank, dims)
         row_major_strides(part.code, part.rank, part.dims, strides)
         copy_strided(part.code, part.rank, part.dims, out.data + view.offset, view.strides, part.data, strides)
         return out
+
+    cdef bint add_to(self, PyObject* total, PyObject** args) except -1:
+        cdef Tensor out = <Tensor>total, part = <Tensor>args[4]
+        cdef Py_ssize_t strides[MAX_RANK]
+        cdef View view
+        # Sums of 16-bit floats are taken in float32. And most of a large tensor is added sooner on several threads.
+        if out.code != part.code or is_half(part.code) or part.count >= max(<Py_ssize_t>NOGIL_COUNT, out.count // 4):
+            return False
+        if self.add is None:
+            self.add = find_definition("Add").default().kernel
+        cdef TypedLoop* loop = self.add.loop_for(part.code)
+        self.place(args, out.rank, out.dims, &view)
+        row_major_strides(part.code, part.rank, part.dims, strides)
+        if view.rank == 0:
+            strides[0] = itemsize(part.code)
+            add_axis(&view, 1, strides[0])
+        if part.count >= NOGIL_COUNT:
+            with nogil:
+                add_rows(loop, &view, 0, out.data + view.offset, part.data, strides)
+        elif part.count:
+            add_rows(loop, &view, 0, out.data + view.offset, part.data, strides)
+        return True
 
 
 cdef class Slice(Kernel):
