@@ -13,7 +13,7 @@ from tests.fuzz import values
 from tests.fuzz.calls import Call
 from tests.fuzz.corpus import public_functions, valid_calls
 from tests.fuzz.ops import check_derivative, mutated, names_an_op, op_names
-from tests.ops.rows import EVERY
+from tests.ops.rows import EVERY, numpy_einsum
 
 OPERATORS = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift lt eq ge contains".split()  # noqa: SIM905
 NUMPY_FUNCTIONS = [name for name, value in sorted(vars(np).items()) if isinstance(value, np.ufunc)]
@@ -180,7 +180,7 @@ def einsum(rng):
 
     def verify(result):
         try:
-            expected = np.einsum(equation, *arrays)
+            expected = numpy_einsum(equation, *arrays)
         except ValueError:
             return
         assert result.shape == expected.shape, "NumPy gives another shape"

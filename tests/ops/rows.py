@@ -19,6 +19,12 @@ NUMERIC = INTEGER + INEXACT
 EVERY = ("bool", *NUMERIC, "string")
 
 
+def numpy_einsum(equation, *arrays):
+    """NumPy's einsum reads an element of an empty operand, so that a sum of nothing can come out as NaN."""
+    result = np.einsum(equation, *arrays)
+    return result if all(np.size(array) for array in arrays) else np.zeros_like(result)
+
+
 @dataclasses.dataclass(frozen=True)
 class Draw:
     """A random input in the dtype under test. Floats lie in [low, high); integers in 1 to 4."""

@@ -11,6 +11,7 @@ import eagercy as ec
 from eagercy import linalg as la
 from eagercy._ext.state import callbacks, set_callbacks
 from eagercy.errors import InvalidArgumentError
+from tests.ops.rows import numpy_einsum
 
 
 def slope(function, x):
@@ -154,7 +155,7 @@ def test_einsum_matches_numpy(data):
     if data.draw(st.booleans()):
         letters = data.draw(st.permutations(sorted(set("".join(terms)))))
         equation += f"->{''.join(letters[: data.draw(st.integers(0, 5))])}..."
-    assert_allclose(ec.einsum(equation, *xs).numpy(), np.einsum(equation, *xs), atol=1e-10, strict=True)
+    assert_allclose(ec.einsum(equation, *xs).numpy(), numpy_einsum(equation, *xs), atol=1e-10, strict=True)
 
 
 def test_einsum_keeps_intermediate_results_small():

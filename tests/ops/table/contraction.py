@@ -4,7 +4,7 @@ import numpy as np
 
 import eagercy as ec
 from eagercy.errors import InvalidArgumentError as Invalid
-from tests.ops.rows import Draw, Row
+from tests.ops.rows import Draw, Row, numpy_einsum
 
 M = np.ones((2, 3))
 
@@ -13,7 +13,7 @@ def einsum_row(op, equation, *shapes, errors=()):
     return Row(
         op,
         functools.partial(ec.einsum, equation),
-        functools.partial(np.einsum, equation),
+        functools.partial(numpy_einsum, equation),
         tuple(map(Draw, shapes)),
         ("int32", "float32", "float64", "complex128"),
         label=equation,

@@ -5,7 +5,7 @@ import eagercy as ec
 from eagercy import linalg as la
 from eagercy.errors import InvalidArgumentError as Invalid
 from eagercy.errors import UnimplementedError
-from tests.ops.rows import INEXACT, NUMERIC, SIGNED, Draw, Row
+from tests.ops.rows import INEXACT, NUMERIC, SIGNED, Draw, Row, numpy_einsum
 
 ANY = ("bool", *NUMERIC)
 WIDE = ("float32", "float64", "complex64", "complex128")
@@ -75,7 +75,7 @@ def products(u, v, conj):
 
 
 def projector(columns, conj):
-    return (np if conj is np.conj else ec).einsum("...ik,...jk->...ij", columns, conj(columns))
+    return (numpy_einsum if conj is np.conj else ec.einsum)("...ik,...jk->...ij", columns, conj(columns))
 
 
 def eigh_products(x):
