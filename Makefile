@@ -5,6 +5,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 COMPILED = $(subst /,.,$(basename $(shell find eagercy -name '*.pyx')))
+PYTEST := -m pytest --numprocesses=auto --maxprocesses=4
 export PATH := $(BIN):$(PATH)
 
 .PHONY: help build demo test sanitize fuzz lint format typecheck bench wheel clean
@@ -21,10 +22,10 @@ demo: build $(VENV)/.has-demo ## Train a digit classifier that uses an op writte
 	$(BIN)/python examples/digits.py $(ARGS)
 
 test: build $(VENV)/.has-test ## Run the tests
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 sanitize: $(VENV)/.has-build $(VENV)/.has-test ## Run the tests under AddressSanitizer and UBSan (Linux, GCC)
-	tools/sanitized -m pytest --capture=sys $(ARGS)
+	tools/sanitized $(PYTEST) --capture=sys $(ARGS)
 
 fuzz: $(VENV)/.has-build $(VENV)/.has-test ## Run the fuzzer under the sanitizers: make fuzz ARGS="--calls 1000000"
 	LARGEST_MB=32 tools/sanitized -m tests.fuzz $(ARGS)
