@@ -30,7 +30,7 @@ def _strided(x: Known, begin: Known, end: Known, strides: Known, **masks: int) -
     used = sum(not flagged("ellipsis", i) and not flagged("new_axis", i) for i in range(len(starts)))
     if used > x.rank:
         raise _BadIndexError(f"Too many indices for shape {x.shape}: {used}")
-    if masks["ellipsis_mask"].bit_count() > 1:
+    if sum(flagged("ellipsis", i) for i in range(len(starts))) > 1:
         raise _BadIndexError("An index can have only one ellipsis")
     sizes: list[Any] = []
     axis, ints = 0, x.ints if x.rank <= 1 else None

@@ -77,13 +77,11 @@ typedef bits mask;
 #define COMPARE(a, operator, predicate, b) (mask)X86(cmp)(a, b, predicate)
 EC_INLINE vec pick(mask m, vec yes, vec no) { return X86(blendv)(no, yes, (vec)m); }
 EC_INLINE int any(mask m) { return X86(movemask)((vec)m); }
-EC_INLINE __m256i first_lanes(ptrdiff_t n) {
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)n * (SIZE / 4)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-}
 EC_INLINE vec load_part(const real *p, ptrdiff_t n, vec rest) {
-    return pick((mask)first_lanes(n), X86(maskload)(p, first_lanes(n)), rest);
+    const int words = (int)n * (SIZE / 4);
+    return n == LANES ? load(p) : pick((mask)ec_first_words(words), (vec)ec_load_words(p, words), rest);
 }
-EC_INLINE void store_part(real *p, ptrdiff_t n, vec v) { X86(maskstore)(p, first_lanes(n), v); }
+EC_INLINE void store_part(real *p, ptrdiff_t n, vec v) { ec_store_words(p, (int)n * (SIZE / 4), (__m256)v); }
 
 #else
 

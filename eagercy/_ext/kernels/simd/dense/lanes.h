@@ -72,8 +72,7 @@ EC_INLINE LINE T(line_load_first)(const REAL *p, int count) {
 #if EC_VECTOR_BYTES == 64
     return INTRINSIC(_mm512_maskz_loadu)((1u << count) - 1, p);
 #elif EC_VECTOR_BYTES == 32
-    const T(flags) twice_lane = {EVERY_OTHER(0)};
-    return INTRINSIC(_mm256_maskload)(p, (__m256i)(twice_lane < 2 * count));
+    return (LINE)ec_load_words(p, count * (REAL_BYTES / 4));
 #else
     if (count == LANES) return T(line_load)(p);
 #if LANES == 4
@@ -92,8 +91,7 @@ EC_INLINE void T(line_store_first)(REAL *p, LINE v, int count) {
 #if EC_VECTOR_BYTES == 64
     INTRINSIC(_mm512_mask_storeu)(p, (1u << count) - 1, v);
 #elif EC_VECTOR_BYTES == 32
-    const T(flags) twice_lane = {EVERY_OTHER(0)};
-    INTRINSIC(_mm256_maskstore)(p, (__m256i)(twice_lane < 2 * count), v);
+    ec_store_words(p, count * (REAL_BYTES / 4), (__m256)v);
 #elif LANES > 1
     p[0] = v[0];
 #if LANES == 4

@@ -64,6 +64,9 @@ EC_INLINE void T(tile)(const T(panel) *p, ptrdiff_t first, const int height, con
     EC_NOINLINE void T(tiles_##lines)(const T(panel) *p, ptrdiff_t rows, int last) {   \
         const int tallest = lines == PANEL_LINES ? 6 : 8;                              \
         ptrdiff_t i = 0;                                                               \
+        if (EC_VECTOR_BYTES < 64 && last == LANES) /* Only AVX-512 masks for free. */  \
+            for (; i + tallest <= rows; i += tallest)                                  \
+                T(tile)(p, i, tallest, lines, LANES);                                  \
         for (; i + tallest <= rows; i += tallest) T(tile)(p, i, tallest, lines, last); \
         if (i + 4 <= rows) T(tile)(p, i, 4, lines, last), i += 4;                      \
         if (i + 2 <= rows) T(tile)(p, i, 2, lines, last), i += 2;                      \
