@@ -1,9 +1,9 @@
 /* Elementwise loops that approximate. docs/kernels.md lists the worst error of each. */
 
-/* These functions are long chains of dependent steps. With 32 registers, four chains can advance side by side. */
-#if defined(EC_AVX512) && __GNUC__ >= 12 && !defined(__clang__)
+/* These functions are long chains of dependent steps. Several advance side by side, as the registers allow. */
+#if !defined(EC_BASELINE) && __GNUC__ >= 12 && !defined(__clang__)
 #pragma GCC optimize("schedule-insns", "sched-pressure")
-#define INTERLEAVED 4
+#define INTERLEAVED (EC_VECTOR_BYTES == 64 ? 4 : 3)
 #endif
 
 #include "elementary.h"
