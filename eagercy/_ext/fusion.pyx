@@ -17,11 +17,22 @@ from eagercy._ext.program cimport Action
 from eagercy._ext.registry cimport Op
 from eagercy._ext.tensor cimport Tensor, new_tensor, new_zeros, same_shape
 
+cdef extern from * nogil:
+    """
+    #ifdef __GNUC__
+    #define ec_prefetch(address) __builtin_prefetch(address, 0, 2)
+    #else
+    #define ec_prefetch(address) (void)(address)
+    #endif
+    """
+    void prefetch "ec_prefetch" (const char* address)
+
 cdef enum:
     OPERANDS = 4  # Three inputs and an output.
     SLOTS = 64
     SCRATCH_BYTES = 1 << 16
     CHUNK = 1024  # Elements. The buffers of a chain then stay in the first-level cache.
+    UNCACHED = 1 << 20  # Elements.
     GRAIN = 1 << 15
     NOGIL_COUNT = 1 << 14
     PARALLEL_WORK = 1 << 19  # Elements times ops.
@@ -331,6 +342,18 @@ cdef void expand(const Layout* layout, char* target, Py_ssize_t start, Py_ssize_
         done += run
 
 
+cdef inline void fetch_ahead(const Job* job, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """Only a chain's first and last ops touch memory, which would otherwise stand idle during the others."""
+    cdef const Layout* layout
+    cdef Py_ssize_t at
+    cdef int slot
+    for slot in range(job.inputs + job.outputs):
+        layout = &job.layouts[slot]
+        if layout.period == job.count:
+            for at in range(start * layout.size, (start + count) * layout.size, 64):
+                prefetch(layout.data + at)
+
+
 cdef void run_chunks(void* context, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef char space[SCRATCH_BYTES + 64]
@@ -341,7 +364,7 @@ cdef void run_chunks(void* context, Py_ssize_t start, Py_ssize_t end) noexcept n
     cdef unsigned long long scalars = 0
     cdef const Instruction* step
     cdef const Layout* layout
-    cdef Py_ssize_t count, i
+    cdef Py_ssize_t count, i, share = job.chunk // job.length
     cdef int slot, j
     for slot in range(job.slots):
         bases[slot] = scratch + slot * job.stride
@@ -358,6 +381,8 @@ cdef void run_chunks(void* context, Py_ssize_t start, Py_ssize_t end) noexcept n
                 bases[slot] = layout.data + start * layout.size
         for i in range(job.length):
             step = &job.instructions[i]
+            if job.count >= UNCACHED and start + 2 * count <= end:
+                fetch_ahead(job, start + count + i * share, share)
             for j in range(step.operands):
                 pointers[j] = bases[step.slots[j]]
                 steps[j] = 0 if scalars >> step.slots[j] & 1 else step.steps[j]
