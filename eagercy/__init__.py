@@ -55,13 +55,11 @@ from eagercy._ops.basic import (
 from eagercy._ops.bitwise import logical_and, logical_not, logical_or
 from eagercy._ops.comparison import equal, greater, greater_equal, less, less_equal, not_equal
 from eagercy._ops.complex_parts import abs, complex, sign
-from eagercy._ops.contraction import einsum, tensordot
 from eagercy._ops.exponential import exp, pow, sqrt
 from eagercy._ops.gather import gather, gather_nd, scatter_nd
 from eagercy._ops.indexing import boolean_mask, repeat
 from eagercy._ops.joining import concat, split
 from eagercy._ops.matmul import matmul
-from eagercy._ops.norms import clip_by_global_norm, clip_by_norm, norm
 from eagercy._ops.reductions import (
     argmax,
     argmin,
@@ -79,9 +77,6 @@ from eagercy._ops.selection import clip_by_value, maximum, minimum, where
 from eagercy._ops.sequences import eye, linspace, meshgrid, one_hot, range
 from eagercy._ops.shaping import ensure_shape, rank, reverse, roll, size, squeeze, tile, transpose
 from eagercy._ops.slicing import pad, slice, strided_slice
-from eagercy._ops.softmax import reduce_logsumexp
-from eagercy._ops.sorting import argsort, searchsorted, sort, unique
-from eagercy._ops.special import sigmoid
 from eagercy._ops.trigonometric import acos, acosh, asin, asinh, atan, atan2, atanh, cos, cosh, sin, sinh, tan, tanh
 from eagercy._registry import execute, register_op
 from eagercy._runtime.members import device
@@ -116,7 +111,12 @@ if _typing_module.TYPE_CHECKING:
     from eagercy._fitting.checkpoint import load, save
     from eagercy._fitting.minimize import minimize
     from eagercy._fitting.module import Module
+    from eagercy._ops.contraction import einsum, tensordot
     from eagercy._ops.conveniences import broadcast_static_shape, get_static_value, sequence_mask, unique_with_counts
+    from eagercy._ops.norms import clip_by_global_norm, clip_by_norm, norm
+    from eagercy._ops.softmax import reduce_logsumexp
+    from eagercy._ops.sorting import argsort, searchsorted, sort, unique
+    from eagercy._ops.special import sigmoid
     from eagercy._scopes import control_dependencies, executing_eagerly, inside_function, name_scope
     from eagercy._tracing.control_flow import cond, map_fn, scan, while_loop
     from eagercy._tracing.function import defun, function
@@ -146,16 +146,20 @@ _LAZY = {
 _LAZY_NAMES = {
     "Assert": "_debugging.asserts",
     "Module": "_fitting.module",
+    "argsort": "_ops.sorting",
     "assert_equal": "_debugging.asserts",
     "assert_greater": "_debugging.asserts",
     "assert_less": "_debugging.asserts",
     "assert_rank": "_debugging.asserts",
     "broadcast_static_shape": "_ops.conveniences",
     "check_gradients": "_custom.checks",
+    "clip_by_global_norm": "_ops.norms",
+    "clip_by_norm": "_ops.norms",
     "cond": "_tracing.control_flow",
     "control_dependencies": "_scopes",
     "custom_op": "_custom.ops",
     "defun": "_tracing.function",
+    "einsum": "_ops.contraction",
     "executing_eagerly": "_scopes",
     "function": "_tracing.function",
     "get_static_value": "_ops.conveniences",
@@ -164,12 +168,19 @@ _LAZY_NAMES = {
     "map_fn": "_tracing.control_flow",
     "minimize": "_fitting.minimize",
     "name_scope": "_scopes",
+    "norm": "_ops.norms",
     "print": "_tracing.printing",
     "profile": "_debugging.profiling",
+    "reduce_logsumexp": "_ops.softmax",
     "save": "_fitting.checkpoint",
     "scan": "_tracing.control_flow",
+    "searchsorted": "_ops.sorting",
     "sequence_mask": "_ops.conveniences",
+    "sigmoid": "_ops.special",
     "signature_key": "_ext.signature",
+    "sort": "_ops.sorting",
+    "tensordot": "_ops.contraction",
+    "unique": "_ops.sorting",
     "unique_with_counts": "_ops.conveniences",
     "while_loop": "_tracing.control_flow",
 }
