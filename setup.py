@@ -15,8 +15,8 @@ from setuptools.command.build_ext import build_ext
 EXT = Path("eagercy/_ext")
 KERNELS = EXT / "kernels"
 JOBS = os.cpu_count() or 1
-# `make sanitize` sets this to the SIMD levels that it wants, in a copy of the tree. It needs GCC or Clang.
-SANITIZED_LEVELS = os.environ.get("EAGERCY_SANITIZE", "").split()
+# `make sanitize` sets this to the highest SIMD level that it wants, in a copy of the tree. It needs GCC or Clang.
+SANITIZED_LEVEL = os.environ.get("EAGERCY_SANITIZE")
 
 DIRECTIVES = {
     "language_level": 3,
@@ -42,8 +42,8 @@ if sys.platform != "win32" and sysconfig.get_platform().endswith("x86_64"):
     LEVELS["avx512"] = [*LEVELS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 
 LINK_FLAGS = []
-if SANITIZED_LEVELS:
-    LEVELS = {level: flags for level, flags in LEVELS.items() if level in ("baseline", *SANITIZED_LEVELS)}
+if SANITIZED_LEVEL:
+    LEVELS = dict(list(LEVELS.items())[: ["baseline", "avx2", "avx512"].index(SANITIZED_LEVEL) + 1])
     DIRECTIVES |= {"boundscheck": True, "initializedcheck": True, "nonecheck": True}
     LINK_FLAGS = ["-fsanitize=address,undefined"]
     # Python's own flags make signed overflow wrap, which would hide it.

@@ -21,6 +21,8 @@ const ec_kernels *ec_load_kernels(void) {
     /* Every CPU with AVX2 has F16C, which older compilers cannot ask about. */
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return best;
     best = add_level(&tables[1], "avx2", ec_install_avx2, best);
+#endif
+#if EC_LEVELS > 2
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
         best = add_level(&tables[2], "avx512", ec_install_avx512, best);
