@@ -14,6 +14,7 @@ from eagercy._ext.nest import flatten
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.tensor import Tensor
 from eagercy._interop import dlpack
+from eagercy._lists import private_copy
 from eagercy._ops import basic, sequences
 from eagercy._ops.basic import cast, constant, shape_of
 from eagercy._ops.selection import SELECT
@@ -68,7 +69,7 @@ def arange(
 ) -> Tensor:
     """Return the numbers from `start` up to but not including `stop`, `step` apart. One argument is the end."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = (each if type(each) in _NUMBERS else np.asarray(each).item() for each in bounds)
+    start, stop, step = (each if type(each) in _NUMBERS else np.asarray(private_copy(each)).item() for each in bounds)
     if step == 0:
         raise InvalidArgumentError("The step of arange cannot be 0")
     whole = all(isinstance(each, int) for each in (start, stop, step))

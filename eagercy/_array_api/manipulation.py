@@ -50,7 +50,7 @@ def broadcast_to(x: Operand, /, shape: Sequence[int]) -> Tensor:
 
 def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
     """Join tensors along an existing axis, or for None flattened."""
-    return joining.concat([basic.reshape(x, [-1]) if axis is None else x for x in arrays], axis or 0)
+    return joining.concat([basic.reshape(x, [-1]) if axis is None else x for x in list(arrays)], axis or 0)
 
 
 def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Tensor:

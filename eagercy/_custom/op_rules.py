@@ -14,6 +14,7 @@ from eagercy._ext.custom_op import BoundRule
 from eagercy._ext.forward import transpose
 from eagercy._ext.registry import Op
 from eagercy._ext.tensor import Tensor
+from eagercy._lists import private_copy
 from eagercy._ops.basic import BROADCAST_TO, shape_of, zeros_like
 from eagercy._shape import TensorSpec
 from eagercy.errors import InvalidArgumentError, _BadTypeError
@@ -126,7 +127,7 @@ class _ArrayRule:
         )
 
     def _fit(self, value: Any, like: Any, full: tuple[int, ...], what: str) -> Any:
-        value = np.zeros_like(like) if value is None else np.asarray(value)
+        value = np.zeros_like(like) if value is None else np.asarray(private_copy(value))
         if value.dtype.kind in "bOSU" or (value.dtype.kind == "c" and like.dtype.kind != "c"):
             raise _BadTypeError(
                 f"The rule's {what} has dtype {value.dtype}, but must have {like.dtype} [Op:{self.name}]"

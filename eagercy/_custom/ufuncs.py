@@ -9,6 +9,7 @@ import numpy as np
 
 from eagercy._ext.dtype import DType, as_dtype
 from eagercy._ext.ufunc_kernel import UfuncKernel
+from eagercy._lists import private_copy
 from eagercy.errors import _BadTypeError
 
 _NUMERIC = set("?bBhHiIlLqQefdFD")
@@ -60,7 +61,7 @@ def _choose(function: Any, ufunc: np.ufunc, *dtypes: DType) -> tuple[list[Any] |
 
 
 def _call(function: Any, *arrays: Any) -> list[Any]:
-    results = function(*arrays)
+    results = private_copy(function(*arrays))
     results = results if isinstance(results, tuple) else (results,)
     return [np.array(r.tolist()).reshape(r.shape) if r.dtype == object else r for r in map(np.asarray, results)]
 

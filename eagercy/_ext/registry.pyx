@@ -259,7 +259,8 @@ cdef class Op:
             elif arg.arity == SINGLE:
                 dtypes.append(dtype)
             elif attrs[arg.number_attr] < 0:
-                raise InvalidArgumentError(f"Attribute '{arg.number_attr}' cannot be negative")
+                raise InvalidArgumentError(f"Attribute '{arg.number_attr}' cannot be negative "
+                                           f"[Op:{self._definition.name}]")
             else:
                 dtypes.extend([dtype] * attrs[arg.number_attr])
         return dtypes

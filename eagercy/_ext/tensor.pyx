@@ -201,6 +201,10 @@ cdef class TensorLike:
     def __iter__(self):
         return up.operate(ITER, self, None)
 
+    def __contains__(self, value):
+        found = self == value
+        return bool(found.any() if isinstance(found, Tensor) else found)
+
     def __neg__(self):
         return up.operate(NEG, self, None)
 

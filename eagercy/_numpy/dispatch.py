@@ -11,6 +11,7 @@ import numpy as np
 from eagercy._ext.operands import convert_to_tensor
 from eagercy._ext.tensor import Tensor, TensorLike
 from eagercy._ext.ufuncs import set_fast_ufuncs
+from eagercy._lists import private_copy
 from eagercy._numpy.table import CALLS, LOGICAL, OPERATORS, REDUCTIONS, SCANS
 from eagercy._ops.basic import cast, zeros
 from eagercy._ops.selection import SELECT
@@ -69,7 +70,7 @@ def _is_foreign(value: object) -> bool:
 
 def _array(value: Any) -> Any:
     """Convert a tensor, which warns if it is tracked."""
-    return np.asarray(value) if isinstance(value, TensorLike) else value
+    return np.asarray(value) if isinstance(value, TensorLike) else private_copy(value)
 
 
 def _call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = True) -> Any:
@@ -111,7 +112,7 @@ def _call_as_numpy_casts(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any) -> 
 
 
 def _outer(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
-    x, y = (each if isinstance(each, TensorLike) else np.asarray(each) for each in (x, y))
+    x, y = (each if isinstance(each, TensorLike) else np.asarray(private_copy(each)) for each in (x, y))
     return _call(ufunc, x[(..., *[None] * y.ndim)], y, **options)
 
 

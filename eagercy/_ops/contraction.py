@@ -20,6 +20,7 @@ import numpy as np
 from eagercy._ext.operands import convert_together
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import checked_axis
+from eagercy._lists import private_copy
 from eagercy._ops.arithmetic import MUL
 from eagercy._ops.basic import RESHAPE, constant
 from eagercy._ops.matmul import MAT_MUL
@@ -216,7 +217,7 @@ def einsum(equation: str, *inputs: Operand, optimize: Any = "greedy", name: str 
 
 
 def _paired_axes(axes: Any, left: int, right: int) -> tuple[list[int], list[int]]:
-    axes = axes.numpy() if isinstance(axes, Tensor) else axes
+    axes = axes.numpy() if isinstance(axes, Tensor) else private_copy(axes)
     if type(axes) is int or (not isinstance(axes, list | tuple) and np.ndim(axes) == 0):
         if not 0 <= operator.index(axes) <= min(left, right):
             raise InvalidArgumentError(f"Cannot contract {axes} axes of ranks {left} and {right}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from eagercy._ext.ops.random import Stream, numpy_generator
 from eagercy._ext.tensor import Tensor, host_array
+from eagercy._lists import private_copy
 from eagercy._ops import random
 from eagercy._ops.basic import constant
 from eagercy._typing import DTypeLike, Operand
@@ -28,8 +29,7 @@ class Generator:
     def __init__(self, copy_from: Generator | None = None, state: Operand = None, alg: Any = None) -> None:
         if (copy_from is None) == (state is None):
             raise InvalidArgumentError("Give either copy_from or state, or use Generator.from_seed")
-        self._stream = Stream(None)
-        self.reset(state if copy_from is None else copy_from.state)
+        self._stream = Stream(_restored(state if copy_from is None else copy_from.state))
 
     @classmethod
     def _over(cls, generator: np.random.Generator) -> Generator:
@@ -61,18 +61,7 @@ class Generator:
 
     def reset(self, state: Operand) -> None:
         """Go on from a `state` that was read earlier."""
-        words = host_array(constant(state, "int64")).view(np.uint64)
-        if words.shape != (6,) or not words[3] & 1 or words[4] > 1 or words[5] >> 32:
-            raise InvalidArgumentError(f"This is not a Generator's state: {words.view(np.int64)}")
-        a, b, c, d, buffered, spare = words.tolist()
-        generator = numpy_generator(0)
-        generator.bit_generator.state = {
-            "bit_generator": "PCG64",
-            "state": {"state": a * _WORD + b, "inc": c * _WORD + d},
-            "has_uint32": buffered,
-            "uinteger": spare,
-        }
-        self._stream.generator = generator
+        self._stream.generator = _restored(state)
 
     def reset_from_seed(self, seed: int | Iterable[int]) -> None:
         """Start again as `from_seed` would."""
@@ -80,7 +69,8 @@ class Generator:
 
     def split(self, count: int = 1) -> list[Generator]:
         """Return independent generators, seeded by draws from this one."""
-        return [self.from_seed(seed) for seed in self._stream.generator.integers(0, 2**63, (count, 2)).tolist()]
+        seeds = self._stream.generator.integers(0, 2**63, (operator.index(count), 2))
+        return [self.from_seed(seed) for seed in seeds.tolist()]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (None, self.state)
@@ -129,9 +119,24 @@ class Generator:
         return random.shuffle(value, self._stream)
 
 
+def _restored(state: Operand) -> np.random.Generator:
+    words = host_array(constant(state, "int64")).view(np.uint64)
+    if words.shape != (6,) or not words[3] & 1 or words[4] > 1 or words[5] >> 32:
+        raise InvalidArgumentError(f"This is not a Generator's state: {words.view(np.int64)}")
+    a, b, c, d, buffered, spare = words.tolist()
+    generator = numpy_generator(0)
+    generator.bit_generator.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": a * _WORD + b, "inc": c * _WORD + d},
+        "has_uint32": buffered,
+        "uinteger": spare,
+    }
+    return generator
+
+
 def _seeded(seed: Any) -> np.random.Generator:
     try:
-        seeds = [operator.index(each) for each in (seed if np.ndim(seed) else [seed])]
+        seeds = [operator.index(each) for each in (seed if np.ndim(private_copy(seed)) else [seed])]
     except TypeError:
         seeds = []
     if not seeds:

@@ -34,7 +34,9 @@ def _concatenated(values: list[Known], axis: Known) -> Known:
     place = known_axis(axis, len(shapes[0]))
     lengths = [None if place is None else x.shape[place] for x in values]
     others = merge_shapes(*(_resized(shape, place, None) for shape in shapes))
-    ints = [i for x in values for i in x.ints or ()] if place == 0 and all(x.ints is not None for x in values) else None
+    # A known result is folded, and an axis that is not known yet would then never be checked.
+    known = place == 0 and axis.ints in ((0,), (-1,)) and all(x.ints is not None for x in values)
+    ints = [i for x in values for i in x.ints or ()] if known else None
     return Known(_resized(others, place, None if None in lengths else sum(lengths)), values[0].dtype, ints)  # type: ignore[arg-type]
 
 

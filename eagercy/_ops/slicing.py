@@ -136,7 +136,10 @@ def _padded(x: Known, paddings: Known, *_: Any, sign: int = 1, **__: Any) -> Siz
     if not paddings.shape.is_compatible_with((x.shape.rank, 2)) or any((each or 0) < 0 for each in amounts):
         raise InvalidArgumentError(f"Cannot pad shape {x.shape} by {list(amounts)}, of shape {paddings.shape}")
     columns = [(x.shape[i], *amounts[2 * i : 2 * i + 2]) for i in range(len(amounts) // 2)]
-    return tuple(None if None in (n, before, after) else n + sign * (before + after) for n, before, after in columns)
+    sizes = tuple(None if None in (n, before, after) else n + sign * (before + after) for n, before, after in columns)
+    if any((size or 0) < 0 for size in sizes):
+        raise InvalidArgumentError(f"Shape {x.shape} is too small to have been padded by {list(amounts)}")
+    return sizes
 
 
 def _pad_grad(g: Tensor, out: Tensor, x: Tensor, paddings: Tensor, value: Tensor) -> tuple[Tensor, None, Tensor]:

@@ -1,5 +1,6 @@
 """A case for each kind of fault that the fuzzer has found."""
 
+import contextlib
 import gc
 import weakref
 
@@ -9,6 +10,7 @@ import pytest
 import eagercy as ec
 from eagercy.errors import InvalidArgumentError as Invalid
 from tests.fuzz.values import Meddler
+from tests.reliability.children import isolated
 
 
 def test_indexed_slices_are_checked_before_they_are_made_dense():
@@ -107,3 +109,47 @@ def test_an_executor_that_raised_its_error_is_freed_with_its_thread():
         thread.join(30)
     gc.collect()
     assert reference() is None
+
+
+@isolated
+def test_numpy_never_reads_a_list_that_can_shrink():
+    x = ec.ones([2, 2])
+    uses = [
+        lambda items: ec.tensordot(x, x, [items, [0, 1]]),
+        lambda items: np.gcd(x, items),
+        lambda items: np.multiply.outer(x, [items]),
+        lambda items: np.spacing(x, where=items, out=np.zeros([2, 2])),
+        lambda items: ec.random.Generator.from_seed(0).split(items),
+        ec.random.Generator.from_seed,
+        ec.array_api.arange,
+    ]
+    for use in uses:
+        items = [1]
+        items.append(Meddler(items))
+        with contextlib.suppress(TypeError, ValueError):
+            use(items)
+
+
+def test_in_compares_every_element_at_once():
+    x = ec.constant([[1.0, 2.0], [3.0, 4.0]])
+    assert 3 in x and 3.0 in ec.Variable(x) and 5 not in x and None not in x
+    assert ec.ones([2]) not in ec.zeros([2**40, 0])
+
+
+def test_inference_refuses_what_the_kernel_would():
+    def traced(function, *args):
+        return ec.function(function)(*map(ec.constant, args))
+
+    with pytest.raises(Invalid, match=r"too small.*\[Op:MirrorPadGrad\]"):
+        traced(lambda x: ec.raw_ops.MirrorPadGrad(x, [[2, 1]], mode="REFLECT"), [1.0])
+    with pytest.raises(Invalid, match=r"\[Op:Unpack\]"):
+        traced(lambda x: ec.raw_ops.Unpack(x, num=-2), [1.0])
+    with pytest.raises(Invalid, match="Axis 1 is out of range"):
+        traced(lambda axis: ec.concat([[4], [1]], axis), 1)
+
+
+def test_a_refused_state_leaves_a_generator_as_it_was():
+    generator = ec.random.Generator.from_seed(1)
+    with pytest.raises(Invalid, match="not a Generator's state"):
+        generator.__init__(state=[1])
+    assert generator.normal([]) == ec.random.Generator.from_seed(1).normal([])
