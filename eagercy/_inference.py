@@ -87,17 +87,19 @@ def infer_outputs(op: Op, inputs: list[Tensor]) -> list[Known]:
         raise InvalidArgumentError(
             f"infer gave {len(results)} results for {len(dtypes)} outputs [Op:{definition.name}]"
         )
-    outputs = [
-        Known(result.shape, dtype, getattr(result, "ints", None))
-        if isinstance(result, TensorSpec)
-        else Known(result, dtype)
-        for result, dtype in zip(results, dtypes, strict=True)
-    ]
     try:
+        outputs = [
+            Known(result.shape, dtype, getattr(result, "ints", None))
+            if isinstance(result, TensorSpec)
+            else Known(result, dtype)
+            for result, dtype in zip(results, dtypes, strict=True)
+        ]
         for known in outputs:
             remote_tensor(Remote(), known.dtype, known.shape)  # It raises for a shape that no tensor can have.
     except OpError as error:
         raise type(error)(f"{error} [Op:{definition.name}]") from None
+    except ValueError as error:
+        raise InvalidArgumentError(f"{error} [Op:{definition.name}]") from None
     except OverflowError:
         raise ResourceExhaustedError(
             f"Shape {known.shape} is too large: a tensor must fit in memory [Op:{definition.name}]"

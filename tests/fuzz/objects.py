@@ -74,7 +74,9 @@ def member_call(rng):
         if choice < 0.45 and (bare or kind in MAKERS) and kind not in ("DType", "prepared op"):
             return setattr(subject, name, argument()) if choice < 0.42 else delattr(subject, name)
         found = getattr(subject, name)
-        return found(*[argument() for _ in range(rng.randrange(4))]) if callable(found) else found
+        # A class, such as `as_numpy_dtype`, is another library's to answer for.
+        is_method = callable(found) and not isinstance(found, type)
+        return found(*[argument() for _ in range(rng.randrange(4))]) if is_method else found
 
     def use():
         subject = (MAKERS | SHARED)[kind](x)

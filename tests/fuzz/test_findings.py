@@ -144,6 +144,8 @@ def test_inference_refuses_what_the_kernel_would():
         traced(lambda x: ec.raw_ops.MirrorPadGrad(x, [[2, 1]], mode="REFLECT"), [1.0])
     with pytest.raises(Invalid, match=r"\[Op:Unpack\]"):
         traced(lambda x: ec.raw_ops.Unpack(x, num=-2), [1.0])
+    with pytest.raises(Invalid, match=r"negative.*\[Op:RandomPermutation\]"):
+        traced(lambda: ec.raw_ops.RandomPermutation([-3, 2]))
     with pytest.raises(Invalid, match="Axis 1 is out of range"):
         traced(lambda axis: ec.concat([[4], [1]], axis), 1)
 

@@ -37,7 +37,7 @@ cdef object transform(ufunc, x, Py_ssize_t length, bint divide, Py_ssize_t size,
 
 cdef object scale_mirrored(bins, Py_ssize_t length, double factor):
     """Scale, in place, the bins that stand for two frequencies."""
-    bins[..., 1:(length + 1) // 2] *= factor
+    bins[..., 1:length - length // 2] *= factor
     return bins
 
 
