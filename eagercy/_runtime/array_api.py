@@ -51,8 +51,13 @@ class ArrayApiDevice(CustomDevice):
         """Return one of the library's arrays as NumPy's."""
         if isinstance(payload, np.ndarray | np.generic):
             return payload
-        on_cpu = payload.__dlpack_device__()[0] == 1
-        return np.from_dlpack(payload) if on_cpu else np.from_dlpack(payload, device="cpu")
+        if payload.__dlpack_device__()[0] != 1:
+            return np.from_dlpack(payload, device="cpu")
+        try:
+            return np.from_dlpack(payload)
+        except BufferError:
+            # NumPy 2.0 cannot take a read-only array, such as a broadcast one.
+            return np.from_dlpack(self._xp.asarray(payload, copy=True))
 
     def execute(self, op: Operation, inputs: list[Tensor]) -> Any:
         """Run an op through its translation."""

@@ -94,6 +94,14 @@ def test_long_chains_are_freed_without_recursion():
 
         return link
 
+    class Lender(np.ndarray):
+        pass
+
+    def lent(previous):
+        array = np.ones(100, np.float32).view(Lender)
+        array.previous = previous
+        return array
+
     def through_a_rule(previous):
         with ec.GradientTape() as tape:
             tape.watch(X)
@@ -103,7 +111,7 @@ def test_long_chains_are_freed_without_recursion():
 
     def run():
         for link in [
-            lambda tensor: ec.from_dlpack(np.from_dlpack(tensor)[:], copy=False),
+            lambda tensor: ec.from_dlpack(lent(tensor), copy=False),
             attribute(ec.GradientTape),
             attribute(lambda: ec.custom_gradient(abs)),
             attribute(lambda: ec.Variable(1.0)),
