@@ -1,4 +1,4 @@
-"""The cost of `all_reduce` beside bare mpi4py. Run it as `mpiexec -n 2 python -m bench.all_reduce`."""
+"""The µs of `all_reduce` beside bare mpi4py. Run it as `mpiexec -n 2 python -m bench.all_reduce`."""
 
 import time
 from collections.abc import Callable
@@ -32,4 +32,5 @@ def compare(count: int) -> str:
 if __name__ == "__main__":
     rows = [compare(count) for count in (1, 1 << 10, 1 << 16, 1 << 20)]
     if MPI.COMM_WORLD.rank == 0:
-        print("| Bytes | eagercy, µs | mpi4py, µs | Ratio |", "| ---: | ---: | ---: | ---: |", *rows, sep="\n")
+        # The unit is left out, since mpiexec.gforker cuts its output at the first byte that is not ASCII.
+        print("| Bytes | eagercy | mpi4py | Ratio |", "| ---: | ---: | ---: | ---: |", *rows, sep="\n")
