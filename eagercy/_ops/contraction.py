@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from eagercy._ext.operands import convert_together
+from eagercy._ext.state import Suspension
 from eagercy._ext.tensor import Tensor
 from eagercy._inference import checked_axis
 from eagercy._lists import private_copy
@@ -35,6 +36,12 @@ Labels = tuple[Hashable, ...]
 Shapes = tuple[tuple[Any, ...], ...]
 _GUESSED_SIZE = 32  # Stands for an unknown size when an order is chosen.
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
+
+
+def _kept(values: list[Any], dtype: str | None = None) -> Tensor:
+    """Return a constant on the host, since a cached plan outlives the device scope that it was made in."""
+    with Suspension(handling=True):
+        return constant(values, dtype)
 
 
 class _Plan:
@@ -63,7 +70,7 @@ class _Plan:
     def permuted(self, x: int, axes: list[int]) -> int:
         if axes == sorted(axes):
             return x
-        perm = constant(axes)
+        perm = _kept(axes)
         return self.add(lambda tensor: transpose(tensor, perm), [self.labels[x][axis] for axis in axes], x)
 
     def arranged(self, x: int, order: Sequence[Hashable]) -> int:
@@ -78,7 +85,7 @@ class _Plan:
             x = self.add(functools.partial(execute, "MatrixDiagPart"), self.labels[x][:-1], x)
         if needed.issuperset(labels):
             return x
-        axes = constant([axis for axis, label in enumerate(labels) if label not in needed])
+        axes = _kept([axis for axis, label in enumerate(labels) if label not in needed])
         return self.add(lambda tensor: SUM(tensor, axes), [label for label in labels if label in needed], x)
 
     def grouped(self, x: int, groups: list[Labels]) -> Callable[[Tensor], Tensor]:
@@ -96,7 +103,7 @@ class _Plan:
         known = [self.sizes[x][label] for label in own]
         if None in known:
             return lambda tensor: RESHAPE(tensor, shape(sizes_of(tensor)))
-        fixed = constant(shape(known), "int64")
+        fixed = _kept(shape(known), "int64")
         return lambda tensor: RESHAPE(tensor, fixed)
 
     def product(self, a: int, b: int, needed: set[Hashable]) -> int:
@@ -122,7 +129,7 @@ class _Plan:
         multiply = MAT_MUL._prepare(transpose_a=flip_a, transpose_b=flip_b)
 
         known = [self.sizes[a][label] for label in rows] + [self.sizes[b][label] for label in columns]
-        fixed = None if batch or None in known else constant(known, "int64")
+        fixed = None if batch or None in known else _kept(known, "int64")
 
         def step(x: Tensor, y: Tensor) -> Tensor:
             result = multiply(view_a(x), view_b(y))

@@ -98,3 +98,13 @@ def test_cards_are_found_through_cupy():
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, timeout=100)
     assert (done.stdout, done.stderr) == ("2 GPU:1 [True] {1}\n", "")
+
+
+@pytest.mark.parametrize(
+    "contract", [lambda a, b: ec.tensordot(a, b, [[1], [1]]), lambda a, b: ec.einsum("ijk,lj->lk", a, b)]
+)
+def test_a_contraction_that_first_ran_on_a_device_does_not_stay_there(contract):
+    a, b = ec.ones([2, 13, 3]), ec.ones([7, 13])
+    with ec.device(DEVICES["strict"]):
+        assert contract(a, b).device == DEVICES["strict"].name
+    assert contract(a, b).device == a.device
