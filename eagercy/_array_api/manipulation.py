@@ -50,6 +50,7 @@ def broadcast_to(x: Operand, /, shape: Sequence[int]) -> Tensor:
 
 def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
     """Join tensors along an existing axis, or for None flattened."""
+    # `list` fails at once on a tensor of more rows than memory could hold, where a loop would fill memory first.
     return joining.concat([basic.reshape(x, [-1]) if axis is None else x for x in list(arrays)], axis or 0)
 
 

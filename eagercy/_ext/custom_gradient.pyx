@@ -9,7 +9,6 @@ from eagercy._ext.cycles cimport suspect
 from eagercy._ext.dtype cimport NO_DTYPE, is_inexact
 from eagercy._ext.entries cimport FastFunction, fast_function, positional_count
 from eagercy._ext.execute cimport read_variable
-from eagercy._ext.nest cimport flatten, pack_sequence_as
 from eagercy._ext.nodes cimport Node, Plan, Recorder, consume, node_inputs, node_of, release
 from eagercy._ext.operands cimport to_tensor
 from eagercy._ext.plans cimport called_plan
@@ -20,6 +19,7 @@ from eagercy._ext.tensor cimport Tensor, VariableBase, alias, up
 from types import FunctionType
 
 from eagercy._custom.matching import MatchedRule, differentiable_leaves
+from eagercy._ext.nest import present, refill
 from eagercy._ext.slices import SlicesBase
 from eagercy._ext.state import current_tracer
 from eagercy._ext.tape import creation_order
@@ -185,9 +185,8 @@ cdef object enter(object wrapper, PyObject** args, size_t nargsf, PyObject* kwna
             outputs = [own_output(body, result, NO_OUTPUTS)]
         else:
             outputs = []
-            for value in flatten(result):
-                if value is not None:
-                    outputs.append(own_output(body, value, outputs))
+            for value in present(result):
+                outputs.append(own_output(body, value, outputs))
     finally:
         Py_LeaveRecursiveCall()
         if idle:
@@ -203,8 +202,7 @@ cdef object enter(object wrapper, PyObject** args, size_t nargsf, PyObject* kwna
         outputs = attach_rule(name, rule, inputs, outputs)
     if type(result) is Tensor:
         return outputs[0]
-    remaining = iter(outputs)
-    return pack_sequence_as(result, [None if value is None else next(remaining) for value in flatten(result)])
+    return refill(result, outputs)
 
 
 cdef tuple match(Body body, function, name, rule, tuple positional, dict keywords, list leaves, list outputs):

@@ -144,7 +144,6 @@ class _Plan:
         return self.add(step, batch + rows + columns, a, b)
 
 
-@functools.lru_cache(maxsize=512)
 def _plan(terms: tuple[Labels, ...], output: Labels, shapes: Shapes, name: str) -> _Plan:
     """Contract greedily: of the pairs that share a label, first the one that shrinks the data most."""
     sizes: dict[Hashable, int] = {}
