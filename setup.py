@@ -1,7 +1,6 @@
 """Compile every Cython module under eagercy/_ext. The package's metadata is in pyproject.toml."""
 
 import os
-import re
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +55,7 @@ class BuildWithKernels(build_ext):
     """Compile the C kernels, each with the flags of its level, and link them into `native`."""
 
     def build_extension(self, ext: Extension) -> None:
-        if ext.name.endswith("._ext.native"):
+        if ext.name.endswith(".kernels.native"):
             units = [(source, "baseline", 0) for source in sorted(KERNELS.glob("*.c"))]
             for level in LEVELS:
                 units += [(source, level, 0) for source in sorted(KERNELS.glob("simd/*.c"))]
@@ -98,19 +97,12 @@ def extension(source: Path) -> Extension:
     )
 
 
-def mend_comprehensions(source: Path) -> None:
-    """Cython 3.3 releases an item twice if a list comprehension has no memory for it, which corrupts the heap."""
-    call = rb"(if \(unlikely\(__Pyx_ListComp_AppendAndDecref\(\w+, (__pyx_t_\d+)\)\)\)) (__PYX_ERR\([^()]*\))"
-    text, count = re.subn(call, rb"\1 { \2 = 0; \3 }", source.read_bytes())
-    if count:
-        source.write_bytes(text)
-
-
 if __name__ == "__main__":
-    modules = [extension(source) for source in sorted(EXT.rglob("*.pyx"))]
     modules = cythonize(
-        modules, compiler_directives=DIRECTIVES, build_dir="build/cython", cache=os.environ.get("CYTHON_CACHE_DIR")
+        [extension(source) for source in sorted(EXT.rglob("*.pyx"))],
+        compiler_directives=DIRECTIVES,
+        build_dir="build/cython",
+        cache=os.environ.get("CYTHON_CACHE_DIR"),
+        nthreads=JOBS,
     )
-    for module in modules:
-        mend_comprehensions(Path(module.sources[0]))
     setup(ext_modules=modules, cmdclass={"build_ext": BuildWithKernels}, options={"build_ext": {"parallel": JOBS}})
