@@ -5,21 +5,21 @@ import typing as _typing_module
 
 # isort: off
 # Each of these fills in calls that the modules before it make, so they load first and in this order.
-from eagercy._ext import nodes as _nodes, entries as _entries  # noqa: F401
+from eagercy._ext.autodiff import node as _nodes  # noqa: F401
+from eagercy._ext.dispatch import entry as _entries  # noqa: F401
 # isort: on
 
 from eagercy import errors, raw_ops
-from eagercy._autodiff.recompute import recompute_grad
-from eagercy._autodiff.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from eagercy._base.shape import TensorShape, TensorSpec
 from eagercy._custom.gradients import custom_gradient
 from eagercy._custom.python_ops import numpy_func, py_func
-from eagercy._ext.dtype import DType, as_dtype
-from eagercy._ext.operands import convert_to_tensor, register_tensor_conversion_function
-from eagercy._ext.registry import list_ops, op_def, prepare
-from eagercy._ext.tape import GradientTape, UnconnectedGradients, record_operation, should_record
-from eagercy._ext.tensor import Tensor, tensor_id
-from eagercy._indexed_slices import IndexedSlices
-from eagercy._interop.dlpack import from_dlpack
+from eagercy._define.define import execute, register_op
+from eagercy._devices.members import device
+from eagercy._ext.autodiff.tape import GradientTape, UnconnectedGradients, record_operation, should_record
+from eagercy._ext.dispatch.opdef import list_ops, op_def, prepare
+from eagercy._ext.dispatch.operands import convert_to_tensor, register_tensor_conversion_function
+from eagercy._ext.value.dtype import DType, as_dtype
+from eagercy._ext.value.tensor import Tensor, tensor_id
 from eagercy._methods import add_methods as _add_methods
 from eagercy._numpy.hooks import register_ufunc
 from eagercy._ops.arithmetic import (
@@ -55,8 +55,10 @@ from eagercy._ops.basic import (
 from eagercy._ops.bitwise import logical_and, logical_not, logical_or
 from eagercy._ops.comparison import equal, greater, greater_equal, less, less_equal, not_equal
 from eagercy._ops.complex_parts import abs, complex, sign
+from eagercy._ops.dlpack import from_dlpack
 from eagercy._ops.exponential import exp, pow, sqrt
 from eagercy._ops.gather import gather, gather_nd, scatter_nd
+from eagercy._ops.indexed_slices import IndexedSlices
 from eagercy._ops.indexing import boolean_mask, repeat
 from eagercy._ops.joining import concat, split
 from eagercy._ops.matmul import matmul
@@ -78,10 +80,9 @@ from eagercy._ops.sequences import eye, linspace, meshgrid, one_hot, range
 from eagercy._ops.shaping import ensure_shape, rank, reverse, roll, size, squeeze, tile, transpose
 from eagercy._ops.slicing import pad, slice, strided_slice
 from eagercy._ops.trigonometric import acos, acosh, asin, asinh, atan, atan2, atanh, cos, cosh, sin, sinh, tan, tanh
-from eagercy._registry import execute, register_op
-from eagercy._runtime.members import device
-from eagercy._shape import TensorShape, TensorSpec
-from eagercy._variable import Variable
+from eagercy._ops.variables import Variable
+from eagercy._transforms.recompute import recompute_grad
+from eagercy._transforms.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 
 if _typing_module.TYPE_CHECKING:
     from eagercy import (
@@ -107,20 +108,20 @@ if _typing_module.TYPE_CHECKING:
     from eagercy._custom.ops import custom_op
     from eagercy._debugging.asserts import Assert, assert_equal, assert_greater, assert_less, assert_rank
     from eagercy._debugging.profiling import profile
-    from eagercy._ext.signature import signature_key
+    from eagercy._ext.program.signature import signature_key
     from eagercy._fitting.checkpoint import load, save
     from eagercy._fitting.minimize import minimize
     from eagercy._fitting.module import Module
+    from eagercy._function.control_flow import cond, map_fn, scan, while_loop
+    from eagercy._function.function import defun, function
+    from eagercy._function.printing import print
+    from eagercy._function.scopes import control_dependencies, executing_eagerly, inside_function, name_scope
     from eagercy._ops.contraction import einsum, tensordot
     from eagercy._ops.conveniences import broadcast_static_shape, get_static_value, sequence_mask, unique_with_counts
     from eagercy._ops.norms import clip_by_global_norm, clip_by_norm, norm
     from eagercy._ops.softmax import reduce_logsumexp
     from eagercy._ops.sorting import argsort, searchsorted, sort, unique
     from eagercy._ops.special import sigmoid
-    from eagercy._scopes import control_dependencies, executing_eagerly, inside_function, name_scope
-    from eagercy._tracing.control_flow import cond, map_fn, scan, while_loop
-    from eagercy._tracing.function import defun, function
-    from eagercy._tracing.printing import print
 
 # Submodules that are imported on first use, to keep this import quick.
 _LAZY = {

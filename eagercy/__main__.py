@@ -5,7 +5,7 @@ import platform
 import numpy as np
 
 from eagercy import __version__
-from eagercy._ext import native
+from eagercy._ext.kernels import native
 
 
 def _main() -> None:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import Tensor, TensorLike, add_member
-from eagercy._inference import checked_axis
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.tensor import Tensor, TensorLike, add_member
+from eagercy._graph.inference import checked_axis
 from eagercy._ops import basic, complex_parts, indexing, reductions, rounding, scans, selection, shaping
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.exponential import sqrt
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 

@@ -1,9 +1,9 @@
 """Settings for the whole process."""
 
-from eagercy._ext.function import functions_run_eagerly, run_functions_eagerly
-from eagercy._ext.native import get_num_threads, set_num_threads
-from eagercy._runtime.context import get_soft_device_placement, set_soft_device_placement
-from eagercy._runtime.devices import LogicalDevice, list_logical_devices, set_logical_cpu_devices
+from eagercy._devices.context import get_soft_device_placement, set_soft_device_placement
+from eagercy._devices.devices import LogicalDevice, list_logical_devices, set_logical_cpu_devices
+from eagercy._ext.kernels.native import get_num_threads, set_num_threads
+from eagercy._ext.program.call import functions_run_eagerly, run_functions_eagerly
 
 __all__ = [
     "LogicalDevice",

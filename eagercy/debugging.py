@@ -21,9 +21,9 @@ from eagercy._debugging.asserts import (
 from eagercy._debugging.callbacks import add_op_callback, remove_op_callback
 from eagercy._debugging.numerics import disable_check_numerics, enable_check_numerics
 from eagercy._debugging.profiling import profile
-from eagercy._ext.tensor import live_tensors
+from eagercy._devices.context import get_log_device_placement, set_log_device_placement
+from eagercy._ext.value.tensor import live_tensors
 from eagercy._ops.checks import check_numerics
-from eagercy._runtime.context import get_log_device_placement, set_log_device_placement
 
 __all__ = [
     "Assert",

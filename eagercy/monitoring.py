@@ -1,7 +1,7 @@
 """Counters, gauges and histograms, and their export to Prometheus."""
 
+from eagercy._base.histogram import ExponentialBuckets, Histogram
 from eagercy._monitoring import builtin as _builtin  # noqa: F401
-from eagercy._monitoring.histogram import ExponentialBuckets, Histogram
 from eagercy._monitoring.metrics import BoolGauge, Counter, IntGauge, Sampler, StringGauge, metrics
 from eagercy._monitoring.prometheus import PrometheusCollector
 

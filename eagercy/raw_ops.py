@@ -1,6 +1,6 @@
 """Every registered op under its own name, such as `raw_ops.MatMul(a=a, b=b, transpose_b=True)`."""
 
-from eagercy._ext import registry as _registry
+from eagercy._ext.dispatch import opdef as _registry
 from eagercy.errors import NotFoundError as _NotFoundError
 
 

@@ -9,17 +9,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from eagercy._array_api.dtypes import DEFAULTS, placed
-from eagercy._ext.dtype import as_dtype
-from eagercy._ext.nest import flatten
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import Tensor
-from eagercy._interop import dlpack
-from eagercy._lists import private_copy
-from eagercy._ops import basic, sequences
+from eagercy._base.lists import private_copy
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.nest import flatten
+from eagercy._ext.value.tensor import Tensor
+from eagercy._ops import basic, dlpack, sequences
 from eagercy._ops.basic import cast, constant, shape_of
 from eagercy._ops.selection import SELECT
 from eagercy._ops.sizes import sizes_of
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError
 
 Shape: TypeAlias = int | Sequence[int]

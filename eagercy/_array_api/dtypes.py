@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from eagercy._ext.dtype import DType, all_dtypes, as_dtype, promote_dtypes
-from eagercy._ext.operands import convert_together
-from eagercy._ext.tensor import Tensor, TensorLike
-from eagercy._extras import require
+from eagercy._base.extras import require
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.dispatch.operands import convert_together
+from eagercy._ext.value.dtype import DType, all_dtypes, as_dtype, promote_dtypes
+from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ops.basic import cast, constant, identity, zeros
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 Kind: TypeAlias = DType | str | tuple[DType | str, ...]
@@ -137,7 +137,7 @@ class Info:
 
     def devices(self) -> tuple[str, ...]:
         """Return the names of the devices."""
-        from eagercy._runtime.devices import list_logical_devices
+        from eagercy._devices.devices import list_logical_devices
 
         return tuple(each.name for each in list_logical_devices())
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from eagercy._ext.entries import fast
-from eagercy._ext.operands import convert_to_tensor, convert_together
-from eagercy._ext.tensor import Tensor
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import cast
 from eagercy._ops.numpy_math import COPY_SIGN, LOG2, LOG10, LOG_ADD_EXP, SIGN_BIT
 from eagercy._ops.rounding import TRUNC
 from eagercy._ops.selection import MAXIMUM, MINIMUM
 from eagercy._ops.trigonometric import HYPOT
-from eagercy._typing import Operand
 
 
 def bitwise_and(x1: Operand, x2: Operand, /) -> Tensor:

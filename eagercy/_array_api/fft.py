@@ -7,15 +7,15 @@ from typing import Any
 
 from eagercy._array_api.dtypes import DEFAULTS, placed
 from eagercy._array_api.manipulation import moveaxis, positions, roll
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import Tensor
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops import fourier, sequences
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import cast
 from eagercy._ops.linalg.matrices import CROP_OR_PAD
 from eagercy._ops.selection import SELECT
 from eagercy._ops.sizes import sizes_of
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError
 
 # The power of the length by which each convention divides the forward transform.

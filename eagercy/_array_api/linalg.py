@@ -9,8 +9,9 @@ from eagercy._array_api import statistics
 from eagercy._array_api.creation import eye
 from eagercy._array_api.dtypes import finfo
 from eagercy._array_api.manipulation import moveaxis
-from eagercy._ext.operands import convert_to_tensor, convert_together
-from eagercy._ext.tensor import Tensor
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops import contraction
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import broadcast_to, cast, expand_dims, shape_of
@@ -23,7 +24,6 @@ from eagercy._ops.norms import norm
 from eagercy._ops.reductions import reduce_max, reduce_min, reduce_sum
 from eagercy._ops.selection import SELECT, maximum
 from eagercy._ops.sizes import sizes_of
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from eagercy._array_api.statistics import Axes, only_axis
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import broadcast_shapes as common_shape
-from eagercy._inference import checked_axis
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import broadcast_shapes as common_shape
+from eagercy._graph.inference import checked_axis
 from eagercy._ops import basic, indexing, joining, sequences, shaping
 from eagercy._ops.basic import shape_of
 from eagercy._ops.sizes import sizes_of
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from eagercy._ext.operands import convert_to_tensor, convert_together
-from eagercy._ext.tensor import Tensor
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops import sorting
 from eagercy._ops.basic import cast, ones_like, reshape, shape_of, unstack
 from eagercy._ops.indexing import nonzero_indices
@@ -14,7 +15,6 @@ from eagercy._ops.segments import unsorted_segment_min, unsorted_segment_sum
 from eagercy._ops.selection import SELECT
 from eagercy._ops.sequences import range as count_to
 from eagercy._ops.shaping import size
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from eagercy._ext.operands import convert_to_tensor, convert_together
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import checked_axis
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import checked_axis
 from eagercy._ops import reductions
 from eagercy._ops.basic import reshape
 from eagercy._ops.joining import concat
 from eagercy._ops.slicing import pad
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError
 
 Axes: TypeAlias = int | tuple[int, ...] | None

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eagercy._autodiff.rules import is_inexact
 from eagercy._custom.mismatch import Side, describe_mismatch
 from eagercy._custom.numeric import Array, epsilon, widened
-from eagercy._ext.forward import ForwardAccumulator
-from eagercy._ext.nest import flatten, is_nested, pack_sequence_as
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.state import Suspension
-from eagercy._ext.tape import GradientTape
-from eagercy._ext.tensor import Tensor, TensorLike, host_array
+from eagercy._define.rules import is_inexact
+from eagercy._ext.autodiff.forward import ForwardAccumulator
+from eagercy._ext.autodiff.tape import GradientTape
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.value.nest import flatten, is_nested, pack_sequence_as
+from eagercy._ext.value.tensor import Tensor, TensorLike, host_array
 from eagercy._ops.basic import identity
 from eagercy.errors import GradientCheckError
 

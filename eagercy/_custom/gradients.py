@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from eagercy._ext.custom_gradient import fast_custom_gradient
+from eagercy._ext.foreign.custom_gradient import fast_custom_gradient
 
 
 def custom_gradient(f: Callable[..., Any] | None = None) -> Any:

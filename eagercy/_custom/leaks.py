@@ -17,16 +17,16 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._autodiff.rules import is_inexact
-from eagercy._ext.bodies import has_history, resume_leak
-from eagercy._ext.nest import flatten, pack_sequence_as
-from eagercy._ext.plans import Blocked
-from eagercy._ext.registry import op_def
-from eagercy._ext.tape import record_operation, should_record
-from eagercy._ext.taping import handle_of
-from eagercy._ext.tensor import Tensor, TensorLike, VariableBase, tensor_id
-from eagercy._indexed_slices import IndexedSlices
-from eagercy._source import user_line, user_stack_level
+from eagercy._base.source import user_line, user_stack_level
+from eagercy._define.rules import is_inexact
+from eagercy._ext.autodiff.derivative import Blocked
+from eagercy._ext.autodiff.tape import record_operation, should_record
+from eagercy._ext.autodiff.taping import handle_of
+from eagercy._ext.dispatch.capture import has_history, resume_leak
+from eagercy._ext.dispatch.opdef import op_def
+from eagercy._ext.value.nest import flatten, pack_sequence_as
+from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase, tensor_id
+from eagercy._ops.indexed_slices import IndexedSlices
 from eagercy.errors import GradientWarning, NotFoundError
 
 _FRAMES = 6  # How far up the stack, and

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from eagercy._custom.op_rules import as_list
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import host_array
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.tensor import host_array
 
 Array = np.ndarray[Any, Any]
 _EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "complex64": 2.0**-23}

@@ -8,15 +8,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from eagercy._autodiff.rules import Derivatives, Rule, Spans, is_inexact
+from eagercy._base.lists import private_copy
+from eagercy._base.shape import TensorSpec
 from eagercy._custom.signatures import Signature
-from eagercy._ext.custom_op import BoundRule
-from eagercy._ext.forward import transpose
-from eagercy._ext.registry import Op
-from eagercy._ext.tensor import Tensor
-from eagercy._lists import private_copy
+from eagercy._define.rules import Derivatives, FullShape, Rule, is_inexact
+from eagercy._ext.autodiff.forward import transpose
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.foreign.custom_op import BoundRule
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import BROADCAST_TO, shape_of, zeros_like
-from eagercy._shape import TensorSpec
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _Function = Callable[..., Any]
@@ -49,14 +49,14 @@ class CustomRule(Rule):
         return BoundRule(self.grad, self.grad_attrs(op._attrs), self.broadcasts), forward
 
     def reverse(
-        self, op: Op, grads: Derivatives, outputs: list[Tensor], inputs: list[Tensor], spans: Spans = None
+        self, op: Op, grads: Derivatives, outputs: list[Tensor], inputs: list[Tensor], full_shape: FullShape = None
     ) -> Derivatives:
         if self.grad is None:
             return transpose(lambda tangents: self.forward(op, tangents, outputs, inputs), grads, inputs)
         return as_list(self.bind(op)[0](grads, outputs, inputs))
 
     def forward(
-        self, op: Op, tangents: Derivatives, outputs: list[Tensor], inputs: list[Tensor], spans: Spans = None
+        self, op: Op, tangents: Derivatives, outputs: list[Tensor], inputs: list[Tensor], full_shape: FullShape = None
     ) -> Derivatives:
         if self.jvp is None:
             return super().forward(op, tangents, outputs, inputs)

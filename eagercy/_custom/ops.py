@@ -6,19 +6,19 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from eagercy._base.shape import TensorSpec
+from eagercy._custom.closures import reachable
 from eagercy._custom.numeric import Differences
 from eagercy._custom.op_rules import CustomRule, FirstOrder, as_list, numpy_grad, numpy_jvp
 from eagercy._custom.python_ops import py_func
 from eagercy._custom.signatures import Forecast, Signature
 from eagercy._custom.ufuncs import find_ufunc, integer_inputs, ufunc_kernel
-from eagercy._ext.custom_op import CallableKernel, CustomOp, declare_outputs, set_defaults, set_inline
-from eagercy._ext.execute import dispatch
-from eagercy._ext.registry import Kernel, Op, OpDef, add_definition
-from eagercy._ext.tensor import Tensor, add_member
-from eagercy._ext.ufunc_kernel import MOST_OPERANDS
-from eagercy._inference import broadcast, infer_outputs
-from eagercy._shape import TensorSpec
-from eagercy._tracing.closures import reachable
+from eagercy._ext.dispatch.apply import dispatch
+from eagercy._ext.dispatch.opdef import Kernel, Op, OpDef, add_definition
+from eagercy._ext.foreign.custom_op import CallableKernel, CustomOp, declare_outputs, set_defaults, set_inline
+from eagercy._ext.foreign.ufunc_kernel import MOST_OPERANDS
+from eagercy._ext.value.tensor import Tensor, add_member
+from eagercy._graph.inference import broadcast, infer_outputs
 
 _Function = Callable[..., Any]
 _F = TypeVar("_F", bound=_Function)

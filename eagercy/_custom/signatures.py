@@ -6,12 +6,12 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from eagercy._base.shape import TensorSpec, UnknownRankError
 from eagercy._custom.matching import parameters
-from eagercy._ext.dtype import DType, as_dtype
-from eagercy._ext.registry import Op
-from eagercy._ext.tensor import Tensor, known_shape
-from eagercy._inference import known_of
-from eagercy._shape import TensorSpec, UnknownRankError
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.value.dtype import DType, as_dtype
+from eagercy._ext.value.tensor import Tensor, known_shape
+from eagercy._graph.inference import abstract_of
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 
@@ -111,7 +111,7 @@ class Forecast:
 
     def dtypes(self, op: Op, inputs: list[Tensor]) -> list[DType]:
         """Return the outputs' dtypes."""
-        return [spec.dtype for spec in self(*map(known_of, inputs), **op._attrs)]
+        return [spec.dtype for spec in self(*map(abstract_of, inputs), **op._attrs)]
 
     def check(self, op: Op, inputs: list[Tensor], outputs: list[Tensor], promised: list[DType] | None) -> None:
         """Raise unless a run's outputs are what a handler was told."""
@@ -123,7 +123,7 @@ class Forecast:
                 f"expected; declare them with custom_op(infer=...) [Op:{self.name}]"
             )
         if promised is not None and self.infer is not None:
-            for i, (spec, y) in enumerate(zip(self(*map(known_of, inputs), **op._attrs), outputs, strict=False)):
+            for i, (spec, y) in enumerate(zip(self(*map(abstract_of, inputs), **op._attrs), outputs, strict=False)):
                 if not spec.shape.is_compatible_with(known_shape(y)):
                     raise InvalidArgumentError(
                         f"Output {i} has shape {known_shape(y)}, but infer gave {spec.shape} [Op:{self.name}]"

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.dtype import DType, as_dtype
-from eagercy._ext.ufunc_kernel import UfuncKernel
-from eagercy._lists import private_copy
+from eagercy._base.lists import private_copy
+from eagercy._ext.foreign.ufunc_kernel import UfuncKernel
+from eagercy._ext.value.dtype import DType, as_dtype
 from eagercy.errors import _BadTypeError
 
 _NUMERIC = set("?bBhHiIlLqQefdFD")

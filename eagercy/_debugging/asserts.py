@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._base.typing import DTypeLike, Operand
 from eagercy._custom.python_ops import numpy_func
-from eagercy._ext.dtype import as_dtype
-from eagercy._ext.operands import convert_to_tensor, convert_together
-from eagercy._ext.state import Suspension
-from eagercy._ext.tensor import Tensor
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.checks import check_numerics
 from eagercy._ops.comparison import equal, greater, greater_equal, less, less_equal, not_equal
 from eagercy._ops.shaping import rank as rank_of
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from eagercy._ext.state import callbacks, set_callbacks, withdraw
-from eagercy._ext.tensor import Tensor
+from eagercy._ext.dispatch.thread import callbacks, set_callbacks, withdraw
+from eagercy._ext.value.tensor import Tensor
 
 OpCallback = Callable[[str, tuple[Tensor, ...], dict[str, Any], tuple[Tensor, ...], str | None], object]
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._autodiff.rules import is_inexact
+from eagercy._base.source import user_line
 from eagercy._debugging.callbacks import add_op_callback, remove_op_callback
-from eagercy._ext.origins import current_step, watch_origins
-from eagercy._ext.registry import op_def
-from eagercy._ext.state import Suspension, callbacks
-from eagercy._ext.tensor import Tensor, host_array, remote_of, tensor_id
-from eagercy._inference import Symbol
+from eagercy._define.rules import is_inexact
+from eagercy._ext.autodiff.provenance import current_step, watch_origins
+from eagercy._ext.dispatch.opdef import op_def
+from eagercy._ext.dispatch.thread import Suspension, callbacks
+from eagercy._ext.value.tensor import Tensor, host_array, proxy_of, tensor_id
+from eagercy._graph.inference import Symbol
 from eagercy._ops.basic import ones_like
-from eagercy._source import user_line
 from eagercy.errors import InvalidArgumentError, NotFoundError
 
 
 def _has_value(tensor: Tensor) -> bool:
-    return not isinstance(remote_of(tensor), Symbol)
+    return not isinstance(proxy_of(tensor), Symbol)
 
 
 def _faults(tensors: Sequence[Tensor]) -> set[str]:

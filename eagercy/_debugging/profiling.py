@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from eagercy._debugging.callbacks import add_op_callback, remove_op_callback
-from eagercy._ext.origins import op_span
-from eagercy._ext.tensor import Tensor, known_shape, remote_of
-from eagercy._inference import Symbol
+from eagercy._ext.autodiff.provenance import op_span
+from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of
+from eagercy._graph.inference import Symbol
 
 _MAX_EVENTS = 1_000_000
 
@@ -52,7 +52,7 @@ class Profile:
 
     def _note(self, op_type: str, inputs: Any, attrs: Any, outputs: Sequence[Tensor], name: str | None) -> None:
         began, ended = op_span()
-        if not began or any(isinstance(remote_of(x), Symbol) for x in (*inputs, *outputs)):
+        if not began or any(isinstance(proxy_of(x), Symbol) for x in (*inputs, *outputs)):
             return
         inner = 0
         while self._unclaimed and self._unclaimed[-1][0] >= began:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._autodiff.rules import is_inexact
-from eagercy._ext.nest import flatten
-from eagercy._ext.plans import Blocked, Called
-from eagercy._ext.tape import GradientTape
-from eagercy._ext.tape_graph import history_of, key_of, nodes_of
-from eagercy._ext.tensor import Tensor, VariableBase, known_shape
+from eagercy._define.rules import is_inexact
+from eagercy._ext.autodiff.derivative import Blocked, Called
+from eagercy._ext.autodiff.tape import GradientTape
+from eagercy._ext.autodiff.tape_graph import history_of, key_of, nodes_of
+from eagercy._ext.value.nest import flatten
+from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape
 
 _SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank"}  # Nobody expects a gradient through these.
 

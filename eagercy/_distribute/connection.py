@@ -5,7 +5,7 @@ import urllib.parse
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from eagercy._extras import require
+from eagercy._base.extras import require
 from eagercy.errors import (
     FailedPreconditionError,
     InvalidArgumentError,

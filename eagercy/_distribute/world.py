@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from eagercy._extras import require
+from eagercy._base.extras import require
 
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMI_FD", "PMI_PORT", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK")
 

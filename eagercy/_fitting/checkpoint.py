@@ -7,13 +7,13 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from eagercy._ext.nest import is_nested, map_structure
-from eagercy._ext.state import Suspension
-from eagercy._ext.tensor import Tensor
+from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.value.nest import is_nested, map_structure
+from eagercy._ext.value.tensor import Tensor
 from eagercy._fitting import checkpoint_format
 from eagercy._fitting.module import Module, children
 from eagercy._fitting.optimizers import Optimizer
-from eagercy._variable import Variable
+from eagercy._ops.variables import Variable
 from eagercy.errors import InvalidArgumentError
 
 

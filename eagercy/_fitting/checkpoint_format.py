@@ -22,13 +22,13 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.dtype import as_dtype
-from eagercy._ext.nest import is_nested
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import host_array
-from eagercy._extras import require
+from eagercy._base.extras import require
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.nest import is_nested
+from eagercy._ext.value.tensor import host_array
 from eagercy._ops.basic import constant
-from eagercy._variable import Variable
+from eagercy._ops.variables import Variable
 from eagercy.errors import DataLossError, UnimplementedError, _BadTypeError
 
 _VERSION = 1

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eagercy._ext.nest import flatten, pack_sequence_as
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.state import Suspension
-from eagercy._ext.tape import GradientTape
-from eagercy._ext.tensor import Tensor
-from eagercy._extras import require
+from eagercy._base.extras import require
+from eagercy._ext.autodiff.tape import GradientTape
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.value.nest import flatten, pack_sequence_as
+from eagercy._ext.value.tensor import Tensor
 from eagercy._fitting.module import Module
 from eagercy._ops.basic import constant
-from eagercy._variable import Variable
+from eagercy._ops.variables import Variable
 
 _Vector = NDArray[np.float64]
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from eagercy._ext.nest import is_nested
-from eagercy._variable import Variable
+from eagercy._ext.value.nest import is_nested
+from eagercy._ops.variables import Variable
 
 
 class Module:

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from eagercy._ext.nest import flatten, flatten_up_to
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.slices import SlicesBase
-from eagercy._ext.state import Suspension
-from eagercy._ext.tensor import Tensor
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.sparse import SlicesBase
+from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.value.nest import flatten, flatten_up_to
+from eagercy._ext.value.tensor import Tensor
 from eagercy._fitting.module import Module
-from eagercy._indexed_slices import IndexedSlices
 from eagercy._ops.basic import cast, zeros
 from eagercy._ops.gather import gather
+from eagercy._ops.indexed_slices import IndexedSlices
 from eagercy._ops.segments import unsorted_segment_sum
 from eagercy._ops.shaping import size
 from eagercy._ops.sorting import unique
 from eagercy._ops.updates import ADAM_STEP, MOMENTUM_STEP, SGD_STEP
-from eagercy._typing import Operand
-from eagercy._variable import Variable
+from eagercy._ops.variables import Variable
 from eagercy.errors import InvalidArgumentError
 
 

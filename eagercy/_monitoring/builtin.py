@@ -1,9 +1,9 @@
 """The metrics that eagercy keeps itself. The counting is done in the core, whether or not this module is imported."""
 
-from eagercy._ext import hooks
-from eagercy._ext.tensor import live_tensors
+from eagercy._ext.foreign import hooks
+from eagercy._ext.value.tensor import live_tensors
+from eagercy._function.function import trace_total
 from eagercy._monitoring.metrics import ComputedMetric
-from eagercy._tracing.function import trace_total
 
 ComputedMetric("/eagercy/traces", "Traces of functions", "counter", trace_total.value)
 ComputedMetric(

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-from eagercy._ext.cells import BoolGaugeCell, CounterCell, IntGaugeCell, SamplerCell, StringGaugeCell
-from eagercy._monitoring.histogram import ExponentialBuckets
+from eagercy._base.histogram import ExponentialBuckets
+from eagercy._ext.value.metrics import BoolGaugeCell, CounterCell, IntGaugeCell, SamplerCell, StringGaugeCell
 from eagercy.errors import AlreadyExistsError, InvalidArgumentError, _BadTypeError
 
 MAX_LABELS = 4

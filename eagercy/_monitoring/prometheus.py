@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from eagercy._ext.cells import SamplerCell
-from eagercy._extras import require
+from eagercy._base.extras import require
+from eagercy._ext.value.metrics import SamplerCell
 from eagercy._monitoring.metrics import Metric, identifier, metrics
 
 # The label that the export itself adds to a kind of metric.

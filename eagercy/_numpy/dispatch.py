@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import Tensor, TensorLike
-from eagercy._ext.ufuncs import set_fast_ufuncs
-from eagercy._lists import private_copy
+from eagercy._base.lists import private_copy
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.foreign.array_ufunc import set_fast_ufuncs
+from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._numpy.table import CALLS, LOGICAL, OPERATORS, REDUCTIONS, SCANS
 from eagercy._ops.basic import cast, zeros
 from eagercy._ops.selection import SELECT

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.tensor import TensorLike, add_member
-from eagercy._ext.ufuncs import fast_ufuncs
+from eagercy._ext.foreign.array_ufunc import fast_ufuncs
+from eagercy._ext.value.tensor import TensorLike, add_member
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 

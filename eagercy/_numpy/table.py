@@ -11,14 +11,14 @@ import numpy as np
 
 from eagercy._array_api import elementwise as standard
 from eagercy._array_api import statistics
-from eagercy._ext.operands import convert_together
-from eagercy._ext.tensor import Tensor
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.operands import convert_together
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops import arithmetic, bitwise, comparison, complex_parts, exponential, numpy_math, rounding, selection
 from eagercy._ops import trigonometric as trig
 from eagercy._ops.basic import cast, expand_dims
 from eagercy._ops.matmul import numpy_matmul
 from eagercy._ops.softmax import reduce_logsumexp
-from eagercy._typing import Operand
 
 
 def _ignoring_nan(choose: Callable[..., Tensor]) -> Callable[..., Tensor]:

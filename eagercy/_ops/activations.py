@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.entries import fast
-from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._base.typing import Operand
+from eagercy._define.define import elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import pointwise as kernels
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import ADD, ZERO_MUL
 from eagercy._ops.basic import cast, reshape
 from eagercy._ops.exponential import EXP
 from eagercy._ops.selection import MINIMUM, SELECT
 from eagercy._ops.special import ERFC, SIGMOID
-from eagercy._registry import elementwise
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 _SELU_SCALE, _SELU_DEPTH = 1.0507009873554805, 1.7580993408473768

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext import list_plans
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.entries import fast, set_operator
-from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op, elementwise
+from eagercy._ext.autodiff import list_derivatives
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.entry import fast, set_operator
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.dispatch.sparse import SlicesBase
 from eagercy._ext.ops import pointwise as kernels
-from eagercy._ext.registry import OpDef
-from eagercy._ext.slices import SlicesBase
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import merge_shapes
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import merge_shapes
 from eagercy._ops.basic import cast, zeros_like
-from eagercy._registry import define_op, elementwise
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 ADD = elementwise("Add", Elementwise(np.add), "numeric, string", lambda out, x, y: (1, 1), inputs="x y")
@@ -80,7 +80,7 @@ ADD_N = define_op(
     infer=lambda xs: merge_shapes(*([x.shape for x in xs if x.shape.rank is not None] or [xs[0].shape])),
     grad=lambda g, out, xs: [g] * len(xs),
     linear=True,
-    list_plan=list_plans.Summed,
+    list_derivative=list_derivatives.Summed,
 )
 
 

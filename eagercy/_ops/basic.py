@@ -6,19 +6,19 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from eagercy._ext import list_plans
-from eagercy._ext.dtype import as_dtype
-from eagercy._ext.entries import fast, fast_constant, set_operator
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define.define import define_op
+from eagercy._ext.autodiff import list_derivatives
+from eagercy._ext.autodiff.tape import should_record
+from eagercy._ext.dispatch.entry import fast, fast_constant, set_operator
+from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.sparse import SlicesBase
 from eagercy._ext.ops import basic as kernels
 from eagercy._ext.ops import reduce as reduce_kernels
-from eagercy._ext.registry import Op, OpDef, op_def
-from eagercy._ext.slices import SlicesBase
-from eagercy._ext.tape import should_record
-from eagercy._ext.tensor import Tensor, TensorLike, VariableBase, add_member
-from eagercy._inference import Known, Sizes, checked_axis, merge_shapes
-from eagercy._registry import define_op
-from eagercy._typing import DTypeLike, Operand
+from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase, add_member
+from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _INDEX = "Tidx: {index} = int32"
@@ -83,9 +83,9 @@ def stop_gradient(input: Operand, name: str | None = None) -> Tensor:
     return STOP_GRADIENT(input)
 
 
-def _cast_result(x: Known, DstT: Any, Truncate: bool) -> Known:
+def _cast_result(x: AbstractTensor, DstT: Any, Truncate: bool) -> AbstractTensor:
     fits = DstT.is_integer and all(DstT.min <= (i or 0) <= DstT.max for i in x.ints or ())
-    return Known(x.shape, DstT, x.ints if fits else None)
+    return AbstractTensor(x.shape, DstT, x.ints if fits else None)
 
 
 CAST = define_op(
@@ -126,7 +126,7 @@ SHAPE = define_op(
     outputs=["output: out_type"],
     attrs=["T: type", "out_type: {index} = int32"],
     kernel=kernels.Shape,
-    infer=lambda x, out_type: (None,) if x.shape.rank is None else Known([x.rank], out_type, x.shape),
+    infer=lambda x, out_type: (None,) if x.shape.rank is None else AbstractTensor([x.rank], out_type, x.shape),
     differentiable=False,
 )
 # For rules and for code that may be traced: the shape as an int64 tensor. A tape then saves no more than that.
@@ -138,7 +138,7 @@ def shape(input: Operand, out_type: DTypeLike = None, name: str | None = None) -
     return SHAPE(input) if out_type is None else SHAPE(input, out_type=out_type)
 
 
-def _reshaped(x: Known, shape: Known) -> Sizes:
+def _reshaped(x: AbstractTensor, shape: AbstractTensor) -> Sizes:
     sizes, count = shape.sizes(), x.shape.num_elements()
     rest = None if None in sizes else math.prod(size for size in sizes if size != -1)
     free = count // rest if count is not None and rest and -1 in sizes else None
@@ -149,14 +149,14 @@ def _reshaped(x: Known, shape: Known) -> Sizes:
     return result
 
 
-def _expanded(x: Known, axis: Known) -> Known:
+def _expanded(x: AbstractTensor, axis: AbstractTensor) -> AbstractTensor:
     if axis.ints is None or len(axis.ints) != 1 or axis.ints[0] is None:
-        return Known((None,) * (x.rank + 1), x.dtype, x.ints)
+        return AbstractTensor((None,) * (x.rank + 1), x.dtype, x.ints)
     place = checked_axis(axis.ints[0], x.rank + 1)
-    return Known((*x.shape[:place], 1, *x.shape[place:]), x.dtype, x.ints)
+    return AbstractTensor((*x.shape[:place], 1, *x.shape[place:]), x.dtype, x.ints)
 
 
-def given_shape(shape: Known) -> Sizes:
+def given_shape(shape: AbstractTensor) -> Sizes:
     """Infer a shape from the input that holds it."""
     if any(size is not None and size < 0 for size in shape.sizes()):
         raise InvalidArgumentError(f"A shape cannot have a negative size: {list(shape.sizes())}")
@@ -257,21 +257,21 @@ def ones_like(input: Operand, dtype: DTypeLike = None, name: str | None = None) 
     return ones(shape_of(input), input.dtype if dtype is None else dtype)
 
 
-def _stacked(values: list[Known], axis: int) -> Known:
+def _stacked(values: list[AbstractTensor], axis: int) -> AbstractTensor:
     sizes = merge_shapes(*([x.shape for x in values if x.shape.rank is not None] or [values[0].shape]))
     axis = checked_axis(axis, len(sizes) + 1)
     ints = [i for x in values for i in x.ints or (None,)] if not sizes else None
-    return Known((*sizes[:axis], len(values), *sizes[axis:]), values[0].dtype, ints)
+    return AbstractTensor((*sizes[:axis], len(values), *sizes[axis:]), values[0].dtype, ints)
 
 
-def _unstacked(x: Known, num: int, axis: int) -> list[Known]:
+def _unstacked(x: AbstractTensor, num: int, axis: int) -> list[AbstractTensor]:
     axis = checked_axis(axis, x.rank)
     if x.shape[axis] not in (None, num):
         raise InvalidArgumentError(f"Axis {axis} of shape {x.shape} does not have {num} parts")
     sizes = (*x.shape[:axis], *x.shape[axis + 1 :])
     if x.ints and not sizes:
-        return [Known(sizes, x.dtype, [i]) for i in x.ints]
-    return [Known(sizes, x.dtype)] * num
+        return [AbstractTensor(sizes, x.dtype, [i]) for i in x.ints]
+    return [AbstractTensor(sizes, x.dtype)] * num
 
 
 PACK = define_op(
@@ -283,7 +283,7 @@ PACK = define_op(
     infer=_stacked,
     grad=lambda g, out, values, axis: UNPACK(g, num=len(values), axis=axis),
     linear=True,
-    list_plan=list_plans.Stacked,
+    list_derivative=list_derivatives.Stacked,
 )
 UNPACK: Any = define_op(
     "Unpack",
@@ -294,7 +294,7 @@ UNPACK: Any = define_op(
     infer=_unstacked,
     grad=lambda g, out, value, num, axis: PACK(g, axis=axis),
     linear=True,
-    list_plan=list_plans.Unstacked,
+    list_derivative=list_derivatives.Unstacked,
 )
 
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.entries import fast, set_operator
-from eagercy._ext.operands import convert_together
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._registry import elementwise
-from eagercy._typing import Operand
+from eagercy._base.typing import Operand
+from eagercy._define.define import elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.entry import fast, set_operator
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_together
+from eagercy._ext.value.tensor import Tensor
 
 LOGICAL_AND = elementwise("LogicalAnd", Elementwise(np.logical_and), "bool", None, inputs="x y")
 LOGICAL_OR = elementwise("LogicalOr", Elementwise(np.logical_or), "bool", None, inputs="x y")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
 from eagercy._ext.ops.checks import CheckNumerics
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import same_shape
-from eagercy._registry import define_op
-from eagercy._typing import Operand
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import same_shape
 
 
 def _check_derivative(value: Tensor, message: str) -> Tensor:

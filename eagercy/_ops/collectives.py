@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op, execute
 from eagercy._distribute.world import rank, size
-from eagercy._ext.dtype import DType
-from eagercy._ext.nest import flatten, is_nested, pack_sequence_as
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import collective as kernels
-from eagercy._ext.tensor import Tensor
+from eagercy._ext.value.dtype import DType
+from eagercy._ext.value.nest import flatten, is_nested, pack_sequence_as
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import UNPACK, cast
-from eagercy._registry import define_op, execute
-from eagercy._typing import Operand
 
 
 def _collective(name: str, kernel: Any, dtypes: str, attrs: list[str], **rule: Any) -> Any:

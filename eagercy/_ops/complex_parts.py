@@ -6,19 +6,19 @@ import math
 
 import numpy as np
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.entries import fast, set_operator
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op, elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.entry import fast, set_operator
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import pointwise as kernels
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import broadcast, same_shape
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import broadcast, same_shape
 from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL
 from eagercy._ops.basic import SUM_TO, cast, constant, shape_of, zeros_like
 from eagercy._ops.selection import SELECT
 from eagercy._ops.trigonometric import ATAN2
-from eagercy._registry import define_op, elementwise
-from eagercy._typing import Operand
 
 REAL = define_op(
     "Real",

@@ -17,19 +17,19 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.operands import convert_together
-from eagercy._ext.state import Suspension
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import checked_axis
-from eagercy._lists import private_copy
+from eagercy._base.lists import private_copy
+from eagercy._base.typing import Operand
+from eagercy._define.define import execute
+from eagercy._ext.dispatch.operands import convert_together
+from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import checked_axis
 from eagercy._ops.arithmetic import MUL
 from eagercy._ops.basic import RESHAPE, constant
 from eagercy._ops.matmul import MAT_MUL
 from eagercy._ops.reductions import SUM
 from eagercy._ops.shaping import transpose
 from eagercy._ops.sizes import sizes_of
-from eagercy._registry import execute
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 Labels = tuple[Hashable, ...]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import Tensor, VariableBase, remote_of
-from eagercy._inference import Symbol, broadcast_shapes
+from eagercy._base.shape import TensorShape
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of
+from eagercy._graph.inference import Symbol, broadcast_shapes
 from eagercy._ops import sequences
 from eagercy._ops.basic import cast, ones_like, reshape, stack
 from eagercy._ops.exponential import sqrt
@@ -18,8 +20,6 @@ from eagercy._ops.selection import maximum, minimum
 from eagercy._ops.shaping import size
 from eagercy._ops.sorting import unique
 from eagercy._ops.special import lgamma
-from eagercy._shape import TensorShape
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import UnimplementedError
 
 
@@ -115,4 +115,4 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
     """Return a tensor's value as NumPy has it, or None for a variable or a traced value. Anything else is returned."""
     if not isinstance(tensor, Tensor):
         return None if isinstance(tensor, VariableBase) else tensor
-    return None if isinstance(remote_of(tensor), Symbol) else tensor.numpy()
+    return None if isinstance(proxy_of(tensor), Symbol) else tensor.numpy()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops.window import Convolution
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import given_shape, shape_of
 from eagercy._ops.windows import Padding, PerAxis, define_window_op, dilations_attr, sized_input, window_attrs
-from eagercy._typing import Operand
 
 
 class _Family(NamedTuple):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import Tensor, TensorLike
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ops.gather import gather
 from eagercy._ops.joining import concat
 from eagercy._ops.norms import clip_by_norm
-from eagercy._typing import Operand
 
 
 def embedding_lookup(params: Operand, ids: Operand, max_norm: Operand = None, name: str | None = None) -> Tensor:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.entries import fast, set_operator
-from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._base.typing import Operand
+from eagercy._define.define import elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.entry import fast, set_operator
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import pointwise as kernels
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import MUL_NO_NAN, ZERO_DIV, ZERO_MUL, over
 from eagercy._ops.selection import SELECT
-from eagercy._registry import elementwise
-from eagercy._typing import Operand
 
 
 def _power_slopes(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, Any]:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext.entries import fast
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import fourier as kernels
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, same_shape
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, same_shape
 from eagercy._ops.basic import cast, shape_of
 from eagercy._ops.linalg.matrices import CROP_OR_PAD
 from eagercy._ops.sizes import sizes_of
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 # It rescales an op into the adjoint of its inverse, so that the four ops are each other's gradients.
@@ -22,7 +22,7 @@ _ADJOINT = "adjoint: bool = False"
 _INDEX = "Tidx: {index} = int32"
 
 
-def _length(x: Known, fft_length: Known | None) -> Any:
+def _length(x: AbstractTensor, fft_length: AbstractTensor | None) -> Any:
     """Infer `fft_length`, or else the input's last size."""
     if x.rank == 0:
         raise InvalidArgumentError("The input must have at least one axis, but is a scalar")
@@ -32,12 +32,12 @@ def _length(x: Known, fft_length: Known | None) -> Any:
     return length
 
 
-def _spectrum_shape(x: Known, fft_length: Known | None = None, *, adjoint: bool) -> Sizes:
+def _spectrum_shape(x: AbstractTensor, fft_length: AbstractTensor | None = None, *, adjoint: bool) -> Sizes:
     n = _length(x, fft_length)
     return (*x.shape[:-1], n and n // 2 + 1)
 
 
-def _signal_shape(x: Known, fft_length: Known | None = None, *, adjoint: bool) -> Sizes:
+def _signal_shape(x: AbstractTensor, fft_length: AbstractTensor | None = None, *, adjoint: bool) -> Sizes:
     n = _length(x, fft_length)
     return (*x.shape[:-1], n and 2 * (n - 1) if fft_length is None else n)
 

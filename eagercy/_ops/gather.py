@@ -4,39 +4,41 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import gather as kernels
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._indexed_slices import IndexedSlices
-from eagercy._inference import Known, Sizes, checked_axis, merge_shapes
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes
 from eagercy._ops.basic import RESHAPE, given_shape, shape_of
+from eagercy._ops.indexed_slices import IndexedSlices
 from eagercy._ops.joining import concat, known_axis
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 
 _INDICES = "Tindices: {integer} = int32"
 _SHAPE = "Tshape: {index} = int32"
 
 
-def picked_ints(x: Known, indices: Known, lowest: int = 0) -> list[int | None] | None:
+def picked_ints(x: AbstractTensor, indices: AbstractTensor, lowest: int = 0) -> list[int | None] | None:
     """Infer the elements that indices from `lowest` up pick from a small integer vector."""
     if x.ints is None or indices.ints is None or x.rank != 1:
         return None
     return [x.ints[i] if i is not None and lowest <= i < len(x.ints) else None for i in indices.ints]
 
 
-def _gathered(x: Known, indices: Known, axis: Known | None = None, *, batch_dims: int = 0) -> Known:
+def _gathered(
+    x: AbstractTensor, indices: AbstractTensor, axis: AbstractTensor | None = None, *, batch_dims: int = 0
+) -> AbstractTensor:
     place = checked_axis(0, x.rank) if axis is None else known_axis(axis, x.rank)
     batch = batch_dims + indices.rank if batch_dims < 0 else batch_dims
     if not 0 <= batch <= min(indices.rank, x.rank - 1 if place is None else place):
         raise InvalidArgumentError(f"Shape {x.shape} and indices {indices.shape} do not share {batch_dims} batch axes")
     if place is None:
-        return Known((None,) * (x.rank - 1 + indices.rank - batch), x.dtype)
+        return AbstractTensor((None,) * (x.rank - 1 + indices.rank - batch), x.dtype)
     shared = merge_shapes(x.shape[:batch], indices.shape[:batch])
     sizes = (*shared, *x.shape[batch:place], *indices.shape[batch:], *x.shape[place + 1 :])
-    return Known(sizes, x.dtype, picked_ints(x, indices))
+    return AbstractTensor(sizes, x.dtype, picked_ints(x, indices))
 
 
 def _sparse_grad(g: Tensor, out: Tensor, params: Tensor, indices: Tensor) -> IndexedSlices:
@@ -113,7 +115,7 @@ def gather(
     return GATHER_V2(params, indices, axis)
 
 
-def gathered_nd_shape(x: Known, indices: Known, batch_dims: int = 0) -> Sizes | None:
+def gathered_nd_shape(x: AbstractTensor, indices: AbstractTensor, batch_dims: int = 0) -> Sizes | None:
     """Infer the shape of what coordinates pick."""
     if indices.rank <= batch_dims or (indices.shape[-1] or 0) + batch_dims > x.rank:
         raise _BadIndexError(f"Indices of shape {indices.shape} do not fit shape {x.shape}")

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._base.lists import private_copy
+from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.ops.random import Stream, numpy_generator
-from eagercy._ext.tensor import Tensor, host_array
-from eagercy._lists import private_copy
+from eagercy._ext.value.tensor import Tensor, host_array
 from eagercy._ops import random
 from eagercy._ops.basic import constant
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError
 
 _WORD = 2**64

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext.entries import set_operator
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import set_operator
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import gather as kernels
 from eagercy._ext.ops import sequences as sequence_kernels
 from eagercy._ext.ops.slicing import fast_getitem
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, broadcast_shapes, checked_axis
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, broadcast_shapes, checked_axis
 from eagercy._ops.basic import RESHAPE, given_shape, shape_of
 from eagercy._ops.gather import picked_ints
 from eagercy._ops.shaping import TRANSPOSE
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError, _BadIndexError, _BadTypeError
 
 
-def _width(index: Known | Tensor) -> int:
+def _width(index: AbstractTensor | Tensor) -> int:
     """Return how many axes an index array covers."""
     return len(index.shape) if index.dtype.is_bool else 1
 
 
-def _taken(x: Known, indices: list[Known], axis: int) -> Known:
+def _taken(x: AbstractTensor, indices: list[AbstractTensor], axis: int) -> AbstractTensor:
     start = stop = checked_axis(axis, x.rank) if axis < 0 else axis
     for index in indices:
         if not (index.dtype.is_bool or index.dtype.is_integer):
@@ -37,7 +37,7 @@ def _taken(x: Known, indices: list[Known], axis: int) -> Known:
             raise _BadIndexError(f"A mask of shape {index.shape} does not match shape {x.shape}")
     sizes = broadcast_shapes((), *((None,) if index.dtype.is_bool else index.shape for index in indices))
     ints = picked_ints(x, indices[0], -len(x.ints or ())) if len(indices) == 1 else None
-    return Known((*x.shape[:start], *sizes, *x.shape[stop:]), x.dtype, ints)
+    return AbstractTensor((*x.shape[:start], *sizes, *x.shape[stop:]), x.dtype, ints)
 
 
 # `input[:, ..., :, *indices]`, with `axis` colons.
@@ -136,7 +136,7 @@ def nonzero_indices(condition: Operand) -> Tensor:
     return WHERE(condition)
 
 
-def _repeated(repeats: Known, size: Known) -> Sizes:
+def _repeated(repeats: AbstractTensor, size: AbstractTensor) -> Sizes:
     counts, length = repeats.ints, size.ints[0] if size.ints else None
     if counts is None or None in counts or min(counts, default=0) < 0:
         return (None,)

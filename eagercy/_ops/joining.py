@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext import list_plans
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.autodiff import list_derivatives
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import shaping as kernels
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, checked_axis, merge_shapes
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes
 from eagercy._ops.basic import given_shape, identity, shape_of
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 
-def known_axis(axis: Known, rank: int) -> int | None:
+def known_axis(axis: AbstractTensor, rank: int) -> int | None:
     """Return the position of the axis that a scalar input names, or None if its value is not known."""
     if axis.ints is None or len(axis.ints) != 1 or axis.ints[0] is None:
         return 0 if rank == 1 else None
@@ -27,7 +27,7 @@ def _resized(shape: Sizes, axis: int | None, size: int | None) -> Sizes:
     return (None,) * len(shape) if axis is None else (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def _concatenated(values: list[Known], axis: Known) -> Known:
+def _concatenated(values: list[AbstractTensor], axis: AbstractTensor) -> AbstractTensor:
     shapes = [x.shape for x in values if x.shape.rank is not None] or [values[0].shape]
     if not len(shapes[0]) or len(set(map(len, shapes))) > 1:
         raise InvalidArgumentError(f"Cannot concatenate the shapes {' and '.join(map(str, shapes))}")
@@ -37,10 +37,10 @@ def _concatenated(values: list[Known], axis: Known) -> Known:
     # A known result is folded, and an axis that is not known yet would then never be checked.
     known = place == 0 and axis.ints in ((0,), (-1,)) and all(x.ints is not None for x in values)
     ints = [i for x in values for i in x.ints or ()] if known else None
-    return Known(_resized(others, place, None if None in lengths else sum(lengths)), values[0].dtype, ints)  # type: ignore[arg-type]
+    return AbstractTensor(_resized(others, place, None if None in lengths else sum(lengths)), values[0].dtype, ints)  # type: ignore[arg-type]
 
 
-def _split_evenly(axis: Known, x: Known, num_split: int) -> list[Sizes]:
+def _split_evenly(axis: AbstractTensor, x: AbstractTensor, num_split: int) -> list[Sizes]:
     place = known_axis(axis, x.rank)
     length = None if place is None else x.shape[place]
     if length is not None and length % num_split:
@@ -48,7 +48,9 @@ def _split_evenly(axis: Known, x: Known, num_split: int) -> list[Sizes]:
     return [_resized(x.shape, place, length and length // num_split)] * num_split
 
 
-def _split_by_sizes(x: Known, size_splits: Known, axis: Known, num_split: int) -> list[Sizes]:
+def _split_by_sizes(
+    x: AbstractTensor, size_splits: AbstractTensor, axis: AbstractTensor, num_split: int
+) -> list[Sizes]:
     place = known_axis(axis, x.rank)
     sizes: Sizes = size_splits.ints or (None,) * num_split
     length = None if place is None or None in sizes else x.shape[place]
@@ -67,7 +69,7 @@ CONCAT: OpDef = define_op(
     infer=_concatenated,
     grad=lambda g, out, values, axis: (SPLIT_LIKE(g, axis, [shape_of(x) for x in values]), None),
     linear=True,
-    list_plan=list_plans.Joined,
+    list_derivative=list_derivatives.Joined,
 )
 SPLIT_LIKE: Any = define_op(
     "SplitLike",
@@ -78,7 +80,7 @@ SPLIT_LIKE: Any = define_op(
     infer=lambda x, axis, shapes: [given_shape(shape) for shape in shapes],
     grad=lambda g, out, x, axis, shapes: (CONCAT(g, axis), None, None),
     linear=True,
-    list_plan=list_plans.Parted,
+    list_derivative=list_derivatives.Parted,
 )
 SPLIT: Any = define_op(
     "Split",
@@ -89,7 +91,7 @@ SPLIT: Any = define_op(
     infer=_split_evenly,
     grad=lambda g, out, axis, x, num_split: (None, CONCAT(g, axis)),
     linear=True,
-    list_plan=list_plans.Parted,
+    list_derivative=list_derivatives.Parted,
 )
 SPLIT_V: Any = define_op(
     "SplitV",
@@ -100,7 +102,7 @@ SPLIT_V: Any = define_op(
     infer=_split_by_sizes,
     grad=lambda g, out, x, sizes, axis, num_split: CONCAT(g, axis),
     linear=True,
-    list_plan=list_plans.Parted,
+    list_derivative=list_derivatives.Parted,
 )
 
 

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext.entries import fast, set_operator
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast, set_operator
 from eagercy._ext.ops.matmul import MatMul
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, broadcast_shapes
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, broadcast_shapes
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import EXPAND_DIMS, SUM_TO, cast, shape_of
 from eagercy._ops.reductions import SUM
-from eagercy._registry import define_op
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError
 
 
 def product_shape(
-    a: Known, b: Known, transpose_a: bool, transpose_b: bool, adjoint_a: bool, adjoint_b: bool, vectors: bool
+    a: AbstractTensor,
+    b: AbstractTensor,
+    transpose_a: bool,
+    transpose_b: bool,
+    adjoint_a: bool,
+    adjoint_b: bool,
+    vectors: bool,
 ) -> Sizes:
     left, right = tuple(a.shape[-2:]), tuple(b.shape[-2:])
     left, right = left[:: -1 if transpose_a or adjoint_a else 1], right[:: -1 if transpose_b or adjoint_b else 1]

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import Tensor, known_shape
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.tensor import Tensor, known_shape
 from eagercy._ops.arithmetic import MUL, SUB, conj
 from eagercy._ops.basic import RESHAPE, cast, shape_of
 from eagercy._ops.exponential import RSQRT
 from eagercy._ops.reductions import MEAN, SUM, VARIANCE, reduce_sum, reduce_with
 from eagercy._ops.scans import PROD
 from eagercy._ops.selection import MAXIMUM
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 _CHANNELS_FIRST = {"NHWC": False, "NCHW": True, "NDHWC": False, "NCDHW": True}

@@ -7,18 +7,18 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-from eagercy._ext.operands import convert_to_tensor, convert_together
-from eagercy._ext.tensor import Tensor
-from eagercy._indexed_slices import IndexedSlices
-from eagercy._inference import checked_axis
+from eagercy._base.typing import Operand
+from eagercy._define.define import execute
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import checked_axis
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import PACK, cast, constant
 from eagercy._ops.exponential import sqrt
+from eagercy._ops.indexed_slices import IndexedSlices
 from eagercy._ops.reductions import reduce_max, reduce_sum
 from eagercy._ops.selection import where
 from eagercy._ops.shaping import squeeze, transpose
-from eagercy._registry import execute
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 

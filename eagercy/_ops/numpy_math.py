@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.tensor import Tensor
+from eagercy._define.define import elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import over
 from eagercy._ops.complex_parts import SIGN
 from eagercy._ops.selection import SELECT
 from eagercy._ops.special import SIGMOID
-from eagercy._registry import elementwise
 
 
 def _shares(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, Any]:

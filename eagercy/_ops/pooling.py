@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops.window import AveragePool, MaxPool
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor, known_shape
-from eagercy._inference import same_shape
+from eagercy._ext.value.tensor import Tensor, known_shape
+from eagercy._graph.inference import same_shape
 from eagercy._ops.basic import given_shape, shape_of
 from eagercy._ops.windows import FORMATS, Padding, PerAxis, define_window_op, dilations_attr, window_attrs
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 _ORDERED = "T: {floating, int8, int16, int32, uint8, uint16, uint32}"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from eagercy._ext.entries import fast
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.ops import quantiles as kernels
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import same_shape
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import same_shape
 from eagercy._ops.exponential import EXP
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 
 ERFINV, NDTRI = (
     define_op(

@@ -6,18 +6,18 @@ import functools
 import operator
 from typing import Any
 
-from eagercy._ext.dtype import as_dtype
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.opdef import Op, OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.thread import wait_for_stateful_ops
 from eagercy._ext.ops import random as kernels
-from eagercy._ext.registry import Op, OpDef
-from eagercy._ext.state import wait_for_stateful_ops
-from eagercy._ext.tensor import Tensor, TensorLike, known_shape, remote_of
-from eagercy._inference import Known, Sizes
+from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.tensor import Tensor, TensorLike, known_shape, proxy_of
+from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.arithmetic import ADD, MUL, SUB, ZERO_MUL
 from eagercy._ops.basic import BROADCAST_TO, cast, given_shape, shape_of
 from eagercy._ops.gather import GATHER_V2
-from eagercy._registry import define_op
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _NUMBERS = (int, float)
@@ -37,7 +37,7 @@ def _random_op(name: str, kernel: Any, inputs: list[str], output: str, attrs: li
     )
 
 
-def _samples_shape(logits: Known, count: Known, **_: Any) -> Sizes:
+def _samples_shape(logits: AbstractTensor, count: AbstractTensor, **_: Any) -> Sizes:
     return (logits.shape[0] if logits.shape.rank else None, count.ints[0] if count.ints else None)
 
 
@@ -175,7 +175,7 @@ def dropout(
     dtype = as_dtype("float32") if x.dtype.size == 2 else x.dtype
     if isinstance(rate, TensorLike):
         rate = cast(rate, dtype)
-    at_hand = not isinstance(rate, Tensor) or remote_of(rate) is None or getattr(remote_of(rate), "at_hand", False)
+    at_hand = not isinstance(rate, Tensor) or proxy_of(rate) is None or getattr(proxy_of(rate), "at_hand", False)
     if at_hand and (getattr(rate, "shape", ()) != () or not 0 <= float(rate) < 1):
         raise InvalidArgumentError(f"rate must be a scalar in [0, 1), not {rate}")
     if isinstance(rate, _NUMBERS) and rate == 0:

@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define.define import define_op, elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import reduce as kernels
 from eagercy._ext.ops.axis_calls import fast_along, fast_reduction
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, checked_axis, same_shape
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, same_shape
 from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, conj
 from eagercy._ops.basic import cast, given_shape, shape_of, zeros
 from eagercy._ops.complex_parts import imag, real
-from eagercy._registry import define_op, elementwise
-from eagercy._typing import DTypeLike, Operand
 
 INDEX = "Tidx: {index} = int32"
 _SHAPE = "Tshape: {index} = int32"
 
 
-def reduced_shape(x: Known, axis: Known | None = None, *, keep_dims: bool) -> Sizes:
+def reduced_shape(x: AbstractTensor, axis: AbstractTensor | None = None, *, keep_dims: bool) -> Sizes:
     """Infer the shape of a reduction."""
     if axis is None:
         return (1,) * x.rank if keep_dims else ()
@@ -118,7 +118,7 @@ STD_FROM_VARIANCE = elementwise(
 )
 
 
-def _rows_shape(x: Known, axis: Known | None = None) -> Sizes:
+def _rows_shape(x: AbstractTensor, axis: AbstractTensor | None = None) -> Sizes:
     if x.shape.rank is None or (axis is not None and (axis.ints is None or None in axis.ints)):
         return (None, None)
     axes = range(x.rank) if axis is None else {checked_axis(each, x.rank) for each in axis.sizes()}
@@ -160,7 +160,7 @@ def _arg_reduction(name: str) -> OpDef:
         outputs=["output: output_type"],
         attrs=["T: {real, bool}", INDEX, "output_type: {index} = int64"],
         kernel=kernels.ArgReduce,
-        infer=lambda x, axis, output_type: reduced_shape(x, Known((), axis.dtype, axis.ints), keep_dims=False),
+        infer=lambda x, axis, output_type: reduced_shape(x, AbstractTensor((), axis.dtype, axis.ints), keep_dims=False),
         differentiable=False,
     )
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.entries import fast, set_operator
-from eagercy._ext.operands import convert_to_tensor, convert_together
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._registry import elementwise
-from eagercy._typing import Operand
+from eagercy._base.typing import Operand
+from eagercy._define.define import elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.entry import fast, set_operator
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.value.tensor import Tensor
 
 FLOOR = elementwise("Floor", Elementwise(np.floor), "floating", None)
 CEIL = elementwise("Ceil", Elementwise(np.ceil), "floating", None)

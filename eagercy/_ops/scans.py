@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops import scan as kernels
 from eagercy._ext.ops.axis_calls import fast_along, fast_reduction
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import same_shape
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import same_shape
 from eagercy._ops.arithmetic import ZERO_MUL, conj
 from eagercy._ops.reductions import INDEX, by_rows, reduce_with, reduction, weighted_rule
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 
 
 def _scan(name: str, **rule: Any) -> OpDef:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.elementwise import Elementwise
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops import gather as kernels
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor, VariableBase
-from eagercy._indexed_slices import IndexedSlices
-from eagercy._inference import same_shape
+from eagercy._ext.value.tensor import Tensor, VariableBase
+from eagercy._graph.inference import same_shape
 from eagercy._ops.basic import zeros_like
 from eagercy._ops.gather import GATHER_ND, gathered_nd_shape
-from eagercy._registry import define_op
-from eagercy._typing import Operand
+from eagercy._ops.indexed_slices import IndexedSlices
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _INDICES = "Tindices: {integer} = int32"

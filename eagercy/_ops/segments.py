@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import segment as kernels
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL
 from eagercy._ops.basic import cast, given_shape, ones_like, reshape, shape_of, unstack
 from eagercy._ops.exponential import RSQRT
 from eagercy._ops.gather import GATHER, GATHER_V2
 from eagercy._ops.joining import concat
 from eagercy._ops.selection import MAXIMUM
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 from eagercy.errors import _BadTypeError
 
 _IDS = "Tindices: {index} = int32"
 
 
-def _segmented_shape(data: Known, ids: Known, count: Known | None = None) -> Sizes:
+def _segmented_shape(data: AbstractTensor, ids: AbstractTensor, count: AbstractTensor | None = None) -> Sizes:
     if count is None:
         last = None if ids.ints is None else ids.ints[-1] if ids.ints else -1
         return (None if last is None or last < -1 else last + 1, *tuple(data.shape)[1:])

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.entries import fast
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.registry import OpDef
-from eagercy._ext.slices import SlicesBase
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import broadcast
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op, elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.sparse import SlicesBase
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import broadcast
 from eagercy._ops.arithmetic import with_values
 from eagercy._ops.indexing import nonzero_indices
-from eagercy._registry import define_op, elementwise
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 

@@ -5,26 +5,26 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from eagercy._ext.dtype import as_dtype
-from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.opdef import OpDef, op_def
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import sequences as kernels
-from eagercy._ext.registry import OpDef, op_def
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, checked_axis
+from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis
 from eagercy._ops.basic import broadcast_to, cast, constant, expand_dims, reshape, shape_of, stack
 from eagercy._ops.joining import concat
 from eagercy._ops.shaping import size
-from eagercy._registry import define_op
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 
-def _range_result(*bounds: Known) -> Known:
+def _range_result(*bounds: AbstractTensor) -> AbstractTensor:
     values = [each.ints[0] if each.ints else None for each in bounds]
     if None in values or values[2] == 0:
-        return Known((None,), bounds[0].dtype)
+        return AbstractTensor((None,), bounds[0].dtype)
     items = builtins.range(*values)  # type: ignore[arg-type]
-    return Known((max(0, -((items.start - items.stop) // items.step)),), bounds[0].dtype, items)
+    return AbstractTensor((max(0, -((items.start - items.stop) // items.step)),), bounds[0].dtype, items)
 
 
 def _total(g: Tensor, weights: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ def meshgrid(*args: Operand, indexing: str = "xy", name: str | None = None) -> l
     ]
 
 
-def _one_hot_shape(indices: Known, depth: Known, *_: Known, axis: int) -> Sizes:
+def _one_hot_shape(indices: AbstractTensor, depth: AbstractTensor, *_: AbstractTensor, axis: int) -> Sizes:
     place, length = checked_axis(axis, indices.rank + 1), depth.ints[0] if depth.ints else None
     if (length or 0) < 0:
         raise InvalidArgumentError(f"The depth cannot be negative: {length}")

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from eagercy._ext.entries import fast
+from eagercy._base.shape import TensorShape
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import OpDef, op_def
 from eagercy._ext.ops import shaping as kernels
-from eagercy._ext.registry import OpDef, op_def
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, checked_axis, merge_shapes, same_shape
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes, same_shape
 from eagercy._ops.basic import PACK, RESHAPE, SUM_TO, cast, ones_like, shape_of
-from eagercy._registry import define_op
-from eagercy._shape import TensorShape
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError
 
 SIZE: OpDef = define_op(
@@ -22,7 +22,7 @@ SIZE: OpDef = define_op(
     outputs=["output: out_type"],
     attrs=["T: type", "out_type: {index} = int32"],
     kernel=kernels.Size,
-    infer=lambda x, out_type: Known((), out_type, [x.shape.num_elements()]),
+    infer=lambda x, out_type: AbstractTensor((), out_type, [x.shape.num_elements()]),
     differentiable=False,
 )
 RANK: OpDef = define_op(
@@ -31,7 +31,7 @@ RANK: OpDef = define_op(
     outputs=["output: int32"],
     attrs=["T: type"],
     kernel=kernels.Rank(),
-    infer=lambda x: Known((), "int32", [x.shape.rank]),
+    infer=lambda x: AbstractTensor((), "int32", [x.shape.rank]),
     differentiable=False,
 )
 
@@ -47,11 +47,11 @@ def rank(input: Operand, name: str | None = None) -> Tensor:
     return RANK(input)
 
 
-def _ensured(x: Known, shape: TensorShape) -> Known:
+def _ensured(x: AbstractTensor, shape: TensorShape) -> AbstractTensor:
     if not x.shape.is_compatible_with(shape):
         raise InvalidArgumentError(f"The shape {x.shape} is not compatible with the expected {shape}")
     known = [each for each in (x.shape, TensorShape(shape)) if each.rank is not None]
-    return Known(merge_shapes(*known) if known else None, x.dtype, x.ints)
+    return AbstractTensor(merge_shapes(*known) if known else None, x.dtype, x.ints)
 
 
 ENSURE_SHAPE: OpDef = define_op(
@@ -71,13 +71,13 @@ def ensure_shape(x: Operand, shape: Iterable[Any] | None, name: str | None = Non
     return ENSURE_SHAPE(x, shape=TensorShape(shape))
 
 
-def _squeezed(x: Known, squeeze_dims: tuple[int, ...]) -> Known | None:
+def _squeezed(x: AbstractTensor, squeeze_dims: tuple[int, ...]) -> AbstractTensor | None:
     if not squeeze_dims:
-        return None if None in tuple(x.shape) else Known([n for n in x.shape if n != 1], x.dtype, x.ints)
+        return None if None in tuple(x.shape) else AbstractTensor([n for n in x.shape if n != 1], x.dtype, x.ints)
     axes = {checked_axis(axis, x.rank) for axis in squeeze_dims}
     if any(x.shape[axis] not in (1, None) for axis in axes):
         raise InvalidArgumentError(f"Cannot squeeze the axes {list(squeeze_dims)} of shape {x.shape}")
-    return Known([n for i, n in enumerate(x.shape) if i not in axes], x.dtype, x.ints)
+    return AbstractTensor([n for i, n in enumerate(x.shape) if i not in axes], x.dtype, x.ints)
 
 
 SQUEEZE: OpDef = define_op(
@@ -101,7 +101,7 @@ def squeeze(input: Operand, axis: Any = None, name: str | None = None) -> Tensor
     return SQUEEZE(input, squeeze_dims=list(axis) if several else [axis])
 
 
-def _transposed(x: Known, perm: Known | None = None) -> Sizes:
+def _transposed(x: AbstractTensor, perm: AbstractTensor | None = None) -> Sizes:
     if perm is None:
         return tuple(x.shape)[::-1]
     if perm.ints is None or x.shape.rank is None:
@@ -177,7 +177,7 @@ def roll(input: Operand, shift: Operand, axis: Operand, name: str | None = None)
     return ROLL(input, shift, axis)
 
 
-def _tiled(x: Known, multiples: Known) -> Sizes:
+def _tiled(x: AbstractTensor, multiples: AbstractTensor) -> Sizes:
     times = (None,) * x.rank if multiples.ints is None else multiples.ints
     if x.shape.rank not in (None, len(times)) or any(n is not None and n < 0 for n in times):
         raise InvalidArgumentError(f"Cannot tile shape {x.shape} by the multiples {times}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import UNPACK, shape_of
 
 

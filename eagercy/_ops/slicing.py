@@ -5,22 +5,24 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.opdef import OpDef, op_def
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import gather as gather_kernels
 from eagercy._ext.ops import shaping as shaping_kernels
 from eagercy._ext.ops import slicing as kernels
-from eagercy._ext.registry import OpDef, op_def
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.basic import PACK, RESHAPE, cast, given_shape, ones_like, shape_of, zeros_like
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 
 _MASKS = [f"{name}_mask: int = 0" for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
 
 
-def _strided(x: Known, begin: Known, end: Known, strides: Known, **masks: int) -> Known:
+def _strided(
+    x: AbstractTensor, begin: AbstractTensor, end: AbstractTensor, strides: AbstractTensor, **masks: int
+) -> AbstractTensor:
     def flagged(name: str, i: int) -> int:
         return masks[f"{name}_mask"] >> i & 1
 
@@ -55,7 +57,7 @@ def _strided(x: Known, begin: Known, end: Known, strides: Known, **masks: int) -
             span = builtins.slice(None if flagged("begin", i) else start, None if flagged("end", i) else stop, step)
             sizes.append(len(range(size)[span]))
             ints = ints and ints[span]
-    return Known((*sizes, *x.shape[axis:]), x.dtype, ints)
+    return AbstractTensor((*sizes, *x.shape[axis:]), x.dtype, ints)
 
 
 STRIDED_SLICE: OpDef = define_op(
@@ -111,7 +113,7 @@ def strided_slice(
     )
 
 
-def _sliced(x: Known, begin: Known, size: Known) -> Known:
+def _sliced(x: AbstractTensor, begin: AbstractTensor, size: AbstractTensor) -> AbstractTensor:
     lengths = (None,) * x.rank if size.ints is None else size.ints
     starts = (None,) * len(lengths) if begin.ints is None else begin.ints
     fits = len(starts) == len(lengths) and x.shape.rank in (None, len(starts))
@@ -123,7 +125,7 @@ def _sliced(x: Known, begin: Known, size: Known) -> Known:
     if not fits:
         raise _BadIndexError(f"Shape {x.shape} has no slice with begin {list(starts)} and size {list(lengths)}")
     carries = x.ints is not None and x.rank == 1 and None not in (*starts, *sizes)
-    return Known(sizes, x.dtype, x.sizes()[starts[0] : starts[0] + sizes[0]] if carries else None)  # type: ignore[operator]
+    return AbstractTensor(sizes, x.dtype, x.sizes()[starts[0] : starts[0] + sizes[0]] if carries else None)  # type: ignore[operator]
 
 
 def _slice_grad(g: Tensor, out: Tensor, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
@@ -131,7 +133,7 @@ def _slice_grad(g: Tensor, out: Tensor, x: Tensor, begin: Tensor, size: Tensor) 
     return PAD(g, PACK([before, shape_of(x) - shape_of(g) - before], axis=1), 0)
 
 
-def _padded(x: Known, paddings: Known, *_: Any, sign: int = 1, **__: Any) -> Sizes:
+def _padded(x: AbstractTensor, paddings: AbstractTensor, *_: Any, sign: int = 1, **__: Any) -> Sizes:
     amounts = (None,) * (2 * x.rank) if paddings.ints is None else paddings.ints
     if not paddings.shape.is_compatible_with((x.shape.rank, 2)) or any((each or 0) < 0 for each in amounts):
         raise InvalidArgumentError(f"Cannot pad shape {x.shape} by {list(amounts)}, of shape {paddings.shape}")

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext.entries import fast
-from eagercy._ext.operands import convert_to_tensor
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import softmax as kernels
 from eagercy._ext.ops.axis_calls import fast_reduction
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor, TensorLike, known_shape
-from eagercy._inference import Known, Sizes, checked_axis, merge_shapes, same_shape
+from eagercy._ext.value.tensor import Tensor, TensorLike, known_shape
+from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes, same_shape
 from eagercy._ops.arithmetic import ZERO_MUL
 from eagercy._ops.basic import BROADCAST_TO, EXPAND_DIMS, RESHAPE, cast, shape_of
 from eagercy._ops.exponential import EXP
 from eagercy._ops.reductions import SUM, TO_ROWS, by_rows, reduce_with, reduction, weighted_rule
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 
@@ -53,7 +53,7 @@ LOGSUMEXP = reduction(
 )
 
 
-def _dense_loss_shape(logits: Known, labels: Known) -> Sizes:
+def _dense_loss_shape(logits: AbstractTensor, labels: AbstractTensor) -> Sizes:
     return merge_shapes(*([x.shape for x in (logits, labels) if x.shape.rank is not None] or [logits.shape]))[:-1]
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops import sort as kernels
 from eagercy._ext.ops.axis_calls import fast_along
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, same_shape
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, same_shape
 from eagercy._ops.basic import given_shape, shape_of
 from eagercy._ops.reductions import INDEX
 from eagercy._ops.segments import SEGMENT_SPREAD, UNSORTED_MEAN, leading_size
-from eagercy._registry import define_op
-from eagercy._typing import DTypeLike, Operand
 from eagercy.errors import InvalidArgumentError
 
 
@@ -72,7 +72,7 @@ SORT = define_op(
 )
 
 
-def _top_shapes(x: Known, k: Known, **_: Any) -> list[Sizes]:
+def _top_shapes(x: AbstractTensor, k: AbstractTensor, **_: Any) -> list[Sizes]:
     return [(*tuple(x.shape)[:-1], given_shape(k)[0] if k.ints else None)] * 2
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.entries import fast
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
+from eagercy._base.typing import Operand
+from eagercy._define.define import elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import SQUARE, ZERO_MUL, over
 from eagercy._ops.exponential import EXP
-from eagercy._registry import elementwise
-from eagercy._typing import Operand
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 

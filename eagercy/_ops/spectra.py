@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext.operands import convert_to_tensor
-from eagercy._ext.tensor import Tensor
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import shape_of, unstack
 from eagercy._ops.fourier import fft, ifft, irfft, rfft
 from eagercy._ops.joining import concat
 from eagercy._ops.linalg.matrices import CROP_OR_PAD, matrix_transpose
 from eagercy._ops.shaping import roll
-from eagercy._typing import Operand
 
 
 def fft2d(input: Operand, name: str | None = None) -> Tensor:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._inference import same_shape
+from eagercy._define.define import define_op, elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._graph.inference import same_shape
 from eagercy._ops.basic import ones_like, zeros_like
 from eagercy._ops.matmul import MAT_MUL, product_grad, product_shape
-from eagercy._registry import define_op, elementwise
 
 elementwise("AddV2", Elementwise(np.add), "numeric", lambda out, x, y: (1, 1), inputs="x y")
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.entries import fast
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
+from eagercy._base.typing import Operand
+from eagercy._define.define import elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, over
 from eagercy._ops.exponential import SQRT
-from eagercy._registry import elementwise
-from eagercy._typing import Operand
 
 
 def _one_minus_square(x: Tensor) -> Tensor:

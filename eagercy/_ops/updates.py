@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from eagercy._define.define import define_op
 from eagercy._ext.ops import updates as kernels
-from eagercy._inference import same_shape
-from eagercy._registry import define_op
+from eagercy._graph.inference import same_shape
 
 
 def _step(name: str, slots: list[str], scalars: list[str], attrs: list[str]) -> Any:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops.window import Sliding
-from eagercy._ext.registry import OpDef
-from eagercy._inference import Known, Sizes
+from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.basic import given_shape
-from eagercy._registry import define_op
 from eagercy.errors import InvalidArgumentError
 
 # One number for all spatial axes, one for each of them, or one for each axis of the input.
@@ -38,7 +38,7 @@ def define_window_op(
     )
     last, first = FORMATS[spatial]
 
-    def output_shape(x: Known, *others: Known, **given: Any) -> Any:
+    def output_shape(x: AbstractTensor, *others: AbstractTensor, **given: Any) -> Any:
         return bound(**given).output_shape(x.shape, () if "ksize" in given else others[0].shape)
 
     return define_op(
@@ -63,12 +63,12 @@ def dilations_attr(spatial: int) -> str:
     return f"dilations: list(int) = {[1] * (spatial + 2)}"
 
 
-def sized_input(sizes: Known, *others: Known, **_: Any) -> Sizes:
+def sized_input(sizes: AbstractTensor, *others: AbstractTensor, **_: Any) -> Sizes:
     """Infer an input's gradient from its sizes, where a first size of -1 is the batch of the output's gradient."""
     given = sizes.sizes()
     if given[:1] == (-1,):
         batch = others[-1].shape[0] if others[-1].shape.rank else None
-        return given_shape(Known(sizes.shape, sizes.dtype, (batch, *given[1:])))
+        return given_shape(AbstractTensor(sizes.shape, sizes.dtype, (batch, *given[1:])))
     return given_shape(sizes)
 
 

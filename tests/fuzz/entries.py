@@ -8,7 +8,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import eagercy as ec
-from eagercy._ext.registry import OpDef
+from eagercy._ext.dispatch.opdef import OpDef
 from tests.fuzz import values
 from tests.fuzz.calls import Call
 from tests.fuzz.corpus import public_functions, valid_calls

@@ -4,8 +4,8 @@ import functools
 import re
 
 import eagercy as ec
-from eagercy._ext.tensor import remote_tensor
-from eagercy._inference import Known, Symbol, infer_outputs
+from eagercy._ext.value.tensor import proxy_tensor
+from eagercy._graph.inference import AbstractTensor, Symbol, infer_outputs
 from tests.fuzz import values
 from tests.fuzz.calls import Call, is_internal, read
 from tests.fuzz.corpus import valid_calls
@@ -67,7 +67,7 @@ def check_inference(rng, name, args, attrs, outputs):
     for i, x in enumerate(inputs):
         if rng.random() < 0.3:
             shape = vaguer(rng, x.shape)
-            inputs[i] = remote_tensor(Symbol(Known(shape, x.dtype)), x.dtype, shape)
+            inputs[i] = proxy_tensor(Symbol(AbstractTensor(shape, x.dtype)), x.dtype, shape)
     for known, output in zip(infer_outputs(op, inputs), outputs, strict=True):
         assert known.shape.is_compatible_with(output.shape), f"infer gave {known.shape} for {output.shape}"
 

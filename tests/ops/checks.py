@@ -7,7 +7,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eagercy as ec
-from eagercy._ext.state import callbacks, set_callbacks
+from eagercy._ext.dispatch.thread import callbacks, set_callbacks
 from tests.ops.rows import INEXACT, Draw
 
 TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 2e-5, "complex64": 2e-5}

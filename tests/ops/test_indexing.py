@@ -6,10 +6,10 @@ from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_array_equal
 
 import eagercy as ec
-from eagercy._autodiff.rules import Rule
-from eagercy._ext.state import pop_handler, push_handler
-from eagercy._ext.tensor import remote_tensor
-from eagercy._inference import Known, Symbol, infer_outputs, known_of
+from eagercy._define.rules import Rule
+from eagercy._ext.dispatch.thread import pop_handler, push_handler
+from eagercy._ext.value.tensor import proxy_tensor
+from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of, infer_outputs
 from eagercy.errors import InvalidArgumentError
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -162,17 +162,17 @@ def test_no_rule_is_traced_per_index(monkeypatch):
 
 class Inferring:
     def execute(self, op, inputs):
-        outputs = [remote_tensor(Symbol(known), known.dtype, known.shape) for known in infer_outputs(op, inputs)]
+        outputs = [proxy_tensor(Symbol(known), known.dtype, known.shape) for known in infer_outputs(op, inputs)]
         return outputs if op._definition.outputs[0].is_list else outputs[0]
 
 
 def test_inference_carries_sizes_through_shape_vectors():
-    x, i = (remote_tensor(Symbol(Known(shape, ec.int32)), ec.int32, shape) for shape in ([None, 3, 4], []))
+    x, i = (proxy_tensor(Symbol(AbstractTensor(shape, ec.int32)), ec.int32, shape) for shape in ([None, 3, 4], []))
     push_handler(handler := Inferring())
     try:
         shape = ec.shape(x)
         sizes = ec.concat([shape[::-2], ec.gather(shape, [1]), shape[[-1]], ec.slice(shape, [1], [1]), [shape[2]]], 0)
-        assert known_of(sizes).ints == (4, None, 3, 4, 3, 4)
+        assert abstract_of(sizes).ints == (4, None, 3, 4, 3, 4)
         assert x[i, i:, ::2].shape == (None, 2)
         assert x[:, i].shape == (None, 4)
         assert x[[0, 1], :, i].shape == (2, 3)

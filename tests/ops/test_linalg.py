@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import eagercy as ec
 from eagercy import linalg as la
-from eagercy._ext.state import callbacks, set_callbacks
+from eagercy._ext.dispatch.thread import callbacks, set_callbacks
 from eagercy.errors import InvalidArgumentError
 from tests.ops.rows import numpy_einsum
 

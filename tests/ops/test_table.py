@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import eagercy as ec
-from eagercy._ext.tensor import remote_tensor
-from eagercy._inference import Known, Symbol, infer_outputs
+from eagercy._ext.value.tensor import proxy_tensor
+from eagercy._graph.inference import AbstractTensor, Symbol, infer_outputs
 from tests.ops import checks
 from tests.ops.rows import all_rows
 
@@ -60,7 +60,7 @@ def ops_run(row):
 
 
 def vaguer(tensor, shape):
-    return remote_tensor(Symbol(Known(shape, tensor.dtype)), tensor.dtype, shape)
+    return proxy_tensor(Symbol(AbstractTensor(shape, tensor.dtype)), tensor.dtype, shape)
 
 
 @each_row

@@ -13,7 +13,7 @@ import weakref
 import numpy as np
 
 import eagercy as ec
-from eagercy._ext import state
+from eagercy._ext.dispatch import thread
 from tests.reliability.random_programs import array_pair, closes_over_output, free_cycles, sine_and_cosine
 
 # What a misused tape may say. Anything else is a fault.
@@ -204,7 +204,7 @@ class Chaos:
 
     def close(self):
         self.budget = 0
-        while state.callbacks():
+        while thread.callbacks():
             self.do_remove_callback()
         for recorder in list(self.entered):
             recorder.__exit__(None, None, None)
@@ -248,7 +248,7 @@ def check(seeds):
         try:
             storm(seed)
             gc.collect()
-            assert not state.is_recording() and not state.callbacks(True)
+            assert not thread.is_recording() and not thread.callbacks(True)
         except Exception as error:
             error.add_note(f"Seed {seed}")
             raise

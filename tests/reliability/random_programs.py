@@ -10,7 +10,7 @@ import sys
 import numpy as np
 
 import eagercy as ec
-from eagercy._ext.cycles import on_collection
+from eagercy._ext.autodiff.cycles import on_collection
 
 N = 3
 EYE = np.eye(N)

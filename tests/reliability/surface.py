@@ -7,7 +7,7 @@ import pkgutil
 from pathlib import Path
 
 import eagercy as ec
-from eagercy._ext.registry import is_reserved
+from eagercy._ext.dispatch.opdef import is_reserved
 
 PINNED = Path(__file__).with_name("surface.txt")
 _LITERAL = (bool, int, float, str, bytes, tuple, type(None), ec.DType)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import eagercy as ec
-from eagercy._ext.tensor import host_array
+from eagercy._ext.value.tensor import host_array
 from eagercy.errors import FailedPreconditionError
 from tests.reliability.children import isolated
 from tests.reliability.random_programs import array_pair, array_tanh, free_cycles, sine_and_cosine

@@ -52,8 +52,8 @@ def test_a_users_op_takes_the_name_of_a_later_built_in(tmp_path):
     script.write_text("""
 import numpy as np
 import eagercy as ec
-from eagercy._ext.elementwise import Elementwise
-from eagercy._registry import elementwise
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._define.define import elementwise
 
 LATER = elementwise("Later", Elementwise(np.square), "inexact", lambda out, x: 2 * x, reserved=False)
 x = ec.constant(3.0)

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import eagercy as ec
-from eagercy._ext import state
-from eagercy._ext.function import Cache, Function
+from eagercy._ext.dispatch import thread
+from eagercy._ext.program.call import Cache, Function
 from tests.reliability.children import isolated
 from tests.reliability.surface import public_modules
 
@@ -23,7 +23,7 @@ X = ec.constant(2.0)
 
 
 def assert_unharmed():
-    assert not state.is_recording() and not state.handlers() and not state.callbacks()
+    assert not thread.is_recording() and not thread.handlers() and not thread.callbacks()
     assert float(ec.grad(lambda x: x * x)(X)) == 4
 
 
@@ -127,9 +127,9 @@ def test_long_chains_are_freed_without_recursion():
 
     # A small stack lets a short chain stand for a long one.
     threading.stack_size(512 << 10 if sys.version_info < (3, 13) else 0)
-    thread = threading.Thread(target=run)
-    thread.start()
-    thread.join()
+    worker = threading.Thread(target=run)
+    worker.start()
+    worker.join()
     with pytest.raises(TypeError):
         type(X.ref())(X.ref())
 
@@ -243,9 +243,9 @@ def test_tapes_in_generators_may_end_at_any_time():
     first.close()
     with ec.GradientTape():
         z = y * X
-        thread = threading.Thread(target=third.close)
-        thread.start()
-        thread.join()
+        worker = threading.Thread(target=third.close)
+        worker.start()
+        worker.join()
     w = z * X
     del generators, generator, second
     assert [tape.gradient([y, z, w], X).item() for tape in tapes] == [4, 4 + 12 + 32, 4 + 12]

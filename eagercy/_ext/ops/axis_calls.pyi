@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from eagercy._ext.registry import OpDef
+from eagercy._ext.dispatch.opdef import OpDef
 
 _F = TypeVar("_F")
 

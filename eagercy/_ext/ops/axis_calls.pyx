@@ -2,9 +2,9 @@
 
 from cpython.ref cimport PyObject
 
-from eagercy._ext.entries cimport FastFunction, fall_back, fast_function, positional_count
-from eagercy._ext.operands cimport call
-from eagercy._ext.registry cimport Op, OpDef
+from eagercy._ext.dispatch.entry cimport FastFunction, fall_back, fast_function, positional_count
+from eagercy._ext.dispatch.opdef cimport Op, OpDef
+from eagercy._ext.dispatch.operands cimport call
 
 cdef dict keeping = {}  # For each reduction, the same with keep_dims.
 

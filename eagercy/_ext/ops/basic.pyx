@@ -3,12 +3,12 @@
 from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
-from eagercy._ext.dtype cimport INT32, INT64, STRING, code_of, dtype_name, itemsize
-from eagercy._ext.elementwise cimport broadcast_strides
-from eagercy._ext.native cimport MAX_RANK
+from eagercy._ext.dispatch.elementwise cimport broadcast_strides
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport as_tuple, checked_axis, copy_strided, gather_strided, product, read_ints
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport (
+from eagercy._ext.value.dtype cimport INT32, INT64, STRING, code_of, dtype_name, itemsize
+from eagercy._ext.value.tensor cimport (
     Tensor, alias, cast_data, checked_count, int64_vector, new_tensor, reshaped, same_shape, shape_of,
 )
 

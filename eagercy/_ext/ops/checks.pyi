@@ -2,7 +2,7 @@ from typing import Self
 
 from typing_extensions import disjoint_base
 
-from eagercy._ext.registry import Kernel
+from eagercy._ext.dispatch.opdef import Kernel
 
 @disjoint_base
 class CheckNumerics(Kernel):

@@ -9,12 +9,12 @@ from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.string cimport memcpy
 
-from eagercy._ext.convert cimport OPERAND, from_data
-from eagercy._ext.dtype cimport COMPLEX_KIND, FLOAT32, INT64, dtype_name, is_half, is_inexact, kind
-from eagercy._ext.elementwise cimport Elementwise
-from eagercy._ext.native cimport MAX_RANK
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, alias, byte_count, cast_data, new_tensor, reshaped, shape_of
+from eagercy._ext.dispatch.elementwise cimport Elementwise
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK
+from eagercy._ext.value.convert cimport OPERAND, from_data
+from eagercy._ext.value.dtype cimport COMPLEX_KIND, FLOAT32, INT64, dtype_name, is_half, is_inexact, kind
+from eagercy._ext.value.tensor cimport Tensor, alias, byte_count, cast_data, new_tensor, reshaped, shape_of
 
 import threading
 

@@ -2,9 +2,9 @@
 
 from cpython.ref cimport PyObject
 
-from eagercy._ext.dtype cimport INT32, itemsize
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.value.dtype cimport INT32, itemsize
+from eagercy._ext.value.tensor cimport Tensor
 
 cdef enum:
     NOGIL_COUNT = 1 << 14  # Elements above which a kernel lets other threads run.

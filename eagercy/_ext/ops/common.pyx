@@ -3,10 +3,10 @@
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
-from eagercy._ext.dtype cimport FLOAT32, is_half, itemsize
-from eagercy._ext.native cimport MAX_RANK, lib
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, cast_data, new_tensor, shape_of
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK, lib
+from eagercy._ext.value.dtype cimport FLOAT32, is_half, itemsize
+from eagercy._ext.value.tensor cimport Tensor, cast_data, new_tensor, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 

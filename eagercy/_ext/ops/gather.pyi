@@ -2,8 +2,8 @@ from typing import Self
 
 from typing_extensions import disjoint_base
 
-from eagercy._ext.elementwise import Elementwise
-from eagercy._ext.registry import Kernel
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.opdef import Kernel
 
 @disjoint_base
 class Gather(Kernel): ...

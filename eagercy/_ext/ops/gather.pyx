@@ -6,16 +6,16 @@ Every kind of index is first checked and reduced to flat positions. Then one loo
 from cpython.ref cimport PyObject
 from libc.string cimport memcpy, memset
 
-from eagercy._ext.dtype cimport (
-    BOOL, FLOAT32, FLOAT64, INT64, INT_KIND, STRING, dtype_name, is_half, itemsize, kind,
-)
-from eagercy._ext.elementwise cimport Elementwise, TypedLoop
-from eagercy._ext.native cimport MAX_RANK, lib
+from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.ops.common cimport NOGIL_COUNT, as_tuple, checked_axis, index_at, product, read_ints, run_in_float32
 from eagercy._ext.ops.sequences cimport true_positions
 from eagercy._ext.ops.shaping cimport check_paddings, read_scalar
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport (
+from eagercy._ext.value.dtype cimport (
+    BOOL, FLOAT32, FLOAT64, INT64, INT_KIND, STRING, dtype_name, is_half, itemsize, kind,
+)
+from eagercy._ext.value.tensor cimport (
     Tensor, VariableBase, alias, byte_count, cast_data, checked_count, host_value, new_tensor, new_zeros, owns_data,
     seal, shape_of,
 )
@@ -395,9 +395,9 @@ cdef class VariableScatter(TensorScatter):
         if updates.rank:
             check_part(&s, updates)
         cdef Tensor value = variable.current
-        if value.remote != NULL and (<object>value.remote).execute(op, [<object>args[0], updates]) is not None:
+        if value.proxy != NULL and (<object>value.proxy).execute(op, [<object>args[0], updates]) is not None:
             return []
-        while value.remote != NULL:
+        while value.proxy != NULL:
             # Waiting lets other threads run, so the result counts only if the variable is as it was.
             host = alias(host_value(value))
             if variable.current is value:

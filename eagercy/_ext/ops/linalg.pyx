@@ -5,17 +5,17 @@ from cpython.ref cimport PyObject
 from libc.math cimport isfinite
 from libc.string cimport memcpy
 
-from eagercy._ext.dtype cimport (
-    COMPLEX64, COMPLEX128, COMPLEX_KIND, FLOAT32, FLOAT64, is_half, itemsize, kind, real_code,
-)
-from eagercy._ext.elementwise cimport find_ufunc_loop
-from eagercy._ext.native cimport MAX_RANK, Loop, lib
+from eagercy._ext.dispatch.elementwise cimport find_ufunc_loop
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK, Loop, lib
 from eagercy._ext.ops.common cimport gather_strided, product, row_major_strides, run_in_float32
 from eagercy._ext.ops.matrices cimport (
     adjoint_of, banded, check_matrix, columns, conjugated, new_identity, new_stack, resized, rows,
 )
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, byte_count, cast_data, new_tensor, new_zeros, reshaped, shape_of
+from eagercy._ext.value.dtype cimport (
+    COMPLEX128, COMPLEX64, COMPLEX_KIND, FLOAT32, FLOAT64, is_half, itemsize, kind, real_code,
+)
+from eagercy._ext.value.tensor cimport Tensor, byte_count, cast_data, new_tensor, new_zeros, reshaped, shape_of
 
 import numpy as np
 from numpy.linalg import _umath_linalg as lapack

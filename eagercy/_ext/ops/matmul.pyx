@@ -3,12 +3,12 @@
 from cpython.ref cimport PyObject
 from libc.string cimport memset
 
-from eagercy._ext.dtype cimport COMPLEX_KIND, DTYPES, is_half, itemsize, kind
-from eagercy._ext.elementwise cimport Elementwise, TypedLoop, find_ufunc_loop
-from eagercy._ext.native cimport MAX_RANK, lib
+from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop, find_ufunc_loop
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.ops.common cimport product, run_in_float32
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, byte_count, new_tensor, shape_of
+from eagercy._ext.value.dtype cimport COMPLEX_KIND, DTYPES, is_half, itemsize, kind
+from eagercy._ext.value.tensor cimport Tensor, byte_count, new_tensor, shape_of
 
 import numpy as np
 

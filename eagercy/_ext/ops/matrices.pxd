@@ -1,6 +1,6 @@
 # What the kernels on stacks of matrices share. A matrix lies in a tensor's last two axes.
 
-from eagercy._ext.tensor cimport Tensor
+from eagercy._ext.value.tensor cimport Tensor
 
 cdef int check_matrix(Tensor x, bint square) except -1
 cdef Tensor new_stack(Tensor like, int code, int core_rank, Py_ssize_t first, Py_ssize_t second)

@@ -3,12 +3,12 @@
 from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
-from eagercy._ext.dtype cimport COMPLEX_KIND, INT64, itemsize, kind
-from eagercy._ext.elementwise cimport Elementwise
-from eagercy._ext.native cimport MAX_RANK
+from eagercy._ext.dispatch.elementwise cimport Elementwise
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport copy_strided, gather_strided, index_at, product, read_ints, row_major_strides
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, alias, byte_count, cast_data, new_tensor, new_zeros, shape_of
+from eagercy._ext.value.dtype cimport COMPLEX_KIND, INT64, itemsize, kind
+from eagercy._ext.value.tensor cimport Tensor, alias, byte_count, cast_data, new_tensor, new_zeros, shape_of
 
 import numpy as np
 

@@ -2,12 +2,12 @@
 
 from cpython.ref cimport PyObject
 
-from eagercy._ext.dtype cimport FLOAT32, FLOAT64, INT32, INT64, complex_code, is_half, itemsize, real_code
-from eagercy._ext.elementwise cimport Elementwise, broadcast_shape, broadcast_strides
-from eagercy._ext.native cimport MAX_RANK
+from eagercy._ext.dispatch.elementwise cimport Elementwise, broadcast_shape, broadcast_strides
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport copy_strided, gather_strided, index_at, row_major_strides, run_in_float32
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, alias, new_tensor, same_shape, shape_of
+from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, INT32, INT64, complex_code, is_half, itemsize, real_code
+from eagercy._ext.value.tensor cimport Tensor, alias, new_tensor, same_shape, shape_of
 
 import numpy as np
 

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import disjoint_base
 
-from eagercy._ext.registry import Kernel
+from eagercy._ext.dispatch.opdef import Kernel
 
 def numpy_generator(*seeds: int) -> np.random.Generator: ...
 def set_global_seed(seed: int | None) -> None: ...

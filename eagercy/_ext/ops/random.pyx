@@ -5,12 +5,12 @@ from cpython.ref cimport PyObject
 from cython cimport floating
 from libc.math cimport fabs, floorf
 
-from eagercy._ext.convert cimport adopt_array
-from eagercy._ext.dtype cimport FLOAT16, FLOAT32, FLOAT64, INT64, code_of, is_half, numpy_dtype
-from eagercy._ext.native cimport MAX_RANK, lib
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.ops.common cimport index_at, read_ints
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, array_view, cast_data, new_tensor, shape_of
+from eagercy._ext.value.convert cimport adopt_array
+from eagercy._ext.value.dtype cimport FLOAT16, FLOAT32, FLOAT64, INT64, code_of, is_half, numpy_dtype
+from eagercy._ext.value.tensor cimport Tensor, array_view, cast_data, new_tensor, shape_of
 
 import os
 

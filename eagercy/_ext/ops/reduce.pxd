@@ -2,7 +2,7 @@
 
 from cpython.ref cimport PyObject
 
-from eagercy._ext.tensor cimport Tensor
+from eagercy._ext.value.tensor cimport Tensor
 
 cdef long long axis_mask(PyObject* axes, int rank) except -1
 cdef int single_axis(Tensor axis, int rank) except -1

@@ -3,16 +3,16 @@
 from cpython.ref cimport PyObject
 from cython cimport floating
 
-from eagercy._ext.convert cimport OPERAND, from_data
-from eagercy._ext.dtype cimport FLOAT32, INT32, INT64, INT_KIND, code_of, is_half, is_inexact, itemsize, kind
-from eagercy._ext.elementwise cimport Elementwise
-from eagercy._ext.native cimport EC_ALL, EC_ANY, EC_MAX, EC_MEAN, EC_MIN, EC_PROD, EC_SUM, MAX_RANK, lib
+from eagercy._ext.dispatch.elementwise cimport Elementwise
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport EC_ALL, EC_ANY, EC_MAX, EC_MEAN, EC_MIN, EC_PROD, EC_SUM, MAX_RANK, lib
 from eagercy._ext.ops.common cimport (
     NOGIL_COUNT, as_tuple, checked_axis, gather_strided, index_at, product, read_ints, row_major_strides,
     run_in_float32,
 )
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, cast_data, checked_count, new_tensor, reshaped, shape_of
+from eagercy._ext.value.convert cimport OPERAND, from_data
+from eagercy._ext.value.dtype cimport FLOAT32, INT32, INT64, INT_KIND, code_of, is_half, is_inexact, itemsize, kind
+from eagercy._ext.value.tensor cimport Tensor, cast_data, checked_count, new_tensor, reshaped, shape_of
 
 import numpy as np
 

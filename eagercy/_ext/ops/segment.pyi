@@ -1,6 +1,6 @@
 from typing_extensions import disjoint_base
 
-from eagercy._ext.registry import Kernel
+from eagercy._ext.dispatch.opdef import Kernel
 
 @disjoint_base
 class SegmentSpread(Kernel): ...

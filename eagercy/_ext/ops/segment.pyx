@@ -5,13 +5,13 @@ from cython cimport floating
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from eagercy._ext.convert cimport EXACT, from_data
-from eagercy._ext.dtype cimport COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, dtype_of, itemsize, real_code
-from eagercy._ext.native cimport EC_MAX, EC_MEAN, EC_MIN, EC_SUM, MAX_RANK
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport EC_MAX, EC_MEAN, EC_MIN, EC_SUM, MAX_RANK
 from eagercy._ext.ops.common cimport NOGIL_COUNT, index_at, product
 from eagercy._ext.ops.reduce cimport widened
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, array_view, cast_data, new_zeros, shape_of
+from eagercy._ext.value.convert cimport EXACT, from_data
+from eagercy._ext.value.dtype cimport COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, INT64, dtype_of, itemsize, real_code
+from eagercy._ext.value.tensor cimport Tensor, array_view, cast_data, new_zeros, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 

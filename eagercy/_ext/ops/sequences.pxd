@@ -1,3 +1,3 @@
-from eagercy._ext.tensor cimport Tensor
+from eagercy._ext.value.tensor cimport Tensor
 
 cdef Tensor true_positions(Tensor mask)

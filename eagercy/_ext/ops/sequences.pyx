@@ -5,12 +5,12 @@ from cpython.ref cimport PyObject
 from libc.math cimport ceil, isfinite
 from libc.string cimport memcpy
 
-from eagercy._ext.dtype cimport BOOL, FLOAT64, INT64, INT_KIND, itemsize, kind
-from eagercy._ext.native cimport MAX_RANK
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport checked_axis, gather_strided, index_at, product
 from eagercy._ext.ops.shaping cimport read_scalar
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, cast_data, new_tensor, shape_of
+from eagercy._ext.value.dtype cimport BOOL, FLOAT64, INT64, INT_KIND, itemsize, kind
+from eagercy._ext.value.tensor cimport Tensor, cast_data, new_tensor, shape_of
 
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
 

@@ -3,8 +3,8 @@ from typing import Any
 
 from typing_extensions import disjoint_base
 
-from eagercy._ext.registry import Kernel, OpDef
-from eagercy._ext.tensor import Tensor
+from eagercy._ext.dispatch.opdef import Kernel, OpDef
+from eagercy._ext.value.tensor import Tensor
 
 @disjoint_base
 class Size(Kernel): ...

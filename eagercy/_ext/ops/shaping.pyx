@@ -4,14 +4,14 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
-from eagercy._ext.dtype cimport INT32, INT64, code_of, itemsize
-from eagercy._ext.execute cimport apply_list
-from eagercy._ext.native cimport MAX_RANK
+from eagercy._ext.dispatch.apply cimport apply_list
+from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef
+from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport (
     as_tuple, checked_axis, copy_strided, gather_strided, index_at, product, read_ints, row_major_strides,
 )
-from eagercy._ext.registry cimport Kernel, Op, OpDef
-from eagercy._ext.tensor cimport Tensor, alias, cast_data, new_tensor, reshaped, shape_of
+from eagercy._ext.value.dtype cimport INT32, INT64, code_of, itemsize
+from eagercy._ext.value.tensor cimport Tensor, alias, cast_data, new_tensor, reshaped, shape_of
 
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
 

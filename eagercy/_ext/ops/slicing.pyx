@@ -7,19 +7,19 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.string cimport memcpy
 
-from eagercy._ext.convert cimport EXACT
-from eagercy._ext.dtype cimport INT64, INT_KIND, NO_DTYPE, STRING, is_half, itemsize, kind
-from eagercy._ext.elementwise cimport Elementwise, TypedLoop
-from eagercy._ext.entries cimport FastFunction, fall_back, fast_function, positional_count
-from eagercy._ext.execute cimport apply, apply_list, cast
-from eagercy._ext.native cimport MAX_RANK
-from eagercy._ext.operands cimport to_tensor
+from eagercy._ext.dispatch.apply cimport apply, apply_list, cast
+from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
+from eagercy._ext.dispatch.entry cimport FastFunction, fall_back, fast_function, positional_count
+from eagercy._ext.dispatch.opdef cimport Kernel, Op, find_definition, name_op
+from eagercy._ext.dispatch.operands cimport to_tensor
+from eagercy._ext.dispatch.thread cimport ThreadState, active_state
+from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport (
     NOGIL_COUNT, as_tuple, copy_strided, gather_strided, index_at, product, read_ints, row_major_strides,
 )
-from eagercy._ext.registry cimport Kernel, Op, find_definition, name_op
-from eagercy._ext.state cimport ThreadState, active_state
-from eagercy._ext.tensor cimport (
+from eagercy._ext.value.convert cimport EXACT
+from eagercy._ext.value.dtype cimport INT64, INT_KIND, NO_DTYPE, STRING, is_half, itemsize, kind
+from eagercy._ext.value.tensor cimport (
     Tensor, TensorLike, VariableBase, checked_count, int64_vector, new_over, new_tensor, new_zeros, seal, shape_of,
 )
 
@@ -211,7 +211,7 @@ cdef class StridedSliceGrad(StridedSlice):
     cdef Elementwise add
 
     def __cinit__(self, *_, **__):
-        self.spreads = True
+        self.adds_in_place = True
 
     cdef int place(self, PyObject** args, int rank, const Py_ssize_t* dims, View* view) except -1:
         """Find where `dy` goes in a result of this shape."""
@@ -298,7 +298,7 @@ cdef int read_bound(Index* index, int part, value, list deferred) except -1:
         tensor = <Tensor>value if type(value) is Tensor else (<VariableBase?>value).handle
         if tensor is None or kind(tensor.code) != INT_KIND or tensor.rank > 0:
             return 0
-        if tensor.remote != NULL:
+        if tensor.proxy != NULL:
             if deferred is not None:
                 deferred.append((part, index.count, value))
             return deferred is not None
@@ -396,7 +396,7 @@ cdef Tensor take_arrays(Tensor x, PyObject** items, Py_ssize_t count):
 cdef inline bint is_unseen(Tensor x) except -1:
     """Whether nothing would hear of an op on `x`, so that its other inputs need not become tensors."""
     cdef ThreadState state = active_state()
-    return x.remote == NULL and (state is None or x.node == NULL and not len(state.handlers) + len(state.callbacks))
+    return x.proxy == NULL and (state is None or x.node == NULL and not len(state.handlers) + len(state.callbacks))
 
 
 cdef Tensor index_any(FastFunction function, Tensor x, key):

@@ -5,12 +5,12 @@ from cpython.ref cimport PyObject
 from cython cimport floating
 from libc.math cimport INFINITY
 
-from eagercy._ext.dtype cimport FLOAT32, INT64, is_half
-from eagercy._ext.native cimport MAX_RANK, lib
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.ops.common cimport NOGIL_COUNT, product, run_in_float32
 from eagercy._ext.ops.reduce cimport axis_mask, reduced_dims, to_rows
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, cast_data, new_tensor, same_shape, shape_of
+from eagercy._ext.value.dtype cimport FLOAT32, INT64, is_half
+from eagercy._ext.value.tensor cimport Tensor, cast_data, new_tensor, same_shape, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 

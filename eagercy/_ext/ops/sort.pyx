@@ -5,13 +5,13 @@ from cpython.ref cimport PyObject
 from cython cimport floating
 from libc.stdint cimport int64_t, uint64_t
 
-from eagercy._ext.convert cimport adopt_array
-from eagercy._ext.dtype cimport FLOAT32, FLOAT64, INT32, INT64, code_of, is_half
-from eagercy._ext.native cimport MAX_RANK
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport NOGIL_COUNT, index_at, product, read_ints, run_in_float32
 from eagercy._ext.ops.reduce cimport single_axis, widened
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, array_view, cast_data, new_tensor, new_zeros, same_shape, shape_of
+from eagercy._ext.value.convert cimport adopt_array
+from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, INT32, INT64, code_of, is_half
+from eagercy._ext.value.tensor cimport Tensor, array_view, cast_data, new_tensor, new_zeros, same_shape, shape_of
 
 import numpy as np
 

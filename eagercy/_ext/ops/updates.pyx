@@ -3,12 +3,12 @@
 from cpython.ref cimport PyObject
 from libc.math cimport pow, sqrt
 
-from eagercy._ext.dtype cimport is_half
-from eagercy._ext.elementwise cimport THREADS, run_loop
-from eagercy._ext.native cimport lib
+from eagercy._ext.dispatch.elementwise cimport THREADS, run_loop
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport lib
 from eagercy._ext.ops.common cimport run_in_float32
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport Tensor, new_tensor, same_shape, shape_of
+from eagercy._ext.value.dtype cimport is_half
+from eagercy._ext.value.tensor cimport Tensor, new_tensor, same_shape, shape_of
 
 from eagercy.errors import InvalidArgumentError
 

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 from typing_extensions import disjoint_base
 
-from eagercy._ext.registry import Kernel
+from eagercy._ext.dispatch.opdef import Kernel
 
 @disjoint_base
 class Sliding(Kernel):

@@ -6,14 +6,14 @@ Each op subclasses a kernel here, and sets `spatial`, the number of those axes, 
 from cpython.ref cimport PyObject
 from libc.limits cimport INT_MAX
 
-from eagercy._ext.dtype cimport FLOAT32, FLOAT64, is_half, itemsize
-from eagercy._ext.native cimport (
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.native cimport (
     EC_FILTER, EC_GATHER_FILTER, EC_GATHER_INPUT, EC_INPUT, EC_OUTPUT, EC_SCATTER_FILTER, EC_SCATTER_INPUT, EC_TAKE_MAX,
     MAX_RANK, Window, lib,
 )
 from eagercy._ext.ops.common cimport as_tuple, copy_strided, product, read_ints
-from eagercy._ext.registry cimport Kernel, Op
-from eagercy._ext.tensor cimport UNKNOWN, Tensor, cast_data, checked_count, new_tensor, shape_of
+from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, is_half, itemsize
+from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, cast_data, checked_count, new_tensor, shape_of
 
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
 

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
 from eagercy._ext.ops import linalg as kernels
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.arithmetic import ZERO_MUL
 from eagercy._ops.basic import EXPAND_DIMS, cast, shape_of, zeros_like
 from eagercy._ops.linalg.matrices import BAND_PART, CROP_OR_PAD, DIAG, DIAG_PART, SET_DIAG, adjoint, split_shape
 from eagercy._ops.linalg.solvers import INEXACT, TRIANGULAR_SOLVE
 from eagercy._ops.matmul import MAT_MUL
 from eagercy._ops.sizes import sizes_of
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 
 _FULL = "full_matrices: bool = False"
 
@@ -27,18 +27,18 @@ def _smaller(m: int | None, n: int | None) -> int | None:
     return None if m is None or n is None else min(m, n)
 
 
-def _eigh_shapes(a: Known, compute_v: bool) -> list[Sizes]:
+def _eigh_shapes(a: AbstractTensor, compute_v: bool) -> list[Sizes]:
     batch, _, n = split_shape(a, square=True)
     return [(*batch, n), (*batch, n, n) if compute_v else (0,)]
 
 
-def _svd_shapes(a: Known, compute_uv: bool, full_matrices: bool) -> list[Sizes]:
+def _svd_shapes(a: AbstractTensor, compute_uv: bool, full_matrices: bool) -> list[Sizes]:
     batch, m, n = split_shape(a)
     k = _smaller(m, n)
     return [(*batch, k), *((*batch, size, size if full_matrices else k) if compute_uv else (0,) for size in (m, n))]
 
 
-def _qr_shapes(a: Known, full_matrices: bool) -> list[Sizes]:
+def _qr_shapes(a: AbstractTensor, full_matrices: bool) -> list[Sizes]:
     batch, m, n = split_shape(a)
     k = m if full_matrices else _smaller(m, n)
     return [(*batch, m, k), (*batch, k, n)]

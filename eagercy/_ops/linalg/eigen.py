@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from eagercy._define.define import define_op
 from eagercy._ext.ops import eigen as kernels
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.arithmetic import ZERO_DIV, conj
 from eagercy._ops.basic import EXPAND_DIMS, cast, ones_like
 from eagercy._ops.complex_parts import COMPLEX, IMAG, REAL
@@ -15,10 +16,9 @@ from eagercy._ops.linalg.solvers import SOLVE
 from eagercy._ops.matmul import MAT_MUL
 from eagercy._ops.reductions import EXTREMUM_SHARES, SUM
 from eagercy._ops.selection import SELECT
-from eagercy._registry import define_op
 
 
-def _shapes(x: Known) -> list[Sizes]:
+def _shapes(x: AbstractTensor) -> list[Sizes]:
     batch, n, _ = split_shape(x, square=True)
     return [(*batch, n), (*batch, n, n)]
 

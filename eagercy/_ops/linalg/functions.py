@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._base.typing import Operand
 from eagercy._custom.gradients import custom_gradient
-from eagercy._ext.operands import convert_to_tensor, convert_together
-from eagercy._ext.tensor import Tensor
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.value.tensor import Tensor
+from eagercy._function.control_flow import cond, while_loop
 from eagercy._ops.basic import cast, ones_like, shape_of, stop_gradient
 from eagercy._ops.comparison import is_finite
 from eagercy._ops.exponential import log
@@ -21,8 +23,6 @@ from eagercy._ops.norms import norm
 from eagercy._ops.reductions import reduce_all, reduce_max, reduce_sum
 from eagercy._ops.rounding import ceil
 from eagercy._ops.selection import maximum, minimum, where
-from eagercy._tracing.control_flow import cond, while_loop
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 # The diagonal Padé approximant of degree 7 to exp, whose error is below float64's rounding up to a norm of 0.95.

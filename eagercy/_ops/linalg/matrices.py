@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext.entries import fast
-from eagercy._ext.operands import convert_to_tensor, convert_together
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import matrices as kernels
 from eagercy._ext.ops import multilinear
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, broadcast, same_shape
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, broadcast, same_shape
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import EXPAND_DIMS, FILL, SUM_TO, given_shape, shape_of, zeros_like
 from eagercy._ops.matmul import MAT_MUL, numpy_matmul
 from eagercy._ops.reductions import SUM
 from eagercy._ops.shaping import squeeze, transpose
 from eagercy._ops.sizes import sizes_of
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError, UnimplementedError
 
 _ATTRS = ["T: {bool, numeric}", "Tidx: {index} = int32"]
 
 
-def split_shape(x: Known, square: bool = False) -> tuple[Sizes, Any, Any]:
+def split_shape(x: AbstractTensor, square: bool = False) -> tuple[Sizes, Any, Any]:
     """Return what is known of a stack's batch shape, rows and columns."""
     if x.rank < 2 or (square and len(set(x.shape[-2:]) - {None}) > 1):
         raise InvalidArgumentError(
@@ -36,16 +36,16 @@ def split_shape(x: Known, square: bool = False) -> tuple[Sizes, Any, Any]:
     return tuple(batch), m, n
 
 
-def _offset(k: Known | None) -> Any:
+def _offset(k: AbstractTensor | None) -> Any:
     return 0 if k is None else k.ints[0] if k.ints else None
 
 
-def _diagonal_shape(x: Known, k: Known | None = None) -> Sizes:
+def _diagonal_shape(x: AbstractTensor, k: AbstractTensor | None = None) -> Sizes:
     (batch, m, n), offset = split_shape(x), _offset(k)
     return (*batch, None if None in (m, n, offset) else max(min(m + min(offset, 0), n - max(offset, 0)), 0))
 
 
-def _diagonal_matrix_shape(x: Known, k: Known | None = None) -> Sizes:
+def _diagonal_matrix_shape(x: AbstractTensor, k: AbstractTensor | None = None) -> Sizes:
     if x.rank == 0:
         raise InvalidArgumentError("The diagonal must have at least one axis, but is a scalar")
     size = None if None in (x.shape[-1], _offset(k)) else x.shape[-1] + abs(_offset(k))
@@ -94,7 +94,7 @@ BAND_PART: OpDef = define_op(
 )
 
 
-def _resized_shape(x: Known, sizes: Known) -> Sizes:
+def _resized_shape(x: AbstractTensor, sizes: AbstractTensor) -> Sizes:
     last = given_shape(sizes)
     if len(last) > x.rank:
         raise InvalidArgumentError(f"There are {len(last)} sizes for shape {x.shape}")

@@ -4,36 +4,36 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from eagercy._ext.entries import fast
+from eagercy._base.typing import Operand
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops import linalg as kernels
 from eagercy._ext.ops import multilinear
-from eagercy._ext.registry import OpDef
-from eagercy._ext.tensor import Tensor
-from eagercy._inference import Known, Sizes, broadcast_shapes
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor, Sizes, broadcast_shapes
 from eagercy._ops.arithmetic import ZERO_MUL, conj
 from eagercy._ops.basic import EXPAND_DIMS, SUM_TO, cast, shape_of
 from eagercy._ops.exponential import log
 from eagercy._ops.linalg.matrices import BAND_PART, DIAG_PART, adjoint, matrix_transpose, split_shape, trace
 from eagercy._ops.matmul import MAT_MUL
 from eagercy._ops.reductions import SUM
-from eagercy._registry import define_op
-from eagercy._typing import Operand
 from eagercy.errors import InvalidArgumentError
 
 INEXACT = "T: {inexact}"
 _ADJOINT = "adjoint: bool = False"
 
 
-def _square_shape(a: Known, *_: Known, **__: Any) -> Sizes:
+def _square_shape(a: AbstractTensor, *_: AbstractTensor, **__: Any) -> Sizes:
     batch, m, n = split_shape(a, square=True)
     return (*batch, m, n)
 
 
-def _batch_shape(a: Known) -> Sizes:
+def _batch_shape(a: AbstractTensor) -> Sizes:
     return split_shape(a, square=True)[0]
 
 
-def _solution_shape(a: Known, b: Known, **_: Any) -> Sizes:
+def _solution_shape(a: AbstractTensor, b: AbstractTensor, **_: Any) -> Sizes:
     batch, _m, n = split_shape(a, square=True)
     if b.rank < 2 or len({n, b.shape[-2]} - {None}) > 1:
         raise InvalidArgumentError(f"Cannot solve matrices of shape {a.shape} for right-hand sides of shape {b.shape}")

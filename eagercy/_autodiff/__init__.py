@@ -1,1 +1,0 @@
-"""Gradient rules, and the transforms that are built on tapes and accumulators."""

@@ -1,0 +1,133 @@
+"""Find the tensors and variables that a callable can reach without calling it, and swap the traced ones."""
+
+from __future__ import annotations
+
+import copy
+import gc
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from eagercy._custom.python_ops import FlatCall
+from eagercy._ext.program.call import Function
+from eagercy._ext.value.nest import flatten, pack_sequence_as
+from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of
+from eagercy._graph.graph import TraceScope, Value
+
+_MAX_OBJECTS = 50_000
+_MAX_NESTING = 4  # Of functions in the closures of functions.
+_LIBRARIES = sys.stdlib_module_names | {"eagercy", "numpy", "scipy"}
+
+
+def reachable(root: object) -> list[Tensor | VariableBase]:
+    """Follow closures, defaults, attributes, containers and the globals that code names, nearest first."""
+    found: list[Tensor | VariableBase] = []
+    seen: dict[int, object] = {id(root): root}
+    queue = deque([root])
+    while queue and len(seen) < _MAX_OBJECTS:
+        item = queue.popleft()
+        if isinstance(item, Tensor | VariableBase):
+            found.append(item)
+            continue
+        for child in _children(item):
+            if id(child) not in seen and not isinstance(child, int | float | str | bytes):
+                seen[id(child)] = child
+                queue.append(child)
+    return found
+
+
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _children(item: Any) -> Iterable[object]:
+    if isinstance(item, FunctionType):
+        children = [item.__closure__, item.__defaults__, item.__kwdefaults__, item.__dict__]
+        if not _is_library(item.__globals__.get("__name__")):
+            names = set(_names(item.__code__))
+            named = [item.__globals__[name] for name in names if name in item.__globals__]
+            modules = [vars(value) for value in named if isinstance(value, ModuleType)]
+            children += named + [module[name] for module in modules for name in names if name in module]
+        return children
+    if isinstance(item, Function):
+        return [item.python_function]
+    if isinstance(item, type):
+        return () if _is_library(item.__module__) else [*vars(item).values(), *item.__bases__]
+    return () if isinstance(item, ModuleType | FrameType | CodeType) else gc.get_referents(item)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+class ClosedCall:
+    """A `py_func` callable that closes over traced tensors. It takes their values after its own inputs."""
+
+    def __init__(self, call: FlatCall, scope: TraceScope) -> None:
+        self.tensors: dict[int, Tensor] = {}
+        self.__qualname__ = call.__qualname__
+
+        def collect(tensor: Tensor) -> Tensor | None:
+            is_traced = isinstance(proxy_of(tensor), Value) and scope.encloses(tensor)
+            return self.tensors.setdefault(id(tensor), tensor) if is_traced else None
+
+        # The copy keeps the tensors that the names have now, whatever the function binds them to later.
+        self.call = copy.copy(call)
+        self.call.func = _swapped(call.func, collect, 0)
+
+    def __call__(self, *inputs: Tensor) -> list[Any]:
+        count = len(inputs) - len(self.tensors)
+        values, call = dict(zip(self.tensors, inputs[count:], strict=True)), copy.copy(self.call)
+        call.func = _swapped(call.func, lambda tensor: values.get(id(tensor)), 0)
+        return call(*inputs[:count])
+
+
+def _swapped(value: Any, swap: Callable[[Tensor], Tensor | None], depth: int) -> Any:
+    """Copy a function with other tensors in its closure and defaults, or return it if `swap` has none to offer."""
+    if not isinstance(value, FunctionType) or depth > _MAX_NESTING:
+        return value
+
+    def replacement(item: Any) -> Any:
+        if isinstance(item, FunctionType):
+            inner = _swapped(item, swap, depth + 1)
+            return None if inner is item else inner
+        leaves = _tensors_in(item)
+        swaps = list(map(swap, leaves))
+        if all(new is None for new in swaps):
+            return None
+        return pack_sequence_as(item, [old if new is None else new for old, new in zip(leaves, swaps, strict=True)])
+
+    cells, defaults = value.__closure__ or (), value.__defaults__ or ()
+    new = [replacement(item) for item in (*map(_contents, cells), *defaults)]
+    if all(item is None for item in new):
+        return value
+    result = FunctionType(
+        value.__code__,
+        value.__globals__,
+        value.__name__,
+        tuple(old if item is None else item for old, item in zip(defaults, new[len(cells) :], strict=True)),
+        tuple(cell if item is None else CellType(item) for cell, item in zip(cells, new, strict=False)),
+    )
+    result.__kwdefaults__ = value.__kwdefaults__
+    return result
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None  # The name is not bound yet.
+
+
+def _tensors_in(item: Any) -> list[Tensor]:
+    """Return the leaves of a structure of nothing but tensors. Any other may be one that the callable changes."""
+    try:
+        leaves = flatten(item) if isinstance(item, Tensor | list | tuple | dict) else []
+    except ValueError:
+        return []  # It contains itself.
+    return leaves if all(isinstance(leaf, Tensor) for leaf in leaves) else []

@@ -1,0 +1,1 @@
+"""Defining ops and their gradient rules."""

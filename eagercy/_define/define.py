@@ -1,0 +1,136 @@
+"""Defining ops, and running them by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eagercy._base.typing import Operand
+from eagercy._define.rules import General, Partials
+from eagercy._ext.autodiff.list_derivatives import ListDerivative
+from eagercy._ext.dispatch.entry import fast_execute
+from eagercy._ext.dispatch.opdef import Kernel, OpDef, add_definition, op_def
+from eagercy._ext.foreign.py_func import ArrayKernel, TensorKernel
+from eagercy._graph.inference import broadcast
+
+
+def define_op(
+    name: str,
+    *,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    kernel: Any,
+    builtin: bool = True,
+    reserved: bool = True,
+    attrs: Sequence[str] = (),
+    numpy: bool = False,
+    infer: Callable[..., Any] | None = None,
+    grad: Callable[..., Any] | None = None,
+    jvp: Callable[..., Any] | None = None,
+    partials: Callable[..., Any] | None = None,
+    linear: bool | str = False,
+    differentiable: bool = True,
+    stateful: bool = False,
+    role: str | None = None,
+    list_derivative: type[ListDerivative] | None = None,
+) -> OpDef:
+    """Do the work of `register_op`. A `builtin` op's rule is traced.
+
+    No user's op may take a `reserved` name. Only the built-in ops of the first release have one.
+    """
+    if not isinstance(name, str) or not name:
+        raise ValueError(f"An op's name must be a string that is not empty, not {name!r}")
+    if linear not in (False, True, "each"):
+        raise ValueError(f"linear must be False, True or 'each', not {linear!r}")
+    if (partials and (grad or jvp)) or (not differentiable and (grad or jvp or partials)):
+        raise ValueError(f"{name} takes only one of partials, grad with jvp, and differentiable=False")
+    for role_name, function in [("infer", infer), ("grad", grad), ("jvp", jvp), ("partials", partials)]:
+        if function is not None and not callable(function):
+            raise TypeError(f"The {role_name} of {name} must be callable, not {function!r}")
+    if not isinstance(kernel, Kernel) and not (isinstance(kernel, type) and issubclass(kernel, Kernel)):
+        if not callable(kernel):
+            raise TypeError(f"The kernel of {name} must be callable, not {kernel!r}")
+        kernel = (ArrayKernel if numpy else TensorKernel)(kernel, foreign=not builtin)
+    inputs, outputs, attrs = ([text] if isinstance(text, str) else text for text in (inputs, outputs, attrs))
+    definition = OpDef(name, inputs, outputs, attrs, kernel, stateful=stateful, infer=infer, builtin=builtin, role=role)
+    if partials:
+        definition._set_rule(Partials(partials, traced=builtin))
+    else:
+        definition._set_rule(General(grad, jvp, linear, traced=builtin) if grad or jvp else None, differentiable)
+    if list_derivative is not None:
+        definition._rule.list_derivative = list_derivative
+    add_definition(definition, builtin and reserved)
+    return definition
+
+
+def register_op(
+    name: str,
+    *,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    kernel: Callable[..., Any],
+    attrs: Sequence[str] = (),
+    numpy: bool = False,
+    infer: Callable[..., Any] | None = None,
+    grad: Callable[..., Any] | None = None,
+    jvp: Callable[..., Any] | None = None,
+    partials: Callable[..., Any] | None = None,
+    linear: bool | str = False,
+    differentiable: bool = True,
+    stateful: bool = False,
+) -> OpDef:
+    """Define an op and return its definition, which is callable. It replaces an earlier user op of that name.
+
+    Args:
+        name: The name for `execute` and `raw_ops`.
+        inputs: Declarations such as `"x: T"`, `"count: int32"`, `"values: N * T"` for a list of one dtype, `"args: Ts"`
+            for a mixed list if `Ts` is a `list(type)`, and `"axis: int32?"` for an optional last input.
+        outputs: The same, and `"y: real(T)"` or `"y: complex(T)"` for a derived dtype.
+        kernel: `kernel(*inputs, **attrs)` returns the outputs. It gets only the attributes that are not inferred.
+        attrs: Declarations such as `"scale: float = 1.0"`. The types are `int`, `float`, `bool`, `string`, `type`,
+            `shape`, `func`, `any`, `list(...)` of one, a set of strings such as `{'SAME', 'VALID'}`, and a set of
+            dtypes such as `{floating, int32}`. A set may name the families `signed`, `unsigned`, `integer`, `index`,
+            `floating`, `complex`, `inexact`, `real` and `numeric`. The inputs' dtypes and lengths are inferred.
+        numpy: Whether the kernel takes read-only arrays instead of tensors.
+        infer: `infer(*input_specs, **attrs)` returns the shape or spec of each output, for traced functions.
+        grad: `grad(g, out, *inputs, **attrs)` returns one gradient per input. For several outputs, `g` and `out` are
+            lists. It also gives forward mode, and every higher order if it is made of differentiable ops.
+        jvp: `jvp(tangents, out, *inputs, **attrs)` returns the outputs' tangents.
+        partials: For an elementwise op, in place of those: `partials(out, *inputs, **attrs)` returns each slope.
+        linear: Whether the op is linear in its floating-point inputs together (True) or in `"each"`, so that forward
+            mode can apply the op itself.
+        differentiable: False makes the outputs constants. An op with neither that nor a rule raises `LookupError`
+            when a gradient must cross it.
+        stateful: Whether a traced function must run the op on every call, in program order.
+    """
+    return define_op(**locals(), builtin=False)
+
+
+def elementwise(
+    name: str,
+    kernel: Kernel,
+    dtypes: str,
+    partials: Callable[..., Any] | None,
+    *,
+    inputs: str = "x",
+    output: str = "T",
+    reserved: bool = True,
+) -> OpDef:
+    """Define a built-in elementwise op whose inputs share a dtype. Without `partials` it is not differentiable."""
+    return define_op(
+        name,
+        inputs=[f"{each}: T" for each in inputs.split()],
+        outputs=[f"out: {output}"],
+        attrs=[f"T: {{{dtypes}}}"],
+        kernel=kernel,
+        infer=broadcast,
+        partials=partials,
+        differentiable=partials is not None,
+        reserved=reserved,
+    )
+
+
+@fast_execute
+def execute(op_name: str, /, *inputs: Operand, name: str | None = None, **attrs: Any) -> Any:
+    """Run the op of this name. It returns a tensor, or a flat list of them if it has several outputs or a list."""
+    return op_def(op_name)(*inputs, name=name, **attrs)

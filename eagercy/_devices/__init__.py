@@ -1,0 +1,1 @@
+"""Devices, executors and cancellation."""

@@ -1,0 +1,169 @@
+"""Executors: ops run at once, or are queued for a worker and return pending tensors."""
+
+from __future__ import annotations
+
+import operator
+from typing import Self
+
+from eagercy._devices import placement, scope, worker
+from eagercy._devices.devices import HOST, Cpu, Device
+from eagercy._devices.placement import Setting
+from eagercy._devices.remotes import Pending
+from eagercy._devices.worker import Failure, Job, Worker
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.foreign.hooks import runs_inline, stored_value
+from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape, proxy_of, proxy_tensor
+from eagercy._graph.inference import AbstractTensor, infer_outputs
+from eagercy.errors import CancelledError, InvalidArgumentError
+
+
+class _Queued:
+    """An op, as the work of a job."""
+
+    def __init__(self, op: Op, inputs: list[Tensor], setting: Setting, after: list[tuple[Worker, int]]) -> None:
+        self.op, self.inputs, self.setting, self.after = op, inputs, setting, after
+        self.outputs: list[tuple[Pending, AbstractTensor]] = []
+
+    def __call__(self) -> None:
+        try:
+            for other, ticket in self.after:
+                other.wait_for(ticket)
+            results = placement.run(self.op, self.inputs, self.setting)
+            for i, result in enumerate(results):
+                self._deliver(i, result)
+        finally:
+            # An exception's frames hold this object, and tensors are not garbage collected.
+            self.outputs = []
+
+    def _deliver(self, index: int, result: Tensor) -> None:
+        pending, known = self.outputs[index]
+        if result.dtype is not known.dtype or not known.shape.is_compatible_with(known_shape(result)):
+            raise InvalidArgumentError(
+                f"Output {index} is {result.dtype.name} {result.shape}, but was inferred to be {known.dtype.name} "
+                f"{known.shape} [Op:{self.op._definition.name}]"
+            )
+        pending.result = result
+
+
+class Executor:
+    """Decides when the ops of the thread that enters it run. Leaving it does not wait.
+
+    Args:
+        is_async: Whether ops are queued for a worker thread. They then return pending tensors at once, and an error
+            fails every later op until `clear_error`.
+        in_flight_limit: The most ops that may be unfinished before the next one holds its caller back; 0 for no limit.
+    """
+
+    def __init__(self, is_async: bool, in_flight_limit: int = 0) -> None:
+        self._is_async, self._limit = bool(is_async), operator.index(in_flight_limit)
+        if self._limit < 0:
+            raise InvalidArgumentError(f"in_flight_limit cannot be negative, but is {in_flight_limit}")
+        self._worker = Worker(self, "eagercy-executor", sticky=True)
+
+    @property
+    def is_async(self) -> bool:
+        """Whether ops are queued."""
+        return self._is_async
+
+    @property
+    def in_flight_limit(self) -> int:
+        """The most ops that may be unfinished, or 0."""
+        return self._limit
+
+    def __enter__(self) -> Self:
+        scope.enter(self, "executor", self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        scope.leave(self)
+
+    def wait(self) -> None:
+        """Wait for every op that is queued now, and raise the executor's error if it has one."""
+        self._worker.wait_for(self._worker.submitted)
+        scope.retire()
+        if (failure := self._worker.failure) is not None:
+            raise failure.fresh()
+
+    def clear_error(self) -> None:
+        """Let new ops run again. Those queued since the error still fail, and failed tensors stay so."""
+        if (failure := self._worker.failure) is not None:
+            self._worker.wait_for(self._worker.submitted)
+            self._worker.failure = None
+            failure.fresh()
+
+    def _queues_here(self) -> bool:
+        return self._is_async and not worker.exiting and not self._worker.is_current()
+
+    def _submit(self, op: Op, inputs: list[Tensor], setting: Setting) -> list[Tensor]:
+        inputs = [_best_known(tensor) for tensor in inputs]
+        definition, fences = op._definition, setting.fences
+        assert fences is not None
+        outputs = _foreseen(op, inputs)
+        if outputs is None:
+            if runs_inline(op):
+                return placement.run_kernel(op, inputs, setting)
+            for other, ticket in list(fences.items()):
+                other.wait_for(ticket)
+            self.wait()
+            return placement.run(op, inputs, setting._replace(executor=None))
+
+        others = {other: ticket for other, ticket in fences.items() if other is not self._worker}
+        ordered = definition.stateful and definition.name not in placement.PYTHON_OPS
+        queued = _Queued(
+            op, inputs, setting._replace(executor=None, fences=others), list(others.items()) if ordered else []
+        )
+        job, device = Job(self._worker, queued), _foreseen_device(op, inputs, setting)
+        queued.outputs = [(Pending(job, device), known) for known in outputs]
+        tensors = [proxy_tensor(pending, known.dtype, known.shape) for pending, known in queued.outputs]
+        for manager in setting.managers:
+            manager._covers(self)
+        ticket = self._worker.submit(job, self._limit)
+        if definition.stateful:
+            fences[self._worker] = ticket
+        return tensors
+
+    def _drop_cancelled(self) -> None:
+        """End the cancelled ops that have not started, without waiting for their turn."""
+        with self._worker.changed:
+            for job in self._worker.jobs:
+                if isinstance(job.work, _Queued) and job is not self._worker.running:
+                    try:
+                        job.work.setting.check_cancelled(job.work.op)
+                    except CancelledError as error:
+                        job.end(Failure(error.with_traceback(None)))
+            self._worker.changed.notify_all()
+
+
+def _best_known(tensor: Tensor) -> Tensor:
+    """A value that is ready says more to inference than its placeholder."""
+    remote = proxy_of(tensor)
+    ready = isinstance(remote, Pending) and remote.job.work is None and remote.job.failure is None
+    return remote.result if isinstance(remote, Pending) and ready else tensor
+
+
+def _foreseen(op: Op, inputs: list[Tensor]) -> list[AbstractTensor] | None:
+    """Return what is known of the outputs, or None if even their number or dtypes depend on running the op."""
+    at_once = getattr(op._definition._infer, "runs_at_once", False)
+    dtypes = None if at_once else placement.declared_dtypes(op, inputs)
+    if dtypes is None:
+        return None
+    try:
+        return infer_outputs(op, inputs)
+    except Exception:
+        # The kernel will meet the same bad input, and its error then arrives as any other does.
+        return [AbstractTensor(None, dtype) for dtype in dtypes]
+
+
+def _foreseen_device(op: Op, inputs: list[Tensor], setting: Setting) -> Device | None:
+    """Return the outputs' device if it is sure to be a CPU or a parallel device, neither of which lacks an op."""
+    variable = op._attrs.get("variable")
+    if isinstance(variable, VariableBase):
+        found = getattr(proxy_of(stored_value(variable)), "device", HOST)
+    elif setting.device is not None:
+        found = setting.device
+    else:
+        homes = [getattr(proxy_of(tensor), "device", HOST) for tensor in inputs]
+        others = [home for home in homes if not isinstance(home, Cpu)]
+        found = next((home for home in others if home is not None and home._components), None if others else HOST)
+    sure = found is not None and (found._components or (isinstance(found, Cpu) and not runs_inline(op)))
+    return found if sure else None

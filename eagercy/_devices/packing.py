@@ -1,0 +1,74 @@
+"""One tensor per device, held as a single value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from eagercy._base.typing import Operand
+from eagercy._devices.devices import Device, device_of
+from eagercy._devices.names import HOST_NAME
+from eagercy._devices.remotes import Placed, resolved
+from eagercy._ext.autodiff.tape import record_operation
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.foreign.hooks import renamed
+from eagercy._ext.value.tensor import Tensor, proxy_of, proxy_tensor
+from eagercy.errors import InvalidArgumentError
+
+
+class _Composite(Device):
+    _name = HOST_NAME._replace(type="COMPOSITE")
+
+
+class Packed(Placed):
+    """Stands behind the result of `pack_tensors`. Its payload is the list of tensors."""
+
+    __slots__ = ()
+
+    def on(self, device: Device) -> Tensor:
+        """Return the component for a device."""
+        tensors: list[Tensor] = self.payload
+        for tensor in tensors:
+            if device_of(tensor) is device:
+                return tensor
+        raise InvalidArgumentError(f"A tensor {self.describe()} has no component on {device.name}")
+
+    def value(self) -> Tensor:
+        raise InvalidArgumentError(f"A tensor {self.describe()} has no single value; choose one with to_device")
+
+    def describe(self) -> str:
+        return f"<packed from {', '.join(device_of(tensor).name for tensor in self.payload)}>"
+
+
+def component_for(device: Device, tensor: Tensor) -> Tensor:
+    """Return what an op on `device` should get for an input. A device with components chooses for each of them."""
+    remote = proxy_of(tensor)
+    return remote.on(device) if isinstance(remote, Packed) and not device._components else tensor
+
+
+def _no_gradient(*_: Any) -> Any:
+    raise LookupError("No gradient can cross pack_tensors; use ParallelDevice.pack, or cut the path with stop_gradient")
+
+
+def pack_tensors(tensors: Iterable[Operand]) -> Tensor:
+    """Hold tensors of one dtype and shape, each on a different device, as one. An op gets the one on its own device.
+
+    If instead they are all on one custom device, that device's `pack` makes the value.
+    """
+    given = [convert_to_tensor(tensor) for tensor in tensors]
+    parts = [renamed(resolved(tensor)) for tensor in given]
+    if not parts:
+        raise InvalidArgumentError("pack_tensors needs at least one tensor")
+    kinds = dict.fromkeys(f"{part.dtype.name} {part.shape}" for part in parts)
+    if len(kinds) > 1:
+        raise InvalidArgumentError(f"Packed tensors must have one dtype and shape, not {' and '.join(kinds)}")
+    devices = {id(device): device for device in map(device_of, parts)}
+    first = device_of(parts[0])
+    packed = first._packed(parts) if len(devices) == 1 else None
+    if packed is None:
+        if len(devices) < len(parts):
+            names = ", ".join(device_of(part).name for part in parts)
+            raise InvalidArgumentError(f"pack_tensors takes one tensor per device, but these are on {names}")
+        packed = proxy_tensor(Packed(_Composite(), parts), parts[0].dtype, parts[0].shape)
+    record_operation("PackTensors", [packed], given, _no_gradient)
+    return packed

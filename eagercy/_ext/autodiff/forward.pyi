@@ -1,0 +1,21 @@
+from collections.abc import Callable
+from typing import Any, Self
+
+from eagercy._ext.autodiff.derivative import CustomDerivative
+from eagercy._ext.autodiff.node import Recorder
+from eagercy._ext.autodiff.tape import UnconnectedGradients
+from eagercy._ext.value.tensor import Tensor
+
+class ForwardAccumulator(Recorder):
+    def __init__(self, primals: Any, tangents: Any) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
+    def jvp(self, primals: Any, unconnected_gradients: str | UnconnectedGradients = "none") -> Any: ...
+
+def transpose(
+    backward: Callable[[list[Any]], Any],
+    tangents: list[Any],
+    outputs: list[Tensor],
+    derivative: CustomDerivative | None = None,
+    inputs: list[Tensor] | None = None,
+) -> list[Any]: ...

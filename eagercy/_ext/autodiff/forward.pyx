@@ -1,0 +1,286 @@
+"""Forward mode. An accumulator's nodes are leaves, each of which saves its tensor's tangent."""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
+
+from eagercy._ext.autodiff.cycles cimport suspect
+from eagercy._ext.autodiff.derivative cimport (
+    Blocked, CustomDerivative, TracedDerivative, checked_derivative, derivative_for, one_per_input,
+)
+from eagercy._ext.autodiff.node cimport (
+    LEAF_DERIVATIVE, PASS, VALUE, Derivative, Recorder, TapeNode, add_node, attach, node_of, node_saves,
+)
+from eagercy._ext.autodiff.tape cimport GradientTape, stand_in, wants_zeros
+from eagercy._ext.dispatch.apply cimport apply2, filled, shape_tensor
+from eagercy._ext.dispatch.capture cimport DERIVATIVE, TANGENT, Capture, open_capture
+from eagercy._ext.dispatch.opdef cimport Op, find_definition
+from eagercy._ext.dispatch.operands cimport to_tensor
+from eagercy._ext.dispatch.sparse cimport SlicesBase, densify
+from eagercy._ext.dispatch.stacks cimport joined, spliced, with_last
+from eagercy._ext.dispatch.thread cimport ThreadState, thread_state, without
+from eagercy._ext.value.convert cimport OPERAND
+from eagercy._ext.value.dtype cimport dtype_name, is_inexact
+from eagercy._ext.value.nest cimport flatten, pack_sequence_as
+from eagercy._ext.value.tensor cimport Tensor, alias, known_shape_of
+
+from eagercy._ext.dispatch.thread import withdraw
+from eagercy._ext.value.nest import flatten_up_to
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+cdef extern from "Python.h":
+    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
+
+
+cdef class ForwardAccumulator(Recorder):
+    """Computes, as this thread's ops run, their derivatives in the direction `tangents` from `primals`.
+
+    The two are nested alike. Accumulators nest, and mix with tapes either way round.
+    """
+
+    cdef object __weakref__
+
+    def __init__(self, primals, tangents):
+        cdef Tensor primal, tangent
+        for value, direction in zip(flatten(primals), flatten_up_to(primals, tangents)):
+            primal = stand_in(value, "A primal")
+            if not is_inexact(primal.code):
+                raise _BadTypeError(f"A primal must be floating-point or complex, not {dtype_name(primal.code)}")
+            tangent = to_tensor(direction, primal.code, OPERAND)
+            if tangent.code != primal.code:
+                raise _BadTypeError(f"A tangent has dtype {dtype_name(tangent.code)}, but its primal has "
+                                    f"{dtype_name(primal.code)}")
+            if tangent.rank == 0 and primal.rank != 0:
+                tangent = apply2(find_definition("Fill").default(), shape_tensor(primal), tangent)
+            elif not known_shape_of(tangent).is_compatible_with(known_shape_of(primal)):
+                raise InvalidArgumentError(f"A tangent has shape {known_shape_of(tangent)}, but its primal has "
+                                           f"{known_shape_of(primal)}")
+            if node_of(<PyObject*>primal, self) != NULL:
+                raise InvalidArgumentError("A primal is given twice; give it once, with the sum of its tangents")
+            give_tangent(self, primal, tangent)
+
+    def __enter__(self):
+        if self.state is not None:
+            raise ValueError("The accumulator is already recording")
+        cdef ThreadState state = thread_state()
+        state.accumulators = with_last(without(state.accumulators, self), self)
+        state.refresh()
+        self.state = state
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        cdef ThreadState state = self.state
+        if state is not None:
+            self.state = None
+            withdraw(self, state)
+
+    def jvp(self, primals, unconnected_gradients="none"):
+        """Return the tangent of each of `primals`: None, or zeros on request, for one that has none."""
+        cdef bint zeros = wants_zeros(unconnected_gradients)
+        cdef list tangents = []
+        cdef Tensor tensor
+        for value in flatten(primals):
+            tensor = stand_in(value.values if isinstance(value, SlicesBase) else value, "A value")
+            tangent = tangent_of(self, <PyObject*>tensor)
+            if type(tangent) is Blocked:
+                raise LookupError(tangent.message)
+            if tangent is None and zeros:
+                tangent = filled(shape_tensor(tensor), tensor.code, 0)
+            if tangent is not None and isinstance(value, SlicesBase):
+                tangent = type(value)(tangent, value.indices, value.dense_shape)
+            tangents.append(tangent)
+        return pack_sequence_as(primals, tangents)
+
+    cdef int record(self, Op op, Derivative custom, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
+        cdef Py_ssize_t i
+        cdef list tangents = [tangent_of(self, args[i]) for i in range(n)]
+        cdef bytes present = PyBytes_FromStringAndSize(NULL, n)
+        cdef bint any_present = False
+        cdef Derivative derivative = custom
+        for i in range(n):
+            PyBytes_AS_STRING(present)[i] = tangents[i] is not None
+            any_present |= tangents[i] is not None
+            # A missing rule is an error only for whoever asks for a tangent that lies beyond it.
+            if type(tangents[i]) is Blocked:
+                derivative = tangents[i]
+        if not any_present:
+            return 0
+        if derivative is None:
+            derivative = derivative_for(op, True, present, args, n, outs, m)
+        cdef Py_ssize_t held = references_to(outs, m)
+        if type(derivative) is Blocked:
+            results = [derivative] * m
+        elif derivative.kind == PASS:
+            results = tangents
+        else:
+            results = push_forward(self, derivative, tangents, [<object>args[i] for i in range(n)],
+                                   [<object>outs[i] for i in range(m)])
+        for i in range(m):
+            if results[i] is not None and is_inexact((<Tensor>outs[i]).code):
+                give_tangent(self, <Tensor>outs[i], results[i])
+        # A tape that saved an output to differentiate its tangent has tied the two together. An output that is a
+        # suspect already is listed again, since its tangent may be a new consumer.
+        cdef bint tied = references_to(outs, m) > held
+        for i in range(m):
+            if tied or (<Tensor>outs[i]).weak_references != NULL:
+                suspect(<Tensor>outs[i])
+        return 0
+
+
+cdef inline Py_ssize_t references_to(PyObject** tensors, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t i, total = 0
+    for i in range(count):
+        total += reference_count(tensors[i])
+    return total
+
+
+cdef object tangent_of(Recorder accumulator, PyObject* tensor):
+    """A Tensor, a Blocked derivative in place of one, or None."""
+    cdef TapeNode* node = node_of(tensor, accumulator)
+    return None if node == NULL else <object>node_saves(node)[0]
+
+
+cdef int give_tangent(Recorder accumulator, Tensor tensor, object tangent) except -1:
+    cdef TapeNode* node = add_node(accumulator, LEAF_DERIVATIVE, NULL, 0, 1)
+    Py_INCREF(tangent)
+    node_saves(node)[0] = <PyObject*>tangent
+    attach(node, <PyObject*>tensor)
+    return 0
+
+
+cdef list push_forward(Recorder accumulator, Derivative derivative, list tangents, list inputs, list outputs):
+    """The outputs' tangents, computed where only the tapes and the outer accumulators can see."""
+    cdef ThreadState state = accumulator.state
+    if state is None:
+        return [None] * len(outputs)
+    cdef tuple everyone = state.accumulators
+    cdef tuple outer = spliced(everyone, everyone.index(accumulator), (), 0)
+    cdef Capture body = open_capture(TANGENT, None)
+    state.accumulators = outer
+    state.refresh()
+    try:
+        if type(derivative) is TracedDerivative:
+            return run_traced(<TracedDerivative>derivative, tangents, inputs + outputs, len(outputs))
+        return run_called(<CustomDerivative?>derivative, tangents, inputs, outputs)
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        return [Blocked("\n".join([str(error), *getattr(error, "__notes__", ())]))] * len(outputs)
+    finally:
+        body.close()
+        state.accumulators = restored(state, everyone, outer)
+        state.refresh()
+
+
+cdef inline tuple restored(ThreadState state, tuple everyone, tuple outer):
+    """The accumulators that are open, given that a rule which saw only `outer` may have entered or left any."""
+    cdef bint same = state.accumulators is outer
+    for accumulator in everyone:
+        same = same and (<Recorder>accumulator).state is state
+    if same:
+        return everyone
+    cdef tuple found = ()
+    for accumulator in joined(everyone, state.accumulators):
+        if (<Recorder>accumulator).state is state and accumulator not in found:
+            found = with_last(found, accumulator)
+    return found
+
+
+cdef list run_traced(TracedDerivative derivative, list tangents, list values, Py_ssize_t m):
+    cdef Py_ssize_t i
+    cdef list arguments = [tangent for tangent in tangents if tangent is not None]
+    for i in range(derivative.save_count):
+        value = values[derivative.saves[i].source]
+        arguments.append(value if derivative.saves[i].what == VALUE else shape_tensor(value))
+    cdef bytes wanted = b"\1" * m
+    cdef bytearray space = bytearray(m * sizeof(PyObject*))
+    cdef PyObject** results = <PyObject**><char*>space
+    try:
+        derivative.routine.run(PySequence_Fast_ITEMS(arguments), len(arguments), NULL, wanted, results)
+        return [None if results[i] == NULL else <object>results[i] for i in range(m)]
+    finally:
+        for i in range(m):
+            Py_XDECREF(results[i])
+
+
+cdef list run_called(CustomDerivative derivative, list tangents, list inputs, list outputs):
+    cdef Capture body = open_capture(DERIVATIVE, None)
+    try:
+        return [body.guard(tangent, derivative.name) for tangent in call_forward(derivative, tangents, inputs, outputs)]
+    finally:
+        body.close()
+
+
+cdef list call_forward(CustomDerivative derivative, list tangents, list inputs, list outputs):
+    try:
+        if derivative.forward is not None:
+            given = derivative.forward(tangents, outputs, inputs)
+        elif derivative.takes_values:
+            given = transpose(lambda grads: derivative.function(grads, outputs, inputs), tangents, outputs, derivative, inputs)
+        else:
+            given = transpose(lambda grads: derivative.function(*grads), tangents, outputs, derivative, inputs)
+    except Exception as error:
+        error.add_note(f"Raised by the forward-mode rule of {derivative.name}.")
+        raise
+    cdef list results = list(given) if isinstance(given, (list, tuple)) else [given]
+    if len(results) != len(outputs):
+        raise InvalidArgumentError(
+            f"The forward rule returned {len(results)} tangents for {len(outputs)} outputs [Op:{derivative.name}]"
+        )
+    for i, output in enumerate(outputs):
+        if results[i] is not None and is_inexact((<Tensor>output).code):
+            result = checked_derivative(derivative, "tangent for output", i, results[i], (<Tensor>output).code,
+                                        shape_tensor(output))
+            results[i] = densify(result) if isinstance(result, SlicesBase) else result
+        else:
+            results[i] = None
+    return results
+
+
+def transpose(backward, list tangents not None, list outputs not None, CustomDerivative derivative=None, list inputs=None):
+    """Get forward mode from a reverse rule. `backward(grads)` is linear, so its own gradient is its transpose.
+
+    With a user's `derivative`, the rule's results are checked against `inputs`.
+    """
+    cdef Capture body = open_capture(DERIVATIVE, None)
+    try:
+        return transpose_in(body, backward, tangents, outputs, derivative, inputs)
+    finally:
+        body.close()
+
+
+cdef Tensor probe_for(Tensor output):
+    cdef Tensor zeros = filled(shape_tensor(output), output.code, 0)
+    return alias(zeros if output.proxy == NULL else <Tensor?>(<object>output.proxy).beside(zeros))
+
+
+cdef list transpose_in(Capture body, backward, list tangents, list outputs, CustomDerivative derivative, list inputs):
+    name = "the op" if derivative is None else derivative.name
+    cdef list grads = [probe_for(output) if is_inexact((<Tensor?>output).code) else None for output in outputs]
+    cdef list sources = [grad for grad in grads if grad is not None], targets = [], seeds = []
+    cdef GradientTape tape = GradientTape(False, False)
+    tape.watch(sources)
+    # Not `with`, whose compiled form crashes if there is no memory for a traceback.
+    tape.start()
+    try:
+        given = backward(grads)
+        if derivative is not None:
+            given = one_per_input(derivative, given, len(tangents))
+        given = list(given) if isinstance(given, (list, tuple)) else [given]
+        if len(given) != len(tangents):
+            raise InvalidArgumentError(f"The rule returned {len(given)} derivatives for {len(tangents)} tensors")
+        for i, (gradient, tangent) in enumerate(zip(given, tangents)):
+            if gradient is None or tangent is None:
+                continue
+            if type(gradient) is Blocked:
+                raise LookupError(gradient.message)
+            if derivative is not None:
+                gradient = checked_derivative(derivative, "gradient for input", i, gradient, (<Tensor?>inputs[i]).code,
+                                              shape_tensor(inputs[i]))
+            targets.append(body.guard(densify(gradient) if isinstance(gradient, SlicesBase) else gradient, name))
+            seeds.append(tangent)
+    finally:
+        tape.stop()
+    found = iter(tape.gradient(targets, sources, seeds))
+    results = [None if grad is None else next(found) for grad in grads]
+    return [body.guard(densify(result) if isinstance(result, SlicesBase) else result, name) for result in results]

@@ -1,0 +1,252 @@
+"""The life and death of tape nodes.
+
+Nodes die in two steps. The first unlinks them and runs no Python code, so the graph is never seen half changed. It
+leaves each dead node holding nothing but owned objects, which the second step releases in a loop, without recursion.
+"""
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject, PyTypeObject, inquiry, traverseproc, visitproc
+from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
+
+from eagercy._ext.dispatch.opdef cimport Op
+from eagercy._ext.value.tensor cimport Tensor, VariableBase, alias, up
+
+cdef extern from "support.h":
+    void* ec_take_block(size_t size_class)
+    void ec_give_block(void* block, size_t size_class)
+    const size_t BLOCK_STEP "EC_BLOCK_STEP"
+
+cdef extern from *:
+    """
+    static EC_THREAD_LOCAL int ec_releasing;
+    """
+    bint releasing "ec_releasing"
+
+cdef TapeNode* dead = NULL
+
+
+cdef class Derivative:
+    """What a node saves, and how it computes gradients from that."""
+
+    def __dealloc__(self):
+        PyMem_Free(self.saves)
+
+    cdef int reserve(self, Py_ssize_t count) except -1:
+        self.kind = RULE
+        self.saves = <Save*>PyMem_Malloc(count * sizeof(Save))
+        if self.saves == NULL:
+            raise MemoryError()
+        return 0
+
+    cdef void add_save(self, Py_ssize_t source, Saving what) noexcept:
+        self.saves[self.save_count] = Save(source, what)
+        self.save_count += 1
+
+    cdef int backward(self, TapeNode* node, PyObject** grads, const char* wanted, PyObject** results) except -1:
+        raise NotImplementedError
+
+
+cdef class Recorder:
+    """The owner of a set of nodes: a tape or a forward accumulator."""
+
+    def __dealloc__(self):
+        clear_nodes(self)
+
+    cdef int record(self, Op op, Derivative custom, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
+        raise NotImplementedError
+
+    cdef int notice(self, VariableBase variable) except -1:
+        """Hear that a variable is being read."""
+        return 0
+
+
+cdef Derivative plain_derivative(DerivativeKind kind):
+    cdef Derivative derivative = Derivative()
+    derivative.kind = kind
+    return derivative
+
+
+LEAF_DERIVATIVE, PASS_DERIVATIVE, PART_DERIVATIVE = plain_derivative(LEAF), plain_derivative(PASS), plain_derivative(PART)
+
+
+cdef inline size_t class_of(size_t slots) noexcept:
+    return (sizeof(TapeNode) + slots * sizeof(void*) + BLOCK_STEP - 1) // BLOCK_STEP
+
+
+cdef TapeNode* add_node(Recorder recorder, Derivative derivative, PyObject** args, Py_ssize_t n, Py_ssize_t saves) except NULL:
+    """A node that consumes the nodes of `args`, if given. The caller fills its saves, and attaches or consumes it."""
+    cdef TapeNode* node = <TapeNode*>ec_take_block(class_of(n + saves))
+    cdef TapeNode* source
+    cdef Py_ssize_t i
+    if node == NULL:
+        raise MemoryError()
+    Py_INCREF(derivative)
+    node[0] = TapeNode(recorder.last, NULL, NULL, NULL, <PyObject*>recorder, <PyObject*>derivative, 0, 0, n, saves)
+    if recorder.last != NULL:
+        recorder.last.next = node
+    recorder.last = node
+    recorder.collectable_nodes += derivative.collectable
+    for i in range(n):
+        source = node_of(args[i], recorder) if args != NULL else NULL
+        node_inputs(node)[i] = source
+        if source != NULL:
+            consume(source)
+    return node
+
+
+cdef inline bint pinned(TapeNode* node) noexcept:
+    return node.consumers and (<Derivative>node.derivative).pins
+
+
+cdef void consume(TapeNode* node) noexcept:
+    if not node.consumers and (<Derivative>node.derivative).pins:
+        Py_XINCREF(node.tensor)
+    node.consumers += 1
+
+
+cdef inline void unlist(TapeNode* node) noexcept:
+    if node.previous != NULL:
+        node.previous.next = node.next
+    if node.next != NULL:
+        node.next.previous = node.previous
+    else:
+        (<Recorder>node.recorder).last = node.previous
+    # Through a pointer, since `-=` would take a reference to a recorder that may be in the middle of dying.
+    (&(<Recorder>node.recorder).collectable_nodes)[0] -= (<Derivative>node.derivative).collectable
+
+
+cdef void kill(TapeNode* first) noexcept:
+    """Unlink a node that has no tensor and no consumers, and those that only it kept alive."""
+    global dead
+    cdef TapeNode* pending = first
+    cdef TapeNode* node
+    cdef TapeNode* source
+    cdef unsigned int i
+    unlist(first)
+    first.next = NULL
+    while pending != NULL:
+        node = pending
+        pending = node.next
+        for i in range(node.inputs):
+            source = node_inputs(node)[i]
+            node_inputs(node)[i] = NULL
+            if source == NULL:
+                continue
+            source.consumers -= 1
+            if source.consumers:
+                continue
+            if source.tensor == NULL:
+                unlist(source)
+                source.next = pending
+                pending = source
+            elif (<Derivative>source.derivative).pins:
+                node_inputs(node)[i] = <TapeNode*>source.tensor
+        node.next = dead
+        dead = node
+
+
+cdef void release_dead() noexcept:
+    global releasing, dead
+    cdef TapeNode* node
+    cdef size_t i, slots
+    if dead == NULL or releasing:
+        return
+    releasing = True
+    while dead != NULL:
+        node = dead
+        dead = node.next
+        slots = <size_t>node.inputs + node.saves
+        for i in range(slots):
+            Py_XDECREF(<PyObject*>node_inputs(node)[i])
+        Py_XDECREF(node.tensor)
+        Py_XDECREF(node.derivative)
+        ec_give_block(node, class_of(slots))
+    releasing = False
+
+
+cdef void release(TapeNode* node) noexcept:
+    """Undo `consume`."""
+    node.consumers -= 1
+    if node.consumers:
+        return
+    if node.tensor == NULL:
+        kill(node)
+        release_dead()
+    elif (<Derivative>node.derivative).pins:
+        Py_XDECREF(node.tensor)
+
+
+cdef void forget(PyObject* tensor) noexcept:
+    """Detach a dying tensor from its nodes."""
+    cdef TapeNode* node
+    while (<Tensor>tensor).node != NULL:
+        node = <TapeNode*>(<Tensor>tensor).node
+        (<Tensor>tensor).node = node.sibling
+        node.tensor = NULL
+        if not node.consumers:
+            kill(node)
+    release_dead()
+
+
+cdef int forget_history(Tensor tensor) except -1:
+    """Take a tensor off every recorder. Its old nodes go on with a twin, for the sake of their consumers."""
+    if tensor.node == NULL:
+        return 0
+    cdef Tensor twin = alias(tensor)
+    cdef TapeNode* node = <TapeNode*>tensor.node
+    twin.node, tensor.node = node, NULL
+    while node != NULL:
+        node.tensor = <PyObject*>twin
+        if pinned(node):
+            Py_INCREF(twin)
+            Py_XDECREF(<PyObject*>tensor)
+        node = node.sibling
+    return 0
+
+
+cdef void clear_nodes(Recorder recorder) noexcept:
+    global dead
+    cdef TapeNode* node = recorder.last
+    cdef TapeNode** link
+    cdef unsigned int i
+    recorder.last = NULL
+    recorder.collectable_nodes = 0
+    while node != NULL:
+        if node.tensor != NULL:
+            link = <TapeNode**>&(<Tensor>node.tensor).node
+            while link[0] != node:
+                link = &link[0].sibling
+            link[0] = node.sibling
+            if not pinned(node):
+                node.tensor = NULL
+        for i in range(node.inputs):
+            node_inputs(node)[i] = NULL
+        node.next = dead
+        dead = node
+        node = node.previous
+    release_dead()
+
+
+cdef traverseproc traverse_fields = (<PyTypeObject*>Recorder).tp_traverse
+cdef inquiry clear_fields = (<PyTypeObject*>Recorder).tp_clear
+
+
+cdef int traverse(PyObject* recorder, visitproc visit, void* argument) except -1:
+    cdef TapeNode* node = (<Recorder>recorder).last if (<Recorder>recorder).collectable_nodes else NULL
+    cdef int status
+    while node != NULL:
+        status = visit(node.derivative, argument) if (<Derivative>node.derivative).collectable else 0
+        if status:
+            return status
+        node = node.previous
+    return traverse_fields(recorder, visit, argument)
+
+
+cdef int clear(object recorder) except -1:
+    clear_nodes(<Recorder>recorder)
+    return clear_fields(recorder)
+
+
+(<PyTypeObject*>Recorder).tp_traverse = <traverseproc>traverse
+(<PyTypeObject*>Recorder).tp_clear = <inquiry>clear
+up.forget = forget

@@ -1,0 +1,23 @@
+from eagercy._ext.autodiff.node cimport Derivative, Recorder
+from eagercy._ext.value.tensor cimport Tensor
+
+
+cdef class GradientTape(Recorder):
+    cdef bint persistent
+    cdef bint automatic
+    cdef bint spent
+    cdef bint entered  # It is inside its `with` block, though perhaps paused or spent.
+    cdef int pauses
+    cdef list variables
+    cdef dict cuts  # For `explain`: the names of the ops that took a tracked value and gave no tracked result.
+    cdef tuple verdict  # For `explain`: what the last sweep knew of the sources that got no gradient.
+    cdef dict __dict__
+    cdef object __weakref__
+
+    cdef int start(self) except -1
+    cdef void stop(self) noexcept
+
+
+cdef Tensor stand_in(object value, str role)
+cdef int record_derivative(Derivative derivative, list inputs, list outputs) except -1
+cdef bint wants_zeros(object unconnected_gradients) except -1

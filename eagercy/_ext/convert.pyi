@@ -1,6 +1,0 @@
-from collections.abc import Callable
-from typing import Any
-
-from eagercy._ext.tensor import Tensor
-
-def observe_conversions(function: Callable[[Any, Tensor], object] | None) -> None: ...

@@ -1,4 +1,0 @@
-from eagercy._ext.tensor cimport Tensor
-
-# Hear of a recorded output that its own nodes may keep alive. This can run Python code.
-cdef int suspect(Tensor output) except -1

@@ -1,0 +1,1 @@
+"""Op definitions, per-thread state, and the one path that every op takes."""

@@ -1,0 +1,90 @@
+# An OpDef is an op's declaration. An Op is an OpDef with checked attribute values, and is what dispatch runs.
+
+cimport cython
+from cpython.ref cimport PyObject
+
+cdef enum:
+    MAX_INPUTS = 64
+    MAX_ATTRS = 64
+    RECENT_DERIVATIVES = 16
+
+cdef enum Role:
+    ORDINARY
+    READS_VARIABLE  # Tapes link its result to the variable in its attribute.
+    RUNS_INLINE  # Its kernel runs other ops, which tapes record in its place.
+
+ctypedef object (*Vectorcall)(object callable, PyObject** args, size_t nargsf, PyObject* kwnames)
+
+cdef class Op
+
+
+cdef class Kernel:
+    cdef bint foreign  # It runs a user's code, whose exceptions must pass through unchanged.
+    cdef bint adds_in_place  # Its result is mostly zeros, and it has `add_to`.
+
+    # `args` are host tensors that fit the declaration. Return a new Tensor, or a list of them if the op has several
+    # outputs or a list output. Raise InvalidArgumentError for bad values; dispatch adds the op's name.
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n)
+
+    # Add what `run` would give to a tensor of that shape and dtype, which nothing else holds. False declines.
+    cdef bint add_to(self, PyObject* total, PyObject** args) except -1
+
+
+@cython.final
+cdef class OpDef:
+    cdef Vectorcall entry
+    cdef readonly str name
+    cdef readonly tuple inputs
+    cdef readonly tuple outputs
+    cdef readonly tuple attrs
+    cdef readonly bint stateful
+    cdef readonly bint differentiable
+    cdef readonly object _rule
+    cdef readonly object _infer
+    cdef readonly bint _builtin
+    cdef object kernel
+    cdef Role role
+    cdef bint single  # It has one output, which is one tensor.
+    cdef bint cacheable
+    cdef int lists
+    cdef int required
+    cdef unsigned int masks[MAX_INPUTS]  # The dtypes that each input may have, as one bit per code.
+    cdef dict positions  # An input's index, or MAX_INPUTS plus an attribute's.
+    cdef frozenset inferred
+    cdef dict prepared
+    cdef Op plain
+
+    cdef Op bind(self, PyObject** given)
+    cdef Op default(self)
+
+
+@cython.final
+cdef class Op:
+    cdef Vectorcall entry
+    cdef readonly OpDef _definition
+    cdef readonly dict _attrs  # The attributes that are not inferred from the inputs.
+    cdef dict pinned  # Inferable attributes that the caller gave all the same.
+    cdef tuple lengths  # Of each list input, if there are several.
+    cdef Kernel kernel
+    cdef int uniform  # The number of leading inputs that are single tensors of one dtype, if no more are required.
+    cdef unsigned int mask  # The dtypes that the first input may have.
+
+    # Gradient routines by the operands' dtypes and ranks, valid for `traced_rule`.
+    cdef object traced_rule
+    cdef bint elementwise
+    cdef dict derivatives
+    cdef unsigned long long recent_keys[RECENT_DERIVATIVES]
+    cdef PyObject* recent_derivatives[RECENT_DERIVATIVES]  # Borrowed from `derivatives`.
+
+    cdef Op with_lengths(self, tuple lengths)
+    cpdef list _group(self, list inputs)
+    cpdef dict _all_attrs(self, list inputs)
+    cpdef list _output_dtypes(self, list inputs)
+
+
+# Calling an OpDef or an Op goes up to the module that converts operands.
+cdef Vectorcall definition_entry
+cdef Vectorcall op_entry
+
+cdef OpDef find_definition(object name)
+cdef int name_op(object error, str name) except -1

@@ -1,0 +1,55 @@
+from collections.abc import Callable, Sequence
+from typing import Any, Self, final
+
+from typing_extensions import disjoint_base
+
+from eagercy._ext.dispatch.schema import Arg, Attr
+from eagercy._ext.value.dtype import DType
+from eagercy._ext.value.tensor import Tensor
+
+@disjoint_base
+class Kernel: ...
+
+@final
+class OpDef:
+    name: str
+    inputs: tuple[Arg, ...]
+    outputs: tuple[Arg, ...]
+    attrs: tuple[Attr, ...]
+    stateful: bool
+    differentiable: bool
+    _rule: Any
+    _infer: Callable[..., Any] | None
+    _builtin: bool
+    def __new__(
+        cls,
+        name: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        attrs: Sequence[str],
+        kernel: Kernel | type[Kernel],
+        *,
+        stateful: bool,
+        infer: Callable[..., Any] | None,
+        builtin: bool,
+        role: str | None = None,
+    ) -> Self: ...
+    def __call__(self, *inputs: Any, **attrs: Any) -> Tensor: ...
+    def _set_rule(self, rule: Any, differentiable: bool = True) -> None: ...
+    def _prepare(self, /, **attrs: Any) -> Op: ...
+
+@final
+class Op:
+    _definition: OpDef
+    _attrs: dict[str, Any]
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+    def __call__(self, *inputs: Any) -> Tensor: ...
+    def _group(self, inputs: list[Any]) -> list[Any]: ...
+    def _all_attrs(self, inputs: list[Any]) -> dict[str, Any]: ...
+    def _output_dtypes(self, inputs: list[Any]) -> list[DType]: ...
+
+def add_definition(definition: OpDef, reserved: bool = False) -> None: ...
+def is_reserved(name: str) -> bool: ...
+def op_def(name: str) -> OpDef: ...
+def list_ops() -> list[str]: ...
+def prepare(op_name: str, /, **attrs: Any) -> Op: ...

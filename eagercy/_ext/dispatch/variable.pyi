@@ -1,0 +1,23 @@
+from typing import Any, Self
+
+from typing_extensions import disjoint_base
+
+from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.opdef import Kernel, OpDef
+from eagercy._ext.value.tensor import Proxy, Tensor, VariableBase
+
+class Read(Kernel): ...
+
+@disjoint_base
+class Assign(Kernel):
+    def __new__(cls, combine: Elementwise | None = None) -> Self: ...
+
+class Handle(Proxy):
+    __slots__ = ("device",)
+    device: Any
+    def __init__(self, device: Any) -> None: ...
+
+def initialise(variable: VariableBase, value: Tensor, trainable: bool, read_dtype: Any) -> None: ...
+def read(variable: VariableBase) -> Tensor: ...
+def read_uncast(variable: VariableBase) -> Tensor: ...
+def change(definition: OpDef, variable: VariableBase, value: Any) -> None: ...

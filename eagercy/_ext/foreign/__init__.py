@@ -1,0 +1,1 @@
+"""Ops that run users' code: Python callables, custom ops and ufuncs."""

@@ -1,0 +1,18 @@
+from collections.abc import Callable
+from typing import Any, Self, final
+
+import numpy as np
+
+from eagercy._ext.dispatch.opdef import Kernel, Op
+from eagercy._ext.value.dtype import DType
+from eagercy._ext.value.tensor import Tensor
+
+MOST_OPERANDS: int
+
+@final
+class Choice: ...
+
+@final
+class UfuncKernel(Kernel):
+    def __new__(cls, ufunc: np.ufunc, call: Callable[..., Any], choose: Callable[..., Any]) -> Self: ...
+    def output_dtypes(self, op: Op, inputs: list[Tensor]) -> list[DType]: ...

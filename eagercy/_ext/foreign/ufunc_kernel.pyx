@@ -1,0 +1,148 @@
+"""The kernel of a custom op that is a ufunc: broadcasting around the ufunc's own C loop."""
+
+cimport cython
+from cpython.exc cimport PyErr_Occurred
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
+
+from eagercy._ext.dispatch.elementwise cimport ONE_THREAD, broadcast_shape, find_ufunc_loop, run_loop
+from eagercy._ext.dispatch.opdef cimport Kernel, Op, name_op
+from eagercy._ext.foreign.py_func cimport call_user, checked_result
+from eagercy._ext.kernels.native cimport MAX_OPERANDS, MAX_RANK, Loop
+from eagercy._ext.value.dtype cimport code_of, dtype_of, itemsize
+from eagercy._ext.value.tensor cimport Tensor, array_view, cast_data, new_tensor, same_shape
+
+from eagercy.errors import InvalidArgumentError, OpError
+
+cdef extern from *:
+    """
+    static int ec_propagate_error(void) { return -1; }
+    """
+    int propagate_error "ec_propagate_error"() except -1
+
+MOST_OPERANDS = MAX_OPERANDS
+
+
+@cython.final
+cdef class Choice:
+    """How to run a ufunc on inputs of given dtypes."""
+
+    cdef unsigned long long key
+    cdef Loop function  # NULL if only a call of the ufunc will do.
+    cdef void* data
+    cdef bint casts
+    cdef int codes[MAX_OPERANDS]  # The loop's, inputs first.
+    cdef int results[MAX_OPERANDS]
+
+
+@cython.final
+cdef class UfuncKernel(Kernel):
+    """`choose(*input_dtypes)` returns the input dtypes of the loop to run, or None for none, and the results' dtypes.
+
+    A loop may be anyone's, so it keeps the GIL and one thread.
+    """
+
+    cdef object ufunc, call, choose
+    cdef int inputs, outputs
+    cdef dict choices
+    cdef Choice last
+
+    def __cinit__(self, ufunc, call, choose):
+        self.ufunc, self.call, self.choose, self.foreign = ufunc, call, choose, True
+        self.inputs, self.outputs, self.choices = ufunc.nin, ufunc.nout, {}
+        if self.inputs < 1 or self.outputs < 1 or self.inputs + self.outputs > MAX_OPERANDS:
+            raise ValueError(f"A ufunc kernel has at most {MAX_OPERANDS} inputs and outputs")
+
+    def output_dtypes(self, Op op not None, list inputs not None):
+        """Return the outputs' dtypes for these inputs."""
+        inputs = [<Tensor?>x for x in inputs if x is not None]
+        cdef Choice choice = self.choice_for(op, PySequence_Fast_ITEMS(inputs), len(inputs))
+        return [dtype_of(choice.results[i]) for i in range(self.outputs)]
+
+    cdef Choice choice_for(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef unsigned long long key = 0
+        cdef Py_ssize_t i
+        if n != self.inputs:
+            raise InvalidArgumentError(f"Expected {self.inputs} inputs, but got {n} [Op:{op._definition.name}]")
+        for i in range(n):
+            key = key << 4 | (<Tensor>args[i]).code
+        if self.last is None or self.last.key != key:
+            if key not in self.choices:
+                try:
+                    self.choices[key] = self.new_choice(key, args)
+                except OpError as error:
+                    name_op(error, op._definition.name)
+                    raise
+            self.last = self.choices[key]
+        return self.last
+
+    cdef Choice new_choice(self, unsigned long long key, PyObject** args):
+        cdef Choice choice = Choice()
+        cdef int i, n = self.inputs
+        wanted, results = self.choose(*[(<object>args[i]).dtype for i in range(n)])
+        choice.key = key
+        for i in range(self.outputs):
+            choice.results[i] = code_of(results[i])
+        if wanted is not None:
+            for i in range(n):
+                choice.codes[i] = code_of(wanted[i])
+                choice.casts |= choice.codes[i] != (<Tensor>args[i]).code
+            find_ufunc_loop(self.ufunc, choice.codes, &choice.function, &choice.data, choice.codes + n)
+            for i in range(self.outputs):
+                choice.casts |= choice.codes[n + i] != choice.results[i]
+        return choice
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Choice choice = self.choice_for(op, args, n)
+        cdef char* pointers[MAX_OPERANDS]
+        cdef Py_ssize_t steps[MAX_OPERANDS]
+        cdef Py_ssize_t i, count = (<Tensor>args[0]).count
+        if choice.casts or choice.function == NULL or self.outputs != 1 or count == 0:
+            return self.run_general(op, choice, args, n)
+        for i in range(n):
+            if i and not same_shape(<Tensor>args[i], <Tensor>args[0]):
+                return self.run_general(op, choice, args, n)
+            pointers[i], steps[i] = (<Tensor>args[i]).data, itemsize(choice.codes[i])
+        cdef Tensor out = new_tensor(choice.codes[n], (<Tensor>args[0]).rank, (<Tensor>args[0]).dims)
+        pointers[n], steps[n] = out.data, itemsize(out.code)
+        choice.function(pointers, &count, steps, choice.data)
+        if PyErr_Occurred() != NULL:
+            try:
+                propagate_error()
+            except Exception as error:
+                add_note(error, op)
+                raise
+        return out
+
+    cdef object run_general(self, Op op, Choice choice, PyObject** args, Py_ssize_t n):
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef Py_ssize_t i
+        cdef int rank
+        cdef list operands = [<object>args[i] for i in range(n)], outputs
+        name = op._definition.name
+        try:
+            rank = broadcast_shape(args, n, dims)
+        except OpError as error:
+            name_op(error, name)
+            raise
+        if choice.function == NULL:
+            values = call_user(self.call, tuple([array_view(x) for x in operands]), None, name)
+            outputs = [checked_result(values[i], choice.results[i], False, i, name) for i in range(self.outputs)]
+        else:
+            operands = [in_dtype(operands[i], choice.codes[i]) for i in range(n)]
+            operands += [new_tensor(choice.codes[n + i], rank, dims) for i in range(self.outputs)]
+            try:
+                run_loop(choice.function, choice.data, ONE_THREAD, PySequence_Fast_ITEMS(operands), n, self.outputs)
+            except Exception as error:
+                add_note(error, op)
+                raise
+            outputs = [in_dtype(operands[n + i], choice.results[i]) for i in range(self.outputs)]
+        return outputs[0] if self.outputs == 1 else outputs
+
+
+cdef inline Tensor in_dtype(Tensor tensor, int code):
+    return tensor if tensor.code == code else cast_data(tensor, code)
+
+
+cdef add_note(error, Op op):
+    error.add_note(f"Raised by the ufunc loop of the op {op._definition.name}.")

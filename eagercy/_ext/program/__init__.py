@@ -1,0 +1,1 @@
+"""The interpreter of traced graphs, and the calls of traced functions."""

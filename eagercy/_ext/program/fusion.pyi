@@ -1,0 +1,41 @@
+from collections.abc import Sequence
+from typing import Any, Self, final
+
+from typing_extensions import disjoint_base
+
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.program.interpreter import Action
+from eagercy._ext.value.dtype import DType
+from eagercy._ext.value.tensor import Tensor
+
+MAX_FUSED_OPS: int
+MAX_FUSED_INPUTS: int
+
+def loop_output(op: Op, dtype: DType) -> DType | None: ...
+def has_product(dtype: DType, rows: int, columns: int, depth: int) -> bool: ...
+
+@disjoint_base
+class Instructions(Action): ...
+
+@final
+class Block(Instructions):
+    def __new__(
+        cls,
+        instructions: list[Any],
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        fallback: Action,
+        arena_bytes: int,
+    ) -> Self: ...
+
+@final
+class Fused(Instructions):
+    def __new__(
+        cls,
+        instructions: list[Any],
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        fallback: Action,
+        feeds: list[int],
+        slots: int,
+    ) -> Self: ...

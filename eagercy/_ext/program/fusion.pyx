@@ -1,0 +1,393 @@
+"""Runs of ops as calls of their inner loops on raw memory, with no tensor for the values in between.
+
+A `Block` is for small ops of known shapes, and a `Fused` chain for large elementwise ones. Each has a `fallback` that
+runs the same ops one by one, for inputs that it cannot take, so that those get their usual results and errors.
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.ref cimport PyObject
+from libc.string cimport memcpy
+
+from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
+from eagercy._ext.dispatch.opdef cimport Op
+from eagercy._ext.kernels.native cimport MAX_RANK, Loop, lib
+from eagercy._ext.program.interpreter cimport Action
+from eagercy._ext.value.dtype cimport INT_KIND, STRING, DType, dtype_of, itemsize, kind
+from eagercy._ext.value.memory cimport Buffer, new_buffer, release_buffer
+from eagercy._ext.value.tensor cimport Tensor, new_tensor, new_zeros, same_shape
+
+cdef extern from * nogil:
+    """
+    #ifdef __GNUC__
+    #define ec_prefetch(address) __builtin_prefetch(address, 0, 2)
+    #else
+    #define ec_prefetch(address) (void)(address)
+    #endif
+    """
+    void prefetch "ec_prefetch" (const char* address)
+
+cdef enum:
+    OPERANDS = 4  # Three inputs and an output.
+    SLOTS = 64
+    SCRATCH_BYTES = 1 << 16
+    CHUNK = 1024  # Elements. The buffers of a chain then stay in the first-level cache.
+    UNCACHED = 1 << 20  # Elements.
+    GRAIN = 1 << 15
+    NOGIL_COUNT = 1 << 14
+    PARALLEL_WORK = 1 << 19  # Elements times ops.
+
+cdef enum Kind:
+    LOOP, CAST, COPY, GEMM
+
+ctypedef struct Instruction:
+    Kind kind
+    int operands, source, target  # The last two are the dtypes of the last input and of the output.
+    Loop function
+    void* data
+    int slots[OPERANDS]
+    Py_ssize_t offsets[OPERANDS]
+    Py_ssize_t steps[OPERANDS]  # For a product, the row and column strides of both inputs.
+    Py_ssize_t count, rows, depth  # A product has `count` columns.
+
+# Where element i of the broadcast shape is in an input: at i // repeat % period.
+ctypedef struct Layout:
+    char* data
+    Py_ssize_t size, repeat, period
+    bint direct  # It is read or written in place, and not through a scratch buffer.
+
+ctypedef struct Job:
+    const Instruction* instructions
+    Py_ssize_t length, chunk, stride, count
+    int inputs, outputs, slots
+    Layout layouts[SLOTS]
+
+MAX_FUSED_OPS, MAX_FUSED_INPUTS = 32, 24
+
+
+cdef TypedLoop* loop_of(Op op, int code) except? NULL:
+    if type(op.kernel) is not Elementwise or not op._definition._builtin or code == STRING:
+        return NULL
+    cdef Elementwise kernel = <Elementwise>op.kernel
+    cdef TypedLoop* loop = kernel.loop_for(code)
+    return NULL if loop.function == NULL or kernel.guard and kind(code) == INT_KIND else loop
+
+
+def loop_output(Op op not None, DType dtype not None):
+    """Return the output dtype if the op is one inner loop, which cannot fail, on a last input of `dtype`; else None."""
+    cdef TypedLoop* loop = loop_of(op, dtype.code)
+    return None if loop == NULL else dtype_of(loop.output)
+
+
+def has_product(DType dtype not None, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t depth):
+    """Return whether our own kernel takes a matrix product of these sizes."""
+    cdef Py_ssize_t[3] dims = [max(rows, depth), max(columns, depth), 2]
+    cdef Tensor space = new_zeros(dtype.code, 3, dims)
+    cdef Py_ssize_t size = itemsize(dtype.code)
+    return lib.gemm(dtype.code, rows, columns, depth, space.data, depth * size, size, space.data, columns * size, size,
+                    space.data + dims[0] * dims[1] * size) != 0
+
+
+cdef class Instructions(Action):
+    """Each instruction is `(what, source dtype, target dtype, sizes, places, steps)`.
+
+    `what` is an elementwise op, "cast" or "product". A place is `(slot, offset)`, and the last is the output's.
+    """
+
+    cdef Instruction* instructions
+    cdef Py_ssize_t length
+    cdef list sources  # Keeps the loops' owners alive.
+    cdef list inputs, outputs  # Tensors with no data, for their dtypes and shapes.
+    cdef Action fallback
+
+    def __cinit__(self, list instructions not None, inputs, outputs, Action fallback not None, *_):
+        cdef Instruction* instruction
+        cdef TypedLoop* loop
+        cdef Py_ssize_t i, j
+        self.sources, self.fallback = list(instructions), fallback
+        self.inputs, self.outputs = [<Tensor?>x for x in inputs], [<Tensor?>x for x in outputs]
+        self.instructions = <Instruction*>PyMem_Malloc(len(instructions) * sizeof(Instruction))
+        if self.instructions == NULL:
+            raise MemoryError()
+        for i, (what, source, target, sizes, places, steps) in enumerate(self.sources):
+            if len(places) > OPERANDS or len(steps) > OPERANDS:
+                raise ValueError("An instruction has too many operands")
+            instruction = &self.instructions[i]
+            instruction.source, instruction.target = (<DType?>source).code, (<DType?>target).code
+            instruction.count, instruction.rows, instruction.depth = (*sizes, 0, 0, 0)[:3]
+            instruction.operands = len(places)
+            for j, (slot, offset) in enumerate(places):
+                instruction.slots[j], instruction.offsets[j] = slot, offset
+            for j, step in enumerate(steps):
+                instruction.steps[j] = step
+            if type(what) is Op:
+                loop = loop_of(<Op>what, instruction.source)
+                if loop == NULL:
+                    raise ValueError(f"{what} is not one inner loop")
+                instruction.kind, instruction.function, instruction.data = LOOP, loop.function, loop.data
+            else:
+                instruction.kind = GEMM if what == "product" else COPY if source is target else CAST
+            self.length += 1
+
+    def __dealloc__(self):
+        PyMem_Free(self.instructions)
+
+
+cdef inline bint is_host(PyObject* value, PyObject* like) noexcept:
+    return type(<object>value) is Tensor and (<Tensor>value).proxy == NULL and (
+        (<Tensor>value).code == (<Tensor>like).code
+    )
+
+
+@cython.final
+cdef class Block(Instructions):
+    """Slot 0 is an arena of `arena_bytes`, and the inputs and outputs follow it."""
+
+    cdef Py_ssize_t arena_bytes
+
+    def __cinit__(self, instructions, inputs, outputs, fallback, Py_ssize_t arena_bytes):
+        self.arena_bytes = arena_bytes
+
+    cdef list run(self, PyObject** args, Py_ssize_t n):
+        cdef Py_ssize_t i, m = len(self.outputs), table = (1 + n + m) * sizeof(char*)
+        cdef Tensor like
+        if n != len(self.inputs):
+            return self.fallback.run(args, n)
+        for i in range(n):
+            like = <Tensor>self.inputs[i]
+            if not is_host(args[i], <PyObject*>like) or not same_shape(<Tensor>args[i], like):
+                return self.fallback.run(args, n)
+        cdef list outputs = [None] * m
+        for i in range(m):
+            like = <Tensor>self.outputs[i]
+            outputs[i] = new_tensor(like.code, like.rank, like.dims)
+        cdef Buffer* arena = new_buffer(self.arena_bytes + table)
+        cdef char** bases = <char**>(arena.data + self.arena_bytes)
+        bases[0] = arena.data
+        for i in range(n):
+            bases[1 + i] = (<Tensor>args[i]).data
+        for i in range(m):
+            bases[1 + n + i] = (<Tensor>outputs[i]).data
+        cdef bint done = run_block(self.instructions, self.length, bases)
+        release_buffer(arena)
+        return outputs if done else self.fallback.run(args, n)
+
+
+cdef bint run_block(const Instruction* step, Py_ssize_t length, char** bases) noexcept:
+    cdef const Instruction* end = step + length
+    cdef char* pointers[OPERANDS]
+    cdef int j
+    while step != end:
+        for j in range(step.operands):
+            pointers[j] = bases[step.slots[j]] + step.offsets[j]
+        if step.kind == LOOP:
+            step.function(pointers, &step.count, step.steps, step.data)
+        elif step.kind != GEMM:
+            convert(step, pointers, step.count)
+        elif not lib.gemm(step.source, step.rows, step.count, step.depth, pointers[0], step.steps[0], step.steps[1],
+                          pointers[1], step.steps[2], step.steps[3], pointers[2]):
+            return False
+        step += 1
+    return True
+
+
+cdef inline void convert(const Instruction* step, char** pointers, Py_ssize_t count) noexcept nogil:
+    if step.kind == COPY:
+        memcpy(pointers[1], pointers[0], count * itemsize(step.source))
+    else:
+        lib.cast(step.source, step.target, pointers[0], pointers[1], count)
+
+
+@cython.final
+cdef class Fused(Instructions):
+    """Runs every op on one chunk before it goes on to the next, so that a large tensor crosses memory once.
+
+    The slots are the inputs, the outputs and then scratch buffers, `slots` in all. `feeds` has for each output a bit
+    for each input that it depends on. Shapes are looked at only when it runs.
+    """
+
+    cdef list feeds
+    cdef int slots
+    cdef Py_ssize_t widest
+    cdef unsigned long long cast_slots  # A cast cannot broadcast.
+
+    def __cinit__(self, instructions, inputs, outputs, fallback, list feeds not None, int slots):
+        cdef Instruction* step
+        cdef Py_ssize_t i
+        if not len(inputs) + len(outputs) <= slots <= SLOTS or len(feeds) != len(outputs):
+            raise ValueError("The slots do not fit the inputs and outputs")
+        self.feeds, self.slots = feeds, slots
+        self.widest = max([x.dtype.size for x in inputs] + [instruction[2].size for instruction in instructions])
+        for i in range(self.length):
+            step = &self.instructions[i]
+            if step.kind != LOOP:
+                self.cast_slots |= 1ULL << step.slots[0]
+
+    cdef list run(self, PyObject** args, Py_ssize_t n):
+        cdef Py_ssize_t dims[MAX_RANK]
+        cdef Py_ssize_t own[MAX_RANK]
+        cdef Py_ssize_t i
+        cdef Job job
+        cdef Tensor out
+        cdef int axis, rank
+        if n != len(self.inputs):
+            return self.fallback.run(args, n)
+        for i in range(n):
+            if not is_host(args[i], <PyObject*>self.inputs[i]):
+                return self.fallback.run(args, n)
+        rank = broadcast(args, n, ~0ULL, dims)
+        if rank < 0:
+            return self.fallback.run(args, n)
+        for feeds in self.feeds:
+            if broadcast(args, n, feeds, own) != rank:
+                return self.fallback.run(args, n)
+            for axis in range(rank):
+                if own[axis] != dims[axis]:
+                    return self.fallback.run(args, n)
+        for i in range(n):
+            if not lay_out(<Tensor>args[i], rank, dims, &job.layouts[i]):
+                return self.fallback.run(args, n)
+        cdef list outputs = [new_tensor((<Tensor>like).code, rank, dims) for like in self.outputs]
+        job.count = (<Tensor>outputs[0]).count
+        for i in range(n):
+            job.layouts[i].direct = job.layouts[i].period == job.count or (
+                job.layouts[i].period == 1 and not self.cast_slots >> i & 1
+            )
+        for i, out in enumerate(outputs):
+            job.layouts[n + i] = Layout(out.data, itemsize(out.code), 1, job.count, True)
+        job.instructions, job.length = self.instructions, self.length
+        job.inputs, job.outputs, job.slots = n, len(outputs), self.slots
+        job.chunk = CHUNK
+        while job.chunk * self.widest * self.slots > SCRATCH_BYTES:
+            job.chunk //= 2
+        job.stride = job.chunk * self.widest
+        if job.count < NOGIL_COUNT:
+            run_chunks(&job, 0, job.count)
+            return outputs
+        with nogil:
+            lib.parallel_for(job.count, GRAIN if job.count * job.length >= PARALLEL_WORK else job.count, run_chunks,
+                             &job)
+        return outputs
+
+
+cdef int broadcast(PyObject** args, Py_ssize_t n, unsigned long long chosen, Py_ssize_t* dims) noexcept:
+    """Store the shape to which the chosen inputs broadcast. Return its rank, or -1 if there is none."""
+    cdef Py_ssize_t i, size
+    cdef Py_ssize_t* own
+    cdef int axis, rank = 0
+    for i in range(n):
+        if chosen >> i & 1:
+            rank = max(rank, (<Tensor>args[i]).rank)
+    for axis in range(rank):
+        dims[axis] = 1
+    for i in range(n):
+        own = dims + rank - (<Tensor>args[i]).rank
+        for axis in range((<Tensor>args[i]).rank if chosen >> i & 1 else 0):
+            size = (<Tensor>args[i]).dims[axis]
+            if own[axis] == 1:
+                own[axis] = size
+            elif size != 1 and size != own[axis]:
+                return -1
+    return rank
+
+
+cdef bint lay_out(Tensor tensor, int rank, const Py_ssize_t* dims, Layout* layout) noexcept:
+    """Return whether the axes that an input spans are neighbours, as in a scalar, a row, a column or a channel."""
+    cdef int axis
+    cdef bint ended = False
+    layout[0] = Layout(tensor.data, itemsize(tensor.code), 1, 1, False)
+    for axis in range(1, rank + 1):
+        if dims[rank - axis] == 0:
+            return False
+        if dims[rank - axis] == 1:
+            continue
+        if axis <= tensor.rank and tensor.dims[tensor.rank - axis] != 1:
+            if ended:
+                return False
+            layout.period *= dims[rank - axis]
+        elif layout.period == 1:
+            layout.repeat *= dims[rank - axis]
+        else:
+            ended = True
+    return True
+
+
+cdef void expand(const Layout* layout, char* target, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """Write out a stretch of a broadcast input."""
+    cdef Py_ssize_t size = layout.size, done = 0, run, i
+    cdef Py_ssize_t index = start // layout.repeat % layout.period, left = layout.repeat - start % layout.repeat
+    while done < count:
+        if layout.repeat == 1:
+            if done >= layout.period and done % layout.period == 0:
+                run = min(done, count - done)
+                memcpy(target + done * size, target, run * size)
+            else:
+                run = min(layout.period - index, count - done)
+                if done < layout.period:
+                    run = min(run, layout.period - done)
+                memcpy(target + done * size, layout.data + index * size, run * size)
+                index = (index + run) % layout.period
+        else:
+            run = min(left, count - done)
+            if size == 4:
+                for i in range(done, done + run):
+                    (<int*>target)[i] = (<int*>layout.data)[index]
+            elif size == 8:
+                for i in range(done, done + run):
+                    (<long long*>target)[i] = (<long long*>layout.data)[index]
+            else:
+                for i in range(done, done + run):
+                    memcpy(target + i * size, layout.data + index * size, size)
+            left, index = layout.repeat, index + 1 if index + 1 < layout.period else 0
+        done += run
+
+
+cdef inline void fetch_ahead(const Job* job, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """Only a chain's first and last ops touch memory, which would otherwise stand idle during the others."""
+    cdef const Layout* layout
+    cdef Py_ssize_t at
+    cdef int slot
+    for slot in range(job.inputs + job.outputs):
+        layout = &job.layouts[slot]
+        if layout.period == job.count:
+            for at in range(start * layout.size, (start + count) * layout.size, 64):
+                prefetch(layout.data + at)
+
+
+cdef void run_chunks(void* context, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+    cdef const Job* job = <Job*>context
+    cdef char space[SCRATCH_BYTES + 64]
+    cdef char* scratch = &space[0] + (-<size_t>&space[0] & 63)
+    cdef char* bases[SLOTS]
+    cdef char* pointers[OPERANDS]
+    cdef Py_ssize_t steps[OPERANDS]
+    cdef unsigned long long scalars = 0
+    cdef const Instruction* step
+    cdef const Layout* layout
+    cdef Py_ssize_t count, i, share = job.chunk // job.length
+    cdef int slot, j
+    for slot in range(job.slots):
+        bases[slot] = scratch + slot * job.stride
+        if slot < job.inputs and job.layouts[slot].direct and job.layouts[slot].period != job.count:
+            bases[slot] = job.layouts[slot].data
+            scalars |= 1ULL << slot
+    while start < end:
+        count = min(job.chunk, end - start)
+        for slot in range(job.inputs + job.outputs):
+            layout = &job.layouts[slot]
+            if not layout.direct:
+                expand(layout, bases[slot], start, count)
+            elif not scalars >> slot & 1:
+                bases[slot] = layout.data + start * layout.size
+        for i in range(job.length):
+            step = &job.instructions[i]
+            if job.count >= UNCACHED and start + 2 * count <= end:
+                fetch_ahead(job, start + count + i * share, share)
+            for j in range(step.operands):
+                pointers[j] = bases[step.slots[j]]
+                steps[j] = 0 if scalars >> step.slots[j] & 1 else step.steps[j]
+            if step.kind == LOOP:
+                step.function(pointers, &count, steps, step.data)
+            else:
+                convert(step, pointers, count)
+        start += count

@@ -1,0 +1,1 @@
+"""Dtypes, memory and tensors, and conversion from and to Python data."""

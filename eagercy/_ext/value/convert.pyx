@@ -1,0 +1,363 @@
+"""Plain data to tensors: Python scalars, text, NumPy scalars and arrays, and nested lists of those."""
+
+cimport numpy as cnp
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsDouble, PyLong_AsLongLongAndOverflow
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
+from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint64_t
+from libc.string cimport memcmp, memcpy
+
+from eagercy._ext.kernels.native cimport MAX_RANK, lib
+from eagercy._ext.value.dtype cimport (
+    BOOL, COMPLEX128, COMPLEX_KIND, FLOAT32, FLOAT64, FLOAT_KIND, INT32, INT64, INT_KIND, NO_DTYPE, STRING, UINT64,
+    UINT8, code_of_descr, complex_code, dtype_name, itemsize, kind, numpy_dtype, promote,
+)
+from eagercy._ext.value.memory cimport Buffer, borrow_buffer, release_buffer
+from eagercy._ext.value.tensor cimport Tensor, array_view, byte_count, cast_data, new_over, new_tensor, reshaped, seal
+
+import numpy as np
+
+from eagercy._base.shape import TensorShape
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+cnp.import_array()
+
+cdef type NUMPY_SCALAR = np.generic
+cdef type NUMPY_FLOAT = np.float64
+cdef type SHAPE = TensorShape
+
+cdef enum Outcome:
+    DONE
+    WIDER  # An element needs a wider dtype, so the conversion starts again.
+    FOREIGN  # An element is not plain data.
+
+ctypedef struct Filling:
+    int code
+    bint inferred  # The dtype follows the elements.
+    bint typed  # A NumPy element has been seen, and its dtype outranks the defaults.
+    Binding binding
+    int rank
+    Py_ssize_t* dims
+    char* cursor
+
+
+cdef int widen(int a, int b) except -1:
+    """A dtype for data of two dtypes. Unlike tensors, data may mix kinds."""
+    cdef int code = promote(a, b)
+    if code != NO_DTYPE:
+        return code
+    if kind(a) == kind(b) or a == STRING or b == STRING:
+        raise _BadTypeError(f"No dtype holds both {dtype_name(a)} and {dtype_name(b)} values")
+    return a if kind(a) > kind(b) else b
+
+
+cdef inline bint is_sequence(object value) noexcept:
+    # Subclasses take the general path, where a registered conversion may claim them.
+    return type(value) is list or type(value) is tuple or type(value) is SHAPE
+
+
+cdef inline int scalar_code(object value) except -2:
+    """The default dtype of a Python scalar, or NO_DTYPE for anything else."""
+    cdef int overflow = 0
+    cdef long long number
+    if type(value) is float:
+        return FLOAT32
+    if type(value) is bool:
+        return BOOL
+    if isinstance(value, int):
+        number = PyLong_AsLongLongAndOverflow(value, &overflow)
+        return INT32 if not overflow and INT32_MIN <= number <= INT32_MAX else INT64
+    if isinstance(value, (bytes, str)):
+        return STRING
+    if cnp.PyArray_Check(value) or isinstance(value, NUMPY_SCALAR):
+        return NO_DTYPE
+    return FLOAT32 if isinstance(value, float) else COMPLEX128 if isinstance(value, complex) else NO_DTYPE
+
+
+cdef int data_code(object value) except -2:
+    """The dtype that a NumPy array or scalar keeps, or NO_DTYPE for anything else."""
+    if cnp.PyArray_Check(value):
+        return code_of_descr((<cnp.ndarray>value).descr)
+    return code_of_descr(cnp.PyArray_DescrFromScalar(value)) if isinstance(value, NUMPY_SCALAR) else NO_DTYPE
+
+
+cdef int refuse(value, int code) except -1:
+    raise _BadTypeError(f"Cannot convert {value!r:.60} to {dtype_name(code)} without changing its kind; use cast")
+
+
+cdef int store_integer(object value, int code, char* target) except -1:
+    cdef int overflow = 0, bits = 8 * itemsize(code)
+    cdef int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow)
+    cdef bint fits = not overflow
+    if code == UINT64 and overflow > 0 and int.bit_length(value) <= 64:
+        (<uint64_t*>target)[0] = value
+        return 0
+    if code == BOOL:
+        fits = fits and 0 <= number <= 1
+    elif code >= UINT8:
+        fits = fits and number >= 0 and (bits == 64 or number >> bits == 0)
+    else:
+        fits = fits and -1 <= number >> (bits - 1) <= 0
+    if not fits:
+        raise InvalidArgumentError(f"{'The integer' if overflow else value} does not fit in {dtype_name(code)}")
+    if code == INT32:
+        (<int32_t*>target)[0] = <int32_t>number
+    else:
+        lib.cast(INT64, code, &number, target, 1)
+    return 0
+
+
+cdef inline void store_real(double number, int code, char* target) noexcept:
+    if code == FLOAT32:
+        (<float*>target)[0] = <float>number
+    elif code == FLOAT64:
+        (<double*>target)[0] = number
+    else:
+        lib.cast(FLOAT64, code, &number, target, 1)
+
+
+cdef int store_scalar(object value, int own, int code, char* target, list texts) except -1:
+    """Write a Python scalar whose default dtype is `own`. `texts` keeps strings alive until they are sealed."""
+    cdef double pair[2]
+    if (own == STRING) != (code == STRING) or kind(own) > max(kind(code), INT_KIND):
+        refuse(value, code)
+    if own == STRING:
+        try:
+            text = str.encode(value) if isinstance(value, str) else bytes(memoryview(value))
+        except UnicodeEncodeError as error:
+            raise InvalidArgumentError(f"Cannot convert {value!r:.60} to string: {error}") from None
+        texts.append(text)
+        (<PyObject**>target)[0] = <PyObject*>text
+    elif own == FLOAT32:
+        store_real(PyFloat_AS_DOUBLE(value), code, target)
+    elif own == COMPLEX128:
+        pair[0], pair[1] = value.real, value.imag
+        lib.cast(COMPLEX128, code, pair, target, 1)
+    elif kind(code) <= INT_KIND:
+        store_integer(value, code, target)
+    else:
+        try:
+            store_real(PyLong_AsDouble(value), code, target)
+        except OverflowError:
+            raise InvalidArgumentError(f"The integer does not fit in {dtype_name(code)}") from None
+    return 0
+
+
+cdef inline int bound_code(int own, int code, Binding binding) except -1:
+    """The dtype that data of dtype `own` gets when `code` is asked for."""
+    if code == NO_DTYPE:
+        return own
+    if binding == OPERAND:
+        if kind(own) == COMPLEX_KIND and kind(code) == FLOAT_KIND:
+            return complex_code(code)
+        if kind(own) > kind(code) or code == STRING != own:
+            raise _BadTypeError(f"A value of dtype {dtype_name(own)} cannot be used as {dtype_name(code)}; use cast")
+    return code
+
+
+cdef Tensor from_array(cnp.ndarray array, int code, Binding binding):
+    cdef Tensor tensor, narrow
+    # This runs a subclass's code, which may change the array, so it comes before anything is read.
+    if not cnp.PyArray_CheckExact(array) and np.ma.is_masked(array):
+        raise _BadTypeError("A tensor has no mask; use the masked array's filled() or compressed()")
+    cdef int own = code_of_descr(array.descr)
+    if own == NO_DTYPE:
+        raise _BadTypeError(f"No tensor dtype matches the NumPy dtype {array.dtype}")
+    if own == STRING:
+        return from_objects(array, code, binding)
+    code = bound_code(own, code, binding)
+    if code == STRING or kind(own) == COMPLEX_KIND != kind(code):
+        refuse(array, code)
+    if not cnp.PyArray_ISCARRAY_RO(array):
+        array = np.array(array, dtype=numpy_dtype(own), order="C")
+    tensor = new_tensor(code, array.ndim, <Py_ssize_t*>array.shape)
+    if code == own:
+        memcpy(tensor.data, array.data, byte_count(tensor))
+        return tensor
+    lib.cast(own, code, array.data, tensor.data, tensor.count)
+    if kind(own) == INT_KIND == kind(code) and promote(own, code) != code:
+        narrow = cast_data(tensor, own)
+        if memcmp(narrow.data, array.data, byte_count(narrow)) or (
+            (own >= UINT8) != (code >= UINT8) and tensor.count and min(array.min(), array_view(tensor).min()) < 0
+        ):
+            raise InvalidArgumentError(f"Values from {array.min()} to {array.max()} do not fit in {dtype_name(code)}")
+    return tensor
+
+
+cdef Tensor from_objects(cnp.ndarray array, int code, Binding binding):
+    """Convert an array of text or of Python scalars."""
+    cdef Py_ssize_t dims[MAX_RANK]
+    cdef int rank = array.ndim
+    if rank > MAX_RANK:
+        raise InvalidArgumentError(f"Rank {rank} is over the limit of {MAX_RANK}")
+    if rank:
+        memcpy(dims, array.shape, rank * sizeof(Py_ssize_t))
+    cdef Py_ssize_t count = cnp.PyArray_SIZE(array)
+    items = np.asarray(array).ravel().tolist()
+    cdef Tensor flat = None
+    if not any([isinstance(item, (list, tuple, cnp.ndarray)) for item in items]):
+        flat = from_nested(items, STRING if code == NO_DTYPE and not items else code, binding)
+    if flat is None or flat.count != count:
+        raise _BadTypeError("An array of objects converts to a tensor only if it holds text or numbers")
+    return reshaped(flat, rank, dims)
+
+
+cdef int ragged(Filling* filling) except -1:
+    shape = tuple([filling.dims[i] for i in range(filling.rank)])
+    raise InvalidArgumentError(f"The nested lists are not rectangular: their first rows give the shape {shape}")
+
+
+cdef Outcome fill_numpy(Filling* filling, value, int depth, list texts) except *:
+    cdef int i, own = data_code(value), code = filling.code
+    if own == NO_DTYPE and not cnp.PyArray_Check(value):
+        return FOREIGN
+    if filling.inferred and own != NO_DTYPE:
+        code = own if not filling.typed and kind(own) == kind(code) else widen(code, own)
+        filling.typed = filling.typed or kind(own) == kind(code)
+        if code != filling.code:
+            filling.code = code
+            return WIDER
+    cdef Tensor part = from_array(cnp.PyArray_FROM_O(value), code, filling.binding)
+    if part.code != code:
+        filling.code = part.code
+        return WIDER
+    if part.rank != filling.rank - depth:
+        ragged(filling)
+    for i in range(part.rank):
+        if part.dims[i] != filling.dims[depth + i]:
+            ragged(filling)
+    if code == STRING:
+        texts.append(part)
+    memcpy(filling.cursor, part.data, byte_count(part))
+    filling.cursor += byte_count(part)
+    return DONE
+
+
+cdef Outcome fill(Filling* filling, value, int depth, list texts) except *:
+    cdef Py_ssize_t i
+    cdef Outcome outcome
+    cdef int own, code = filling.code
+    if is_sequence(value):
+        if depth == filling.rank or PySequence_Fast_GET_SIZE(value) != filling.dims[depth]:
+            ragged(filling)
+        for i in range(filling.dims[depth]):
+            # Converting an element can run Python code, which may shorten the list.
+            if i >= PySequence_Fast_GET_SIZE(value):
+                ragged(filling)
+            item = <object>PySequence_Fast_GET_ITEM(value, i)
+            if type(item) is float and depth + 1 == filling.rank and kind(code) == FLOAT_KIND:
+                store_real(PyFloat_AS_DOUBLE(item), code, filling.cursor)
+                filling.cursor += itemsize(code)
+                continue
+            outcome = fill(filling, item, depth + 1, texts)
+            if outcome != DONE:
+                return outcome
+        return DONE
+    own = scalar_code(value)
+    if own == NO_DTYPE:
+        return fill_numpy(filling, value, depth, texts)
+    if depth != filling.rank:
+        ragged(filling)
+    if not filling.inferred:
+        filling.code = bound_code(own, code, filling.binding)
+    elif kind(own) > kind(code) or not filling.typed:
+        filling.code = widen(code, own)
+        filling.typed = False
+    if filling.code != code:
+        return WIDER
+    store_scalar(value, own, code, filling.cursor, texts)
+    filling.cursor += itemsize(code)
+    return DONE
+
+
+cdef Tensor from_nested(value, int code, Binding binding):
+    """Guess the shape and dtype from the first element, and check the rest while filling."""
+    cdef Py_ssize_t dims[MAX_RANK]
+    cdef Filling filling = Filling(code, code == NO_DTYPE, False, binding, 0, NULL, NULL)
+    filling.dims = dims
+    cdef int i, own = FLOAT32, inner = 0
+    first = value
+    while is_sequence(first) and filling.rank < MAX_RANK:
+        dims[filling.rank] = PySequence_Fast_GET_SIZE(first)
+        filling.rank += 1
+        if dims[filling.rank - 1] == 0:
+            own = INT32 if type(first) is SHAPE else FLOAT32
+            break
+        first = <object>PySequence_Fast_GET_ITEM(first, 0)
+    else:
+        own = scalar_code(first)
+        if own == NO_DTYPE:
+            inner = (<cnp.ndarray>first).ndim if cnp.PyArray_Check(first) else is_sequence(first)
+            if filling.rank + inner > MAX_RANK:
+                raise InvalidArgumentError(f"The lists nest deeper than the rank limit of {MAX_RANK}, or in a loop")
+            own = data_code(first)
+        if own == NO_DTYPE:
+            return None
+    for i in range(inner):
+        dims[filling.rank + i] = (<cnp.ndarray>first).shape[i]
+    # Shared rows can be too many to walk. Allocating the result shows that, unless they are all empty.
+    cdef int outer = filling.rank - is_sequence(first)
+    if outer > 1 and (outer < filling.rank or inner and cnp.PyArray_SIZE(<cnp.ndarray>first) == 0):
+        new_tensor(INT64, outer, dims)
+    filling.rank += inner
+    if filling.inferred:
+        filling.code = own
+    cdef Outcome outcome = WIDER
+    cdef Tensor tensor = None
+    while outcome == WIDER:
+        texts = [] if filling.code == STRING else None
+        tensor = new_tensor(filling.code, filling.rank, dims)
+        filling.cursor = tensor.data
+        outcome = fill(&filling, value, 0, texts)
+    if outcome == FOREIGN:
+        return None
+    if tensor.code == STRING:
+        seal(tensor)
+    return tensor
+
+
+cdef object observer = None
+
+
+def observe_conversions(function):
+    """Call `function(value, tensor)` whenever plain data becomes a tensor on any thread, or with None stop."""
+    global observer
+    observer = function
+
+
+cdef Tensor from_data(object value, int code, Binding binding):
+    cdef Tensor tensor = convert_data(value, code, binding)
+    if observer is not None and tensor is not None:
+        function = observer
+        function(value, tensor)
+    return tensor
+
+
+cdef inline Tensor convert_data(object value, int code, Binding binding):
+    """Copy plain data into a new tensor, or return None if `value` is or holds anything else.
+
+    With NO_DTYPE for `code`, the data decides.
+    """
+    cdef Tensor tensor
+    cdef int own = FLOAT32 if type(value) is float else FLOAT64 if type(value) is NUMPY_FLOAT else NO_DTYPE
+    if own != NO_DTYPE and (code == NO_DTYPE or kind(code) == FLOAT_KIND):
+        tensor = new_tensor(own if code == NO_DTYPE else code, 0, NULL)
+        store_real(PyFloat_AS_DOUBLE(value), tensor.code, tensor.data)
+        return tensor
+    if cnp.PyArray_Check(value):
+        return from_array(<cnp.ndarray>value, code, binding)
+    return from_nested(value, code, binding)
+
+
+cdef Tensor adopt_array(object array):
+    """Convert an array that nothing else will write to, without a copy if its layout allows."""
+    cdef cnp.ndarray source = <cnp.ndarray?>array
+    cdef int code = code_of_descr(source.descr)
+    if code == NO_DTYPE or code == STRING or not cnp.PyArray_ISCARRAY_RO(source) or cnp.PyArray_SIZE(source) < 256:
+        return from_array(source, NO_DTYPE, EXACT)
+    cdef Buffer* buffer = borrow_buffer(source, source.data, cnp.PyArray_NBYTES(source))
+    try:
+        return new_over(buffer, code, source.ndim, <Py_ssize_t*>source.shape)
+    finally:
+        release_buffer(buffer)

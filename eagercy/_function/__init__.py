@@ -1,0 +1,1 @@
+"""`function`: traces, their cache, and control flow."""

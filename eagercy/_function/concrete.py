@@ -1,0 +1,164 @@
+"""A concrete function: one trace, with the structure of its arguments and results."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from eagercy._base.shape import TensorShape, TensorSpec
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.thread import current_tracer, handlers
+from eagercy._ext.program.call import Trace
+from eagercy._ext.program.interpreter import Action, WeakOp
+from eagercy._ext.program.signature import Parameters, describe_call, fill_specs, map_leaves
+from eagercy._ext.value.nest import map_structure
+from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape
+from eagercy._function.arguments import Argument, are_plain, argument_name, outlined
+from eagercy._function.tracer import Tracer, trace
+from eagercy._graph.graph import Construct, Graph
+from eagercy.errors import _BadTypeError
+
+# Every concrete function that is alive, by its name.
+library: weakref.WeakValueDictionary[str, ConcreteFunction] = weakref.WeakValueDictionary()
+_numbers = itertools.count(1)
+
+
+class ConcreteFunction(Trace):
+    """One trace of a `function`. Calling it replays that trace, and never traces again.
+
+    A call may leave out the arguments that held no tensor.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        parameters: Parameters,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        fuse: bool | None,
+        examples: Sequence[Tensor],
+    ) -> None:
+        self.name = f"{name}_{next(_numbers)}"
+        _, inputs, objects = describe_call(args, kwargs, True)
+        if examples and len(examples) != len(inputs):
+            raise RuntimeError(f"An argument of {name} changed while the call was reading it")
+        template = None
+
+        def run(placeholders: list[Tensor]) -> list[Tensor]:
+            nonlocal template
+            traced_args, traced_kwargs = fill_specs((args, kwargs), placeholders)
+            template = map_leaves(_to_result, function(*traced_args, **traced_kwargs))
+            return describe_call((template,), {})[1]
+
+        tracer = trace(name, run, inputs, fuse=fuse, examples=examples)
+        replay = tracer.finish()
+        self._graph, self._made_variables = tracer.graph, tracer.made_variables
+        _weaken(self._graph, {id(value) for value in objects})
+        plain = not self._graph.captures and are_plain(parameters, args, kwargs)
+        self._install(replay, template, outlined(inputs) if plain else None)
+        self._parameters = parameters
+        self._arguments: dict[Any, Argument] = {
+            label: Argument(value) for label, value in [*enumerate(args), *kwargs.items()]
+        }
+        library[self.name] = self
+
+    @property
+    def structured_outputs(self) -> Any:
+        """The results, with a `TensorSpec` for each tensor."""
+        return _specs(self._template)
+
+    def function_def(self) -> dict[str, Any]:
+        """Return the graph as plain data that `json.dumps` takes."""
+        from eagercy._graph.listing import describe
+
+        return describe(self._graph, self.name)
+
+    def debug_info(self) -> dict[str, dict[str, Any]]:
+        """Return, by node name, each node's op and the `file`, `line` and `source` text of the code that traced it."""
+        from eagercy._graph.listing import sources
+
+        return sources(self._graph)
+
+    def __str__(self) -> str:
+        from eagercy._graph.listing import listing
+
+        return listing(self._graph, self.name)
+
+    def __repr__(self) -> str:
+        return f"<ec.ConcreteFunction {self.name}>"
+
+    def _inline(self, inputs: list[Tensor]) -> list[Tensor] | None:
+        """Copy the graph into the trace in progress, if there is one, or offer the call to the runtime's handler."""
+        tracer: Tracer | None = current_tracer()
+        if tracer is None:
+            call = getattr(handlers()[-1], "call", None)
+            return None if call is None else call(self, inputs)
+        return tracer.inline(self._graph, [*inputs, *self._graph.captures.values()])
+
+    def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any], narrow: bool = True) -> list[Tensor]:
+        """Return the tensors of a call, which must fit this trace."""
+        given: dict[Any, Any] = dict(enumerate(args))
+        names = self._parameters.positional
+        for name, value in kwargs.items():
+            if given.setdefault(names.index(name) if name in names else name, value) is not value:
+                raise TypeError(f"{self.name} got multiple values for argument '{name}'")
+        if not given.keys() <= self._arguments.keys():
+            raise TypeError(f"{self.name} got arguments that it was not traced with")
+        inputs = []
+        for label, argument in self._arguments.items():
+            what = f"{argument_name(self._parameters, label)} of {self.name}"
+            if label in given:
+                inputs += argument.tensors(given[label], what, narrow)
+            elif argument.specs:
+                raise TypeError(f"The call is missing the {what}")
+        for tensor in self._graph.captures.values() if current_tracer() is None else ():
+            tensor.numpy()  # It belongs to another trace, and says so.
+        return inputs
+
+
+def _to_result(leaf: Any) -> Any:
+    if leaf is None or type(leaf) is Tensor:
+        return leaf
+    try:
+        return convert_to_tensor(np.array(leaf, np.int32) if isinstance(leaf, TensorShape) else leaf)
+    except (TypeError, ValueError) as error:
+        raise _BadTypeError(
+            f"A traced function must return tensors, values that convert to them, or None, not {leaf!r:.80}"
+        ) from error
+
+
+def _specs(structure: Any) -> Any:
+    return map_structure(lambda x: TensorSpec(known_shape(x), x.dtype) if isinstance(x, Tensor) else x, structure)
+
+
+class _WeakAccess(Construct):
+    """An op on a variable that was an argument. The trace is dropped when that dies, so it must not keep it alive."""
+
+    stateful = True
+
+    def __init__(self, op: Op) -> None:
+        attrs = dict(op._attrs)
+        self.name, self.variable = op._definition.name, weakref.ref(attrs.pop("variable"))
+        self.action = WeakOp(op._definition, attrs, self.variable)
+
+    def step(self) -> Action:
+        return self.action
+
+    def emit(self, tracer: Tracer, inputs: list[Tensor]) -> list[Tensor]:
+        return self.action(inputs)
+
+    def attrs(self) -> dict[str, Any]:
+        return {"variable": self.variable()}
+
+
+def _weaken(graph: Graph, ids: set[int]) -> None:
+    for i, node in enumerate(graph.nodes):
+        variable = node.op._attrs.get("variable") if isinstance(node.op, Op) else None
+        if isinstance(node.op, Op) and isinstance(variable, VariableBase) and id(variable) in ids:
+            graph.nodes[i] = node._replace(op=_WeakAccess(node.op))

@@ -1,1 +1,0 @@
-"""Protocols through which other libraries take and give tensors."""

@@ -1,0 +1,36 @@
+"""The Python side of DLPack."""
+
+from typing import Any
+
+from eagercy._ext.value.dlpack import consume, export
+from eagercy._ext.value.tensor import Tensor, TensorLike, add_member
+from eagercy._ops.basic import identity
+
+_HOST = (1, 0)
+
+
+def _device(self: TensorLike) -> tuple[int, int]:
+    """Return DLPack's name for host memory, where every export lives."""
+    return _HOST
+
+
+def from_dlpack(x: Any, copy: bool | None = None) -> Tensor:
+    """Return a tensor with the data of an array from any library that supports DLPack, or of a DLPack capsule.
+
+    The data is copied unless `copy` is False. Shared memory must be contiguous, and must not be changed afterwards: a
+    tape may have recorded its value.
+    """
+    if isinstance(x, TensorLike):
+        return identity(x)
+    if hasattr(x, "__dlpack__"):
+        on_host = not hasattr(x, "__dlpack_device__") or x.__dlpack_device__()[0] == _HOST[0]
+        try:
+            x = x.__dlpack__(max_version=(1, 0), **({} if on_host else {"dl_device": _HOST, "copy": copy}))
+        except TypeError:
+            # A producer older than DLPack 1.0 takes no such arguments.
+            x = x.__dlpack__()
+    return consume(x, copy is not None and not copy)
+
+
+add_member(TensorLike, "__dlpack__", export)
+add_member(TensorLike, "__dlpack_device__", _device)

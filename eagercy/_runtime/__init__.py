@@ -1,1 +1,0 @@
-"""Where and when ops run: devices, executors, cancellation and the context."""

@@ -1,1 +1,0 @@
-"""Traced functions and control flow: graphs, their gradients, and the plans that replay them."""

@@ -1,0 +1,1 @@
+"""Function transforms: gradients, Jacobians and recomputation."""

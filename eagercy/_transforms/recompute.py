@@ -1,0 +1,116 @@
+"""`recompute_grad`: trade the memory of a function's intermediate values for a second run."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eagercy._define.rules import is_inexact
+from eagercy._ext.autodiff.recompute import only_tapes_record, run_finding_sources
+from eagercy._ext.autodiff.tape import GradientTape, record_operation, should_record
+from eagercy._ext.dispatch.apply import dispatch
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.dispatch.thread import pop_handler, push_handler
+from eagercy._ext.value.nest import flatten, pack_sequence_as
+from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
+from eagercy._ops.basic import IDENTITY, STOP_GRADIENT
+from eagercy.errors import FailedPreconditionError
+
+
+def _differs(what: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"The function {what} when it ran again for its gradient. It must not depend on Python state that has changed, "
+        "such as a loop variable, or on random numbers from outside eagercy's ops [Op:RecomputeGrad]"
+    )
+
+
+def _detached(result: Any) -> Any:
+    return STOP_GRADIENT(result) if isinstance(result, Tensor) else [STOP_GRADIENT(each) for each in result]
+
+
+class _Journal:
+    """A handler that keeps what draws, reads and assignments gave, or replays that without running them again."""
+
+    def __init__(self, earlier: _Journal | None = None) -> None:
+        self.replays = earlier is not None
+        self.results: dict[Any, collections.deque[Any]] = collections.defaultdict(collections.deque)
+        if earlier is not None:
+            self.results.update((key, queue.copy()) for key, queue in earlier.results.items())
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        push_handler(self)
+        try:
+            return function()
+        finally:
+            pop_handler(self)
+
+    def execute(self, op: Op, inputs: list[Tensor]) -> Any:
+        definition, variable = op._definition, op._attrs.get("variable")
+        if not definition.stateful or (definition.differentiable and variable is None):
+            return dispatch(op, inputs)
+        queue = self.results[definition.name, id(variable)]
+        if not self.replays:
+            result = dispatch(op, inputs)
+            queue.append(_detached(result))
+            return result
+        if not queue:
+            raise _differs(f"ran one more {definition.name}")
+        return _detached(queue.popleft())
+
+
+def _check_same(first: list[Tensor], second: list[Tensor]) -> None:
+    for a, b in zip(first, second, strict=True):
+        same = a.dtype == b.dtype and a.shape.is_compatible_with(b.shape)
+        if same and proxy_of(a) is None and proxy_of(b) is None:
+            x, y = host_array(a), host_array(b)
+            same = np.array_equal(x, y) or np.allclose(x, y, rtol=1e-5, atol=0, equal_nan=True)
+        if not same:
+            raise _differs("gave another result")
+
+
+def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a function so that tapes keep what it takes from outside, and run it again for its gradient.
+
+    Arguments, variables and tensors that it closes over all get gradients, of any order. The second run sees the
+    variables' values and the random draws of the first, and assigns nothing. If it gives another result, that is an
+    error. While a forward accumulator is open, `f` runs once, as if it were not decorated.
+    """
+    if not callable(f):
+        raise TypeError(f"recompute_grad decorates a callable, not {f!r:.80}")
+
+    @functools.wraps(f, updated=())
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if not only_tapes_record():
+            return f(*args, **kwargs)
+        # The caller may change its lists and dicts before the second run.
+        saved_args, saved_kwargs = pack_sequence_as((args, kwargs), flatten((args, kwargs)))
+        journal = _Journal()
+
+        def first_run() -> tuple[Any, list[Any]]:
+            result = f(*args, **kwargs)
+            # Each result needs a history of its own, also if it is an argument or another result.
+            return result, [IDENTITY(y) if isinstance(y, Tensor) and is_inexact(y) else y for y in flatten(result)]
+
+        (result, leaves), sources = run_finding_sources(lambda: journal.run(first_run))
+        places = [i for i, y in enumerate(leaves) if isinstance(y, Tensor) and should_record(y)]
+        expected = _detached([leaves[i] for i in places])
+
+        def backward(*grads: Any) -> Any:
+            with GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(sources)
+                again = flatten(_Journal(journal).run(lambda: f(*saved_args, **saved_kwargs)))
+            if not all(i < len(again) and isinstance(again[i], Tensor) for i in places):
+                raise _differs("gave another result")
+            outputs = [again[i] for i in places]
+            _check_same(expected, outputs)
+            return tape.gradient(outputs, sources, list(grads))
+
+        if places:
+            record_operation("RecomputeGrad", [leaves[i] for i in places], sources, backward)
+        return pack_sequence_as(result, leaves)
+
+    return wrapper
