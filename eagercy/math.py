@@ -1,184 +1,119 @@
 """Elementwise functions, reductions, scans and segment reductions."""
 
-from eagercy._ops.arithmetic import (
-    add,
-    add_n,
-    conj,
-    divide,
-    divide_no_nan,
-    multiply,
-    multiply_no_nan,
-    negative,
-    polyval,
-    reciprocal,
-    reciprocal_no_nan,
-    scalar_mul,
-    square,
-    squared_difference,
-    subtract,
-    truediv,
-    xdivy,
-)
-from eagercy._ops.bitwise import logical_and, logical_not, logical_or, logical_xor
-from eagercy._ops.comparison import (
-    equal,
-    greater,
-    greater_equal,
-    is_finite,
-    is_inf,
-    is_nan,
-    less,
-    less_equal,
-    not_equal,
-)
-from eagercy._ops.complex_parts import abs, angle, imag, real, sign
-from eagercy._ops.conveniences import bincount, confusion_matrix, lbeta, reduce_euclidean_norm
-from eagercy._ops.exponential import exp, expm1, log, log1p, pow, rsqrt, sqrt, xlog1py, xlogy
-from eagercy._ops.normalization import l2_normalize
-from eagercy._ops.quantiles import erfinv, ndtri
-from eagercy._ops.reductions import (
-    argmax,
-    argmin,
-    count_nonzero,
-    reduce_all,
-    reduce_any,
-    reduce_max,
-    reduce_mean,
-    reduce_min,
-    reduce_std,
-    reduce_sum,
-    reduce_variance,
-)
-from eagercy._ops.rounding import ceil, floor, floordiv, floormod, mod, nextafter, rint, round
-from eagercy._ops.scans import cumprod, cumsum, reduce_prod
-from eagercy._ops.segments import (
-    segment_max,
-    segment_mean,
-    segment_min,
-    segment_sum,
-    unsorted_segment_max,
-    unsorted_segment_mean,
-    unsorted_segment_min,
-    unsorted_segment_sqrt_n,
-    unsorted_segment_sum,
-)
-from eagercy._ops.selection import maximum, minimum
-from eagercy._ops.shaping import invert_permutation
-from eagercy._ops.softmax import log_softmax, reduce_logsumexp, softmax
-from eagercy._ops.sorting import top_k
-from eagercy._ops.special import digamma, erf, erfc, lgamma, log_sigmoid, polygamma, sigmoid, softplus, softsign
-from eagercy._ops.trigonometric import acos, acosh, asin, asinh, atan, atan2, atanh, cos, cosh, sin, sinh, tan, tanh
+import typing as _typing
 
-__all__ = [
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "add_n",
-    "angle",
-    "argmax",
-    "argmin",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "bincount",
-    "ceil",
-    "confusion_matrix",
-    "conj",
-    "cos",
-    "cosh",
-    "count_nonzero",
-    "cumprod",
-    "cumsum",
-    "digamma",
-    "divide",
-    "divide_no_nan",
-    "equal",
-    "erf",
-    "erfc",
-    "erfinv",
-    "exp",
-    "expm1",
-    "floor",
-    "floordiv",
-    "floormod",
-    "greater",
-    "greater_equal",
-    "imag",
-    "invert_permutation",
-    "is_finite",
-    "is_inf",
-    "is_nan",
-    "l2_normalize",
-    "lbeta",
-    "less",
-    "less_equal",
-    "lgamma",
-    "log",
-    "log1p",
-    "log_sigmoid",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "maximum",
-    "minimum",
-    "mod",
-    "multiply",
-    "multiply_no_nan",
-    "ndtri",
-    "negative",
-    "nextafter",
-    "not_equal",
-    "polygamma",
-    "polyval",
-    "pow",
-    "real",
-    "reciprocal",
-    "reciprocal_no_nan",
-    "reduce_all",
-    "reduce_any",
-    "reduce_euclidean_norm",
-    "reduce_logsumexp",
-    "reduce_max",
-    "reduce_mean",
-    "reduce_min",
-    "reduce_prod",
-    "reduce_std",
-    "reduce_sum",
-    "reduce_variance",
-    "rint",
-    "round",
-    "rsqrt",
-    "scalar_mul",
-    "segment_max",
-    "segment_mean",
-    "segment_min",
-    "segment_sum",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "softmax",
-    "softplus",
-    "softsign",
-    "sqrt",
-    "square",
-    "squared_difference",
-    "subtract",
-    "tan",
-    "tanh",
-    "top_k",
-    "truediv",
-    "unsorted_segment_max",
-    "unsorted_segment_mean",
-    "unsorted_segment_min",
-    "unsorted_segment_sqrt_n",
-    "unsorted_segment_sum",
-    "xdivy",
-    "xlog1py",
-    "xlogy",
-]
+from eagercy._ops.arithmetic import add as add
+from eagercy._ops.arithmetic import add_n as add_n
+from eagercy._ops.arithmetic import conj as conj
+from eagercy._ops.arithmetic import divide as divide
+from eagercy._ops.arithmetic import divide_no_nan as divide_no_nan
+from eagercy._ops.arithmetic import multiply as multiply
+from eagercy._ops.arithmetic import multiply_no_nan as multiply_no_nan
+from eagercy._ops.arithmetic import negative as negative
+from eagercy._ops.arithmetic import polyval as polyval
+from eagercy._ops.arithmetic import reciprocal as reciprocal
+from eagercy._ops.arithmetic import reciprocal_no_nan as reciprocal_no_nan
+from eagercy._ops.arithmetic import scalar_mul as scalar_mul
+from eagercy._ops.arithmetic import square as square
+from eagercy._ops.arithmetic import squared_difference as squared_difference
+from eagercy._ops.arithmetic import subtract as subtract
+from eagercy._ops.arithmetic import truediv as truediv
+from eagercy._ops.arithmetic import xdivy as xdivy
+from eagercy._ops.bitwise import logical_and as logical_and
+from eagercy._ops.bitwise import logical_not as logical_not
+from eagercy._ops.bitwise import logical_or as logical_or
+from eagercy._ops.bitwise import logical_xor as logical_xor
+from eagercy._ops.comparison import equal as equal
+from eagercy._ops.comparison import greater as greater
+from eagercy._ops.comparison import greater_equal as greater_equal
+from eagercy._ops.comparison import is_finite as is_finite
+from eagercy._ops.comparison import is_inf as is_inf
+from eagercy._ops.comparison import is_nan as is_nan
+from eagercy._ops.comparison import less as less
+from eagercy._ops.comparison import less_equal as less_equal
+from eagercy._ops.comparison import not_equal as not_equal
+from eagercy._ops.complex_parts import abs as abs
+from eagercy._ops.complex_parts import angle as angle
+from eagercy._ops.complex_parts import imag as imag
+from eagercy._ops.complex_parts import real as real
+from eagercy._ops.complex_parts import sign as sign
+from eagercy._ops.conveniences import bincount as bincount
+from eagercy._ops.conveniences import confusion_matrix as confusion_matrix
+from eagercy._ops.conveniences import lbeta as lbeta
+from eagercy._ops.conveniences import reduce_euclidean_norm as reduce_euclidean_norm
+from eagercy._ops.exponential import exp as exp
+from eagercy._ops.exponential import expm1 as expm1
+from eagercy._ops.exponential import log as log
+from eagercy._ops.exponential import log1p as log1p
+from eagercy._ops.exponential import pow as pow
+from eagercy._ops.exponential import rsqrt as rsqrt
+from eagercy._ops.exponential import sqrt as sqrt
+from eagercy._ops.exponential import xlog1py as xlog1py
+from eagercy._ops.exponential import xlogy as xlogy
+from eagercy._ops.normalization import l2_normalize as l2_normalize
+from eagercy._ops.quantiles import erfinv as erfinv
+from eagercy._ops.quantiles import ndtri as ndtri
+from eagercy._ops.reductions import argmax as argmax
+from eagercy._ops.reductions import argmin as argmin
+from eagercy._ops.reductions import count_nonzero as count_nonzero
+from eagercy._ops.reductions import reduce_all as reduce_all
+from eagercy._ops.reductions import reduce_any as reduce_any
+from eagercy._ops.reductions import reduce_max as reduce_max
+from eagercy._ops.reductions import reduce_mean as reduce_mean
+from eagercy._ops.reductions import reduce_min as reduce_min
+from eagercy._ops.reductions import reduce_std as reduce_std
+from eagercy._ops.reductions import reduce_sum as reduce_sum
+from eagercy._ops.reductions import reduce_variance as reduce_variance
+from eagercy._ops.rounding import ceil as ceil
+from eagercy._ops.rounding import floor as floor
+from eagercy._ops.rounding import floordiv as floordiv
+from eagercy._ops.rounding import floormod as floormod
+from eagercy._ops.rounding import mod as mod
+from eagercy._ops.rounding import nextafter as nextafter
+from eagercy._ops.rounding import rint as rint
+from eagercy._ops.rounding import round as round
+from eagercy._ops.scans import cumprod as cumprod
+from eagercy._ops.scans import cumsum as cumsum
+from eagercy._ops.scans import reduce_prod as reduce_prod
+from eagercy._ops.segments import segment_max as segment_max
+from eagercy._ops.segments import segment_mean as segment_mean
+from eagercy._ops.segments import segment_min as segment_min
+from eagercy._ops.segments import segment_sum as segment_sum
+from eagercy._ops.segments import unsorted_segment_max as unsorted_segment_max
+from eagercy._ops.segments import unsorted_segment_mean as unsorted_segment_mean
+from eagercy._ops.segments import unsorted_segment_min as unsorted_segment_min
+from eagercy._ops.segments import unsorted_segment_sqrt_n as unsorted_segment_sqrt_n
+from eagercy._ops.segments import unsorted_segment_sum as unsorted_segment_sum
+from eagercy._ops.selection import maximum as maximum
+from eagercy._ops.selection import minimum as minimum
+from eagercy._ops.shaping import invert_permutation as invert_permutation
+from eagercy._ops.softmax import log_softmax as log_softmax
+from eagercy._ops.softmax import reduce_logsumexp as reduce_logsumexp
+from eagercy._ops.softmax import softmax as softmax
+from eagercy._ops.sorting import top_k as top_k
+from eagercy._ops.special import digamma as digamma
+from eagercy._ops.special import erf as erf
+from eagercy._ops.special import erfc as erfc
+from eagercy._ops.special import lgamma as lgamma
+from eagercy._ops.special import log_sigmoid as log_sigmoid
+from eagercy._ops.special import polygamma as polygamma
+from eagercy._ops.special import sigmoid as sigmoid
+from eagercy._ops.special import softplus as softplus
+from eagercy._ops.special import softsign as softsign
+from eagercy._ops.trigonometric import acos as acos
+from eagercy._ops.trigonometric import acosh as acosh
+from eagercy._ops.trigonometric import asin as asin
+from eagercy._ops.trigonometric import asinh as asinh
+from eagercy._ops.trigonometric import atan as atan
+from eagercy._ops.trigonometric import atan2 as atan2
+from eagercy._ops.trigonometric import atanh as atanh
+from eagercy._ops.trigonometric import cos as cos
+from eagercy._ops.trigonometric import cosh as cosh
+from eagercy._ops.trigonometric import sin as sin
+from eagercy._ops.trigonometric import sinh as sinh
+from eagercy._ops.trigonometric import tan as tan
+from eagercy._ops.trigonometric import tanh as tanh
+
+# Type checkers cannot read a computed list, and go by the `as` above.
+if not _typing.TYPE_CHECKING:
+    __all__ = [name for name in dir() if not name.startswith("_")]

@@ -9,7 +9,7 @@ from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import cast
 from eagercy._ops.numpy_math import COPY_SIGN, LOG2, LOG10, LOG_ADD_EXP, SIGN_BIT
 from eagercy._ops.rounding import TRUNC
-from eagercy._ops.selection import MAXIMUM, MINIMUM
+from eagercy._ops.selection import maximum, minimum
 from eagercy._ops.trigonometric import HYPOT
 
 
@@ -41,9 +41,9 @@ def clip(x: Operand, /, min: Operand = None, max: Operand = None) -> Tensor:
     tensor = convert_to_tensor(x)
     result, dtype = tensor, tensor.dtype
     if min is not None and not (dtype.is_integer and type(min) is int and min <= dtype.min):
-        result = MAXIMUM(result, min)
+        result = maximum(result, min)
     if max is not None and not (dtype.is_integer and type(max) is int and max >= dtype.max):
-        result = MINIMUM(result, max)
+        result = minimum(result, max)
     return cast(result, dtype)
 
 

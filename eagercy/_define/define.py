@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define.reserved import RESERVED_NAMES
 from eagercy._define.rules import General, Partials
 from eagercy._ext.autodiff.list_derivatives import ListDerivative
 from eagercy._ext.dispatch.entry import fast_execute
 from eagercy._ext.dispatch.opdef import Kernel, OpDef, add_definition, op_def
 from eagercy._ext.foreign.py_func import ArrayKernel, TensorKernel
-from eagercy._graph.inference import broadcast
 
 
 def define_op(
@@ -21,7 +21,6 @@ def define_op(
     outputs: Sequence[str],
     kernel: Any,
     builtin: bool = True,
-    reserved: bool = True,
     attrs: Sequence[str] = (),
     numpy: bool = False,
     infer: Callable[..., Any] | None = None,
@@ -34,10 +33,7 @@ def define_op(
     role: str | None = None,
     list_derivative: type[ListDerivative] | None = None,
 ) -> OpDef:
-    """Do the work of `register_op`. A `builtin` op's rule is traced.
-
-    No user's op may take a `reserved` name. Only the built-in ops of the first release have one.
-    """
+    """Do the work of `register_op`. A `builtin` op's rule is traced."""
     if not isinstance(name, str) or not name:
         raise ValueError(f"An op's name must be a string that is not empty, not {name!r}")
     if linear not in (False, True, "each"):
@@ -59,7 +55,7 @@ def define_op(
         definition._set_rule(General(grad, jvp, linear, traced=builtin) if grad or jvp else None, differentiable)
     if list_derivative is not None:
         definition._rule.list_derivative = list_derivative
-    add_definition(definition, builtin and reserved)
+    add_definition(definition, builtin and name in RESERVED_NAMES)
     return definition
 
 
@@ -104,30 +100,6 @@ def register_op(
         stateful: Whether a traced function must run the op on every call, in program order.
     """
     return define_op(**locals(), builtin=False)
-
-
-def elementwise(
-    name: str,
-    kernel: Kernel,
-    dtypes: str,
-    partials: Callable[..., Any] | None,
-    *,
-    inputs: str = "x",
-    output: str = "T",
-    reserved: bool = True,
-) -> OpDef:
-    """Define a built-in elementwise op whose inputs share a dtype. Without `partials` it is not differentiable."""
-    return define_op(
-        name,
-        inputs=[f"{each}: T" for each in inputs.split()],
-        outputs=[f"out: {output}"],
-        attrs=[f"T: {{{dtypes}}}"],
-        kernel=kernel,
-        infer=broadcast,
-        partials=partials,
-        differentiable=partials is not None,
-        reserved=reserved,
-    )
 
 
 @fast_execute

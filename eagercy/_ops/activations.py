@@ -5,18 +5,17 @@ from __future__ import annotations
 import math
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import elementwise
-from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._define.elementwise import elementwise, elementwise_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import pointwise as kernels
 from eagercy._ext.value.tensor import Tensor
-from eagercy._ops.arithmetic import ADD, ZERO_MUL
+from eagercy._ops.arithmetic import ZERO_MUL, add
 from eagercy._ops.basic import cast, reshape
-from eagercy._ops.exponential import EXP
-from eagercy._ops.selection import MINIMUM, SELECT
-from eagercy._ops.special import ERFC, SIGMOID
+from eagercy._ops.exponential import exp
+from eagercy._ops.selection import SELECT, minimum
+from eagercy._ops.special import SIGMOID, erfc
 from eagercy.errors import InvalidArgumentError
 
 _SELU_SCALE, _SELU_DEPTH = 1.0507009873554805, 1.7580993408473768
@@ -26,7 +25,7 @@ _GELU_B = 0.044715 * _GELU_A
 
 
 def _gelu_slope(out: Tensor, x: Tensor) -> Tensor:
-    return ERFC(x * -math.sqrt(0.5)) * 0.5 + ZERO_MUL(x, EXP(x * x * -0.5)) * math.sqrt(0.5 / math.pi)
+    return erfc(x * -math.sqrt(0.5)) * 0.5 + ZERO_MUL(x, exp(x * x * -0.5)) * math.sqrt(0.5 / math.pi)
 
 
 def _gelu_tanh_slope(out: Tensor, x: Tensor) -> Tensor:
@@ -35,70 +34,46 @@ def _gelu_tanh_slope(out: Tensor, x: Tensor) -> Tensor:
     return SIGMOID(gate) + ZERO_MUL(ZERO_MUL(out, SIGMOID(-gate)), term * 3 + _GELU_A)
 
 
-RELU_GRAD: OpDef = elementwise(
-    "ReluGrad",
-    Elementwise(own="relu_grad"),
-    "floating",
-    lambda out, dy, x: (lambda g: RELU_GRAD(g, x), 0),
-    inputs="gradients features",
+RELU_GRAD: OpDef = elementwise_op(
+    "ReluGrad", "relu_grad", "floating", lambda out, dy, x: (lambda g: RELU_GRAD(g, x), 0), inputs="gradients features"
 )
-RELU = elementwise(
-    "Relu", Elementwise(own="relu"), "real", lambda out, x: lambda g: RELU_GRAD(g, out), inputs="features"
-)
-RELU6 = elementwise(
-    "Relu6", Elementwise(own="relu6"), "real", lambda out, x: lambda g: RELU_GRAD(g, out * (6 - out)), inputs="features"
-)
-LEAKY_RELU = elementwise(
+LEAKY_RELU = elementwise_op(
     "LeakyRelu",
-    Elementwise(own="leaky_relu"),
+    "leaky_relu",
     "floating",
-    lambda out, x, alpha: (SELECT(x > 0, 1, alpha), MINIMUM(x, 0)),
+    lambda out, x, alpha: (SELECT(x > 0, 1, alpha), minimum(x, 0)),
     inputs="features alpha",
 )
-ELU = elementwise("Elu", Elementwise(own="elu"), "floating", lambda out, x: EXP(MINIMUM(0, x)), inputs="features")
-SELU = elementwise(
-    "Selu",
-    Elementwise(own="selu"),
-    "floating",
-    lambda out, x: SELECT(x < 0, EXP(x) * _SELU_DEPTH, _SELU_SCALE),
-    inputs="features",
+SILU = elementwise_op(
+    "Silu", "silu", "floating", lambda out, x: SIGMOID(x) + ZERO_MUL(out, SIGMOID(-x)), inputs="features"
 )
-SILU = elementwise(
-    "Silu",
-    Elementwise(own="silu"),
-    "floating",
-    lambda out, x: SIGMOID(x) + ZERO_MUL(out, SIGMOID(-x)),
-    inputs="features",
-)
-GELU = elementwise("Gelu", Elementwise(own="gelu"), "floating", _gelu_slope, inputs="features")
-GELU_TANH = elementwise("GeluTanh", Elementwise(own="gelu_tanh"), "floating", _gelu_tanh_slope, inputs="features")
-BIAS_ADD = elementwise("BiasAdd", kernels.BiasAdd(), "numeric", lambda out, x, bias: (1, 1), inputs="value bias")
-LOGISTIC_SLOPE = elementwise(
+GELU = elementwise_op("Gelu", "gelu", "floating", _gelu_slope, inputs="features")
+GELU_TANH = elementwise_op("GeluTanh", "gelu_tanh", "floating", _gelu_tanh_slope, inputs="features")
+BIAS_ADD = elementwise_op("BiasAdd", kernels.BiasAdd(), "numeric", lambda out, x, bias: (1, 1), inputs="value bias")
+LOGISTIC_SLOPE = elementwise_op(
     "SigmoidCrossEntropyGrad",
-    Elementwise(own="logistic_slope"),
+    "logistic_slope",
     "floating",
     lambda out, z, x: (-1, SIGMOID(x) * SIGMOID(-x)),
     inputs="labels logits",
 )
-LOGISTIC_LOSS = elementwise(
+LOGISTIC_LOSS = elementwise_op(
     "SigmoidCrossEntropy",
-    Elementwise(own="logistic_loss"),
+    "logistic_loss",
     "floating",
     lambda out, z, x: (-x, LOGISTIC_SLOPE(z, x)),
     inputs="labels logits",
 )
 
 
-@fast(RELU)
+@elementwise("Relu", "relu", "real", lambda out, x: lambda g: RELU_GRAD(g, out))
 def relu(features: Operand, name: str | None = None) -> Tensor:
     """Return `maximum(features, 0)`. Its gradient at 0 is 0."""
-    return RELU(features)
 
 
-@fast(RELU6)
+@elementwise("Relu6", "relu6", "real", lambda out, x: lambda g: RELU_GRAD(g, out * (6 - out)))
 def relu6(features: Operand, name: str | None = None) -> Tensor:
     """Limit each element to the range from 0 to 6. The gradient at both ends is 0."""
-    return RELU6(features)
 
 
 @fast(LEAKY_RELU)
@@ -108,16 +83,14 @@ def leaky_relu(features: Operand, alpha: Operand = 0.2, name: str | None = None)
     return LEAKY_RELU(cast(tensor, "float32") if tensor.dtype.is_integer else tensor, alpha)
 
 
-@fast(ELU)
+@elementwise("Elu", "elu", "floating", lambda out, x: exp(minimum(0, x)))
 def elu(features: Operand, name: str | None = None) -> Tensor:
     """Return `exp(features) - 1` below 0, and `features` elsewhere."""
-    return ELU(features)
 
 
-@fast(SELU)
+@elementwise("Selu", "selu", "floating", lambda out, x: SELECT(x < 0, exp(x) * _SELU_DEPTH, _SELU_SCALE))
 def selu(features: Operand, name: str | None = None) -> Tensor:
     """Return `elu` with each side scaled so that a layer keeps a mean of 0 and a variance of 1."""
-    return SELU(features)
 
 
 def gelu(features: Operand, approximate: bool = False, name: str | None = None) -> Tensor:
@@ -147,7 +120,7 @@ def bias_add(value: Operand, bias: Operand, data_format: str | None = None, name
     value, bias = convert_together(value, bias)
     if len(value.shape) < 2 or not bias.shape.is_compatible_with([value.shape[1]]):
         raise InvalidArgumentError(f"A bias of shape {bias.shape} does not fit axis 1 of {value.shape} [Op:BiasAdd]")
-    return ADD(value, reshape(bias, [-1] + [1] * (len(value.shape) - 2)))
+    return add(value, reshape(bias, [-1] + [1] * (len(value.shape) - 2)))
 
 
 def sigmoid_cross_entropy_with_logits(

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op, elementwise
+from eagercy._define.define import define_op
+from eagercy._define.elementwise import elementwise, elementwise_op
 from eagercy._ext.autodiff import list_derivatives
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.entry import fast, set_operator
@@ -21,15 +22,9 @@ from eagercy._graph.inference import merge_shapes
 from eagercy._ops.basic import cast, zeros_like
 from eagercy.errors import InvalidArgumentError
 
-ADD = elementwise("Add", Elementwise(np.add), "numeric, string", lambda out, x, y: (1, 1), inputs="x y")
-SUB = elementwise("Sub", Elementwise(np.subtract), "numeric", lambda out, x, y: (1, -1), inputs="x y")
-MUL = elementwise("Mul", Elementwise(np.multiply), "numeric", lambda out, x, y: (y, x), inputs="x y")
-NEG = elementwise("Neg", Elementwise(np.negative), "numeric", lambda out, x: -1)
-CONJ: OpDef = elementwise(
+CONJ: OpDef = elementwise_op(
     "Conj", Elementwise(np.conjugate), "complex", lambda out, x: lambda g: CONJ(g), inputs="input"
 )
-SQUARE = elementwise("Square", Elementwise(np.square), "numeric", lambda out, x: x + x)
-RECIPROCAL = elementwise("Reciprocal", Elementwise(np.reciprocal), "inexact", lambda out, x: -out * out)
 
 
 def over(divisor: Tensor) -> Callable[[Tensor], Tensor]:
@@ -48,28 +43,14 @@ def _squared_difference_slopes(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, 
 
 # The product and quotient in which a zero factor wins over inf and NaN. They must be primitives: built from `where`,
 # they would lose the slope of a gradient that happens to be zero.
-ZERO_MUL = elementwise("ZeroMul", Elementwise(own="zero_mul"), "inexact", lambda out, x, y: (y, x), inputs="x y")
-ZERO_DIV: OpDef = elementwise("ZeroDiv", Elementwise(own="zero_div"), "inexact", _quotient_slopes, inputs="x y")
-REAL_DIV = elementwise("RealDiv", Elementwise(np.divide), "inexact", _quotient_slopes, inputs="x y")
-XDIVY = elementwise(
-    "Xdivy",
-    Elementwise(own="zero_div"),
-    "inexact",
-    lambda out, x, y: (ZERO_DIV(cast((x != 0) | (y != 0), x.dtype), y), -ZERO_DIV(out, y)),
-    inputs="x y",
+ZERO_MUL = elementwise_op("ZeroMul", "zero_mul", "inexact", lambda out, x, y: (y, x), inputs="x y")
+ZERO_DIV: OpDef = elementwise_op("ZeroDiv", "zero_div", "inexact", _quotient_slopes, inputs="x y")
+REAL_DIV = elementwise_op("RealDiv", Elementwise(np.divide), "inexact", _quotient_slopes, inputs="x y")
+DIV_NO_NAN: OpDef = elementwise_op(
+    "DivNoNan", "divide_no_nan", "inexact", lambda out, x, y: (DIV_NO_NAN(1, y), -DIV_NO_NAN(out, y)), inputs="x y"
 )
-MUL_NO_NAN = elementwise(
-    "MulNoNan", Elementwise(own="multiply_no_nan"), "inexact", lambda out, x, y: (y, x), inputs="x y"
-)
-DIV_NO_NAN: OpDef = elementwise(
-    "DivNoNan",
-    Elementwise(own="divide_no_nan"),
-    "inexact",
-    lambda out, x, y: (DIV_NO_NAN(1, y), -DIV_NO_NAN(out, y)),
-    inputs="x y",
-)
-SQUARED_DIFFERENCE = elementwise(
-    "SquaredDifference", Elementwise(own="squared_difference"), "real", _squared_difference_slopes, inputs="x y"
+SQUARED_DIFFERENCE = elementwise_op(
+    "SquaredDifference", "squared_difference", "real", _squared_difference_slopes, inputs="x y"
 )
 ADD_N = define_op(
     "AddN",
@@ -84,22 +65,19 @@ ADD_N = define_op(
 )
 
 
-@fast(ADD)
+@elementwise("Add", np.add, "numeric, string", lambda out, x, y: (1, 1))
 def add(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x + y`. Strings are joined."""
-    return ADD(x, y)
 
 
-@fast(SUB)
+@elementwise("Sub", np.subtract, "numeric", lambda out, x, y: (1, -1))
 def subtract(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x - y`."""
-    return SUB(x, y)
 
 
-@fast(MUL)
+@elementwise("Mul", np.multiply, "numeric", lambda out, x, y: (y, x))
 def multiply(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x * y`."""
-    return MUL(x, y)
 
 
 @fast(REAL_DIV)
@@ -123,34 +101,34 @@ def realdiv(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     return REAL_DIV(x, y)
 
 
-@fast(NEG)
+@elementwise("Neg", np.negative, "numeric", lambda out, x: -1)
 def negative(x: Operand, name: str | None = None) -> Tensor:
     """Return `-x`."""
-    return NEG(x)
 
 
-@fast(SQUARE)
+@elementwise("Square", np.square, "numeric", lambda out, x: x + x)
 def square(x: Operand, name: str | None = None) -> Tensor:
     """Return `x * x`."""
-    return SQUARE(x)
 
 
-@fast(RECIPROCAL)
+@elementwise("Reciprocal", np.reciprocal, "inexact", lambda out, x: -out * out)
 def reciprocal(x: Operand, name: str | None = None) -> Tensor:
     """Return `1 / x`."""
-    return RECIPROCAL(x)
 
 
-@fast(XDIVY)
+@elementwise(
+    "Xdivy",
+    "zero_div",
+    "inexact",
+    lambda out, x, y: (ZERO_DIV(cast((x != 0) | (y != 0), x.dtype), y), -ZERO_DIV(out, y)),
+)
 def xdivy(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return 0 where `x` is 0, and `x / y` elsewhere."""
-    return XDIVY(x, y)
 
 
-@fast(MUL_NO_NAN)
+@elementwise("MulNoNan", "multiply_no_nan", "inexact", lambda out, x, y: (y, x))
 def multiply_no_nan(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return 0 where `y` is 0, even if `x` is infinite or NaN, and `x * y` elsewhere."""
-    return MUL_NO_NAN(x, y)
 
 
 @fast(DIV_NO_NAN)
@@ -170,8 +148,8 @@ def squared_difference(x: Operand, y: Operand, name: str | None = None) -> Tenso
     x, y = convert_together(x, y)
     if not x.dtype.is_complex:
         return SQUARED_DIFFERENCE(x, y)
-    difference = SUB(x, y)
-    return MUL(CONJ(difference), difference)
+    difference = subtract(x, y)
+    return multiply(CONJ(difference), difference)
 
 
 @fast(CONJ)
@@ -192,7 +170,7 @@ def scalar_mul(scalar: Operand, x: Operand, name: str | None = None) -> Any:
     scalar = convert_to_tensor(scalar, dtype_hint=values.dtype)
     if scalar.shape.rank not in (0, None):
         raise InvalidArgumentError(f"The factor must be a scalar, not of shape {scalar.shape} [Op:Mul]")
-    return with_values(x, MUL(scalar, values))
+    return with_values(x, multiply(scalar, values))
 
 
 def with_values(x: Any, values: Tensor) -> Any:
@@ -208,7 +186,7 @@ def polyval(coeffs: Sequence[Operand], x: Operand, name: str | None = None) -> T
     x, *terms = convert_together(x, *coeffs)
     total = terms[0] if terms else zeros_like(x)
     for term in terms[1:]:
-        total = ADD(MUL(total, x), term)
+        total = add(multiply(total, x), term)
     return total
 
 

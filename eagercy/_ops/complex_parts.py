@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op, elementwise
+from eagercy._define.define import define_op
+from eagercy._define.elementwise import elementwise_op
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.entry import fast, set_operator
 from eagercy._ext.dispatch.opdef import OpDef
@@ -18,7 +19,7 @@ from eagercy._graph.inference import broadcast, same_shape
 from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL
 from eagercy._ops.basic import SUM_TO, cast, constant, shape_of, zeros_like
 from eagercy._ops.selection import SELECT
-from eagercy._ops.trigonometric import ATAN2
+from eagercy._ops.trigonometric import atan2
 
 REAL = define_op(
     "Real",
@@ -59,8 +60,8 @@ COMPLEX_ABS = define_op(
     infer=same_shape,
     grad=lambda g, out, z: ZERO_MUL(cast(g, z.dtype), DIV_NO_NAN(z, cast(out, z.dtype))),
 )
-SIGN = elementwise("Sign", Elementwise(np.sign), "real", lambda out, x: 0)
-ABS = elementwise("Abs", Elementwise(np.absolute), "real", lambda out, x: SIGN(x))
+SIGN = elementwise_op("Sign", Elementwise(np.sign), "real", lambda out, x: 0)
+ABS = elementwise_op("Abs", Elementwise(np.absolute), "real", lambda out, x: SIGN(x))
 
 
 def _is_real(tensor: Tensor) -> bool:
@@ -106,7 +107,7 @@ def angle(input: Operand, name: str | None = None) -> Tensor:
     tensor = convert_to_tensor(input)
     if tensor.dtype.is_floating:
         return SELECT(tensor < 0, constant(math.pi, tensor.dtype), 0)
-    return ATAN2(IMAG(tensor), REAL(tensor))
+    return atan2(IMAG(tensor), REAL(tensor))
 
 
 set_operator("abs", abs)

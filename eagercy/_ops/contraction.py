@@ -24,7 +24,7 @@ from eagercy._ext.dispatch.operands import convert_together
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import checked_axis
-from eagercy._ops.arithmetic import MUL
+from eagercy._ops.arithmetic import multiply
 from eagercy._ops.basic import RESHAPE, constant
 from eagercy._ops.matmul import MAT_MUL
 from eagercy._ops.reductions import SUM
@@ -113,7 +113,7 @@ class _Plan:
             order = (*left, *(label for label in right if label not in left))
             b = self.arranged(b, order)
             view_a, view_b = (self.grouped(x, [(label,) for label in order]) for x in (a, b))
-            return self.add(lambda x, y: MUL(view_a(x), view_b(y)), order, a, b)
+            return self.add(lambda x, y: multiply(view_a(x), view_b(y)), order, a, b)
         batch = tuple(label for label in left if label in right and label in needed)
         rows = tuple(label for label in left if label not in right)
         columns = tuple(label for label in right if label not in left)
@@ -126,13 +126,13 @@ class _Plan:
         view_a, view_b = self.grouped(a, groups_a), self.grouped(b, groups_b)
         row_axes = [self.labels[a].index(label) for label in rows]
         column_axes = [self.labels[b].index(label) for label in columns]
-        multiply = MAT_MUL._prepare(transpose_a=flip_a, transpose_b=flip_b)
+        matrix_product = MAT_MUL._prepare(transpose_a=flip_a, transpose_b=flip_b)
 
         known = [self.sizes[a][label] for label in rows] + [self.sizes[b][label] for label in columns]
         fixed = None if batch or None in known else _kept(known, "int64")
 
         def step(x: Tensor, y: Tensor) -> Tensor:
-            result = multiply(view_a(x), view_b(y))
+            result = matrix_product(view_a(x), view_b(y))
             if len(rows) == len(columns) == 1:
                 return result
             if fixed is not None:

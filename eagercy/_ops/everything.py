@@ -1,23 +1,9 @@
-"""Importing this registers the op families that the package itself loads only on demand."""
+"""Importing this registers every op. The package itself loads the rarer families only on demand."""
 
-from eagercy._ops import (  # noqa: F401
-    activations,
-    checks,
-    collectives,
-    contraction,
-    convolution,
-    fourier,
-    normalization,
-    norms,
-    numpy_math,
-    pooling,
-    quantiles,
-    random,
-    segments,
-    softmax,
-    sorting,
-    special,
-    synonyms,
-    updates,
-)
-from eagercy._ops.linalg import decompositions, eigen  # noqa: F401
+import importlib
+import pkgutil
+
+from eagercy import _ops
+
+for _module in pkgutil.walk_packages(_ops.__path__, f"{_ops.__name__}."):
+    importlib.import_module(_module.name)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.tensor import Tensor, known_shape
-from eagercy._ops.arithmetic import MUL, SUB, conj
+from eagercy._ops.arithmetic import conj, multiply, subtract
 from eagercy._ops.basic import RESHAPE, cast, shape_of
 from eagercy._ops.exponential import RSQRT
 from eagercy._ops.reductions import MEAN, SUM, VARIANCE, reduce_sum, reduce_with
 from eagercy._ops.scans import PROD
-from eagercy._ops.selection import MAXIMUM
+from eagercy._ops.selection import maximum
 from eagercy.errors import InvalidArgumentError
 
 _CHANNELS_FIRST = {"NHWC": False, "NCHW": True, "NDHWC": False, "NCDHW": True}
@@ -41,7 +41,7 @@ def batch_normalization(
     x = convert_to_tensor(x)
     wide = _widened(x)
     factor = RSQRT(_widened(convert_to_tensor(variance, dtype_hint=wide.dtype)) + variance_epsilon)
-    result = MUL(SUB(wide, mean), factor if scale is None else factor * scale)
+    result = multiply(subtract(wide, mean), factor if scale is None else factor * scale)
     result = result if offset is None else result + offset
     return result if wide is x else cast(result, x.dtype)
 
@@ -82,7 +82,7 @@ def fused_batch_norm(
     if is_training:
         used = moments(wide, [i for i in range(rank) if i != channel])
         count = cast(PROD(shape_of(x)), wide.dtype) / cast(shape_of(used[0])[0], wide.dtype)
-        running = used[0], used[1] * (count / MAXIMUM(count - 1, 1))
+        running = used[0], used[1] * (count / maximum(count - 1, 1))
         if exponential_avg_factor != 1:
             old, rate = (vector(mean, "mean"), vector(variance, "variance")), exponential_avg_factor
             running = (1 - rate) * old[0] + rate * running[0], (1 - rate) * old[1] + rate * running[1]
@@ -111,4 +111,4 @@ def l2_normalize(
     x = convert_to_tensor(x)
     wide = _widened(x)
     total = reduce_sum(cast(wide * conj(wide), wide.dtype.real_dtype), dim if axis is None else axis, True)
-    return cast(wide * RSQRT(MAXIMUM(total, epsilon)), x.dtype)
+    return cast(wide * RSQRT(maximum(total, epsilon)), x.dtype)

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._define.define import elementwise
-from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._define.elementwise import elementwise_op
 from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import over
 from eagercy._ops.complex_parts import SIGN
@@ -22,12 +21,12 @@ def _shares(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, Any]:
     return SIGMOID(gap), SIGMOID(-gap)
 
 
-LOG2 = elementwise("Log2", Elementwise(np.log2), "inexact", lambda out, x: over(x * math.log(2)))
-LOG10 = elementwise("Log10", Elementwise(np.log10), "inexact", lambda out, x: over(x * math.log(10)))
-EXP2 = elementwise("Exp2", Elementwise(np.exp2), "inexact", lambda out, x: out * math.log(2))
-CBRT = elementwise("Cbrt", Elementwise(np.cbrt), "floating", lambda out, x: over(3 * out * out))
-LOG_ADD_EXP = elementwise("LogAddExp", Elementwise(np.logaddexp), "floating", _shares, inputs="x y")
-SIGN_BIT = elementwise("SignBit", Elementwise(np.signbit), "floating", None, output="bool")
-COPY_SIGN = elementwise(
-    "CopySign", Elementwise(np.copysign), "floating", lambda out, x, y: (SIGN(x) * SIGN(out), 0), inputs="x y"
+LOG2 = elementwise_op("Log2", np.log2, "inexact", lambda out, x: over(x * math.log(2)))
+LOG10 = elementwise_op("Log10", np.log10, "inexact", lambda out, x: over(x * math.log(10)))
+EXP2 = elementwise_op("Exp2", np.exp2, "inexact", lambda out, x: out * math.log(2))
+CBRT = elementwise_op("Cbrt", np.cbrt, "floating", lambda out, x: over(3 * out * out))
+LOG_ADD_EXP = elementwise_op("LogAddExp", np.logaddexp, "floating", _shares, inputs="x y")
+SIGN_BIT = elementwise_op("SignBit", np.signbit, "floating", None, output="bool")
+COPY_SIGN = elementwise_op(
+    "CopySign", np.copysign, "floating", lambda out, x, y: (SIGN(x) * SIGN(out), 0), inputs="x y"
 )

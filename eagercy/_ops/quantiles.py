@@ -10,7 +10,7 @@ from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.ops import quantiles as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import same_shape
-from eagercy._ops.exponential import EXP
+from eagercy._ops.exponential import exp
 
 ERFINV, NDTRI = (
     define_op(
@@ -24,8 +24,8 @@ ERFINV, NDTRI = (
         partials=slope,
     )
     for name, kernel, slope in [
-        ("Erfinv", kernels.erfinv, lambda out, x: EXP(out * out) * (math.sqrt(math.pi) / 2)),
-        ("Ndtri", kernels.ndtri, lambda out, x: EXP(out * out * 0.5) * math.sqrt(2 * math.pi)),
+        ("Erfinv", kernels.erfinv, lambda out, x: exp(out * out) * (math.sqrt(math.pi) / 2)),
+        ("Ndtri", kernels.ndtri, lambda out, x: exp(out * out * 0.5) * math.sqrt(2 * math.pi)),
     ]
 )
 

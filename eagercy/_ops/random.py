@@ -15,7 +15,7 @@ from eagercy._ext.ops import random as kernels
 from eagercy._ext.value.dtype import as_dtype
 from eagercy._ext.value.tensor import Tensor, TensorLike, known_shape, proxy_of
 from eagercy._graph.inference import AbstractTensor, Sizes
-from eagercy._ops.arithmetic import ADD, MUL, SUB, ZERO_MUL
+from eagercy._ops.arithmetic import ZERO_MUL, add, multiply, subtract
 from eagercy._ops.basic import BROADCAST_TO, cast, given_shape, shape_of
 from eagercy._ops.gather import GATHER_V2
 from eagercy.errors import InvalidArgumentError, _BadTypeError
@@ -85,8 +85,8 @@ def _prepared(definition: OpDef, seed: Any, dtype: DTypeLike = None) -> Op:
 
 
 def _scaled(draws: Tensor, scale: Operand, shift: Operand) -> Tensor:
-    draws = draws if isinstance(scale, _NUMBERS) and scale == 1 else MUL(draws, scale)
-    return draws if isinstance(shift, _NUMBERS) and shift == 0 else ADD(draws, shift)
+    draws = draws if isinstance(scale, _NUMBERS) and scale == 1 else multiply(draws, scale)
+    return draws if isinstance(shift, _NUMBERS) and shift == 0 else add(draws, shift)
 
 
 def set_seed(seed: int | None) -> None:
@@ -143,7 +143,7 @@ def uniform(
     if isinstance(minval, _NUMBERS) and isinstance(high, _NUMBERS):
         return _scaled(draws, high - minval, minval)
     low = convert_to_tensor(minval, dtype)
-    return _scaled(draws, SUB(high, low), low)
+    return _scaled(draws, subtract(high, low), low)
 
 
 def categorical(

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import DTypeLike, Operand
-from eagercy._define.define import define_op, elementwise
+from eagercy._define.define import define_op
+from eagercy._define.elementwise import elementwise_op
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -113,7 +114,7 @@ def _variance_jvp(tangents: list[Tensor], out: Tensor, x: Tensor, *axis: Tensor,
 
 VARIANCE = reduction("Variance", "floating", kernels.Variance, grad=_variance_grad, jvp=_variance_jvp)
 # With Sqrt's infinite slope at 0, a second derivative would subtract inf from inf.
-STD_FROM_VARIANCE = elementwise(
+STD_FROM_VARIANCE = elementwise_op(
     "StdFromVariance", Elementwise(np.sqrt), "floating", lambda out, x: DIV_NO_NAN(0.5, out)
 )
 

@@ -5,36 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import elementwise
+from eagercy._define.elementwise import elementwise, elementwise_op
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.entry import fast, set_operator
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.value.tensor import Tensor
 
-FLOOR = elementwise("Floor", Elementwise(np.floor), "floating", None)
-CEIL = elementwise("Ceil", Elementwise(np.ceil), "floating", None)
-TRUNC = elementwise("Trunc", Elementwise(np.trunc), "floating", None)
-RINT = elementwise("Rint", Elementwise(np.rint), "floating", None)
-ROUND = elementwise("Round", Elementwise(np.rint), "inexact", None)
-FLOOR_DIV = elementwise("FloorDiv", Elementwise(np.floor_divide, guard="divisor"), "real", None, inputs="x y")
-FLOOR_MOD = elementwise(
-    "FloorMod",
-    Elementwise(np.remainder, guard="divisor"),
-    "real",
-    lambda out, x, y: (1, -FLOOR_DIV(x, y)),
-    inputs="x y",
-)
-TRUNCATE_MOD = elementwise(
-    "TruncateMod",
-    Elementwise(np.fmod, guard="divisor"),
-    "real",
-    lambda out, x, y: (1, RINT((out - x) / y)),
-    inputs="x y",
-)
-NEXT_AFTER = elementwise(
-    "NextAfter", Elementwise(np.nextafter), "float16, float32, float64", lambda out, x1, x2: (1, 0), inputs="x1 x2"
-)
+FLOOR = elementwise_op("Floor", Elementwise(np.floor), "floating", None)
+CEIL = elementwise_op("Ceil", Elementwise(np.ceil), "floating", None)
+TRUNC = elementwise_op("Trunc", Elementwise(np.trunc), "floating", None)
+RINT = elementwise_op("Rint", Elementwise(np.rint), "floating", None)
+ROUND = elementwise_op("Round", Elementwise(np.rint), "inexact", None)
 
 
 def _rounded(op: OpDef, x: Operand) -> Tensor:
@@ -66,16 +48,14 @@ def round(x: Operand, name: str | None = None) -> Tensor:
     return _rounded(ROUND, x)
 
 
-@fast(FLOOR_DIV)
+@elementwise("FloorDiv", Elementwise(np.floor_divide, guard="divisor"), "real", None)
 def floordiv(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x // y`, the quotient rounded down. An integer divisor of 0 is an error."""
-    return FLOOR_DIV(x, y)
 
 
-@fast(FLOOR_MOD)
+@elementwise("FloorMod", Elementwise(np.remainder, guard="divisor"), "real", lambda out, x, y: (1, -floordiv(x, y)))
 def floormod(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x % y`, which has the sign of `y`. An integer divisor of 0 is an error."""
-    return FLOOR_MOD(x, y)
 
 
 mod = floormod
@@ -84,19 +64,17 @@ mod = floormod
 def truncatediv(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the quotient rounded toward zero. An integer divisor of 0 is an error."""
     x, y = convert_together(x, y)
-    return FLOOR_DIV(x - TRUNCATE_MOD(x, y), y) if x.dtype.is_integer else TRUNC(x / y)
+    return floordiv(x - truncatemod(x, y), y) if x.dtype.is_integer else TRUNC(x / y)
 
 
-@fast(TRUNCATE_MOD)
+@elementwise("TruncateMod", Elementwise(np.fmod, guard="divisor"), "real", lambda out, x, y: (1, RINT((out - x) / y)))
 def truncatemod(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the remainder that has the sign of `x`. An integer divisor of 0 is an error."""
-    return TRUNCATE_MOD(x, y)
 
 
-@fast(NEXT_AFTER)
+@elementwise("NextAfter", np.nextafter, "float16, float32, float64", lambda out, x1, x2: (1, 0))
 def nextafter(x1: Operand, x2: Operand, name: str | None = None) -> Tensor:
     """Return the float next to `x1` in the direction of `x2`."""
-    return NEXT_AFTER(x1, x2)
 
 
 set_operator("floordiv", floordiv)

@@ -16,7 +16,7 @@ from eagercy._ops.basic import cast, given_shape, ones_like, reshape, shape_of, 
 from eagercy._ops.exponential import RSQRT
 from eagercy._ops.gather import GATHER, GATHER_V2
 from eagercy._ops.joining import concat
-from eagercy._ops.selection import MAXIMUM
+from eagercy._ops.selection import maximum
 from eagercy.errors import _BadTypeError
 
 _IDS = "Tindices: {index} = int32"
@@ -132,7 +132,7 @@ def _over_root_of_count(totals: Tensor, ids: Operand) -> Tensor:
     wide = "float64" if totals.dtype.real_dtype.size == 8 else "float32"
     shape = shape_of(totals)
     counts = UNSORTED_SUM(ones_like(ids, wide), ids, shape[0])
-    factors = cast(RSQRT(MAXIMUM(counts, 1)), totals.dtype)
+    factors = cast(RSQRT(maximum(counts, 1)), totals.dtype)
     return totals * reshape(factors, concat([shape[:1], ones_like(shape[1:])], 0))
 
 

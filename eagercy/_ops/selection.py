@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op, elementwise
+from eagercy._define.define import define_op
+from eagercy._define.elementwise import elementwise
 from eagercy._ext.dispatch.elementwise import Elementwise
-from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.sparse import SlicesBase
@@ -34,8 +34,6 @@ SELECT: OpDef = define_op(
     infer=broadcast,
     partials=lambda out, condition, t, e: (None, *_routes(condition)),
 )
-MAXIMUM = elementwise("Maximum", Elementwise(np.maximum), "real", lambda out, x, y: _routes(x >= y), inputs="x y")
-MINIMUM = elementwise("Minimum", Elementwise(np.minimum), "real", lambda out, x, y: _routes(x <= y), inputs="x y")
 
 
 def where(condition: Operand, x: Operand = None, y: Operand = None, name: str | None = None) -> Tensor:
@@ -50,22 +48,20 @@ def where(condition: Operand, x: Operand = None, y: Operand = None, name: str | 
     return nonzero_indices(condition)
 
 
-@fast(MAXIMUM)
+@elementwise("Maximum", np.maximum, "real", lambda out, x, y: _routes(x >= y))
 def maximum(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the larger element, or NaN if either is. At a tie, `x` gets the gradient."""
-    return MAXIMUM(x, y)
 
 
-@fast(MINIMUM)
+@elementwise("Minimum", np.minimum, "real", lambda out, x, y: _routes(x <= y))
 def minimum(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the smaller element, or NaN if either is. At a tie, `x` gets the gradient."""
-    return MINIMUM(x, y)
 
 
 def clip_by_value(t: Operand, clip_value_min: Operand, clip_value_max: Operand, name: str | None = None) -> Any:
     """Limit each element to a range whose ends broadcast to `t`. On an end, `t` gets the gradient."""
     values = convert_to_tensor(t.values if isinstance(t, SlicesBase) else t)
-    clipped = MAXIMUM(MINIMUM(values, clip_value_max), clip_value_min)
+    clipped = maximum(minimum(values, clip_value_max), clip_value_min)
     if clipped.shape != values.shape and not clipped.shape.is_compatible_with(values.shape):
         raise InvalidArgumentError(f"The limits would broadcast shape {values.shape} to {clipped.shape} [Op:Maximum]")
     return with_values(t, clipped)

@@ -15,7 +15,7 @@ from eagercy._ext.value.tensor import Tensor, TensorLike, known_shape
 from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes, same_shape
 from eagercy._ops.arithmetic import ZERO_MUL
 from eagercy._ops.basic import BROADCAST_TO, EXPAND_DIMS, RESHAPE, cast, shape_of
-from eagercy._ops.exponential import EXP
+from eagercy._ops.exponential import exp
 from eagercy._ops.reductions import SUM, TO_ROWS, by_rows, reduce_with, reduction, weighted_rule
 from eagercy.errors import InvalidArgumentError
 
@@ -43,8 +43,8 @@ SOFTMAX_GRAD: OpDef = _row_op("SoftmaxGrad", "y: T", "dy: T", grad=_softmax_grad
 LOG_SOFTMAX = _row_op(
     "LogSoftmax",
     "logits: T",
-    grad=lambda g, out, x: g - ZERO_MUL(_row_sum(g), EXP(out)),
-    jvp=lambda tangents, out, x: tangents[0] - _row_sum(ZERO_MUL(tangents[0], EXP(out))),
+    grad=lambda g, out, x: g - ZERO_MUL(_row_sum(g), exp(out)),
+    jvp=lambda tangents, out, x: tangents[0] - _row_sum(ZERO_MUL(tangents[0], exp(out))),
 )
 # Softmax, but with weights for the rows that have no finite maximum too.
 LOGSUMEXP_GRAD = _row_op("LogSumExpGrad", "logits: T", **_SOFTMAX_RULE)

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._define.define import define_op, elementwise
+from eagercy._define.define import define_op
+from eagercy._define.elementwise import elementwise_op
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._graph.inference import same_shape
 from eagercy._ops.basic import ones_like, zeros_like
 from eagercy._ops.matmul import MAT_MUL, product_grad, product_shape
 
-elementwise("AddV2", Elementwise(np.add), "numeric", lambda out, x, y: (1, 1), inputs="x y")
+elementwise_op("AddV2", Elementwise(np.add), "numeric", lambda out, x, y: (1, 1), inputs="x y")
 
 
 def _flags(adj_x: bool, adj_y: bool) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def breaks(old, new):
     problems = [f"{name} is gone" for name in old if name not in new]
     for name, facts in new.items():
         if "[reserved]" in facts and name not in old:
-            problems.append(f"{name} is new, so it must be defined with reserved=False")
+            problems.append(f"{name} is new, so it may not be among the reserved names")
         if name not in old:
             continue
         required = {fact for fact in facts if "=" not in fact and not fact.startswith("*")}

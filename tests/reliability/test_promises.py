@@ -52,10 +52,9 @@ def test_a_users_op_takes_the_name_of_a_later_built_in(tmp_path):
     script.write_text("""
 import numpy as np
 import eagercy as ec
-from eagercy._ext.dispatch.elementwise import Elementwise
-from eagercy._define.define import elementwise
+from eagercy._define.elementwise import elementwise_op
 
-LATER = elementwise("Later", Elementwise(np.square), "inexact", lambda out, x: 2 * x, reserved=False)
+LATER = elementwise_op("Later", np.square, "inexact", lambda out, x: 2 * x)
 x = ec.constant(3.0)
 assert float(ec.raw_ops.Later(x=x)) == 9
 own = ec.custom_op(lambda x: -x, name="Later")
