@@ -206,19 +206,19 @@ def _log_sum_exp(xp: Any, x: Any, axis: Any = None, *, keep_dims: bool) -> Any:
     return total if keep_dims else xp.squeeze(total, axis=axes)
 
 
-def _below_top(xp: Any, x: Any) -> Any:
+def _minus_max(xp: Any, x: Any) -> Any:
     return x - xp.max(x, axis=checked_axis(-1, x.ndim), keepdims=True)
 
 
 @_lowers("LogSoftmax")
 def _log_softmax(xp: Any, x: Any) -> Any:
-    shifted = _below_top(xp, x)
+    shifted = _minus_max(xp, x)
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
 
 
 @_lowers("Softmax")
 def _softmax(xp: Any, x: Any) -> Any:
-    weights = xp.exp(_below_top(xp, x))
+    weights = xp.exp(_minus_max(xp, x))
     return weights / xp.sum(weights, axis=-1, keepdims=True)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eagercy._base.typing import DTypeLike, Operand
-from eagercy._devices.remotes import on_host
+from eagercy._devices.base import on_host
 from eagercy._ext.dispatch.operands import register_tensor_conversion_function
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.foreign.hooks import writable_view

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from eagercy._base.shape import TensorSpec
 from eagercy._devices import switches
-from eagercy._devices.remotes import on_host
+from eagercy._devices.base import on_host
 from eagercy._ext.dispatch.apply import compute, dispatch
 from eagercy._ext.dispatch.opdef import Kernel, Op, OpDef
 from eagercy._ext.dispatch.thread import Suspension
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from eagercy._function.concrete import ConcreteFunction
 
 
-def _results(function: ConcreteFunction) -> list[AbstractTensor]:
+def _result_types(function: ConcreteFunction) -> list[AbstractTensor]:
     return [function._graph.specs[i] for i in function._graph.results]
 
 
@@ -32,7 +32,7 @@ CALL = OpDef(
     ["f: any", "Tin: list(type)", "Tout: list(type)"],
     Kernel(),
     stateful=True,
-    infer=lambda args, f, Tout: _results(f),
+    infer=lambda args, f, Tout: _result_types(f),
     builtin=True,
     role="runs_inline",
 )
@@ -41,7 +41,7 @@ CALL = OpDef(
 def as_op(function: ConcreteFunction) -> Op:
     """Return the op that calls a concrete function on its flat inputs."""
     note_graph(function)
-    return CALL._prepare(f=function, Tout=[known.dtype for known in _results(function)])
+    return CALL._prepare(f=function, Tout=[abstract.dtype for abstract in _result_types(function)])
 
 
 def note_graph(function: ConcreteFunction) -> None:

@@ -6,13 +6,11 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from eagercy._devices import scope
+from eagercy._devices.base import OpQueue
 from eagercy.errors import AlreadyExistsError, InvalidArgumentError
-
-if TYPE_CHECKING:
-    from eagercy._devices.executor import Executor
 
 
 class CancellationManager:
@@ -26,7 +24,7 @@ class CancellationManager:
         self._lock = threading.RLock()
         self._tokens = itertools.count()
         self._callbacks: dict[int, Callable[[], object]] = {}
-        self._executors: weakref.WeakSet[Executor] = weakref.WeakSet()
+        self._executors: weakref.WeakSet[OpQueue] = weakref.WeakSet()
         self._requested = False
         self._canceller: int | None = None
         self._done = threading.Event()
@@ -73,7 +71,7 @@ class CancellationManager:
         if errors:
             raise errors[0]
 
-    def _covers(self, executor: Executor) -> None:
+    def _add_executor(self, executor: OpQueue) -> None:
         with self._lock:
             self._executors.add(executor)
 

@@ -19,7 +19,7 @@ _changing = threading.Lock()
 _SALT = int.from_bytes(os.urandom(5))
 
 
-def _switch(name: str, change: Callable[[Any], Any]) -> None:
+def _update_switch(name: str, change: Callable[[Any], Any]) -> None:
     with _changing:
         setattr(switches, name, change(getattr(switches, name)))
         scope.publish_switches()
@@ -27,13 +27,13 @@ def _switch(name: str, change: Callable[[Any], Any]) -> None:
 
 
 @contextlib.contextmanager
-def _filling(name: str) -> Iterator[list[Any]]:
+def _collecting(name: str) -> Iterator[list[Any]]:
     log: list[Any] = []
-    _switch(name, lambda logs: (*logs, log))
+    _update_switch(name, lambda logs: (*logs, log))
     try:
         yield log
     finally:
-        _switch(name, lambda logs: tuple(other for other in logs if other is not log))
+        _update_switch(name, lambda logs: tuple(other for other in logs if other is not log))
 
 
 class Context:
@@ -53,11 +53,11 @@ class Context:
 
     def executed_ops(self) -> contextlib.AbstractContextManager[list[str]]:
         """Return a context manager that yields a list, which gets the name of each op that any thread starts."""
-        return _filling("op_logs")
+        return _collecting("op_logs")
 
     def collect_graphs(self) -> contextlib.AbstractContextManager[list[dict[str, Any]]]:
         """Return a context manager that yields a list, which gets the `function_def()` of each traced call."""
-        return _filling("graph_logs")
+        return _collecting("graph_logs")
 
     def function_def(self, name: str) -> dict[str, Any]:
         """Return the graph of the live concrete function with this `name`, as plain data."""
@@ -81,7 +81,7 @@ class Context:
 
     @run_ops_as_functions.setter
     def run_ops_as_functions(self, enabled: bool) -> None:
-        _switch("run_ops_as_functions", lambda _: bool(enabled))
+        _update_switch("run_ops_as_functions", lambda _: bool(enabled))
 
     @property
     def jit_rewrite(self) -> bool:
@@ -115,7 +115,7 @@ def set_log_device_placement(enabled: bool) -> None:
     """Choose whether every thread's ops log their device, at level INFO, to the logger `eagercy.placement`."""
     if enabled and switches.logger.level == logging.NOTSET:
         switches.logger.setLevel(logging.INFO)
-    _switch("log_placement", lambda _: bool(enabled))
+    _update_switch("log_placement", lambda _: bool(enabled))
 
 
 def get_log_device_placement() -> bool:

@@ -1,23 +1,18 @@
-"""Devices, and the table that finds them by name."""
+"""The registry of devices: logical CPUs, GPUs, and finding a device by name."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import operator
-import weakref
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from eagercy._devices import switches
+from eagercy._devices.base import HOST, Device, named_devices, on_host
 from eagercy._devices.names import HOST_NAME, Name, parse
-from eagercy._devices.remotes import InHostMemory, Placed, on_host
-from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.value.tensor import Tensor, proxy_of, proxy_tensor
+from eagercy._devices.proxies import labelled
+from eagercy._ext.value.tensor import Tensor
 from eagercy.errors import AlreadyExistsError, InvalidArgumentError
-
-if TYPE_CHECKING:
-    from eagercy._devices.placement import Setting
 
 _MAX_CPUS = 4096
 _ACCELERATORS = ("GPU", "TPU")
@@ -30,78 +25,24 @@ class LogicalDevice(NamedTuple):
     device_type: str
 
 
-class Device:
-    """A place where ops run and tensors live."""
-
-    _name: Name | None = None
-    _components: Sequence[Device] = ()  # Those on which it runs each op, if it is parallel.
-
-    @property
-    def name(self) -> str:
-        """The full name. A device that was never registered gets the next free `CUSTOM:n` on first use."""
-        return str(self._full_name())
-
-    def _full_name(self) -> Name:
-        number = 0
-        while self._name is None:
-            name = HOST_NAME._replace(type="CUSTOM", number=number)
-            if _table.setdefault(name, self) is self:
-                self._name = name
-            number += 1
-        return self._name
-
-    def _take(self, tensor: Tensor) -> Tensor:
-        """Return the value of a tensor that is not pending, on this device."""
-        raise NotImplementedError
-
-    def _take_new(self, tensor: Tensor) -> Tensor:
-        """Return a constant that was made in this device's scope, where it should live."""
-        return self._take(tensor)
-
-    def _run(self, op: Op, inputs: list[Tensor], setting: Setting) -> list[Tensor] | None:
-        """Return an op's outputs, or None to leave it to the host's kernel."""
-        return None
-
-    def _recorded(self, name: str | None, inputs: list[Tensor]) -> list[Tensor]:
-        """Return what tapes should take for the inputs of an op that ran here."""
-        return inputs
-
-    def _packed(self, tensors: list[Tensor]) -> Tensor | None:
-        """Return several of this device's tensors as one, if it has a way to."""
-        return None
-
-    def _label(self, tensor: Tensor) -> Tensor:
-        """Return a host tensor as one of this device's, with no copy."""
-        if self is HOST or proxy_of(tensor) is not None:
-            return tensor
-        return proxy_tensor(InHostMemory(self, tensor), tensor.dtype, tensor.shape)
-
-
 class Cpu(Device):
-    """A logical CPU. All of them share the host's memory and kernels."""
+    """A logical CPU other than the host."""
+
+    _is_cpu = True
 
     def __init__(self, name: Name) -> None:
         self._name = name
 
-    def _take(self, tensor: Tensor) -> Tensor:
-        return self._label(on_host(tensor))
+    def _transfer_in(self, tensor: Tensor) -> Tensor:
+        return labelled(self, on_host(tensor))
 
 
-HOST = Cpu(HOST_NAME)
-# A device that only named itself leaves the table with its last tensor.
-_table: weakref.WeakValueDictionary[Name, Device] = weakref.WeakValueDictionary({HOST_NAME: HOST})
 _registered: dict[Name, Device] = {HOST_NAME: HOST}
 
 
-def device_of(tensor: Tensor) -> Device:
-    """Return the device of a tensor that is not pending."""
-    remote = proxy_of(tensor)
-    return remote.device if isinstance(remote, Placed) else HOST
-
-
-def _enter(name: Name, device: Device) -> bool:
-    """Register a device for good, and return whether the name was free."""
-    if _table.setdefault(name, device) is not device:
+def _add(name: Name, device: Device) -> bool:
+    """Register a device for the life of the process, and return whether the name was free."""
+    if named_devices.setdefault(name, device) is not device:
         return False
     device._name, _registered[name] = name, device
     return True
@@ -112,13 +53,13 @@ def register(text: str, device: Device) -> None:
     name = parse(text)
     if name.type in (None, "CPU") or name.number is None:
         raise InvalidArgumentError(f"A custom device needs a type other than CPU and a number, unlike {text!r}")
-    name, old = name.over(HOST_NAME), device._name
+    name, old = name.merged_with(HOST_NAME), device._name
     if old in _registered:
         raise AlreadyExistsError(f"This device is already registered as {old}")
-    if not _enter(name, device):
+    if not _add(name, device):
         raise AlreadyExistsError(f"There is already a device named {name}")
     if old is not None and old != name:
-        del _table[old]
+        del named_devices[old]
 
 
 @functools.cache
@@ -132,7 +73,7 @@ def _add_gpus() -> None:
         # CuPy raises a RuntimeError where there is no driver or no card.
         return
     for number in range(count):
-        _enter(HOST_NAME._replace(type="GPU", number=number), CudaDevice(cupy, number))
+        _add(HOST_NAME._replace(type="GPU", number=number), CudaDevice(cupy, number))
 
 
 def find(target: object, outer: Device | None = None, *, soft: bool = False) -> Device:
@@ -140,10 +81,10 @@ def find(target: object, outer: Device | None = None, *, soft: bool = False) -> 
     if isinstance(target, Device):
         return target
     text = target.name if isinstance(target, LogicalDevice) else target
-    name = parse(text).over((outer or HOST)._full_name())
-    if name.type == "GPU" and name not in _table:
+    name = parse(text).merged_with((outer or HOST)._full_name())
+    if name.type == "GPU" and name not in named_devices:
         _add_gpus()
-    found = _table.get(name)
+    found = named_devices.get(name)
     if found is not None:
         return found
     if soft and switches.soft_placement and name.type in _ACCELERATORS:
@@ -157,14 +98,14 @@ def set_logical_cpu_devices(n: int, prefix: str | None = None) -> None:
 
     `prefix`, such as `/job:worker/replica:0/task:1`, gives the devices another job, replica or task.
     """
-    n, space = operator.index(n), parse("" if prefix is None else prefix)
+    n, address_space = operator.index(n), parse("" if prefix is None else prefix)
     if not 1 <= n <= _MAX_CPUS:
         raise InvalidArgumentError(f"The number of CPU devices must be from 1 to {_MAX_CPUS}, not {n}")
-    if space.type is not None:
+    if address_space.type is not None:
         raise InvalidArgumentError(f"A prefix names a job, replica or task, but {prefix!r} names a device")
     for number in range(n):
-        name = space.over(HOST_NAME)._replace(number=number)
-        _enter(name, Cpu(name))
+        name = address_space.merged_with(HOST_NAME)._replace(number=number)
+        _add(name, Cpu(name))
 
 
 def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:

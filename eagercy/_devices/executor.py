@@ -6,9 +6,8 @@ import operator
 from typing import Self
 
 from eagercy._devices import placement, scope, worker
-from eagercy._devices.devices import HOST, Cpu, Device
-from eagercy._devices.placement import Setting
-from eagercy._devices.remotes import Pending
+from eagercy._devices.base import HOST, Device, RunOptions
+from eagercy._devices.proxies import Pending
 from eagercy._devices.worker import Failure, Job, Worker
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.foreign.hooks import runs_inline, stored_value
@@ -17,18 +16,20 @@ from eagercy._graph.inference import AbstractTensor, infer_outputs
 from eagercy.errors import CancelledError, InvalidArgumentError
 
 
-class _Queued:
+class _QueuedOp:
     """An op, as the work of a job."""
 
-    def __init__(self, op: Op, inputs: list[Tensor], setting: Setting, after: list[tuple[Worker, int]]) -> None:
-        self.op, self.inputs, self.setting, self.after = op, inputs, setting, after
+    def __init__(
+        self, op: Op, inputs: list[Tensor], options: RunOptions, dependencies: list[tuple[Worker, int]]
+    ) -> None:
+        self.op, self.inputs, self.options, self.dependencies = op, inputs, options, dependencies
         self.outputs: list[tuple[Pending, AbstractTensor]] = []
 
     def __call__(self) -> None:
         try:
-            for other, ticket in self.after:
+            for other, ticket in self.dependencies:
                 other.wait_for(ticket)
-            results = placement.run(self.op, self.inputs, self.setting)
+            results = placement.run(self.op, self.inputs, self.options)
             for i, result in enumerate(results):
                 self._deliver(i, result)
         finally:
@@ -36,11 +37,11 @@ class _Queued:
             self.outputs = []
 
     def _deliver(self, index: int, result: Tensor) -> None:
-        pending, known = self.outputs[index]
-        if result.dtype is not known.dtype or not known.shape.is_compatible_with(known_shape(result)):
+        pending, abstract = self.outputs[index]
+        if result.dtype is not abstract.dtype or not abstract.shape.is_compatible_with(known_shape(result)):
             raise InvalidArgumentError(
-                f"Output {index} is {result.dtype.name} {result.shape}, but was inferred to be {known.dtype.name} "
-                f"{known.shape} [Op:{self.op._definition.name}]"
+                f"Output {index} is {result.dtype.name} {result.shape}, but was inferred to be {abstract.dtype.name} "
+                f"{abstract.shape} [Op:{self.op._definition.name}]"
             )
         pending.result = result
 
@@ -80,68 +81,72 @@ class Executor:
     def wait(self) -> None:
         """Wait for every op that is queued now, and raise the executor's error if it has one."""
         self._worker.wait_for(self._worker.submitted)
-        scope.retire()
+        scope.remove_idle_handler()
         if (failure := self._worker.failure) is not None:
-            raise failure.fresh()
+            raise failure.to_raise()
 
     def clear_error(self) -> None:
         """Let new ops run again. Those queued since the error still fail, and failed tensors stay so."""
         if (failure := self._worker.failure) is not None:
             self._worker.wait_for(self._worker.submitted)
             self._worker.failure = None
-            failure.fresh()
+            failure.to_raise()
 
-    def _queues_here(self) -> bool:
+    def _should_queue(self) -> bool:
         return self._is_async and not worker.exiting and not self._worker.is_current()
 
-    def _submit(self, op: Op, inputs: list[Tensor], setting: Setting) -> list[Tensor]:
-        inputs = [_best_known(tensor) for tensor in inputs]
-        definition, fences = op._definition, setting.fences
-        assert fences is not None
-        outputs = _foreseen(op, inputs)
+    def _submit(self, op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor]:
+        inputs = [_value_if_ready(tensor) for tensor in inputs]
+        definition, stateful_tickets = op._definition, options.stateful_tickets
+        assert stateful_tickets is not None
+        outputs = _inferred_outputs(op, inputs)
         if outputs is None:
             if runs_inline(op):
-                return placement.run_kernel(op, inputs, setting)
-            for other, ticket in list(fences.items()):
+                return placement.run_kernel(op, inputs, options)
+            for other, ticket in list(stateful_tickets.items()):
                 other.wait_for(ticket)
             self.wait()
-            return placement.run(op, inputs, setting._replace(executor=None))
+            return placement.run(op, inputs, options._replace(executor=None))
 
-        others = {other: ticket for other, ticket in fences.items() if other is not self._worker}
+        others = {other: ticket for other, ticket in stateful_tickets.items() if other is not self._worker}
         ordered = definition.stateful and definition.name not in placement.PYTHON_OPS
-        queued = _Queued(
-            op, inputs, setting._replace(executor=None, fences=others), list(others.items()) if ordered else []
+        queued = _QueuedOp(
+            op,
+            inputs,
+            options._replace(executor=None, stateful_tickets=others),
+            list(others.items()) if ordered else [],
         )
-        job, device = Job(self._worker, queued), _foreseen_device(op, inputs, setting)
-        queued.outputs = [(Pending(job, device), known) for known in outputs]
-        tensors = [proxy_tensor(pending, known.dtype, known.shape) for pending, known in queued.outputs]
-        for manager in setting.managers:
-            manager._covers(self)
+        job, device = Job(self._worker, queued), _inferred_device(op, inputs, options)
+        queued.outputs = [(Pending(job, device), abstract) for abstract in outputs]
+        tensors = [proxy_tensor(pending, abstract.dtype, abstract.shape) for pending, abstract in queued.outputs]
+        for manager in options.managers:
+            manager._add_executor(self)
         ticket = self._worker.submit(job, self._limit)
         if definition.stateful:
-            fences[self._worker] = ticket
+            stateful_tickets[self._worker] = ticket
         return tensors
 
     def _drop_cancelled(self) -> None:
         """End the cancelled ops that have not started, without waiting for their turn."""
         with self._worker.changed:
             for job in self._worker.jobs:
-                if isinstance(job.work, _Queued) and job is not self._worker.running:
+                if isinstance(job.work, _QueuedOp) and job is not self._worker.running:
                     try:
-                        job.work.setting.check_cancelled(job.work.op)
+                        job.work.options.check_cancelled(job.work.op)
                     except CancelledError as error:
                         job.end(Failure(error.with_traceback(None)))
             self._worker.changed.notify_all()
 
 
-def _best_known(tensor: Tensor) -> Tensor:
+def _value_if_ready(tensor: Tensor) -> Tensor:
     """A value that is ready says more to inference than its placeholder."""
-    remote = proxy_of(tensor)
-    ready = isinstance(remote, Pending) and remote.job.work is None and remote.job.failure is None
-    return remote.result if isinstance(remote, Pending) and ready else tensor
+    proxy = proxy_of(tensor)
+    if isinstance(proxy, Pending) and proxy.job.work is None and proxy.job.failure is None:
+        return proxy.result
+    return tensor
 
 
-def _foreseen(op: Op, inputs: list[Tensor]) -> list[AbstractTensor] | None:
+def _inferred_outputs(op: Op, inputs: list[Tensor]) -> list[AbstractTensor] | None:
     """Return what is known of the outputs, or None if even their number or dtypes depend on running the op."""
     at_once = getattr(op._definition._infer, "runs_at_once", False)
     dtypes = None if at_once else placement.declared_dtypes(op, inputs)
@@ -154,16 +159,18 @@ def _foreseen(op: Op, inputs: list[Tensor]) -> list[AbstractTensor] | None:
         return [AbstractTensor(None, dtype) for dtype in dtypes]
 
 
-def _foreseen_device(op: Op, inputs: list[Tensor], setting: Setting) -> Device | None:
+def _inferred_device(op: Op, inputs: list[Tensor], options: RunOptions) -> Device | None:
     """Return the outputs' device if it is sure to be a CPU or a parallel device, neither of which lacks an op."""
     variable = op._attrs.get("variable")
     if isinstance(variable, VariableBase):
         found = getattr(proxy_of(stored_value(variable)), "device", HOST)
-    elif setting.device is not None:
-        found = setting.device
+    elif options.device is not None:
+        found = options.device
     else:
-        homes = [getattr(proxy_of(tensor), "device", HOST) for tensor in inputs]
-        others = [home for home in homes if not isinstance(home, Cpu)]
-        found = next((home for home in others if home is not None and home._components), None if others else HOST)
-    sure = found is not None and (found._components or (isinstance(found, Cpu) and not runs_inline(op)))
+        # None stands for a pending input whose own device is not known yet.
+        input_devices = [getattr(proxy_of(tensor), "device", HOST) for tensor in inputs]
+        not_cpus = [device for device in input_devices if device is None or not device._is_cpu]
+        parallel = (device for device in not_cpus if device is not None and device._components)
+        found = next(parallel, None) if not_cpus else HOST
+    sure = found is not None and (found._components or (found._is_cpu and not runs_inline(op)))
     return found if sure else None

@@ -13,17 +13,17 @@ import threading
 _SHORT = 2e-4
 _lock = threading.RLock()
 _holders: set[int] = set()
-_before = _ours = 0.0
+_saved_interval = _our_interval = 0.0
 
 
 def shorten(holder: object) -> None:
     """Keep the interval short until `restore(holder)`."""
-    global _before, _ours
+    global _saved_interval, _our_interval
     with _lock:
         if not _holders:
-            _before = sys.getswitchinterval()
-            _set(min(_before, _SHORT))
-            _ours = sys.getswitchinterval()
+            _saved_interval = sys.getswitchinterval()
+            _set(min(_saved_interval, _SHORT))
+            _our_interval = sys.getswitchinterval()
         _holders.add(id(holder))
 
 
@@ -31,8 +31,8 @@ def restore(holder: object) -> None:
     """Put the interval back after the last holder, unless the program has set its own meanwhile."""
     with _lock:
         _holders.discard(id(holder))
-        if not _holders and sys.getswitchinterval() == _ours:
-            _set(_before)
+        if not _holders and sys.getswitchinterval() == _our_interval:
+            _set(_saved_interval)
 
 
 def _set(seconds: float) -> None:
@@ -40,10 +40,10 @@ def _set(seconds: float) -> None:
     sys.setswitchinterval(seconds + 5e-7)
 
 
-def _unlock() -> None:
+def _reset_lock() -> None:
     global _lock
     _lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock)
+    os.register_at_fork(after_in_child=_reset_lock)

@@ -21,7 +21,7 @@ class device:
     def __enter__(self) -> None:
         from eagercy._devices import devices, scope
 
-        found = outer = scope.current_setting().device
+        found = outer = scope.current_options().device
         if self._target != "":
             found = None if self._target is None else devices.find(self._target, outer, soft=True)
         scope.enter(self, "device", found)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from eagercy.errors import InvalidArgumentError
 
-_FORM = re.compile(
+_PATTERN = re.compile(
     r"(?:/job:(?P<job>[A-Za-z]\w*))?(?:/replica:(?P<replica>\d+))?(?:/task:(?P<task>\d+))?"
     r"(?:/(?:device:)?(?!(?:job|replica|task|device)\b)(?P<type>[A-Za-z]\w*)(?::(?P<index>\d+|\*))?)?/?",
     re.ASCII,
@@ -23,7 +23,7 @@ class Name(NamedTuple):
     type: str | None = None
     number: int | None = None
 
-    def over(self, outer: Name) -> Name:
+    def merged_with(self, outer: Name) -> Name:
         """Fill the open parts from `outer`. Its number means nothing for another type of device."""
         if self.type not in (None, outer.type):
             outer = outer._replace(number=0)
@@ -40,7 +40,7 @@ def parse(text: object) -> Name:
     """Read a name such as `CPU:1`, `/cpu:0` or `/job:localhost/replica:0/task:0/device:CPU:1`."""
     if not isinstance(text, str):
         raise TypeError(f"A device name must be a string, not {text!r}")
-    match = _FORM.fullmatch(text if text.startswith("/") else f"/{text}")
+    match = _PATTERN.fullmatch(text if text.startswith("/") else f"/{text}")
     if match is None:
         raise InvalidArgumentError(f"{text!r} is not a device name, such as 'CPU:0' or '{HOST_NAME}'")
     replica, task, number = (None if part in (None, "*") else int(part) for part in match.group(2, 3, 5))

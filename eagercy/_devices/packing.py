@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from eagercy._base.typing import Operand
-from eagercy._devices.devices import Device, device_of
+from eagercy._devices.base import Device, device_of, resolved
 from eagercy._devices.names import HOST_NAME
-from eagercy._devices.remotes import Placed, resolved
+from eagercy._devices.proxies import OnDevice
 from eagercy._ext.autodiff.tape import record_operation
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.foreign.hooks import renamed
-from eagercy._ext.value.tensor import Tensor, proxy_of, proxy_tensor
+from eagercy._ext.value.tensor import Tensor, proxy_tensor
 from eagercy.errors import InvalidArgumentError
 
 
@@ -20,12 +20,12 @@ class _Composite(Device):
     _name = HOST_NAME._replace(type="COMPOSITE")
 
 
-class Packed(Placed):
-    """Stands behind the result of `pack_tensors`. Its payload is the list of tensors."""
+class Packed(OnDevice):
+    """The proxy of the result of `pack_tensors`. Its payload is the list of tensors."""
 
     __slots__ = ()
 
-    def on(self, device: Device) -> Tensor:
+    def component_on(self, device: Device) -> Tensor:
         """Return the component for a device."""
         tensors: list[Tensor] = self.payload
         for tensor in tensors:
@@ -38,12 +38,6 @@ class Packed(Placed):
 
     def describe(self) -> str:
         return f"<packed from {', '.join(device_of(tensor).name for tensor in self.payload)}>"
-
-
-def component_for(device: Device, tensor: Tensor) -> Tensor:
-    """Return what an op on `device` should get for an input. A device with components chooses for each of them."""
-    remote = proxy_of(tensor)
-    return remote.on(device) if isinstance(remote, Packed) and not device._components else tensor
 
 
 def _no_gradient(*_: Any) -> Any:
@@ -64,7 +58,7 @@ def pack_tensors(tensors: Iterable[Operand]) -> Tensor:
         raise InvalidArgumentError(f"Packed tensors must have one dtype and shape, not {' and '.join(kinds)}")
     devices = {id(device): device for device in map(device_of, parts)}
     first = device_of(parts[0])
-    packed = first._packed(parts) if len(devices) == 1 else None
+    packed = first._pack_on_device(parts) if len(devices) == 1 else None
     if packed is None:
         if len(devices) < len(parts):
             names = ", ".join(device_of(part).name for part in parts)

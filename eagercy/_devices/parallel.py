@@ -11,11 +11,9 @@ import numpy as np
 
 from eagercy._base.typing import Operand
 from eagercy._devices import devices, packing, placement, scope, worker
+from eagercy._devices.base import HOST, RunOptions, component_for, device_of, on_host, resolved
 from eagercy._devices.cancellation import CancellationManager
 from eagercy._devices.custom import CustomDevice, Operation
-from eagercy._devices.devices import HOST
-from eagercy._devices.members import device
-from eagercy._devices.remotes import on_host, resolved
 from eagercy._devices.worker import Job, Worker
 from eagercy._ext.autodiff.tape import should_record
 from eagercy._ext.dispatch.opdef import Op
@@ -64,56 +62,60 @@ class ParallelDevice(CustomDevice):
             raise InvalidArgumentError(f"There are {len(self._components)} components, but {len(given)} tensors")
         if len({tensor.dtype for tensor in given}) > 1:
             raise _BadTypeError(f"The components must have one dtype, not {[tensor.dtype.name for tensor in given]}")
-        # A constant made in this device's scope is parallel already, and each place takes its own part of it.
-        given = [self.unpack(x)[i] if self._holds(resolved(x)) else x for i, x in enumerate(given)]
-        packed = self._join(self._placed([self._part(resolved(x), i) for i, x in enumerate(given)]))
-        record_transfer("ParallelPack", [packed], given, self.unpack, lambda *tangents: self._filled(tangents, given))
+        # A constant made in this device's scope is parallel already, and each component takes its own part of it.
+        given = [self.unpack(x)[i] if self._owns_tensor(resolved(x)) else x for i, x in enumerate(given)]
+        packed = self._from_components(
+            self._on_components([self._component_of(resolved(x), i) for i, x in enumerate(given)])
+        )
+        record_transfer(
+            "ParallelPack", [packed], given, self.unpack, lambda *tangents: self._pack_tangents(tangents, given)
+        )
         return packed
 
     def unpack(self, tensor: Operand) -> list[Tensor]:
         """Return the value on each component. It is differentiable."""
-        tensor = self._spread(convert_to_tensor(tensor))
-        parts = self._placed(self._parts(resolved(tensor)))
+        tensor = self._replicated(convert_to_tensor(tensor))
+        parts = self._on_components(self._components_of(resolved(tensor)))
         record_transfer("ParallelUnpack", parts, [tensor], lambda *gradients: [self.pack(gradients)], self.unpack)
         return parts
 
-    def _placed(self, parts: list[Tensor]) -> list[Tensor]:
-        return [renamed(component._take(part)) for component, part in zip(self._components, parts, strict=True)]
+    def _on_components(self, parts: list[Tensor]) -> list[Tensor]:
+        return [renamed(component._transfer_in(part)) for component, part in zip(self._components, parts, strict=True)]
 
-    def _filled(self, tangents: Iterable[Tensor | None], like: list[Tensor]) -> Tensor:
+    def _pack_tangents(self, tangents: Iterable[Tensor | None], like: list[Tensor]) -> Tensor:
         return self.pack(
             [zeros_like(x) if tangent is None else tangent for tangent, x in zip(tangents, like, strict=True)]
         )
 
-    def _spread(self, tensor: Tensor) -> Tensor:
+    def _replicated(self, tensor: Tensor) -> Tensor:
         """Return a tensor as a parallel one. The gradient of a value that the components share is the sum of theirs."""
-        remote = proxy_of(tensor)
-        if getattr(remote, "device", None) is self:
+        proxy = proxy_of(tensor)
+        if getattr(proxy, "device", None) is self:
             return tensor
-        if isinstance(remote, Handle):
-            spread, home = proxy_tensor(Handle(self), tensor.dtype, tensor.shape), remote.device or HOST
-        elif self._holds(resolved(tensor)):
+        if isinstance(proxy, Handle):
+            replicated, source = proxy_tensor(Handle(self), tensor.dtype, tensor.shape), proxy.device or HOST
+        elif self._owns_tensor(resolved(tensor)):
             return tensor
         else:
-            spread = self._take(resolved(tensor))
-            home = HOST if isinstance(remote, packing.Packed) else devices.device_of(resolved(tensor))
+            replicated = self._transfer_in(resolved(tensor))
+            source = HOST if isinstance(proxy, packing.Packed) else device_of(resolved(tensor))
 
-        def total(gradient: Tensor) -> list[Tensor]:
+        def sum_gradients(gradient: Tensor) -> list[Tensor]:
             parts = self.unpack(gradient)
-            with device(home):
+            with scope.on_device(source):
                 return [sum(parts[1:], parts[0])]
 
-        record_transfer("ParallelSpread", [spread], [tensor], total, self._spread)
-        return spread
+        record_transfer("ParallelSpread", [replicated], [tensor], sum_gradients, self._replicated)
+        return replicated
 
-    def _recorded(self, name: str | None, inputs: list[Tensor]) -> list[Tensor]:
+    def _inputs_for_tape(self, name: str | None, inputs: list[Tensor]) -> list[Tensor]:
         if name in ("ParallelPack", "ParallelSpread"):
             return inputs
-        return [self._spread(tensor) if should_record(tensor) else tensor for tensor in inputs]
+        return [self._replicated(tensor) if should_record(tensor) else tensor for tensor in inputs]
 
     def copy_in(self, tensor: Tensor) -> list[Tensor]:
         """Give every component the same value."""
-        return [component._take(tensor) for component in self._components]
+        return [component._transfer_in(tensor) for component in self._components]
 
     def copy_out(self, payload: list[Tensor]) -> Tensor:
         """Return the value if all components have the same, as for a shape, and otherwise refuse."""
@@ -138,19 +140,19 @@ class ParallelDevice(CustomDevice):
         """Run the op on every component. The first failure cancels the others, and is raised once they have ended."""
         manager, errors = CancellationManager(), list[BaseException]()
         results: list[list[Tensor]] = [[] for _ in self._components]
-        managers = (*op._setting.managers, manager)
+        managers = (*op._options.managers, manager)
 
         def run(index: int) -> None:
             try:
-                setting = placement.Setting(self._components[index], managers=managers, component=(self, index))
-                results[index] = placement.run(op._op, inputs, setting)
+                options = RunOptions(self._components[index], managers=managers, component=(self, index))
+                results[index] = placement.run(op._op, inputs, options)
             except BaseException as error:
                 errors.append(error)
                 manager.start_cancel()
 
-        # Random draws share a stream, so they take turns in order to be repeatable.
-        in_turn = op._op._definition._builtin and "seed" in op._op._attrs
-        if in_turn or worker.exiting or any(each.is_current() for each in self._workers):
+        # Random draws share a stream, so they run one after another to be repeatable.
+        sequential = op._op._definition._builtin and "seed" in op._op._attrs
+        if sequential or worker.exiting or any(each.is_current() for each in self._workers):
             for index in range(len(results)):
                 run(index)
         else:
@@ -169,33 +171,29 @@ class ParallelDevice(CustomDevice):
             raise errors[0]
         if len({tuple(tensor.dtype for tensor in outputs) for outputs in results}) > 1:
             raise _BadTypeError(f"The components' results differ in number or dtype [Op:{op.name}]")
-        return [self._join(list(column)) for column in zip(*results, strict=True)]
+        return [self._from_components(list(column)) for column in zip(*results, strict=True)]
 
-    def _run(self, op: Op, inputs: list[Tensor], setting: placement.Setting) -> list[Tensor] | None:
-        return self._offer(op, inputs, setting)
+    def _run(self, op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor] | None:
+        return self._execute_checked(op, inputs, options)
 
-    def _take(self, tensor: Tensor) -> Tensor:
-        remote = proxy_of(tensor)
-        if isinstance(remote, packing.Packed):
-            return self._join(self._placed(self._parts(tensor)))
-        return tensor if self._holds(tensor) else self._join(self.copy_in(renamed(on_host(tensor))))
+    def _transfer_in(self, tensor: Tensor) -> Tensor:
+        proxy = proxy_of(tensor)
+        if isinstance(proxy, packing.Packed):
+            return self._from_components(self._on_components(self._components_of(tensor)))
+        return tensor if self._owns_tensor(tensor) else self._from_components(self.copy_in(renamed(on_host(tensor))))
 
-    def _take_new(self, tensor: Tensor) -> Tensor:
+    def _place_constant(self, tensor: Tensor) -> Tensor:
         # Only a value that can have a gradient needs an identity on each component.
-        return self._take(tensor) if tensor.dtype.is_floating or tensor.dtype.is_complex else tensor
+        return self._transfer_in(tensor) if tensor.dtype.is_floating or tensor.dtype.is_complex else tensor
 
-    def _packed(self, tensors: list[Tensor]) -> None:
+    def _pack_on_device(self, tensors: list[Tensor]) -> None:
         return None
 
-    def _part(self, tensor: Tensor, index: int) -> Tensor:
-        """Return what one component sees of a tensor that is not pending."""
-        if self._holds(tensor):
+    def _component_of(self, tensor: Tensor, index: int) -> Tensor:
+        if self._owns_tensor(tensor):
             part: Tensor = self.unwrap(tensor)[index]
             return part
-        return packing.component_for(self._components[index], tensor)
+        return component_for(self._components[index], tensor)
 
-    def _parts(self, tensor: Tensor) -> list[Tensor]:
-        return [self._part(tensor, index) for index in range(len(self._components))]
-
-    def _join(self, parts: list[Tensor]) -> Tensor:
+    def _from_components(self, parts: list[Tensor]) -> Tensor:
         return self.wrap(parts, parts[0].dtype, self.shape(parts))

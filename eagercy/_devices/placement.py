@@ -1,63 +1,114 @@
-"""Choose a device for an op, and run it there now."""
+"""Choose a device for an op and run it there, and the handler that does so for a thread.
+
+The two belong together, since a kernel that runs other ops does so under a new handler.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any
 
-from eagercy._devices import calls, packing, scope, switches, variables
-from eagercy._devices.devices import HOST, Cpu, Device, device_of
-from eagercy._devices.remotes import InHostMemory, Placed, resolved
+from eagercy._devices import calls, switches, variables
+from eagercy._devices.base import HOST, Device, DeviceValue, RunOptions, component_for, device_of, resolved
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.dispatch.thread import Suspension
-from eagercy._ext.foreign.hooks import run_polling, runs_inline
+from eagercy._ext.dispatch.thread import Suspension, callbacks, is_recording, pop_handler, push_handler
+from eagercy._ext.foreign.hooks import as_result, renamed, run_polling, runs_inline
 from eagercy._ext.value.dtype import DType
 from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of
-from eagercy.errors import CancelledError, InvalidArgumentError
-
-if TYPE_CHECKING:
-    from eagercy._devices.cancellation import CancellationManager
-    from eagercy._devices.executor import Executor
-    from eagercy._devices.parallel import ParallelDevice
-    from eagercy._devices.worker import Worker
+from eagercy.errors import InvalidArgumentError
 
 PYTHON_OPS = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless"})
 
 
-class Setting(NamedTuple):
-    """What the open scopes ask of an op. It goes with the op to whichever thread runs it."""
+class DeviceHandler:
+    """Places and queues a thread's ops. As a context manager it carries `base` into a kernel that runs other ops."""
 
-    device: Device | None = None
-    executor: Executor | None = None
-    managers: tuple[CancellationManager, ...] = ()
-    component: tuple[ParallelDevice, int] | None = None  # Set while an op runs for one component.
-    fences: dict[Worker, int] | None = None  # The last stateful op that this thread queued on each worker.
+    def __init__(self, base: RunOptions | None = None) -> None:
+        self.inherited = base is not None
+        base = base or RunOptions()
+        self.stateful_tickets = {} if base.stateful_tickets is None else base.stateful_tickets
+        self.base = self.options = base._replace(stateful_tickets=self.stateful_tickets)
+        self.entries: list[tuple[str, Any]] = []
 
-    def check_cancelled(self, op: Op) -> None:
-        """Raise if a manager that covers `op` has been cancelled."""
-        for manager in self.managers:
-            if manager._requested:
-                raise CancelledError(f"The op was cancelled [Op:{op._definition.name}]")
+    def __enter__(self) -> None:
+        push_handler(self)
+
+    def __exit__(self, *exception: object) -> None:
+        pop_handler(self)
+
+    def refresh(self) -> None:
+        """Recompute the options after `entries` has changed."""
+        fields: dict[str, Any] = dict(self.entries)
+        fields["managers"] = (*self.base.managers, *(value for field, value in self.entries if field == "managers"))
+        self.options = self.base._replace(**fields)
+
+    def is_idle(self) -> bool:
+        """Return whether ops would run just the same without this handler."""
+        for worker, ticket in list(self.stateful_tickets.items()):
+            if worker.finished >= ticket:
+                del self.stateful_tickets[worker]
+        return not (self.entries or self.stateful_tickets or self.inherited or switches.intercepting())
+
+    def execute(self, op: Op, inputs: list[Tensor]) -> Any:
+        """Queue an op, or run it."""
+        if not self.entries and self.is_idle():
+            return NotImplemented
+        options, definition = self.options, op._definition
+        options.check_cancelled(op)
+        for log in switches.op_logs:
+            log.append(definition.name)
+        if runs_inline(op) and is_recording():
+            # Tapes belong to this thread, so the body runs here. Each op in it is placed and queued on its own.
+            return as_result(op, run_kernel(op, inputs, options))
+        return as_result(op, self._start(op, inputs))
+
+    def call(self, function: Any, inputs: list[Tensor]) -> list[Tensor] | None:
+        """Queue or run a concrete function as a whole, or return None to have its ops dispatched one by one."""
+        if not self.entries or is_recording() or callbacks():
+            return None
+        op = calls.as_op(function)
+        self.options.check_cancelled(op)
+        return [renamed(tensor) for tensor in self._start(op, inputs)]
+
+    def _start(self, op: Op, inputs: list[Tensor]) -> list[Tensor]:
+        options = self.options
+        if options.executor is not None and options.executor._should_queue():
+            return options.executor._submit(op, inputs, options)
+        if self.stateful_tickets and op._definition.stateful and op._definition.name not in PYTHON_OPS:
+            self.wait_for_stateful_ops()
+        return run(op, inputs, options)
+
+    def wait_for_stateful_ops(self) -> None:
+        """Keep program order with what this thread has queued, even after it has left the executor."""
+        for worker, ticket in list(self.stateful_tickets.items()):
+            worker.wait_for(ticket)
+
+    def place(self, tensor: Tensor, variable: bool) -> Tensor:
+        """Put a new constant, or the first value of a variable, on the scope's device."""
+        device, proxy = self.options.device, proxy_of(tensor)
+        if device is None or not (proxy is None or isinstance(proxy, DeviceValue)):
+            return tensor
+        return device._transfer_in(resolved(tensor)) if variable else device._place_constant(tensor)
 
 
-def run(op: Op, inputs: list[Tensor], setting: Setting) -> list[Tensor]:
+def run(op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor]:
     """Return the flat outputs of an op."""
-    setting.check_cancelled(op)
+    options.check_cancelled(op)
     inputs = [resolved(tensor) for tensor in inputs]
-    if setting.component is not None:
-        parallel, index = setting.component
-        inputs = [parallel._part(tensor, index) for tensor in inputs]
+    if options.component is not None:
+        parallel, index = options.component
+        inputs = [parallel._component_of(tensor, index) for tensor in inputs]
     variable = op._attrs.get("variable")
     if isinstance(variable, VariableBase):
-        return variables.run(op, variable, inputs, setting)
-    device = setting.device or _device_of_inputs(op, inputs)
-    inputs = [packing.component_for(device, tensor) for tensor in inputs]
-    outputs = device._run(op, inputs, setting)
+        return variables.run(op, variable, inputs, options, run)
+    device = options.device or _device_of_inputs(op, inputs)
+    inputs = [component_for(device, tensor) for tensor in inputs]
+    outputs = device._run(op, inputs, options)
     if outputs is None:
-        device = device if isinstance(device, Cpu) else HOST
-        report(op, device)
-        outputs = run_kernel(op, inputs, setting)
+        device = device if device._is_cpu else HOST
+        switches.report_placement(op, device)
+        outputs = run_kernel(op, inputs, options)
         if device is not HOST and not runs_inline(op):
-            return [device._take(tensor) for tensor in outputs]
+            return [device._transfer_in(tensor) for tensor in outputs]
     return outputs
 
 
@@ -69,18 +120,12 @@ def declared_dtypes(op: Op, inputs: list[Tensor]) -> list[DType] | None:
         return None
 
 
-def report(op: Op, device: Device) -> None:
-    """Log an op's placement, if that is switched on."""
-    if switches.log_placement:
-        switches.report_placement(op._definition.name, device.name)
-
-
 def _device_of_inputs(op: Op, inputs: list[Tensor]) -> Device:
     """An op in no scope follows the inputs that are not in host memory."""
     found = {
-        id(remote.device): remote.device
-        for remote in map(proxy_of, inputs)
-        if isinstance(remote, Placed) and not isinstance(remote, InHostMemory | packing.Packed)
+        id(proxy.device): proxy.device
+        for proxy in map(proxy_of, inputs)
+        if isinstance(proxy, DeviceValue) and proxy.attracts_ops and proxy.device is not None
     }
     for device in list(found.values()):
         for component in device._components:
@@ -93,22 +138,22 @@ def _device_of_inputs(op: Op, inputs: list[Tensor]) -> Device:
     return next(iter(found.values()), HOST)
 
 
-def run_kernel(op: Op, inputs: list[Tensor], setting: Setting) -> list[Tensor]:
-    """Run the host's kernel. The ops that it runs in turn stay under as much of `setting` as applies to them."""
-    if op._definition is calls.CALL and not (setting.device or switches.intercepting()):
-        # Nothing needs to see its ops, so it runs by its optimised plan.
+def run_kernel(op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor]:
+    """Run the host's kernel. The ops that it runs in turn stay under as much of `options` as applies to them."""
+    if op._definition is calls.CALL and not (options.device or switches.intercepting()):
+        # Nothing needs to see its ops, so it runs as its optimised program.
         with Suspension(handling=True):
-            return _polling(op, inputs, setting)
+            return _run_cancellable(op, inputs, options)
     if runs_inline(op):
-        with scope.Scope(setting):
-            return _polling(op, inputs, setting)
-    if setting.component is not None or op._definition.name in PYTHON_OPS:
-        with scope.Scope(setting._replace(device=None, executor=None)):
-            return _polling(op, inputs, setting)
-    return _polling(op, inputs, setting)
+        with DeviceHandler(options):
+            return _run_cancellable(op, inputs, options)
+    if options.component is not None or op._definition.name in PYTHON_OPS:
+        with DeviceHandler(options._replace(device=None, executor=None)):
+            return _run_cancellable(op, inputs, options)
+    return _run_cancellable(op, inputs, options)
 
 
-def _polling(op: Op, inputs: list[Tensor], setting: Setting) -> list[Tensor]:
-    if not setting.managers:
+def _run_cancellable(op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor]:
+    if not options.managers:
         return calls.run(op, inputs)
-    return run_polling(lambda: setting.check_cancelled(op), calls.run, op, inputs)
+    return run_polling(lambda: options.check_cancelled(op), calls.run, op, inputs)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 
 from eagercy._devices import devices, packing, scope
-from eagercy._devices.devices import HOST, Cpu, Device
-from eagercy._devices.members import device
+from eagercy._devices.base import HOST, Device, component_for, device_of, resolved
 from eagercy._devices.names import Name
-from eagercy._devices.remotes import InHostMemory, Pending, resolved
+from eagercy._devices.placement import DeviceHandler
+from eagercy._devices.proxies import InHostMemory, Pending
 from eagercy._ext.autodiff.tape import should_record
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import handlers
@@ -21,62 +21,64 @@ def _tensor(value: TensorLike) -> Tensor:
     return stored_value(value) if isinstance(value, VariableBase) else convert_to_tensor(value)
 
 
-def _device_of(value: TensorLike, backing: bool = False) -> Device:
+def _device_of_value(value: TensorLike, backing: bool = False) -> Device:
     tensor = _tensor(value)
-    remote = proxy_of(tensor)
-    if isinstance(remote, Pending) and remote.device is not None:
-        return remote.device
+    proxy = proxy_of(tensor)
+    if isinstance(proxy, Pending) and proxy.device is not None:
+        return proxy.device
     tensor = resolved(tensor)
-    found = devices.device_of(tensor)
-    return HOST if backing and isinstance(proxy_of(tensor), InHostMemory) and not isinstance(found, Cpu) else found
+    found = device_of(tensor)
+    if backing and isinstance(proxy_of(tensor), InHostMemory) and not found._is_cpu:
+        return HOST
+    return found
 
 
 def name_of(value: TensorLike, backing: bool = False) -> Name:
     """Return the name of a value's device. For a pending tensor that is not sure to be on a CPU, this waits."""
-    return _device_of(value, backing)._full_name()
+    return _device_of_value(value, backing)._full_name()
 
 
 def is_ready(value: TensorLike) -> bool:
     """Return whether reading a value would not wait."""
     if isinstance(value, VariableBase):
-        fences = scope.current_setting().fences or {}
-        if any(worker.finished < ticket for worker, ticket in fences.items()):
+        stateful_tickets = scope.current_options().stateful_tickets or {}
+        if any(worker.finished < ticket for worker, ticket in stateful_tickets.items()):
             return False
-    remote = proxy_of(_tensor(value))
-    return not isinstance(remote, Pending) or remote.job.work is None
+    proxy = proxy_of(_tensor(value))
+    return not isinstance(proxy, Pending) or proxy.job.work is None
 
 
 def status(value: TensorLike) -> BaseException | None:
     """Return the error of the op that makes a value, once that has ended."""
-    remote = proxy_of(_tensor(value))
-    if not isinstance(remote, Pending):
+    proxy = proxy_of(_tensor(value))
+    if not isinstance(proxy, Pending):
         return None
-    remote.job.wait()
-    return None if remote.job.failure is None else remote.job.failure.error
+    proxy.job.wait()
+    return None if proxy.job.failure is None else proxy.job.failure.error
 
 
 def to_device(value: TensorLike, name: object) -> Tensor:
     """Copy a value to a device, differentiably."""
     target, tensor = devices.find(name), convert_to_tensor(value)
-    if handlers() and not isinstance(handlers()[-1], scope.Scope):
+    if handlers() and not isinstance(handlers()[-1], DeviceHandler):
         # A traced function runs on one device as a whole.
         return identity(tensor)
     if target._components:
-        with device(target):
+        with scope.on_device(target):
             return identity(tensor)
     if is_ready(tensor):
-        copy = renamed(target._take(packing.component_for(target, resolved(tensor))))
+        copy = renamed(target._transfer_in(component_for(target, resolved(tensor))))
     else:
-        with device(target):
+        with scope.on_device(target):
             copy = identity(tensor)
     if should_record(tensor):
-        source = HOST if isinstance(proxy_of(tensor), packing.Packed) else _device_of(tensor)
-        backward, forward = (functools.partial(_moved, place) for place in (source, target))
+        source = HOST if isinstance(proxy_of(tensor), packing.Packed) else _device_of_value(tensor)
+        backward, forward = functools.partial(_move_derivative, source), functools.partial(_move_derivative, target)
         record_transfer("ToDevice", [copy], [tensor], backward, forward)
     return copy
 
 
-def _moved(target: Device, derivative: Tensor) -> list[Tensor]:
+def _move_derivative(target: Device, derivative: Tensor) -> list[Tensor]:
     """In a parallel device's scope every derivative has a value per component, and must stay there."""
-    parallel = scope.current_setting().device
+    parallel = scope.current_options().device
     return [derivative if parallel is not None and parallel._components else to_device(derivative, target)]

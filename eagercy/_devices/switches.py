@@ -5,6 +5,9 @@ from __future__ import annotations
 import logging
 from typing import Any
 
+from eagercy._devices.base import Device
+from eagercy._ext.dispatch.opdef import Op
+
 soft_placement = True
 log_placement = False
 run_ops_as_functions = False
@@ -20,8 +23,11 @@ def intercepting() -> bool:
     return log_placement or run_ops_as_functions or bool(op_logs)
 
 
-def report_placement(op_name: str, device_name: str) -> None:
-    """Log where an op runs. If the program has not set up logging, the line goes to standard error."""
+def report_placement(op: Op, device: Device) -> None:
+    """Log where an op runs, if that is switched on. Until the program sets up logging, it goes to standard error."""
+    if not log_placement:
+        return
+    op_name, device_name = op._definition.name, device.name
     if logger.hasHandlers():
         logger.info("Executing op %s in device %s", op_name, device_name)
     else:

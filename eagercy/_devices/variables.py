@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from eagercy._devices import placement
-from eagercy._devices.devices import HOST, Cpu, device_of
-from eagercy._devices.remotes import Pending, on_host, resolved
+from eagercy._devices import switches
+from eagercy._devices.base import HOST, RunOptions, device_of, is_pending, on_host, resolved
 from eagercy._ext.dispatch.apply import compute
 from eagercy._ext.dispatch.opdef import Op, prepare
 from eagercy._ext.dispatch.thread import Suspension
@@ -17,77 +16,75 @@ from eagercy._ext.foreign.hooks import reads_variable, store_value, stored_value
 from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape, proxy_of
 from eagercy.errors import FailedPreconditionError
 
-if TYPE_CHECKING:
-    from eagercy._devices.placement import Setting
+RunOp = Callable[[Op, list[Tensor], RunOptions], list[Tensor]]
+
 
 _COMBINERS = {"AssignVariableOp": None, "AssignAddVariableOp": "Add", "AssignSubVariableOp": "Sub"}
 # On a device an update is a read, an op and a write, which other threads must not come between.
 _updating = threading.RLock()
 
 
-def _unlock() -> None:
+def _reset_lock() -> None:
     global _updating
     _updating = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock)
+    os.register_at_fork(after_in_child=_reset_lock)
 
 
-def run(op: Op, variable: VariableBase, inputs: list[Tensor], setting: Setting) -> list[Tensor]:
-    """Run an op that has `variable` as an attribute."""
-    _settle(variable)
-    home = device_of(stored_value(variable))
-    parallel, index = setting.component or (None, 0)
-    placement.report(op, home)
+def run(op: Op, variable: VariableBase, inputs: list[Tensor], options: RunOptions, run_op: RunOp) -> list[Tensor]:
+    """Run an op that has `variable` as an attribute. `run_op` runs the arithmetic of an update on a device."""
+    _resolve_initial_value(variable)
+    device = device_of(stored_value(variable))
+    parallel, index = options.component or (None, 0)
+    switches.report_placement(op, device)
     if reads_variable(op):
         outputs = compute(op, inputs)
-        return outputs if parallel is None else [parallel._part(tensor, index) for tensor in outputs]
-    if parallel is not None and parallel is not home and not op._definition.outputs:
+        return outputs if parallel is None else [parallel._component_of(tensor, index) for tensor in outputs]
+    if parallel is not None and parallel is not device and not op._definition.outputs:
         raise FailedPreconditionError(
-            f"Every component of {parallel.name} would update one variable on {home.name}. Create the variable in "
+            f"Every component of {parallel.name} would update one variable on {device.name}. Create the variable in "
             f"the parallel device's scope, or update it outside the function [Op:{op._definition.name}]"
         )
-    if home is HOST:
+    if device is HOST:
         return compute(op, inputs)
     with _updating:
-        if parallel is home:
-            parts = parallel._parts(stored_value(variable))
-            parts[index], *outputs = _applied(op, parts[index], inputs)
-            value = parallel._join(parts)
+        if parallel is device:
+            parts = device._components_of(stored_value(variable))
+            parts[index], *outputs = _updated(op, parts[index], inputs, run_op)
+            value = device._from_components(parts)
         else:
-            value, *outputs = _applied(op, stored_value(variable), inputs)
+            value, *outputs = _updated(op, stored_value(variable), inputs, run_op)
         store_value(variable, value)
     return outputs
 
 
-def _settle(variable: VariableBase) -> None:
-    """Wait for a first value that is pending."""
-    first = proxy_of(stored_value(variable))
-    if isinstance(first, Pending):
-        value = resolved(stored_value(variable))
+def _resolve_initial_value(variable: VariableBase) -> None:
+    """Wait for an initial value that is pending."""
+    initial = stored_value(variable)
+    if is_pending(initial):
+        value = resolved(initial)
         with _updating:
-            if proxy_of(stored_value(variable)) is first:
+            if proxy_of(stored_value(variable)) is proxy_of(initial):
                 store_value(variable, value)
 
 
-def _applied(op: Op, current: Tensor, inputs: list[Tensor]) -> list[Tensor]:
+def _updated(op: Op, current: Tensor, inputs: list[Tensor], run_op: RunOp) -> list[Tensor]:
     """Return a variable's next value, on the device of `current`, and then the op's outputs."""
-    from eagercy._devices.parallel import ParallelDevice
-
-    home, name = device_of(current), op._definition.name
-    if isinstance(home, ParallelDevice):
-        rows = zip(*map(home._parts, [current, *inputs]), strict=True)
-        results = [_applied(op, part, rest) for part, *rest in rows]
-        return [home._join(list(column)) for column in zip(*results, strict=True)]
+    device, name = device_of(current), op._definition.name
+    if device._components:
+        rows = zip(*map(device._components_of, [current, *inputs]), strict=True)
+        results = [_updated(op, part, rest, run_op) for part, *rest in rows]
+        return [device._from_components(list(column)) for column in zip(*results, strict=True)]
     fits = all(x.dtype is current.dtype and known_shape(x) == current.shape for x in inputs)
-    if name in _COMBINERS and fits and not isinstance(home, Cpu):
+    if name in _COMBINERS and fits and not device._is_cpu:
         if (combiner := _COMBINERS[name]) is not None:
-            inputs = placement.run(prepare(combiner), [current, *inputs], placement.Setting(home))
-        return [home._take(inputs[0])]
-    # Anything else, and every error, is left to the host's kernel, on a stand-in.
-    stand_in = VariableBase()
+            inputs = run_op(prepare(combiner), [current, *inputs], RunOptions(device))
+        return [device._transfer_in(inputs[0])]
+    # Anything else, and every error, is left to the host's kernel, on a temporary variable.
+    temporary = VariableBase()
     with Suspension(handling=True):
-        initialise(stand_in, on_host(current), False, None)
-        outputs = compute(op._definition._prepare(**{**op._attrs, "variable": stand_in}), inputs)
-    return [home._take(stored_value(stand_in)), *outputs]
+        initialise(temporary, on_host(current), False, None)
+        outputs = compute(op._definition._prepare(**{**op._attrs, "variable": temporary}), inputs)
+    return [device._transfer_in(stored_value(temporary)), *outputs]

@@ -26,7 +26,7 @@ class Failure:
             gc.callbacks.append(_drop_frames)
         _failures.add(weakref.ref(self, _failures.discard))
 
-    def fresh(self) -> BaseException:
+    def to_raise(self) -> BaseException:
         """Return the exception, without the frames of earlier raises."""
         self.error.__context__ = self.context
         return self.error.with_traceback(self.traceback)
@@ -41,11 +41,11 @@ def _drop_frames(phase: str, info: dict[str, int]) -> None:
         for reference in list(_failures):
             # The two references are the failure's and this call's, so nobody is looking at the traceback.
             if (failure := reference()) is not None and sys.getrefcount(failure.error) <= 2:
-                failure.fresh()
+                failure.to_raise()
 
 
 class Job:
-    """One piece of work, which runs in a copy of its maker's context variables."""
+    """One piece of work, which runs in a copy of its creator's context variables."""
 
     def __init__(self, worker: Worker, work: Callable[[], None]) -> None:
         self.work: Callable[[], None] | None = work  # None once the job is done, which frees its inputs.
@@ -118,12 +118,12 @@ class Worker:
             self.changed.notify_all()
 
     def _serve(self) -> None:
-        # A job brings its own setting, so the switches that reach every thread must not add a second.
+        # A job brings its own options, so the switches that reach every thread must not add a second.
         with Suspension(handling=True):
-            while self._take():
+            while self._wait_for_job():
                 self._run_first()
 
-    def _take(self) -> bool:
+    def _wait_for_job(self) -> bool:
         with self.changed:
             while not self.jobs:
                 # A waiting thread would keep the failure alive, and through its traceback the owner.

@@ -175,8 +175,10 @@ def dropout(
     dtype = as_dtype("float32") if x.dtype.size == 2 else x.dtype
     if isinstance(rate, TensorLike):
         rate = cast(rate, dtype)
-    at_hand = not isinstance(rate, Tensor) or proxy_of(rate) is None or getattr(proxy_of(rate), "at_hand", False)
-    if at_hand and (getattr(rate, "shape", ()) != () or not 0 <= float(rate) < 1):
+    is_readable = (
+        not isinstance(rate, Tensor) or proxy_of(rate) is None or getattr(proxy_of(rate), "is_readable", False)
+    )
+    if is_readable and (getattr(rate, "shape", ()) != () or not 0 <= float(rate) < 1):
         raise InvalidArgumentError(f"rate must be a scalar in [0, 1), not {rate}")
     if isinstance(rate, _NUMBERS) and rate == 0:
         return convert_to_tensor(x)

@@ -1,32 +1,32 @@
-"""What stands behind a tensor that is on a device, or that an executor has yet to compute."""
+"""The proxies of tensors that are on a device, or that an executor has yet to compute."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eagercy._base.shape import TensorShape
+from eagercy._devices import placement
+from eagercy._devices.base import Device, DeviceValue, RunOptions, resolved
+from eagercy._devices.worker import Job
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.foreign.hooks import as_result
 from eagercy._ext.value.dtype import as_dtype
 from eagercy._ext.value.tensor import Proxy, Tensor, proxy_of, proxy_tensor
 
-if TYPE_CHECKING:
-    from eagercy._devices.devices import Device
-    from eagercy._devices.worker import Job
 
+class DeviceProxy(DeviceValue):
+    """Answers the core's questions about a device value. Ops on it are placed even outside any scope."""
 
-class Concrete(Proxy):
-    """A value that exists or will, unlike a symbol. Ops on it are placed even outside any scope."""
-
-    __slots__ = ("_outline", "device")
+    __slots__ = ("_outline",)
     _outline: Tensor
-    device: Device | None
 
     def recorded(self, name: str | None, inputs: list[Tensor]) -> list[Tensor]:
-        return inputs if self.device is None else self.device._recorded(name, inputs)
+        return inputs if self.device is None else self.device._inputs_for_tape(name, inputs)
 
     def beside(self, tensor: Tensor) -> Tensor:
-        return self.device._take(resolved(tensor)) if self.device is not None and self.device._components else tensor
+        if self.device is None or not self.device._components:
+            return tensor
+        return self.device._transfer_in(resolved(tensor))
 
     def outline(self, op: Op) -> Tensor | None:
         rule = op._definition._rule
@@ -41,12 +41,10 @@ class Concrete(Proxy):
         return self._outline
 
     def execute(self, op: Op, inputs: list[Tensor]) -> Any:
-        from eagercy._devices import placement
-
-        return as_result(op, placement.run(op, inputs, placement.Setting()))
+        return as_result(op, placement.run(op, inputs, RunOptions()))
 
 
-class Placed(Concrete):
+class OnDevice(DeviceProxy):
     """A value on a device, in whatever form that device keeps it."""
 
     __slots__ = ("payload",)
@@ -56,13 +54,13 @@ class Placed(Concrete):
         self.device, self.payload = device, payload
 
     @property
-    def at_hand(self) -> bool:
+    def is_readable(self) -> bool:
         """Whether there is one value, which can be read now."""
         return not self.device._components
 
 
-class InHostMemory(Placed):
-    """A host tensor that counts as being on another device."""
+class InHostMemory(OnDevice):
+    """A host tensor that is labelled as being on another device."""
 
     __slots__ = ()
 
@@ -71,11 +69,12 @@ class InHostMemory(Placed):
         return tensor
 
 
-class Pending(Concrete):
+class Pending(DeviceProxy):
     """An output of a queued op. `device` is where it will be, if that is known in advance."""
 
     __slots__ = ("job", "result")
     result: Tensor
+    is_pending = True
 
     def __init__(self, job: Job, device: Device | None) -> None:
         self.job, self.device = job, device
@@ -83,29 +82,22 @@ class Pending(Concrete):
     def value(self) -> Tensor:
         self.job.wait()
         if self.job.failure is not None:
-            raise self.job.failure.fresh()
+            raise self.job.failure.to_raise()
         return self.result
 
-    def shape(self, known: TensorShape) -> TensorShape:
+    def shape(self, static_shape: TensorShape) -> TensorShape:
         return self.value().shape
 
     def describe(self) -> str | None:
         self.job.wait()
         if self.job.failure is not None:
             return f"<failed: {self.job.failure.error!r}>"
-        remote = proxy_of(self.result)
-        return None if remote is None else remote.describe()
+        proxy = proxy_of(self.result)
+        return None if proxy is None else proxy.describe()
 
 
-def resolved(tensor: Tensor) -> Tensor:
-    """Wait for a pending tensor and return its value, which stays on its device."""
-    while isinstance(remote := proxy_of(tensor), Pending):
-        tensor = remote.value()
-    return tensor
-
-
-def on_host(tensor: Tensor) -> Tensor:
-    """Return the value in host memory, outside the sight of any tape."""
-    while (remote := proxy_of(tensor)) is not None:
-        tensor = remote.value()
-    return tensor
+def labelled(device: Device, tensor: Tensor) -> Tensor:
+    """Return a host tensor as one of a device other than the host, with no copy."""
+    if proxy_of(tensor) is not None:
+        return tensor
+    return proxy_tensor(InHostMemory(device, tensor), tensor.dtype, tensor.shape)
