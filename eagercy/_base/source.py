@@ -5,7 +5,7 @@ import os
 import sys
 from types import FrameType
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def _first_user_frame(frame: FrameType | None) -> tuple[FrameType | None, int]:
