@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._define.rules import is_inexact
-from eagercy._ext.autodiff.derivative import Blocked, Called
+from eagercy._ext.autodiff.derivative import Blocked, CustomDerivative
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.autodiff.tape_graph import history_of, key_of, nodes_of
 from eagercy._ext.value.nest import flatten
@@ -83,7 +83,7 @@ def _connected(nodes: dict[int, Any], path: list[int]) -> str:
         if isinstance(plan, Blocked):
             return f"The gradient raises LookupError. {plan.message}"
     names = list(dict.fromkeys(plan.name for plan in plans if getattr(plan, "name", None)))
-    custom = list(dict.fromkeys(plan.name for plan in plans if isinstance(plan, Called)))
+    custom = list(dict.fromkeys(plan.name for plan in plans if isinstance(plan, CustomDerivative)))
     text = f"The target is connected to the source{' through ' if names else ''}{', '.join(names)}."
     return text + (f" The gradient is None only if the rule of {' or '.join(custom)} returns None." if custom else "")
 
