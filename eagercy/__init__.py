@@ -9,7 +9,7 @@ from eagercy._ext.autodiff import node as _nodes  # noqa: F401
 from eagercy._ext.dispatch import entry as _entries  # noqa: F401
 # isort: on
 
-from eagercy import errors, raw_ops
+from eagercy import _members, errors, raw_ops  # noqa: F401
 from eagercy._base.shape import TensorShape, TensorSpec
 from eagercy._custom.gradients import custom_gradient
 from eagercy._custom.python_ops import numpy_func, py_func
@@ -20,8 +20,7 @@ from eagercy._ext.dispatch.opdef import list_ops, op_def, prepare
 from eagercy._ext.dispatch.operands import convert_to_tensor, register_tensor_conversion_function
 from eagercy._ext.value.dtype import DType, as_dtype
 from eagercy._ext.value.tensor import Tensor, tensor_id
-from eagercy._methods import add_methods as _add_methods
-from eagercy._numpy.hooks import register_ufunc
+from eagercy._numpy.protocols import register_ufunc
 from eagercy._ops.arithmetic import (
     add,
     add_n,
@@ -185,8 +184,6 @@ _LAZY_NAMES = {
     "unique_with_counts": "_ops.conveniences",
     "while_loop": "_function.control_flow",
 }
-
-_add_methods()
 
 __version__ = "0.1.0"
 

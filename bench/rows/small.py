@@ -57,7 +57,13 @@ total = against_numpy("sum", 5)
 total.expression("xp.reduce_sum(v)", *TF_API)
 total.expression("v.sum()", "numpy", "torch", "jax", "autograd")
 
+sum_method = against_numpy("sum_method", 5)
+sum_method.expression("v.sum()", "eagercy", "numpy")
+
+np_sum = against_numpy("np_sum", 1)
+np_sum.case("eagercy", "numpy")(lambda module, v: Timed("np.sum(v)", {"np": np, "v": v}))
+
 matmul = against_numpy("matmul_2x2", 5, lambda rng: {"m": normal(rng, 2, 2)})
 matmul.expression("m @ m", *EVERYONE)
 
-ROWS = [create_list, create_array, add, mul_scalar, exp, variable_add, total, matmul]
+ROWS = [create_list, create_array, add, mul_scalar, exp, variable_add, total, sum_method, np_sum, matmul]

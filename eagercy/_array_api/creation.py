@@ -15,17 +15,16 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.dtype import as_dtype
 from eagercy._ext.value.nest import flatten
 from eagercy._ext.value.tensor import Tensor
+from eagercy._numpy.linalg import heights
 from eagercy._ops import basic, dlpack, sequences
 from eagercy._ops.basic import cast, constant, shape_of
 from eagercy._ops.selection import SELECT
-from eagercy._ops.sizes import sizes_of
 from eagercy.errors import InvalidArgumentError
 
 Shape: TypeAlias = int | Sequence[int]
 
 _FLOAT = DEFAULTS["real floating"]
 _NUMBERS = (bool, int, float, complex)
-_FAR = 2**62  # A diagonal that lies outside every matrix, and fits in int64.
 
 
 def _default_dtype(kinds: set[type]) -> Any:
@@ -132,39 +131,30 @@ def ones_like(x: Operand, /, *, dtype: DTypeLike = None, device: Any = None) -> 
 empty, empty_like = zeros, zeros_like
 
 
-def _heights(rows: Any, columns: Any, k: int) -> Tensor:
-    """Return how far above diagonal `k` each element of a matrix lies."""
-    k = max(min(k, _FAR), -_FAR)
-    return sequences.range(columns, dtype="int64") - k - sequences.range(rows, dtype="int64")[:, None]
-
-
 def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: DTypeLike = None, device: Any = None
 ) -> Tensor:
     """Return a matrix with ones on diagonal `k`, counted upward, and zeros elsewhere."""
-    on_diagonal = _heights(n_rows, n_rows if n_cols is None else n_cols, k) == 0
+    on_diagonal = heights([n_rows, n_rows if n_cols is None else n_cols], k) == 0
     return placed(cast(on_diagonal, _FLOAT if dtype is None else dtype), device)
-
-
-def _triangle(x: Operand, k: int, upper: bool) -> Tensor:
-    tensor = convert_to_tensor(x)
-    if tensor.ndim < 2:
-        raise InvalidArgumentError(f"Expected matrices in the last two axes, but the shape is {tensor.shape}")
-    *_, rows, columns = sizes_of(tensor)
-    heights = _heights(rows, columns, k)
-    return SELECT(heights >= 0 if upper else heights <= 0, tensor, basic.zeros((), tensor.dtype))
-
-
-def tril(x: Operand, /, *, k: int = 0) -> Tensor:
-    """Zero each matrix above diagonal `k`."""
-    return _triangle(x, k, upper=False)
-
-
-def triu(x: Operand, /, *, k: int = 0) -> Tensor:
-    """Zero each matrix below diagonal `k`."""
-    return _triangle(x, k, upper=True)
 
 
 def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Tensor, ...]:
     """Broadcast vectors over the grid that they span. With "xy" indexing its first two axes swap; with "ij" not."""
     return tuple(sequences.meshgrid(*arrays, indexing=indexing))
+
+
+def _frequencies(bins: Tensor, n: int, d: float, dtype: DTypeLike, device: Any) -> Tensor:
+    exact = cast(bins, "float64") / (n * cast(d, "float64"))
+    return placed(cast(exact, _FLOAT if dtype is None else dtype), device)
+
+
+def fftfreq(n: int, /, *, d: float = 1.0, dtype: DTypeLike = None, device: Any = None) -> Tensor:
+    """Return the frequency of each bin of `fft`, for `n` samples that are `d` apart."""
+    bins = sequences.range(n)
+    return _frequencies(SELECT(bins < (n + 1) // 2, bins, bins - n), n, d, dtype, device)
+
+
+def rfftfreq(n: int, /, *, d: float = 1.0, dtype: DTypeLike = None, device: Any = None) -> Tensor:
+    """Return the frequency of each bin of `rfft`, for `n` samples that are `d` apart."""
+    return _frequencies(sequences.range(n // 2 + 1), n, d, dtype, device)

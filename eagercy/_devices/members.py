@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from eagercy._ext.value.tensor import TensorLike, add_member
+from eagercy._ext.value.tensor import TensorLike
 
 
 class device:
@@ -36,7 +36,7 @@ def _queries() -> Any:
     return importlib.import_module("eagercy._devices.queries")
 
 
-def _device(self: TensorLike) -> str:
+def device_name(self: TensorLike) -> str:
     """The full name of the device that holds the value."""
     return str(_queries().name_of(self))
 
@@ -71,10 +71,3 @@ def is_ready(self: TensorLike) -> Any:
 def status(self: TensorLike) -> Any:
     """Wait for the value, and return None, or the exception that reading it would raise."""
     return _queries().status(self)
-
-
-add_member(TensorLike, "device", property(_device))
-for _getter in (backing_device, device_type, device_id):
-    add_member(TensorLike, _getter.__name__, property(_getter))
-for _method in (to_device, is_ready, status):
-    add_member(TensorLike, _method.__name__, _method)

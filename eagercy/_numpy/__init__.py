@@ -1,1 +1,1 @@
-"""How NumPy's own functions treat tensors."""
+"""Each function with NumPy's semantics, once. Methods, ufuncs and the Array API are views of these."""

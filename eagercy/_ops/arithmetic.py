@@ -12,7 +12,7 @@ from eagercy._define.define import define_op
 from eagercy._define.elementwise import elementwise, elementwise_op
 from eagercy._ext.autodiff import list_derivatives
 from eagercy._ext.dispatch.elementwise import Elementwise
-from eagercy._ext.dispatch.entry import fast, set_operator
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.dispatch.sparse import SlicesBase
@@ -188,7 +188,3 @@ def polyval(coeffs: Sequence[Operand], x: Operand, name: str | None = None) -> T
     for term in terms[1:]:
         total = add(multiply(total, x), term)
     return total
-
-
-for _name, _function in {"add": add, "sub": subtract, "mul": multiply, "truediv": divide, "neg": negative}.items():
-    set_operator(_name, _function)

@@ -9,15 +9,14 @@ from typing import Any
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define.define import define_op
 from eagercy._ext.autodiff import list_derivatives
-from eagercy._ext.autodiff.tape import should_record
-from eagercy._ext.dispatch.entry import fast, fast_constant, set_operator
+from eagercy._ext.dispatch.entry import fast, fast_constant
 from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.sparse import SlicesBase
 from eagercy._ext.ops import basic as kernels
 from eagercy._ext.ops import reduce as reduce_kernels
 from eagercy._ext.value.dtype import as_dtype
-from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase, add_member
+from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase
 from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -42,12 +41,6 @@ def constant(value: Operand, dtype: DTypeLike = None, shape: Operand = None, nam
     except InvalidArgumentError as error:
         raise _BadTypeError(error.message) from None
 
-
-def _reduce(tensor: Tensor) -> tuple[Any, ...]:
-    return constant, (tensor.numpy(), tensor.dtype)
-
-
-add_member(Tensor, "__reduce__", _reduce)
 
 IDENTITY = define_op(
     "Identity",
@@ -315,12 +308,3 @@ def unstack(value: Operand, num: int | None = None, axis: int = 0, name: str | N
         if num is None:
             raise InvalidArgumentError(f"Axis {axis} of shape {value.shape} has no known size; give num [Op:Unpack]")
     return list(UNPACK(value, num=num, axis=axis))
-
-
-def _iterate(value: TensorLike) -> Any:
-    count = len(value)
-    # Under a tape one op for all rows makes the gradient linear in their number; otherwise rows come as needed.
-    return iter(unstack(value)) if count <= 64 or should_record(value) else (value[i] for i in range(count))
-
-
-set_operator("iter", _iterate)

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from eagercy._base.typing import Operand
 from eagercy._define.elementwise import elementwise
 from eagercy._ext.dispatch.elementwise import Elementwise
-from eagercy._ext.dispatch.entry import fast, set_operator
-from eagercy._ext.dispatch.opdef import op_def
-from eagercy._ext.dispatch.operands import convert_together
 from eagercy._ext.value.tensor import Tensor
 
 
@@ -63,22 +58,3 @@ def left_shift(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 @elementwise("RightShift", np.right_shift, "integer", None)
 def right_shift(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x >> y`, which keeps the sign. Counts are as in `left_shift`."""
-
-
-def _logic(op_name: str, on_integers: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    on_bools = op_def(op_name)
-
-    @fast(on_bools)
-    def operator(*operands: Operand) -> Tensor:
-        tensors = convert_together(*operands)
-        return (on_bools if tensors[0].dtype.is_bool else on_integers)(*tensors)
-
-    return operator
-
-
-set_operator("and", _logic("LogicalAnd", bitwise_and))
-set_operator("or", _logic("LogicalOr", bitwise_or))
-set_operator("xor", _logic("LogicalXor", bitwise_xor))
-set_operator("invert", _logic("LogicalNot", invert))
-set_operator("lshift", left_shift)
-set_operator("rshift", right_shift)

@@ -10,7 +10,7 @@ from eagercy._base.typing import Operand
 from eagercy._define.define import define_op
 from eagercy._define.elementwise import elementwise_op
 from eagercy._ext.dispatch.elementwise import Elementwise
-from eagercy._ext.dispatch.entry import fast, set_operator
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import pointwise as kernels
@@ -108,6 +108,3 @@ def angle(input: Operand, name: str | None = None) -> Tensor:
     if tensor.dtype.is_floating:
         return SELECT(tensor < 0, constant(math.pi, tensor.dtype), 0)
     return atan2(IMAG(tensor), REAL(tensor))
-
-
-set_operator("abs", abs)

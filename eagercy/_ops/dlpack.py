@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from eagercy._ext.value.dlpack import consume, export
-from eagercy._ext.value.tensor import Tensor, TensorLike, add_member
+from eagercy._ext.value.dlpack import consume
+from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ops.basic import identity
 
 _HOST = (1, 0)
 
 
-def _device(self: TensorLike) -> tuple[int, int]:
+def dlpack_device(self: TensorLike) -> tuple[int, int]:
     """Return DLPack's name for host memory, where every export lives."""
     return _HOST
 
@@ -30,7 +30,3 @@ def from_dlpack(x: Any, copy: bool | None = None) -> Tensor:
             # A producer older than DLPack 1.0 takes no such arguments.
             x = x.__dlpack__()
     return consume(x, copy is not None and not copy)
-
-
-add_member(TensorLike, "__dlpack__", export)
-add_member(TensorLike, "__dlpack_device__", _device)

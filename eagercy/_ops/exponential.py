@@ -8,7 +8,7 @@ import numpy as np
 
 from eagercy._base.typing import Operand
 from eagercy._define.elementwise import elementwise, elementwise_op
-from eagercy._ext.dispatch.entry import fast, set_operator
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import pointwise as kernels
 from eagercy._ext.value.tensor import Tensor
@@ -79,6 +79,3 @@ def xlog1py(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return 0 where `x` is 0, and `x * log1p(y)` elsewhere."""
     x, y = convert_together(x, y)
     return multiply_no_nan(log1p(y), x) if x.dtype.is_complex else XLOG1PY(x, y)
-
-
-set_operator("pow", pow)

@@ -6,7 +6,6 @@ from typing import Any
 
 from eagercy._base.typing import Operand
 from eagercy._define.define import define_op
-from eagercy._ext.dispatch.entry import set_operator
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import gather as kernels
@@ -74,7 +73,7 @@ def _index_array(item: Any) -> Tensor:
 
 
 @fast_getitem
-def _getitem(x: Tensor, key: Any) -> Tensor:
+def getitem(x: Tensor, key: Any) -> Tensor:
     """Slice first, keeping whole the axes that arrays index, and then take from those."""
     items = key if isinstance(key, tuple) else (key,)
     arrays = {
@@ -105,9 +104,6 @@ def _getitem(x: Tensor, key: Any) -> Tensor:
             raise _BadIndexError(f"Too many indices for shape {x.shape}: {len(basic)} [Op:Take]")
         x, start = TRANSPOSE(x, axes + [axis for axis in range(len(x.shape)) if axis not in axes]), 0
     return TAKE(x, list(arrays.values()), axis=start)
-
-
-set_operator("getitem", _getitem)
 
 
 def boolean_mask(tensor: Operand, mask: Operand, axis: int | None = None, name: str | None = None) -> Tensor:

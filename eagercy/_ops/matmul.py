@@ -6,7 +6,7 @@ from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define.define import define_op
-from eagercy._ext.dispatch.entry import fast, set_operator
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.ops.matmul import MatMul
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, broadcast_shapes
@@ -97,6 +97,3 @@ def matmul(
 def numpy_matmul(a: Operand, b: Operand) -> Tensor:
     """Return `a @ b`, where either may be a vector."""
     return _OPERATOR(a, b)
-
-
-set_operator("matmul", numpy_matmul)

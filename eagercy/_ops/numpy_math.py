@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._define.elementwise import elementwise_op
+from eagercy._base.typing import Operand
+from eagercy._define.elementwise import elementwise, elementwise_op
 from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import over
 from eagercy._ops.complex_parts import SIGN
@@ -21,12 +22,30 @@ def _shares(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, Any]:
     return SIGMOID(gap), SIGMOID(-gap)
 
 
-LOG2 = elementwise_op("Log2", np.log2, "inexact", lambda out, x: over(x * math.log(2)))
-LOG10 = elementwise_op("Log10", np.log10, "inexact", lambda out, x: over(x * math.log(10)))
 EXP2 = elementwise_op("Exp2", np.exp2, "inexact", lambda out, x: out * math.log(2))
 CBRT = elementwise_op("Cbrt", np.cbrt, "floating", lambda out, x: over(3 * out * out))
-LOG_ADD_EXP = elementwise_op("LogAddExp", np.logaddexp, "floating", _shares, inputs="x y")
-SIGN_BIT = elementwise_op("SignBit", np.signbit, "floating", None, output="bool")
-COPY_SIGN = elementwise_op(
-    "CopySign", np.copysign, "floating", lambda out, x, y: (SIGN(x) * SIGN(out), 0), inputs="x y"
-)
+
+
+@elementwise("Log2", np.log2, "inexact", lambda out, x: over(x * math.log(2)))
+def log2(x: Operand, name: str | None = None) -> Tensor:
+    """Return the logarithm to base 2."""
+
+
+@elementwise("Log10", np.log10, "inexact", lambda out, x: over(x * math.log(10)))
+def log10(x: Operand, name: str | None = None) -> Tensor:
+    """Return the logarithm to base 10."""
+
+
+@elementwise("LogAddExp", np.logaddexp, "floating", _shares)
+def logaddexp(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return `log(exp(x) + exp(y))`, without overflow."""
+
+
+@elementwise("SignBit", np.signbit, "floating", None, output="bool")
+def signbit(x: Operand, name: str | None = None) -> Tensor:
+    """Return where the sign bit is set, as it is in -0."""
+
+
+@elementwise("CopySign", np.copysign, "floating", lambda out, x, y: (SIGN(x) * SIGN(out), 0))
+def copysign(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """Return the magnitude of `x` with the sign of `y`."""

@@ -7,7 +7,7 @@ import numpy as np
 from eagercy._base.typing import Operand
 from eagercy._define.elementwise import elementwise, elementwise_op
 from eagercy._ext.dispatch.elementwise import Elementwise
-from eagercy._ext.dispatch.entry import fast, set_operator
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.value.tensor import Tensor
@@ -75,7 +75,3 @@ def truncatemod(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 @elementwise("NextAfter", np.nextafter, "float16, float32, float64", lambda out, x1, x2: (1, 0))
 def nextafter(x1: Operand, x2: Operand, name: str | None = None) -> Tensor:
     """Return the float next to `x1` in the direction of `x2`."""
-
-
-set_operator("floordiv", floordiv)
-set_operator("mod", floormod)

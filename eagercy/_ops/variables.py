@@ -17,7 +17,7 @@ from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension, current_tracer, wait_for_stateful_ops
 from eagercy._ext.ops.slicing import slice_origin
-from eagercy._ext.value.tensor import Tensor, VariableBase, add_member, host_array, proxy_of
+from eagercy._ext.value.tensor import Tensor, VariableBase, host_array, proxy_of
 from eagercy._ops.basic import broadcast_to, reshape, shape_of, zeros
 from eagercy._ops.gather import gather, gather_nd
 from eagercy._ops.indexed_slices import IndexedSlices
@@ -239,15 +239,12 @@ class Variable(VariableBase):
         return f"<ec.Variable '{self.name}' shape={self.shape} dtype={self.dtype.name}, numpy={text}>"
 
 
-def _slice_assigner(tensor: Tensor) -> Any:
+def slice_assigner(tensor: Tensor) -> Any:
     """In `variable[key].assign(value)`, the function that writes to that slice and returns the variable."""
     origin = slice_origin(tensor)
     if origin is None:
         raise AttributeError("A tensor is immutable; use variable.assign(value) or variable[slices].assign(value)")
     return functools.partial(Variable._assign_slice, *origin)
-
-
-add_member(Tensor, "assign", property(_slice_assigner))
 
 
 def _actual(tensor: Tensor) -> Tensor:

@@ -31,51 +31,30 @@ from eagercy._array_api.creation import (
     meshgrid,
     ones,
     ones_like,
-    tril,
-    triu,
     zeros,
     zeros_like,
 )
 from eagercy._array_api.dtypes import __array_namespace_info__, astype, can_cast, finfo, iinfo, isdtype, result_type
-from eagercy._array_api.elementwise import (
-    bitwise_and,
-    bitwise_invert,
-    bitwise_or,
-    bitwise_xor,
-    clip,
-    copysign,
-    hypot,
-    log2,
-    log10,
-    logaddexp,
-    positive,
-    signbit,
-    trunc,
-)
-from eagercy._array_api.linalg import tensordot, vecdot
-from eagercy._array_api.manipulation import (
-    broadcast_arrays,
-    broadcast_shapes,
-    broadcast_to,
-    concat,
-    expand_dims,
-    flip,
-    moveaxis,
-    permute_dims,
-    repeat,
-    reshape,
-    roll,
-    squeeze,
-    stack,
-    take,
-    take_along_axis,
-    tile,
-    unstack,
-)
-from eagercy._array_api.searching import (
+from eagercy._array_api.views import clip, std, var
+from eagercy._numpy.arithmetic import bitwise_and, bitwise_invert, bitwise_or, bitwise_xor, hypot, positive, trunc
+from eagercy._numpy.linalg import tensordot, tril, triu, vecdot
+from eagercy._numpy.reductions import (
+    all,
+    any,
     argmax,
     argmin,
+    count_nonzero,
+    cumulative_prod,
+    cumulative_sum,
+    max,
+    mean,
+    min,
+    prod,
+    sum,
+)
+from eagercy._numpy.searching import (
     argsort,
+    diff,
     isin,
     nonzero,
     searchsorted,
@@ -86,21 +65,25 @@ from eagercy._array_api.searching import (
     unique_values,
     where,
 )
-from eagercy._array_api.statistics import (
-    all,
-    any,
-    count_nonzero,
-    cumulative_prod,
-    cumulative_sum,
-    diff,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
+from eagercy._numpy.shaping import (
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    expand_dims,
+    flip,
+    moveaxis,
+    repeat,
+    reshape,
+    roll,
+    squeeze,
+    stack,
+    take,
+    take_along_axis,
+    tile,
+    unstack,
 )
+from eagercy._numpy.shaping import concatenate as concat
+from eagercy._numpy.shaping import transpose as permute_dims
 from eagercy._ops.arithmetic import add, conj, divide, multiply, negative, reciprocal, square, subtract
 from eagercy._ops.bitwise import left_shift as bitwise_left_shift
 from eagercy._ops.bitwise import logical_and, logical_not, logical_or, logical_xor
@@ -113,6 +96,7 @@ from eagercy._ops.complex_parts import abs, imag, real, sign
 from eagercy._ops.exponential import exp, expm1, log, log1p, pow, sqrt
 from eagercy._ops.linalg.matrices import matrix_transpose
 from eagercy._ops.matmul import numpy_matmul as matmul
+from eagercy._ops.numpy_math import copysign, log2, log10, logaddexp, signbit
 from eagercy._ops.rounding import ceil, floor, nextafter, round
 from eagercy._ops.rounding import floordiv as floor_divide
 from eagercy._ops.rounding import floormod as remainder

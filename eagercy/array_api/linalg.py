@@ -1,6 +1,6 @@
 """The Array API's linear algebra."""
 
-from eagercy._array_api.linalg import (
+from eagercy._numpy.linalg import (
     cholesky,
     cross,
     diagonal,

@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 
 import eagercy as ec
-from eagercy._numpy.table import CALLS
+from eagercy._numpy.ufunc_table import CALLS
 from eagercy.errors import GradientWarning, InvalidArgumentError
 from tests.numpy.checks import X, Y, assert_like_numpy
 

@@ -8,19 +8,20 @@ from pathlib import Path
 
 import eagercy as ec
 from eagercy._ext.dispatch.opdef import is_reserved
+from eagercy._ext.value.tensor import TensorLike
 
 PINNED = Path(__file__).with_name("surface.txt")
 _LITERAL = (bool, int, float, str, bytes, tuple, type(None), ec.DType)
 _FOREIGN = {"builtins", "enum", "abc", "typing", "collections.abc"}
 
 
-def parameters(function):
+def parameters(function, method=False):
     """One fact for each way to pass each parameter, so that adding an optional one loses no fact."""
     try:
         found = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return
-    found = [p for p in found if p.name != "self"]
+    found = [p for p in found[method:] if p.name != "self"]
     for position, p in enumerate(found):
         if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
             yield "*" if p.kind is p.VAR_POSITIONAL else "**"
@@ -56,7 +57,9 @@ def current():
             if inspect.isclass(value) and seen.setdefault(value, path) == path:
                 for member in _members(value):
                     method = getattr(value, member)
-                    facts[f"{path}.{member}"] = list(parameters(method)) if inspect.isroutine(method) else []
+                    # A tensor's methods are plain functions, whose first parameter has another name than self.
+                    known = parameters(method, method=member in vars(TensorLike))
+                    facts[f"{path}.{member}"] = list(known) if inspect.isroutine(method) else []
     for name in ec.list_ops():
         definition = ec.op_def(name)
         if definition._builtin:
@@ -71,6 +74,14 @@ def pinned():
     return {name: facts for name, *facts in map(str.split, PINNED.read_text(encoding="utf-8").splitlines())}
 
 
+def _covered(fact):
+    """A parameter also serves calls that passed it only by position, only by name, or always."""
+    parameter, equals, default = fact.partition("=")
+    position, colon, name = parameter.rpartition(":")
+    forms = {parameter, position + colon, name} - {""}
+    return forms | {form + equals + default for form in forms}
+
+
 def breaks(old, new):
     """Return what a program written against `old` could trip over in `new`."""
     problems = [f"{name} is gone" for name in old if name not in new]
@@ -80,10 +91,12 @@ def breaks(old, new):
         if name not in old:
             continue
         required = {fact for fact in facts if "=" not in fact and not fact.startswith("*")}
-        kept = {*facts, *(fact.partition("=")[0] for fact in facts)}
+        kept = {narrower for fact in facts for narrower in _covered(fact)}
         problems += [f"{name} no longer takes {fact}" for fact in old[name] if fact not in kept]
         if old[name]:
-            problems += [f"{name} now needs {fact}" for fact in sorted(required - set(old[name]))]
+            problems += [
+                f"{name} now needs {fact}" for fact in sorted(required) if _covered(fact).isdisjoint(old[name])
+            ]
     return problems
 
 

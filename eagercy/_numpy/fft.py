@@ -1,20 +1,19 @@
-"""The standard's Fourier transforms, over any axes, from the ops for the last axis."""
+"""Fourier transforms, over any axes, from the ops for the last axis."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagercy._array_api.dtypes import DEFAULTS, placed
-from eagercy._array_api.manipulation import moveaxis, positions, roll
-from eagercy._base.typing import DTypeLike, Operand
+from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.tensor import Tensor
-from eagercy._ops import fourier, sequences
+from eagercy._numpy.arguments import Axes, inexact, positions
+from eagercy._numpy.shaping import moveaxis, roll
+from eagercy._ops import fourier
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import cast
 from eagercy._ops.linalg.matrices import CROP_OR_PAD
-from eagercy._ops.selection import SELECT
 from eagercy._ops.sizes import sizes_of
 from eagercy.errors import InvalidArgumentError
 
@@ -28,9 +27,7 @@ def _transform(function: Callable[..., Tensor], x: Operand, n: Any, axis: int, n
         raise InvalidArgumentError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
     if n is not None and n < 1:
         raise InvalidArgumentError(f"A transform needs at least one point, not {n}")
-    tensor = moveaxis(x, axis, -1)
-    if tensor.dtype.is_integer or tensor.dtype.is_bool:
-        tensor = cast(tensor, "float64")
+    tensor = moveaxis(inexact(x), axis, -1)
     *batch, length = sizes_of(tensor)
     if function in (fourier.rfft, fourier.irfft):
         result = function(tensor, n)
@@ -43,37 +40,37 @@ def _transform(function: Callable[..., Tensor], x: Operand, n: Any, axis: int, n
     return moveaxis(result, -1, axis)
 
 
-def fft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def fft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the discrete Fourier transform along an axis, which is first cut or padded to `n` points."""
     return _transform(fourier.fft, x, n, axis, norm)
 
 
-def ifft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def ifft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the inverse of `fft`."""
     return _transform(fourier.ifft, x, n, axis, norm)
 
 
-def rfft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def rfft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the `n // 2 + 1` distinct bins of a real signal's transform."""
     return _transform(fourier.rfft, x, n, axis, norm)
 
 
-def irfft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def irfft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the real signal of `n` points whose `rfft` is `x`."""
     return _transform(fourier.irfft, x, n, axis, norm)
 
 
-def hfft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def hfft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the real transform of a signal with Hermitian symmetry, given its first half."""
     return irfft(conj(x), n=n, axis=axis, norm=_OPPOSITE.get(norm, norm))
 
 
-def ihfft(x: Operand, /, *, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def ihfft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the inverse of `hfft`."""
     return conj(rfft(x, n=n, axis=axis, norm=_OPPOSITE.get(norm, norm)))
 
 
-def _steps(x: Tensor, s: Sequence[int] | None, axes: Sequence[int] | None) -> list[tuple[int | None, int]]:
+def _steps(x: Tensor, s: Sequence[int] | None, axes: Axes) -> list[tuple[int | None, int]]:
     """Pair each length, or None for the default, with its axis."""
     found = positions(range(-len(s), 0) if axes is None and s is not None else axes, x.ndim)
     if s is not None and len(s) != len(found):
@@ -88,67 +85,43 @@ def _each(function: Callable[..., Tensor], x: Tensor, steps: list[tuple[int | No
     return x
 
 
-def fftn(
-    x: Operand, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: str = "backward"
-) -> Tensor:
+def fftn(x: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """Apply `fft` along several axes, by default all, with the lengths `s`."""
     tensor = convert_to_tensor(x)
     return _each(fft, tensor, _steps(tensor, s, axes), norm)
 
 
-def ifftn(
-    x: Operand, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: str = "backward"
-) -> Tensor:
+def ifftn(x: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """Return the inverse of `fftn`."""
     tensor = convert_to_tensor(x)
     return _each(ifft, tensor, _steps(tensor, s, axes), norm)
 
 
-def rfftn(
-    x: Operand, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: str = "backward"
-) -> Tensor:
+def rfftn(x: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """Apply `rfft` along the last of the axes, and `fft` along the others."""
     tensor = convert_to_tensor(x)
     steps = _steps(tensor, s, axes)
     return _each(fft, _each(rfft, tensor, steps[-1:], norm), steps[:-1], norm)
 
 
-def irfftn(
-    x: Operand, /, *, s: Sequence[int] | None = None, axes: Sequence[int] | None = None, norm: str = "backward"
-) -> Tensor:
+def irfftn(x: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """Return the inverse of `rfftn`."""
     tensor = convert_to_tensor(x)
     steps = _steps(tensor, s, axes)
     return _each(irfft, _each(ifft, tensor, steps[:-1], norm), steps[-1:], norm)
 
 
-def _frequencies(bins: Tensor, n: int, d: float, dtype: DTypeLike, device: Any) -> Tensor:
-    exact = cast(bins, "float64") / (n * cast(d, "float64"))
-    return placed(cast(exact, DEFAULTS["real floating"] if dtype is None else dtype), device)
-
-
-def fftfreq(n: int, /, *, d: float = 1.0, dtype: DTypeLike = None, device: Any = None) -> Tensor:
-    """Return the frequency of each bin of `fft`, for `n` samples that are `d` apart."""
-    bins = sequences.range(n)
-    return _frequencies(SELECT(bins < (n + 1) // 2, bins, bins - n), n, d, dtype, device)
-
-
-def rfftfreq(n: int, /, *, d: float = 1.0, dtype: DTypeLike = None, device: Any = None) -> Tensor:
-    """Return the frequency of each bin of `rfft`, for `n` samples that are `d` apart."""
-    return _frequencies(sequences.range(n // 2 + 1), n, d, dtype, device)
-
-
-def _shift(x: Operand, axes: int | Sequence[int] | None, sign: int) -> Tensor:
+def _shift(x: Operand, axes: Axes, sign: int) -> Tensor:
     tensor = convert_to_tensor(x)
     found, sizes = positions(axes, tensor.ndim), sizes_of(tensor)
     return roll(tensor, [sign * (sizes[axis] // 2) for axis in found], axis=found)
 
 
-def fftshift(x: Operand, /, *, axes: int | Sequence[int] | None = None) -> Tensor:
+def fftshift(x: Operand, axes: Axes = None) -> Tensor:
     """Move the bin of frequency zero to the middle of some axes, or of all."""
     return _shift(x, axes, 1)
 
 
-def ifftshift(x: Operand, /, *, axes: int | Sequence[int] | None = None) -> Tensor:
+def ifftshift(x: Operand, axes: Axes = None) -> Tensor:
     """Undo `fftshift`."""
     return _shift(x, axes, -1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +11,9 @@ from eagercy._base.lists import private_copy
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.foreign.array_ufunc import set_fast_ufuncs
 from eagercy._ext.value.tensor import Tensor, TensorLike
-from eagercy._numpy.table import CALLS, LOGICAL, OPERATORS, REDUCTIONS, SCANS
-from eagercy._ops.basic import cast, zeros
+from eagercy._numpy.arguments import operand
+from eagercy._numpy.ufunc_table import CALLS, LOGICAL, OPERATORS, REDUCTIONS, SCANS
+from eagercy._ops.basic import cast
 from eagercy._ops.selection import SELECT
 from eagercy.errors import _BadTypeError
 
@@ -116,27 +116,10 @@ def _outer(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
     return _call(ufunc, x[(..., *[None] * y.ndim)], y, **options)
 
 
-def _reduce(
-    ufunc: np.ufunc,
-    x: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
+def _reduce(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False, **options: Any) -> Any:
     if ufunc not in REDUCTIONS:
         return NotImplemented
-    function, neutral = REDUCTIONS[ufunc]
-    x = convert_to_tensor(x)
-    x = cast(x, "bool" if ufunc in LOGICAL else x.dtype if dtype is None else dtype)
-    if where is not True:
-        if math.isinf(neutral) and not x.dtype.is_floating:
-            return NotImplemented
-        x = SELECT(where, x, zeros((), x.dtype) if not neutral else cast(neutral, x.dtype))
-    result = function(x, axis=None if x.ndim == 0 and axis in (0, -1) else axis, keepdims=bool(keepdims))
-    result = result if dtype is None else cast(result, dtype)
-    return result if initial is None else _call(ufunc, result, cast(initial, result.dtype))
+    return operand(REDUCTIONS[ufunc](operand(x, dtype), axis=axis, keepdims=keepdims, **options), dtype)
 
 
 def _accumulate(ufunc: np.ufunc, x: Any, axis: int = 0, dtype: Any = None) -> Any:

@@ -1,4 +1,4 @@
-"""The standard's searches, sorts and sets."""
+"""Searches, sorts, sets and differences."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import NamedTuple
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import checked_axis
 from eagercy._ops import sorting
 from eagercy._ops.basic import cast, ones_like, reshape, shape_of, unstack
 from eagercy._ops.indexing import nonzero_indices
@@ -39,16 +40,6 @@ class UniqueInverse(NamedTuple):
 
     values: Tensor
     inverse_indices: Tensor
-
-
-def argmax(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """Return the position of the first maximum along an axis, or in the flattened tensor."""
-    return convert_to_tensor(x).argmax(axis, keepdims=keepdims)
-
-
-def argmin(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """Return the position of the first minimum along an axis, or in the flattened tensor."""
-    return convert_to_tensor(x).argmin(axis, keepdims=keepdims)
 
 
 def nonzero(x: Operand, /) -> tuple[Tensor, ...]:
@@ -118,3 +109,19 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     count = size(members, "int64")
     numbers = sorting.unique(concat([members, reshape(values, [-1])], 0), "int64").idx[count:]
     return reshape(numbers >= count if invert else numbers < count, shape_of(values))
+
+
+def diff(x: Operand, /, *, axis: int = -1, n: int = 1, prepend: Operand = None, append: Operand = None) -> Tensor:
+    """Return the `n`th forward difference along an axis, after joining `prepend` and `append` to its ends."""
+    if n < 0:
+        raise InvalidArgumentError(f"The order of a difference cannot be negative: {n}")
+    result = concat(convert_together(*[each for each in (prepend, x, append) if each is not None]), axis)
+    before = (slice(None),) * checked_axis(axis, result.ndim)
+    size = result.shape[axis]
+    if n > 1 and (0 in result.shape or (size is not None and n >= size)):
+        # Nothing will be left, so one step does for all, however many they are.
+        result, n = result[(*before, slice(n - 1, None))], 1
+    for _ in range(n):
+        later, earlier = result[(*before, slice(1, None))], result[(*before, slice(-1))]
+        result = later != earlier if result.dtype.is_bool else later - earlier
+    return result

@@ -1,30 +1,34 @@
-"""The standard's linear algebra, which orders and names its results differently from `eagercy.linalg`."""
+"""`numpy.linalg`, which orders and names its results differently from `eagercy.linalg`."""
 
 from __future__ import annotations
 
 import math
 from typing import Any, NamedTuple
 
-from eagercy._array_api import statistics
-from eagercy._array_api.creation import eye
-from eagercy._array_api.dtypes import finfo
-from eagercy._array_api.manipulation import moveaxis
+import numpy as np
+
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.value.tensor import Tensor
-from eagercy._ops import contraction
+from eagercy._numpy import reductions
+from eagercy._numpy.arguments import Axes, matrices
+from eagercy._numpy.shaping import moveaxis
+from eagercy._ops import contraction, sequences
 from eagercy._ops.arithmetic import conj
-from eagercy._ops.basic import broadcast_to, cast, expand_dims, shape_of
+from eagercy._ops.basic import broadcast_to, cast, expand_dims, shape_of, zeros
 from eagercy._ops.complex_parts import real
-from eagercy._ops.linalg import decompositions, matrices, solvers
+from eagercy._ops.linalg import decompositions, solvers
 from eagercy._ops.linalg.eigen import EIG
-from eagercy._ops.linalg.matrices import adjoint
+from eagercy._ops.linalg.matrices import adjoint, diag_part
+from eagercy._ops.linalg.matrices import cross as signed_cross
 from eagercy._ops.matmul import numpy_matmul
 from eagercy._ops.norms import norm
 from eagercy._ops.reductions import reduce_max, reduce_min, reduce_sum
 from eagercy._ops.selection import SELECT, maximum
 from eagercy._ops.sizes import sizes_of
 from eagercy.errors import InvalidArgumentError
+
+_FAR = 2**62  # A diagonal that lies outside every matrix, and fits in int64.
 
 
 class Eigen(NamedTuple):
@@ -56,16 +60,28 @@ class SVD(NamedTuple):
     Vh: Tensor
 
 
-def _matrices(x: Operand) -> Tensor:
-    tensor = convert_to_tensor(x)
-    if tensor.ndim < 2:
-        raise InvalidArgumentError(f"Expected matrices in the last two axes, but the shape is {tensor.shape}")
-    return tensor
+def heights(sizes: list[Any], k: int) -> Tensor:
+    """Return how far above diagonal `k` each element lies, in a matrix of the last two sizes."""
+    *_, rows, columns = sizes
+    k = max(min(k, _FAR), -_FAR)
+    return sequences.range(columns, dtype="int64") - k - sequences.range(rows, dtype="int64")[:, None]
 
 
-def tensordot(x1: Operand, x2: Operand, /, *, axes: Any = 2) -> Tensor:
-    """Contract the last `axes` axes of `x1` with the first of `x2`, or else the axes `axes[0]` with `axes[1]`."""
-    return contraction.tensordot(x1, x2, axes)
+def tril(m: Operand, k: int = 0) -> Tensor:
+    """Zero each matrix above diagonal `k`."""
+    x = matrices(m)
+    return SELECT(heights(sizes_of(x), k) <= 0, x, zeros((), x.dtype))
+
+
+def triu(m: Operand, k: int = 0) -> Tensor:
+    """Zero each matrix below diagonal `k`."""
+    x = matrices(m)
+    return SELECT(heights(sizes_of(x), k) >= 0, x, zeros((), x.dtype))
+
+
+def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Tensor:
+    """Contract the last `axes` axes of `a` with the first of `b`, or else the axes `axes[0]` with `axes[1]`."""
+    return contraction.tensordot(a, b, axes)
 
 
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
@@ -89,18 +105,18 @@ def cross(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
     a, b = (moveaxis(each, axis, -1) for each in convert_together(x1, x2))
     # The op takes no unsigned dtype, but signed arithmetic wraps to the same bits.
     signed = a.dtype.name.removeprefix("u")
-    return moveaxis(cast(matrices.cross(cast(a, signed), cast(b, signed)), a.dtype), -1, axis)
+    return moveaxis(cast(signed_cross(cast(a, signed), cast(b, signed)), a.dtype), -1, axis)
 
 
 def diagonal(x: Operand, /, *, offset: int = 0) -> Tensor:
     """Return diagonal `offset` of each matrix, counted upward. One that lies outside is empty."""
-    tensor = _matrices(x)
-    return matrices.diag_part(tensor[..., offset:] if offset >= 0 else tensor[..., -offset:, :])
+    tensor = matrices(x)
+    return diag_part(tensor[..., offset:] if offset >= 0 else tensor[..., -offset:, :])
 
 
 def trace(x: Operand, /, *, offset: int = 0, dtype: DTypeLike = None) -> Tensor:
     """Return the sum of each matrix's diagonal `offset`."""
-    return statistics.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
+    return reductions.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
 
 
 def cholesky(x: Operand, /, *, upper: bool = False) -> Tensor:
@@ -163,41 +179,41 @@ def svdvals(x: Operand, /) -> Tensor:
 def _significant(x: Tensor, values: Tensor, rtol: Operand) -> Tensor:
     """Return which singular values exceed `rtol` times the largest."""
     if rtol is None:
-        rtol = cast(maximum(*sizes_of(x)[-2:]), values.dtype) * finfo(values).eps
+        rtol = cast(maximum(*sizes_of(x)[-2:]), values.dtype) * float(np.finfo(values.dtype.as_numpy_dtype).eps)
     return values > expand_dims(cast(rtol, values.dtype), -1) * reduce_max(values, -1, keepdims=True)
 
 
 def matrix_rank(x: Operand, /, *, rtol: Operand = None) -> Tensor:
     """Count the singular values over `rtol` times the largest. By default that is `eps` times the longer side."""
-    tensor = _matrices(x)
-    return statistics.count_nonzero(_significant(tensor, svdvals(tensor), rtol), axis=-1)
+    tensor = matrices(x)
+    return reductions.count_nonzero(_significant(tensor, svdvals(tensor), rtol), axis=-1)
 
 
 def pinv(x: Operand, /, *, rtol: Operand = None) -> Tensor:
     """Return the pseudo-inverse, which treats as zero the singular values that `matrix_rank` does not count."""
-    tensor = _matrices(x)
+    tensor = matrices(x)
     s, u, v = decompositions.svd(tensor)
     return numpy_matmul(v * expand_dims(SELECT(_significant(tensor, s, rtol), 1 / s, 0), -2), adjoint(u))
 
 
 def matrix_power(x: Operand, n: int, /) -> Tensor:
     """Raise square matrices to an integer power, by repeated squaring."""
-    base = _matrices(x)
+    base = matrices(x)
     if not base.shape[-1:].is_compatible_with(base.shape[-2:-1]):
         raise InvalidArgumentError(f"Expected square matrices in the last two axes, but the shape is {base.shape}")
     if n == 0:
-        return broadcast_to(eye(sizes_of(base)[-1], dtype=base.dtype), shape_of(base))
+        return broadcast_to(sequences.eye(sizes_of(base)[-1], dtype=base.dtype), shape_of(base))
     result = base = solvers.inv(base) if n < 0 else base
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
     return result
 
 
-def vector_norm(x: Operand, /, *, axis: statistics.Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+def vector_norm(x: Operand, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """Return the `ord`-norm over some axes, or over all. Order 0 counts the elements that are not zero."""
     magnitudes = abs(convert_to_tensor(x))
     if ord == 0:
-        return cast(statistics.count_nonzero(magnitudes, axis=axis, keepdims=keepdims), magnitudes.dtype)
+        return cast(reductions.count_nonzero(magnitudes, axis=axis, keepdims=keepdims), magnitudes.dtype)
     if math.isinf(ord):
         return maximum(reduce_max(magnitudes, axis, keepdims), 0) if ord > 0 else reduce_min(magnitudes, axis, keepdims)
     if ord == 2 and (axis is None or isinstance(axis, int)):
@@ -207,7 +223,7 @@ def vector_norm(x: Operand, /, *, axis: statistics.Axes = None, keepdims: bool =
 
 def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
     """Return each matrix's norm: "fro", "nuc", or of order 1, 2 or inf, whose negatives take the least instead."""
-    tensor = _matrices(x)
+    tensor = matrices(x)
     if ord == "fro":
         result = norm(tensor, axis=(-2, -1))
     elif ord == "nuc":

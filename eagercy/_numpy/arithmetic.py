@@ -1,0 +1,93 @@
+"""Elementwise functions that are more than one op, and `dot`."""
+
+from __future__ import annotations
+
+from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import op_def
+from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.value.tensor import Tensor
+from eagercy._numpy.arguments import inexact, operand
+from eagercy._ops import bitwise, rounding
+from eagercy._ops.basic import cast
+from eagercy._ops.selection import maximum, minimum
+from eagercy._ops.trigonometric import HYPOT
+
+
+@fast(op_def("LogicalAnd"))
+def bitwise_and(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 & x2`, of bools or integers."""
+    x, y = convert_together(x1, x2)
+    return (bitwise.logical_and if x.dtype.is_bool else bitwise.bitwise_and)(x, y)
+
+
+@fast(op_def("LogicalOr"))
+def bitwise_or(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 | x2`, of bools or integers."""
+    x, y = convert_together(x1, x2)
+    return (bitwise.logical_or if x.dtype.is_bool else bitwise.bitwise_or)(x, y)
+
+
+@fast(op_def("LogicalXor"))
+def bitwise_xor(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 ^ x2`, of bools or integers."""
+    x, y = convert_together(x1, x2)
+    return (bitwise.logical_xor if x.dtype.is_bool else bitwise.bitwise_xor)(x, y)
+
+
+@fast(op_def("LogicalNot"))
+def bitwise_invert(x: Operand, /) -> Tensor:
+    """Return `~x`, of bools or integers."""
+    tensor = operand(x)
+    return (bitwise.logical_not if tensor.dtype.is_bool else bitwise.invert)(tensor)
+
+
+def positive(x: Operand, /) -> Tensor:
+    """Return `+x`."""
+    return operand(x)
+
+
+@fast(HYPOT)
+def hypot(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `sqrt(x1**2 + x2**2)`, without overflow."""
+    return HYPOT(x1, x2)
+
+
+@fast(rounding.TRUNC)
+def trunc(x: Operand, /) -> Tensor:
+    """Round toward zero."""
+    tensor = operand(x)
+    return tensor if tensor.dtype.is_integer else rounding.TRUNC(tensor)
+
+
+def clip(a: Operand, min: Operand = None, max: Operand = None, out: None = None) -> Tensor:
+    """Limit each element to a range. The ends broadcast, and either may be None or lie beyond an integer dtype."""
+    x = operand(a, None, out)
+    dtype = x.dtype
+    if min is not None and not (dtype.is_integer and type(min) is int and min <= dtype.min):
+        x = maximum(x, min)
+    if max is not None and not (dtype.is_integer and type(max) is int and max >= dtype.max):
+        x = minimum(x, max)
+    return x
+
+
+def round(a: Operand, decimals: int = 0, out: None = None) -> Tensor:
+    """Round to a number of decimal places, and a half to the even neighbour."""
+    x, scale = operand(a, None, out), 10.0 ** abs(decimals)
+    if decimals == 0 or (decimals > 0 and x.dtype.is_integer):
+        return rounding.round(x)
+    if decimals > 0:
+        return rounding.round(x * scale) / scale
+    return cast(rounding.round(inexact(x) / scale) * scale, x.dtype)
+
+
+def dot(a: Operand, b: Operand, out: None = None) -> Tensor:
+    """Return the sum of products over the last axis of `a` and the last but one of `b`, or its only one."""
+    x = operand(a, None, out)
+    y = convert_to_tensor(b, dtype_hint=x.dtype)
+    if not len(x.shape) or not len(y.shape):
+        return x * y
+    if len(y.shape) <= 2:
+        return x @ y
+    # With an axis of size 1 for each of y's stacks, x is a stack of rows that broadcasts against y's matrices.
+    return (x[(..., *[None] * (len(y.shape) - 1), slice(None))] @ y)[..., 0, :]

@@ -1,0 +1,170 @@
+"""Reductions and scans."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import checked_axis
+from eagercy._numpy.arguments import Axes, along, inexact, operand
+from eagercy._ops import reductions, scans
+from eagercy._ops.arithmetic import add, multiply
+from eagercy._ops.basic import cast, expand_dims, reshape
+from eagercy._ops.bitwise import logical_and, logical_or
+from eagercy._ops.exponential import sqrt
+from eagercy._ops.selection import SELECT, maximum, minimum
+from eagercy._ops.shaping import size
+from eagercy._ops.slicing import pad
+from eagercy.errors import InvalidArgumentError
+
+
+def reducer(reduce: Callable[..., Tensor], combine: Callable[..., Tensor], identity: float) -> Callable[..., Tensor]:
+    """Give a reduction NumPy's `initial` and `where`. `combine` is its binary function, which has this identity."""
+
+    def function(x: Tensor, axis: Axes, keepdims: bool, initial: Operand = None, where: Operand = True) -> Tensor:
+        if where is not True:
+            x = SELECT(where, x, cast(identity, x.dtype))  # An infinity saturates to an integer dtype's limit.
+        result = reduce(x, None if x.ndim == 0 and axis in (0, -1) else axis, bool(keepdims))
+        return result if initial is None else combine(result, cast(initial, result.dtype))
+
+    return function
+
+
+_sum = reducer(reductions.reduce_sum, add, 0)
+_prod = reducer(scans.reduce_prod, multiply, 1)
+_max = reducer(reductions.reduce_max, maximum, -math.inf)
+_min = reducer(reductions.reduce_min, minimum, math.inf)
+_any = reducer(reductions.reduce_any, logical_or, False)
+_all = reducer(reductions.reduce_all, logical_and, True)
+
+
+def _summand(a: Operand, dtype: DTypeLike, out: None) -> Tensor:
+    x = operand(a, dtype, out)
+    if dtype is None and (x.dtype.is_integer or x.dtype.is_bool):
+        return cast(x, "uint64" if x.dtype.is_unsigned else "int64")
+    return x
+
+
+def sum(
+    a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False, **options: Any
+) -> Tensor:
+    """Return the sum. Integers and booleans add up in 64 bits unless `dtype` is given."""
+    return _sum(_summand(a, dtype, out), axis, keepdims, **options)
+
+
+def prod(
+    a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False, **options: Any
+) -> Tensor:
+    """Return the product. Integers and booleans multiply in 64 bits unless `dtype` is given."""
+    return _prod(_summand(a, dtype, out), axis, keepdims, **options)
+
+
+def max(a: Operand, axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any) -> Tensor:
+    """Return the maximum."""
+    x = operand(a, None, out)
+    return (_any if x.dtype.is_bool else _max)(x, axis, keepdims, **options)
+
+
+def min(a: Operand, axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any) -> Tensor:
+    """Return the minimum."""
+    x = operand(a, None, out)
+    return (_all if x.dtype.is_bool else _min)(x, axis, keepdims, **options)
+
+
+def any(a: Operand, axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any) -> Tensor:
+    """Return whether any element is not zero."""
+    return _any(operand(a, "bool", out), axis, keepdims, **options)
+
+
+def all(a: Operand, axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any) -> Tensor:
+    """Return whether no element is zero."""
+    return _all(operand(a, "bool", out), axis, keepdims, **options)
+
+
+def count_nonzero(a: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Count the elements that are not zero."""
+    return reductions.count_nonzero(a, axis, keepdims)
+
+
+def mean(a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False) -> Tensor:
+    """Return the mean, which is float64 for integers and booleans."""
+    return reductions.reduce_mean(inexact(a, dtype, out), axis, keepdims)
+
+
+def _correction(x: Tensor, result: Tensor, ddof: float) -> Tensor:
+    """Return the factor that turns a variance over n elements into one over `n - ddof` degrees of freedom."""
+    count = cast(size(x, "int64"), "float64") / cast(size(result, "int64"), "float64")
+    return cast(count / maximum(count - ddof, 0), result.dtype)
+
+
+def var(
+    a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, ddof: float = 0, keepdims: bool = False
+) -> Tensor:
+    """Return the variance, with `ddof` fewer degrees of freedom than elements."""
+    x = inexact(a, dtype, out)
+    result = reductions.reduce_variance(x, axis, keepdims)
+    return result * _correction(x, result, ddof) if ddof else result
+
+
+def std(
+    a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, ddof: float = 0, keepdims: bool = False
+) -> Tensor:
+    """Return the square root of `var`."""
+    x = inexact(a, dtype, out)
+    result = reductions.reduce_std(x, axis, keepdims)
+    return result * sqrt(_correction(x, result, ddof)) if ddof else result
+
+
+def _position(find: Callable[..., Tensor], x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    found = find(*along(x, axis))
+    if not keepdims:
+        return found
+    return reshape(found, [1] * len(x.shape)) if axis is None else expand_dims(found, axis)
+
+
+def argmax(a: Operand, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Tensor:
+    """Return the position of the first maximum along an axis, or among all elements."""
+    return _position(reductions.argmax, operand(a, None, out), axis, keepdims)
+
+
+def argmin(a: Operand, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Tensor:
+    """Return the position of the first minimum along an axis, or among all elements."""
+    return _position(reductions.argmin, operand(a, None, out), axis, keepdims)
+
+
+def cumsum(a: Operand, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Tensor:
+    """Return the running sum along an axis, or of all elements."""
+    return scans.cumsum(*along(_summand(a, dtype, out), axis))
+
+
+def cumprod(a: Operand, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Tensor:
+    """Return the running product along an axis, or of all elements."""
+    return scans.cumprod(*along(_summand(a, dtype, out), axis))
+
+
+def _cumulative(scan: Callable[..., Tensor], x: Tensor, axis: int | None, dtype: DTypeLike, first: Any) -> Tensor:
+    x = reshape(x, [1]) if x.ndim == 0 else x
+    if axis is None and x.ndim != 1:
+        raise InvalidArgumentError(f"An axis is required unless the input is a vector, but the shape is {x.shape}")
+    axis = checked_axis(axis or 0, x.ndim)
+    result = scan(x, axis, dtype)
+    if first is None:
+        return result
+    return pad(result, [[int(i == axis), 0] for i in range(x.ndim)], constant_values=first)
+
+
+def cumulative_sum(
+    x: Operand, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
+) -> Tensor:
+    """Return the running sum, which with `include_initial` starts with 0."""
+    return _cumulative(cumsum, operand(x), axis, dtype, 0 if include_initial else None)
+
+
+def cumulative_prod(
+    x: Operand, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
+) -> Tensor:
+    """Return the running product, which with `include_initial` starts with 1."""
+    return _cumulative(cumprod, operand(x), axis, dtype, 1 if include_initial else None)

@@ -1,0 +1,102 @@
+"""The function of tensors that stands for each of NumPy's ufuncs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eagercy._base.typing import Operand
+from eagercy._define.elementwise import UFUNC_OPS
+from eagercy._ext.dispatch.operands import convert_together
+from eagercy._ext.value.tensor import Tensor
+from eagercy._numpy import arithmetic, linalg, reductions
+from eagercy._ops import comparison, complex_parts, everything, exponential, rounding, selection  # noqa: F401
+from eagercy._ops.arithmetic import conj, divide
+from eagercy._ops.basic import cast, expand_dims
+from eagercy._ops.matmul import numpy_matmul
+from eagercy._ops.numpy_math import logaddexp
+from eagercy._ops.softmax import reduce_logsumexp
+
+
+def _ignoring_nan(choose: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def function(x: Operand, y: Operand) -> Tensor:
+        x, y = convert_together(x, y)
+        return choose(selection.SELECT(comparison.is_nan(x), y, x), selection.SELECT(comparison.is_nan(y), x, y))
+
+    return function
+
+
+def _logaddexp2(x: Operand, y: Operand) -> Tensor:
+    x, y = convert_together(x, y)
+    return logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
+
+
+def _float_power(x: Operand, y: Operand) -> Tensor:
+    x, y = convert_together(x, y)
+    dtype = "complex128" if x.dtype.is_complex else "float64"
+    return cast(x, dtype) ** cast(y, dtype)
+
+
+def _matvec(matrix: Operand, vector: Operand) -> Tensor:
+    matrix, vector = convert_together(matrix, vector)
+    return numpy_matmul(matrix, expand_dims(vector, -1))[..., 0]
+
+
+def _vecmat(vector: Operand, matrix: Operand) -> Tensor:
+    vector, matrix = convert_together(vector, matrix)
+    return numpy_matmul(expand_dims(conj(vector), -2), matrix)[..., 0, :]
+
+
+# An array's operators call these, so they keep the dtype rules of a tensor's operators.
+OPERATORS = {
+    *(np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power, np.matmul),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift),
+    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+}
+LOGICAL = {np.logical_and, np.logical_or, np.logical_xor, np.logical_not}
+CALLS: dict[Any, Callable[..., Any]] = {
+    **UFUNC_OPS,
+    # The rest are not simply the loop of one op.
+    np.divide: divide,
+    np.floor_divide: rounding.floordiv,
+    np.remainder: rounding.floormod,
+    np.fmod: rounding.truncatemod,
+    np.divmod: lambda x, y: (rounding.floordiv(x, y), rounding.floormod(x, y)),
+    np.power: exponential.pow,
+    np.float_power: _float_power,
+    np.bitwise_and: arithmetic.bitwise_and,
+    np.bitwise_or: arithmetic.bitwise_or,
+    np.bitwise_xor: arithmetic.bitwise_xor,
+    np.invert: arithmetic.bitwise_invert,
+    np.positive: arithmetic.positive,
+    np.conjugate: conj,
+    np.absolute: complex_parts.abs,
+    np.fabs: complex_parts.abs,
+    np.sign: complex_parts.sign,
+    np.floor: rounding.floor,
+    np.ceil: rounding.ceil,
+    np.trunc: arithmetic.trunc,
+    np.rint: rounding.round,
+    np.fmax: _ignoring_nan(selection.maximum),
+    np.fmin: _ignoring_nan(selection.minimum),
+    np.logaddexp2: _logaddexp2,
+    **dict.fromkeys([np.deg2rad, np.radians], lambda x: x * (math.pi / 180)),
+    **dict.fromkeys([np.rad2deg, np.degrees], lambda x: x * (180 / math.pi)),
+    np.matmul: numpy_matmul,
+    np.vecdot: linalg.vecdot,
+    # These two came with NumPy 2.2.
+    **{getattr(np, name): each for name, each in [("matvec", _matvec), ("vecmat", _vecmat)] if hasattr(np, name)},
+}
+REDUCTIONS: dict[Any, Callable[..., Tensor]] = {
+    np.add: reductions.sum,
+    np.multiply: reductions.prod,
+    np.maximum: reductions.max,
+    np.minimum: reductions.min,
+    np.logaddexp: reductions.reducer(reduce_logsumexp, logaddexp, -math.inf),
+    np.logical_and: reductions.all,
+    np.logical_or: reductions.any,
+}
+SCANS: dict[Any, Callable[..., Tensor]] = {np.add: reductions.cumulative_sum, np.multiply: reductions.cumulative_prod}
