@@ -22,7 +22,8 @@ def program(markdown):
 PROGRAMS = {
     page.relative_to(ROOT).as_posix(): source
     for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-    if (source := program(page.read_text(encoding="utf-8")))
+    # test_contributing.py adds that page's samples to a copy of the package.
+    if page.name != "CONTRIBUTING.md" and (source := program(page.read_text(encoding="utf-8")))
 }
 
 

@@ -18,7 +18,7 @@ from eagercy._ops.selection import SELECT, minimum
 from eagercy._ops.special import SIGMOID, erfc
 from eagercy.errors import InvalidArgumentError
 
-_SELU_SCALE, _SELU_DEPTH = 1.0507009873554805, 1.7580993408473768
+_SELU_SCALE, _SELU_SCALE_ALPHA = 1.0507009873554805, 1.7580993408473768
 # The tanh form of gelu is x * sigmoid(x * (a + b * x ** 2)).
 _GELU_A = math.sqrt(8 / math.pi)
 _GELU_B = 0.044715 * _GELU_A
@@ -88,7 +88,7 @@ def elu(features: Operand, name: str | None = None) -> Tensor:
     """Return `exp(features) - 1` below 0, and `features` elsewhere."""
 
 
-@elementwise("Selu", "selu", "floating", lambda out, x: SELECT(x < 0, exp(x) * _SELU_DEPTH, _SELU_SCALE))
+@elementwise("Selu", "selu", "floating", lambda out, x: SELECT(x < 0, exp(x) * _SELU_SCALE_ALPHA, _SELU_SCALE))
 def selu(features: Operand, name: str | None = None) -> Tensor:
     """Return `elu` with each side scaled so that a layer keeps a mean of 0 and a variance of 1."""
 

@@ -27,13 +27,13 @@ CONJ: OpDef = elementwise_op(
 )
 
 
-def over(divisor: Tensor) -> Callable[[Tensor], Tensor]:
-    """Return the slope `1 / divisor` in the form that takes one op and one rounding."""
+def divide_by(divisor: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return the slope `1 / divisor` as a function that divides, which saves an op and a rounding."""
     return lambda g: ZERO_DIV(g, divisor)
 
 
 def _quotient_slopes(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, Any]:
-    return over(y), -ZERO_DIV(out, y)
+    return divide_by(y), -ZERO_DIV(out, y)
 
 
 def _squared_difference_slopes(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, Any]:
@@ -88,7 +88,9 @@ def divide(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 
 def _for_division(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:
     x, y = convert_together(x, y)
-    dtype = x.dtype if not x.dtype.is_integer else "float32" if x.dtype.size <= 2 else "float64"
+    if not x.dtype.is_integer:
+        return x, y
+    dtype = "float32" if x.dtype.size <= 2 else "float64"
     return cast(x, dtype), cast(y, dtype)
 
 

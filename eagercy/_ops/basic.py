@@ -1,4 +1,4 @@
-"""Making tensors, and the ops that gradient rules lean on: casts, shapes, reshapes, broadcasts and stacks."""
+"""Making tensors, and the ops that gradient rules are built from: casts, shapes, reshapes, broadcasts and stacks."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def stop_gradient(input: Operand, name: str | None = None) -> Tensor:
     return STOP_GRADIENT(input)
 
 
-def _cast_result(x: AbstractTensor, DstT: Any, Truncate: bool) -> AbstractTensor:
+def _infer_cast(x: AbstractTensor, DstT: Any, Truncate: bool) -> AbstractTensor:
     fits = DstT.is_integer and all(DstT.min <= (i or 0) <= DstT.max for i in x.ints or ())
     return AbstractTensor(x.shape, DstT, x.ints if fits else None)
 
@@ -87,7 +87,7 @@ CAST = define_op(
     outputs=["y: DstT"],
     attrs=["SrcT: type", "DstT: type", "Truncate: bool = False"],
     kernel=kernels.Cast,
-    infer=_cast_result,
+    infer=_infer_cast,
     grad=lambda g, out, x, **_: cast(g, x.dtype),
     linear=True,
 )
@@ -99,11 +99,11 @@ def cast(x: Operand, dtype: DTypeLike, name: str | None = None) -> Tensor:
     if type(x) is not Tensor:
         if isinstance(x, SlicesBase):
             return type(x)(cast(x.values, dtype), x.indices, x.dense_shape)  # type: ignore[call-arg,return-value]
-        x = _exactly(x, dtype)
+        x = _convert_for_cast(x, dtype)
     return x if x.dtype is dtype else CAST(x, DstT=dtype)
 
 
-def _exactly(value: Operand, dtype: Any) -> Tensor:
+def _convert_for_cast(value: Operand, dtype: Any) -> Tensor:
     """Convert a value on its way to `dtype`, so that no Python number is rounded through a narrower type."""
     if isinstance(value, int) and dtype.is_numeric:
         return convert_to_tensor(value, dtype)
@@ -131,7 +131,7 @@ def shape(input: Operand, out_type: DTypeLike = None, name: str | None = None) -
     return SHAPE(input) if out_type is None else SHAPE(input, out_type=out_type)
 
 
-def _reshaped(x: AbstractTensor, shape: AbstractTensor) -> Sizes:
+def _infer_reshape(x: AbstractTensor, shape: AbstractTensor) -> Sizes:
     sizes, count = shape.sizes(), x.shape.num_elements()
     rest = None if None in sizes else math.prod(size for size in sizes if size != -1)
     free = count // rest if count is not None and rest and -1 in sizes else None
@@ -142,11 +142,11 @@ def _reshaped(x: AbstractTensor, shape: AbstractTensor) -> Sizes:
     return result
 
 
-def _expanded(x: AbstractTensor, axis: AbstractTensor) -> AbstractTensor:
+def _infer_expand_dims(x: AbstractTensor, axis: AbstractTensor) -> AbstractTensor:
     if axis.ints is None or len(axis.ints) != 1 or axis.ints[0] is None:
         return AbstractTensor((None,) * (x.rank + 1), x.dtype, x.ints)
-    place = checked_axis(axis.ints[0], x.rank + 1)
-    return AbstractTensor((*x.shape[:place], 1, *x.shape[place:]), x.dtype, x.ints)
+    position = checked_axis(axis.ints[0], x.rank + 1)
+    return AbstractTensor((*x.shape[:position], 1, *x.shape[position:]), x.dtype, x.ints)
 
 
 def given_shape(shape: AbstractTensor) -> Sizes:
@@ -162,7 +162,7 @@ RESHAPE: OpDef = define_op(
     outputs=["output: T"],
     attrs=["T: type", _INDEX],
     kernel=kernels.Reshape(),
-    infer=_reshaped,
+    infer=_infer_reshape,
     grad=lambda g, out, x, shape: RESHAPE(g, shape_of(x)),
     linear=True,
 )
@@ -172,7 +172,7 @@ EXPAND_DIMS = define_op(
     outputs=["output: T"],
     attrs=["T: type", _INDEX],
     kernel=kernels.ExpandDims(),
-    infer=_expanded,
+    infer=_infer_expand_dims,
     grad=lambda g, out, x, axis: RESHAPE(g, shape_of(x)),
     linear=True,
 )
@@ -250,14 +250,14 @@ def ones_like(input: Operand, dtype: DTypeLike = None, name: str | None = None) 
     return ones(shape_of(input), input.dtype if dtype is None else dtype)
 
 
-def _stacked(values: list[AbstractTensor], axis: int) -> AbstractTensor:
+def _infer_stack(values: list[AbstractTensor], axis: int) -> AbstractTensor:
     sizes = merge_shapes(*([x.shape for x in values if x.shape.rank is not None] or [values[0].shape]))
     axis = checked_axis(axis, len(sizes) + 1)
     ints = [i for x in values for i in x.ints or (None,)] if not sizes else None
     return AbstractTensor((*sizes[:axis], len(values), *sizes[axis:]), values[0].dtype, ints)
 
 
-def _unstacked(x: AbstractTensor, num: int, axis: int) -> list[AbstractTensor]:
+def _infer_unstack(x: AbstractTensor, num: int, axis: int) -> list[AbstractTensor]:
     axis = checked_axis(axis, x.rank)
     if x.shape[axis] not in (None, num):
         raise InvalidArgumentError(f"Axis {axis} of shape {x.shape} does not have {num} parts")
@@ -273,7 +273,7 @@ PACK = define_op(
     outputs=["output: T"],
     attrs=["N: int", "T: type", "axis: int = 0"],
     kernel=kernels.Pack,
-    infer=_stacked,
+    infer=_infer_stack,
     grad=lambda g, out, values, axis: UNPACK(g, num=len(values), axis=axis),
     linear=True,
     list_derivative=list_derivatives.Stacked,
@@ -284,7 +284,7 @@ UNPACK: Any = define_op(
     outputs=["output: num * T"],
     attrs=["num: int", "T: type", "axis: int = 0"],
     kernel=kernels.Unpack,
-    infer=_unstacked,
+    infer=_infer_unstack,
     grad=lambda g, out, value, num, axis: PACK(g, axis=axis),
     linear=True,
     list_derivative=list_derivatives.Unstacked,

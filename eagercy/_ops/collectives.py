@@ -5,14 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op, execute
-from eagercy._distribute.world import rank, size
+from eagercy._base.world import rank, size
+from eagercy._define.define import define_op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import collective as kernels
 from eagercy._ext.value.dtype import DType
 from eagercy._ext.value.nest import flatten, is_nested, pack_sequence_as
 from eagercy._ext.value.tensor import Tensor
+from eagercy._ops.arithmetic import ZERO_MUL
 from eagercy._ops.basic import UNPACK, cast
+from eagercy._ops.comparison import equal
 
 
 def _collective(name: str, kernel: Any, dtypes: str, attrs: list[str], **rule: Any) -> Any:
@@ -29,26 +31,26 @@ def _collective(name: str, kernel: Any, dtypes: str, attrs: list[str], **rule: A
     )
 
 
-def _winners(outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
+def _extremum_shares(outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
     """Return this rank's share of each extreme. Ranks that tie share equally."""
-    wins = [cast(execute("Equal", x, out), x.dtype) for x, out in zip(inputs, outputs, strict=True)]
+    wins = [cast(equal(x, out), x.dtype) for x, out in zip(inputs, outputs, strict=True)]
     return [win / count for win, count in zip(wins, ALL_REDUCE(wins), strict=True)]
 
 
 def _scaled(values: list[Tensor], factors: list[Tensor]) -> list[Tensor]:
-    return [execute("ZeroMul", value, factor) for value, factor in zip(values, factors, strict=True)]
+    return [ZERO_MUL(value, factor) for value, factor in zip(values, factors, strict=True)]
 
 
 def _reduce_grad(g: list[Tensor], out: list[Tensor], inputs: list[Tensor], reduction: str, structure: str) -> Any:
     if reduction in ("sum", "mean"):
         return ALL_REDUCE(g, reduction=reduction)
-    return _scaled(ALL_REDUCE(g), _winners(out, inputs))
+    return _scaled(ALL_REDUCE(g), _extremum_shares(out, inputs))
 
 
 def _reduce_jvp(tangents: list[Any], out: list[Tensor], inputs: list[Tensor], reduction: str, structure: str) -> Any:
     if reduction in ("sum", "mean"):
         return ALL_REDUCE(tangents[0], reduction=reduction)
-    return ALL_REDUCE(_scaled(tangents[0], _winners(out, inputs)))
+    return ALL_REDUCE(_scaled(tangents[0], _extremum_shares(out, inputs)))
 
 
 ALL_REDUCE: Any = _collective(
@@ -65,7 +67,7 @@ BROADCAST = _collective(
     "bool, numeric",
     ["root: int = 0"],
     # The other ranks multiply by zero rather than return None, so that they take part in the sum.
-    grad=lambda g, out, inputs, root, structure: [execute("ZeroMul", x, float(rank() == root)) for x in ALL_REDUCE(g)],
+    grad=lambda g, out, inputs, root, structure: [ZERO_MUL(x, float(rank() == root)) for x in ALL_REDUCE(g)],
     linear=True,
 )
 ALL_GATHER = _collective(
@@ -88,20 +90,19 @@ def _over_leaves(definition: Any, x: Any, **attrs: Any) -> Any:
     for i, leaf in enumerate(leaves):
         if leaf is not None:
             groups.setdefault(leaf.dtype, []).append(i)
-    structure = f" over {_outline(pack_sequence_as(x, leaves))}"
-    for places in groups.values():
-        for i, result in zip(
-            places, definition([leaves[i] for i in places], structure=structure, **attrs), strict=True
-        ):
+    structure = f" over {_describe_structure(pack_sequence_as(x, leaves))}"
+    for positions in groups.values():
+        results = definition([leaves[i] for i in positions], structure=structure, **attrs)
+        for i, result in zip(positions, results, strict=True):
             leaves[i] = result
     return pack_sequence_as(x, leaves)
 
 
-def _outline(x: Any) -> str:
+def _describe_structure(x: Any) -> str:
     if isinstance(x, list | tuple):
-        return f"[{', '.join(map(_outline, x))}]"
+        return f"[{', '.join(map(_describe_structure, x))}]"
     if is_nested(x):
-        return f"{{{', '.join(sorted(f'{key!r}: {_outline(value)}' for key, value in x.items()))}}}"
+        return f"{{{', '.join(sorted(f'{key!r}: {_describe_structure(value)}' for key, value in x.items()))}}}"
     return "None" if x is None else x.dtype.name
 
 

@@ -38,13 +38,13 @@ _GUESSED_SIZE = 32  # Stands for an unknown size when an order is chosen.
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
-def _kept(values: list[Any], dtype: str | None = None) -> Tensor:
-    """Return a constant on the host, since a cached plan outlives the device scope that it was made in."""
+def _host_constant(values: list[Any], dtype: str | None = None) -> Tensor:
+    """Return a constant on the host, since a cached contraction outlives the device scope that it was made in."""
     with Suspension(handling=True):
         return constant(values, dtype)
 
 
-class _Plan:
+class _Contraction:
     """Steps over numbered values. The operands come first, and each step adds one."""
 
     def __init__(self, terms: Sequence[Labels], shapes: Shapes) -> None:
@@ -70,7 +70,7 @@ class _Plan:
     def permuted(self, x: int, axes: list[int]) -> int:
         if axes == sorted(axes):
             return x
-        perm = _kept(axes)
+        perm = _host_constant(axes)
         return self.add(lambda tensor: transpose(tensor, perm), [self.labels[x][axis] for axis in axes], x)
 
     def arranged(self, x: int, order: Sequence[Hashable]) -> int:
@@ -85,25 +85,25 @@ class _Plan:
             x = self.add(functools.partial(execute, "MatrixDiagPart"), self.labels[x][:-1], x)
         if needed.issuperset(labels):
             return x
-        axes = _kept([axis for axis, label in enumerate(labels) if label not in needed])
+        axes = _host_constant([axis for axis, label in enumerate(labels) if label not in needed])
         return self.add(lambda tensor: SUM(tensor, axes), [label for label in labels if label in needed], x)
 
     def grouped(self, x: int, groups: list[Labels]) -> Callable[[Tensor], Tensor]:
         """Return what gives an arranged value one axis for each group of labels, of size 1 where it has none."""
         own = self.labels[x]
-        places = [[own.index(label) for label in group if label in own] for group in groups]
-        while places and not places[0] and len(places) > 2:
-            del places[0]
-        if all(len(axes) == 1 for axes in places):
+        grouped_axes = [[own.index(label) for label in group if label in own] for group in groups]
+        while grouped_axes and not grouped_axes[0] and len(grouped_axes) > 2:
+            del grouped_axes[0]
+        if all(len(axes) == 1 for axes in grouped_axes):
             return lambda tensor: tensor
 
         def shape(sizes: Sequence[Any]) -> list[Any]:
-            return [math.prod(sizes[axis] for axis in axes) for axes in places]
+            return [math.prod(sizes[axis] for axis in axes) for axes in grouped_axes]
 
-        known = [self.sizes[x][label] for label in own]
-        if None in known:
+        static_sizes = [self.sizes[x][label] for label in own]
+        if None in static_sizes:
             return lambda tensor: RESHAPE(tensor, shape(sizes_of(tensor)))
-        fixed = _kept(shape(known), "int64")
+        fixed = _host_constant(shape(static_sizes), "int64")
         return lambda tensor: RESHAPE(tensor, fixed)
 
     def product(self, a: int, b: int, needed: set[Hashable]) -> int:
@@ -117,19 +117,19 @@ class _Plan:
         batch = tuple(label for label in left if label in right and label in needed)
         rows = tuple(label for label in left if label not in right)
         columns = tuple(label for label in right if label not in left)
-        flip_a = left == batch + inner + rows != batch + rows + inner
-        flip_b = right == batch + columns + inner != batch + inner + columns
+        transpose_a = left == batch + inner + rows != batch + rows + inner
+        transpose_b = right == batch + columns + inner != batch + inner + columns
         outer = [(label,) for label in batch]
-        groups_a = [*outer, *((inner, rows) if flip_a else (rows, inner))]
-        groups_b = [*outer, *((columns, inner) if flip_b else (inner, columns))]
+        groups_a = [*outer, *((inner, rows) if transpose_a else (rows, inner))]
+        groups_b = [*outer, *((columns, inner) if transpose_b else (inner, columns))]
         a, b = self.arranged(a, sum(groups_a, ())), self.arranged(b, sum(groups_b, ()))
         view_a, view_b = self.grouped(a, groups_a), self.grouped(b, groups_b)
         row_axes = [self.labels[a].index(label) for label in rows]
         column_axes = [self.labels[b].index(label) for label in columns]
-        matrix_product = MAT_MUL._prepare(transpose_a=flip_a, transpose_b=flip_b)
+        matrix_product = MAT_MUL._prepare(transpose_a=transpose_a, transpose_b=transpose_b)
 
-        known = [self.sizes[a][label] for label in rows] + [self.sizes[b][label] for label in columns]
-        fixed = None if batch or None in known else _kept(known, "int64")
+        static_sizes = [self.sizes[a][label] for label in rows] + [self.sizes[b][label] for label in columns]
+        fixed = None if batch or None in static_sizes else _host_constant(static_sizes, "int64")
 
         def step(x: Tensor, y: Tensor) -> Tensor:
             result = matrix_product(view_a(x), view_b(y))
@@ -144,41 +144,41 @@ class _Plan:
         return self.add(step, batch + rows + columns, a, b)
 
 
-def _plan(terms: tuple[Labels, ...], output: Labels, shapes: Shapes, name: str) -> _Plan:
+def _order_contraction(terms: tuple[Labels, ...], output: Labels, shapes: Shapes, name: str) -> _Contraction:
     """Contract greedily: of the pairs that share a label, first the one that shrinks the data most."""
     sizes: dict[Hashable, int] = {}
     for term, shape in zip(terms, shapes, strict=True):
         for label, size in zip(term, shape, strict=True):
-            stretches = size == 1 and isinstance(label, int)
-            if size is not None and not stretches and sizes.setdefault(label, size) != size:
+            broadcasts = size == 1 and isinstance(label, int)
+            if size is not None and not broadcasts and sizes.setdefault(label, size) != size:
                 what = "An axis under the ellipsis" if isinstance(label, int) else f"Axis {label}"
                 raise InvalidArgumentError(
                     f"{what} has the sizes {sizes[label]} and {size} in the shapes {list(shapes)} [Op:{name}]"
                 )
-    plan, pending = _Plan(terms, shapes), list(range(len(terms)))
+    contraction, pending = _Contraction(terms, shapes), list(range(len(terms)))
 
-    def needed_beside(*values: int) -> set[Hashable]:
-        return {*output, *(label for x in pending if x not in values for label in plan.labels[x])}
+    def needed_without(*values: int) -> set[Hashable]:
+        return {*output, *(label for x in pending if x not in values for label in contraction.labels[x])}
 
     def count(labels: Iterable[Hashable]) -> int:
         return math.prod(sizes.get(label, _GUESSED_SIZE) for label in labels)
 
     def cost(pair: tuple[int, int]) -> tuple[bool, int, int]:
-        left, right = (set(plan.labels[x]) for x in pair)
-        growth = count((left | right) & needed_beside(*pair)) - count(left) - count(right)
+        left, right = (set(contraction.labels[x]) for x in pair)
+        growth = count((left | right) & needed_without(*pair)) - count(left) - count(right)
         return not left & right, growth, count(left | right)
 
     for i, x in enumerate(pending):
-        pending[i] = plan.simplified(x, needed_beside(x))
+        pending[i] = contraction.simplified(x, needed_without(x))
     while len(pending) > 1:
         a, b = min(itertools.combinations(pending, 2), key=cost)
-        pending = [*(x for x in pending if x not in (a, b)), plan.product(a, b, needed_beside(a, b))]
-    plan.arranged(pending[0], output)
-    return plan
+        pending = [*(x for x in pending if x not in (a, b)), contraction.product(a, b, needed_without(a, b))]
+    contraction.arranged(pending[0], output)
+    return contraction
 
 
 @functools.lru_cache(maxsize=512)
-def _einsum_plan(equation: str, shapes: Shapes) -> _Plan:
+def _einsum_contraction(equation: str, shapes: Shapes) -> _Contraction:
     def error(problem: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"Bad equation {equation!r} for the shapes {list(shapes)}: {problem} [Op:Einsum]")
 
@@ -207,7 +207,7 @@ def _einsum_plan(equation: str, shapes: Shapes) -> _Plan:
             raise error(f"the output {'repeats' if letter in counts else 'has the unknown letter'} {letter!r}")
     if widest and not dots:
         raise error("the output needs '...' too")
-    return _plan(tuple(terms), (*before, *range(-widest, 0), *after), shapes, "Einsum")
+    return _order_contraction(tuple(terms), (*before, *range(-widest, 0), *after), shapes, "Einsum")
 
 
 def einsum(equation: str, *inputs: Operand, optimize: Any = "greedy", name: str | None = None) -> Tensor:
@@ -219,7 +219,7 @@ def einsum(equation: str, *inputs: Operand, optimize: Any = "greedy", name: str 
     if not isinstance(equation, str) or not inputs:
         raise TypeError(f"einsum takes an equation and at least one operand, not {equation!r:.80} and {len(inputs)}")
     operands = convert_together(*inputs)
-    return _einsum_plan(equation, tuple(tuple(x.shape) for x in operands)).run(operands)
+    return _einsum_contraction(equation, tuple(tuple(x.shape) for x in operands)).run(operands)
 
 
 def _paired_axes(axes: Any, left: int, right: int) -> tuple[list[int], list[int]]:
@@ -238,11 +238,11 @@ def _paired_axes(axes: Any, left: int, right: int) -> tuple[list[int], list[int]
 
 
 @functools.lru_cache(maxsize=512)
-def _tensordot_plan(first: tuple[int, ...], second: tuple[int, ...], *shapes: tuple[Any, ...]) -> _Plan:
+def _tensordot_contraction(first: tuple[int, ...], second: tuple[int, ...], *shapes: tuple[Any, ...]) -> _Contraction:
     left = tuple(f"{i} of a" for i in range(len(shapes[0])))
     right = tuple(left[first[second.index(i)]] if i in second else f"{i} of b" for i in range(len(shapes[1])))
     output = tuple(label for label in left + right if (label in left) != (label in right))
-    return _plan((left, right), output, shapes, "Tensordot")
+    return _order_contraction((left, right), output, shapes, "Tensordot")
 
 
 def tensordot(a: Operand, b: Operand, axes: Any, name: str | None = None) -> Tensor:
@@ -252,4 +252,4 @@ def tensordot(a: Operand, b: Operand, axes: Any, name: str | None = None) -> Ten
         first, second = _paired_axes(axes, len(a.shape), len(b.shape))
     except InvalidArgumentError as error:
         raise type(error)(f"{error} [Op:Tensordot]") from None
-    return _tensordot_plan(tuple(first), tuple(second), tuple(a.shape), tuple(b.shape)).run(operands)
+    return _tensordot_contraction(tuple(first), tuple(second), tuple(a.shape), tuple(b.shape)).run(operands)

@@ -46,9 +46,9 @@ def sequence_mask(
     return cast(sequences.range(count) < lengths[..., None], dtype)
 
 
-def _sum_by_place(places: list[Tensor], weights: Tensor, sizes: list[Tensor]) -> Tensor:
+def _scatter_sum(indices: list[Tensor], weights: Tensor, sizes: list[Tensor]) -> Tensor:
     # Unlike a segment sum, this refuses a negative place.
-    return scatter_nd(stack([reshape(each, [-1]) for each in places], 1), reshape(weights, [-1]), stack(sizes))
+    return scatter_nd(stack([reshape(each, [-1]) for each in indices], 1), reshape(weights, [-1]), stack(sizes))
 
 
 def bincount(
@@ -72,7 +72,7 @@ def bincount(
     length = maximum(reduce_max(values), -1) + 1
     length = length if minlength is None else maximum(length, minlength)
     length = length if maxlength is None else minimum(length, maxlength)
-    counts = _sum_by_place([minimum(values, length)], weights, [length + 1])[:-1]
+    counts = _scatter_sum([minimum(values, length)], weights, [length + 1])[:-1]
     return minimum(counts, 1) if binary_output else counts
 
 
@@ -85,10 +85,10 @@ def confusion_matrix(
     name: str | None = None,
 ) -> Tensor:
     """Count the pairs of a label, which picks the row, and a prediction, or sum their `weights`."""
-    places = [cast(labels, "int64"), cast(predictions, "int64")]
-    classes = reduce_max(places) + 1 if num_classes is None else cast(num_classes, "int64")
-    return _sum_by_place(
-        places, ones_like(places[0], dtype) if weights is None else cast(weights, dtype), [classes] * 2
+    indices = [cast(labels, "int64"), cast(predictions, "int64")]
+    classes = reduce_max(indices) + 1 if num_classes is None else cast(num_classes, "int64")
+    return _scatter_sum(
+        indices, ones_like(indices[0], dtype) if weights is None else cast(weights, dtype), [classes] * 2
     )
 
 

@@ -30,7 +30,8 @@ class _Family(NamedTuple):
 def _define_family(name: str, spatial: int, *extra_attrs: str, suffix: str = "") -> _Family:
     def define(name: str, computes: str, inputs: list[str], **more: Any) -> OpDef:
         attrs = [dilations_attr(spatial), *extra_attrs, "T: {floating, int32}"]
-        attrs += ["Tidx: {index} = int32"] * (computes != "output")
+        if computes != "output":
+            attrs.append("Tidx: {index} = int32")
         return define_window_op(name, Convolution, spatial, computes, inputs=inputs, attrs=attrs, linear="each", **more)
 
     output: OpDef = define(

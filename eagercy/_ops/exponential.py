@@ -12,7 +12,7 @@ from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import pointwise as kernels
 from eagercy._ext.value.tensor import Tensor
-from eagercy._ops.arithmetic import ZERO_DIV, ZERO_MUL, multiply_no_nan, over
+from eagercy._ops.arithmetic import ZERO_DIV, ZERO_MUL, divide_by, multiply_no_nan
 from eagercy._ops.selection import SELECT
 
 
@@ -33,7 +33,7 @@ def pow(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x ** y`. An integer to a negative power is an error."""
 
 
-@elementwise("Sqrt", np.sqrt, "inexact", lambda out, x: over(out + out))
+@elementwise("Sqrt", np.sqrt, "inexact", lambda out, x: divide_by(out + out))
 def sqrt(x: Operand, name: str | None = None) -> Tensor:
     """Return the square root."""
 
@@ -57,12 +57,12 @@ def expm1(x: Operand, name: str | None = None) -> Tensor:
     """Return `exp(x) - 1`, which stays accurate near 0."""
 
 
-@elementwise("Log", np.log, "inexact", lambda out, x: over(x))
+@elementwise("Log", np.log, "inexact", lambda out, x: divide_by(x))
 def log(x: Operand, name: str | None = None) -> Tensor:
     """Return the natural logarithm."""
 
 
-@elementwise("Log1p", np.log1p, "inexact", lambda out, x: over(1 + x))
+@elementwise("Log1p", np.log1p, "inexact", lambda out, x: divide_by(1 + x))
 def log1p(x: Operand, name: str | None = None) -> Tensor:
     """Return `log(1 + x)`, which stays accurate near 0."""
 

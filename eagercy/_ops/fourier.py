@@ -26,7 +26,9 @@ def _length(x: AbstractTensor, fft_length: AbstractTensor | None) -> Any:
     """Infer `fft_length`, or else the input's last size."""
     if x.rank == 0:
         raise InvalidArgumentError("The input must have at least one axis, but is a scalar")
-    length = x.shape[-1] if fft_length is None else fft_length.ints[0] if fft_length.ints else None
+    if fft_length is None:
+        return x.shape[-1]
+    length = fft_length.ints[0] if fft_length.ints else None
     if length is not None and length < 0:
         raise InvalidArgumentError(f"fft_length must be one integer that is not negative, not {length}")
     return length
@@ -34,12 +36,12 @@ def _length(x: AbstractTensor, fft_length: AbstractTensor | None) -> Any:
 
 def _spectrum_shape(x: AbstractTensor, fft_length: AbstractTensor | None = None, *, adjoint: bool) -> Sizes:
     n = _length(x, fft_length)
-    return (*x.shape[:-1], n and n // 2 + 1)
+    return (*x.shape[:-1], n // 2 + 1 if n else n)
 
 
 def _signal_shape(x: AbstractTensor, fft_length: AbstractTensor | None = None, *, adjoint: bool) -> Sizes:
     n = _length(x, fft_length)
-    return (*x.shape[:-1], n and 2 * (n - 1) if fft_length is None else n)
+    return (*x.shape[:-1], 2 * (n - 1) if n and fft_length is None else n)
 
 
 def _rfft_grad(g: Tensor, out: Tensor, x: Tensor, fft_length: Tensor | None = None, *, adjoint: bool) -> Tensor:

@@ -27,17 +27,17 @@ def picked_ints(x: AbstractTensor, indices: AbstractTensor, lowest: int = 0) -> 
     return [x.ints[i] if i is not None and lowest <= i < len(x.ints) else None for i in indices.ints]
 
 
-def _gathered(
+def _infer_gather(
     x: AbstractTensor, indices: AbstractTensor, axis: AbstractTensor | None = None, *, batch_dims: int = 0
 ) -> AbstractTensor:
-    place = checked_axis(0, x.rank) if axis is None else known_axis(axis, x.rank)
+    position = checked_axis(0, x.rank) if axis is None else known_axis(axis, x.rank)
     batch = batch_dims + indices.rank if batch_dims < 0 else batch_dims
-    if not 0 <= batch <= min(indices.rank, x.rank - 1 if place is None else place):
+    if not 0 <= batch <= min(indices.rank, x.rank - 1 if position is None else position):
         raise InvalidArgumentError(f"Shape {x.shape} and indices {indices.shape} do not share {batch_dims} batch axes")
-    if place is None:
+    if position is None:
         return AbstractTensor((None,) * (x.rank - 1 + indices.rank - batch), x.dtype)
     shared = merge_shapes(x.shape[:batch], indices.shape[:batch])
-    sizes = (*shared, *x.shape[batch:place], *indices.shape[batch:], *x.shape[place + 1 :])
+    sizes = (*shared, *x.shape[batch:position], *indices.shape[batch:], *x.shape[position + 1 :])
     return AbstractTensor(sizes, x.dtype, picked_ints(x, indices))
 
 
@@ -56,7 +56,7 @@ GATHER: OpDef = define_op(
     outputs=["output: Tparams"],
     attrs=["Tparams: type", _INDICES],
     kernel=kernels.Gather,
-    infer=_gathered,
+    infer=_infer_gather,
     grad=_sparse_grad,
     linear=True,
 )
@@ -76,7 +76,7 @@ GATHER_V2: OpDef = define_op(
     outputs=["output: Tparams"],
     attrs=["batch_dims: int = 0", "Tparams: type", _INDICES, "Taxis: {index} = int32"],
     kernel=kernels.Gather,
-    infer=_gathered,
+    infer=_infer_gather,
     grad=lambda g, out, x, indices, axis, **attrs: GATHER_V2_GRAD(g, indices, shape_of(x), axis, **attrs),
     linear=True,
 )

@@ -32,7 +32,7 @@ class Generator:
         self._stream = Stream(_restored(state if copy_from is None else copy_from.state))
 
     @classmethod
-    def _over(cls, generator: np.random.Generator) -> Generator:
+    def _from_numpy(cls, generator: np.random.Generator) -> Generator:
         result = cls.__new__(cls)
         result._stream = Stream(generator)
         return result
@@ -40,12 +40,12 @@ class Generator:
     @classmethod
     def from_seed(cls, seed: int | Iterable[int], alg: Any = None) -> Generator:
         """Return a generator whose draws depend only on an integer, or a list of them."""
-        return cls._over(_seeded(seed))
+        return cls._from_numpy(_seeded(seed))
 
     @classmethod
     def from_non_deterministic_state(cls, alg: Any = None) -> Generator:
         """Return a generator that the operating system seeds."""
-        return cls._over(numpy_generator())
+        return cls._from_numpy(numpy_generator())
 
     @classmethod
     def from_state(cls, state: Operand, alg: Any = None) -> Generator:

@@ -19,17 +19,17 @@ from eagercy._ops.shaping import TRANSPOSE
 from eagercy.errors import InvalidArgumentError, _BadIndexError, _BadTypeError
 
 
-def _width(index: AbstractTensor | Tensor) -> int:
+def _axes_covered(index: AbstractTensor | Tensor) -> int:
     """Return how many axes an index array covers."""
     return len(index.shape) if index.dtype.is_bool else 1
 
 
-def _taken(x: AbstractTensor, indices: list[AbstractTensor], axis: int) -> AbstractTensor:
+def _infer_take(x: AbstractTensor, indices: list[AbstractTensor], axis: int) -> AbstractTensor:
     start = stop = checked_axis(axis, x.rank) if axis < 0 else axis
     for index in indices:
         if not (index.dtype.is_bool or index.dtype.is_integer):
             raise _BadIndexError(f"An index array must hold integers or booleans, not {index.dtype.name}")
-        stop += _width(index)
+        stop += _axes_covered(index)
         if stop > x.rank:
             raise _BadIndexError(f"Too many indices for shape {x.shape}")
         if index.dtype.is_bool and not index.shape.is_compatible_with(x.shape[stop - index.rank : stop]):
@@ -46,7 +46,7 @@ TAKE: OpDef = define_op(
     outputs=["output: T"],
     attrs=["axis: int = 0", "T: type", "Tindices: list(type)"],
     kernel=kernels.Take,
-    infer=_taken,
+    infer=_infer_take,
     grad=lambda g, out, x, indices, axis: (TAKE_GRAD(g, shape_of(x), indices, axis=axis), None),
     linear=True,
 )
@@ -87,11 +87,11 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     for i, item in enumerate(items):
         if i in arrays:
             start = len(basic) + skipped if start is None else start
-            axes += range(len(basic) + skipped, len(basic) + skipped + _width(arrays[i]))
-            basic += [slice(None)] * _width(arrays[i])
+            axes += range(len(basic) + skipped, len(basic) + skipped + _axes_covered(arrays[i]))
+            basic += [slice(None)] * _axes_covered(arrays[i])
             continue
         if item is Ellipsis:
-            used = sum(map(_width, arrays.values())) + sum(isinstance(each, slice) for each in items)
+            used = sum(map(_axes_covered, arrays.values())) + sum(isinstance(each, slice) for each in items)
             skipped = max(len(x.shape) - used, 0) - 1
         basic.append(item)
     # Whole slices need no op, unless there are too many of them and it must say so.
@@ -132,11 +132,13 @@ def nonzero_indices(condition: Operand) -> Tensor:
     return WHERE(condition)
 
 
-def _repeated(repeats: AbstractTensor, size: AbstractTensor) -> Sizes:
+def _infer_repeat(repeats: AbstractTensor, size: AbstractTensor) -> Sizes:
     counts, length = repeats.ints, size.ints[0] if size.ints else None
     if counts is None or None in counts or min(counts, default=0) < 0:
         return (None,)
-    return (sum(counts) if len(counts) != 1 else length and counts[0] * length,)
+    if len(counts) != 1:
+        return (sum(counts),)
+    return (None if length is None else counts[0] * length,)
 
 
 REPEAT_INDICES: OpDef = define_op(
@@ -145,7 +147,7 @@ REPEAT_INDICES: OpDef = define_op(
     outputs=["indices: int64"],
     attrs=["Trepeats: {index} = int32", "Tsize: {index} = int32"],
     kernel=sequence_kernels.RepeatIndices(),
-    infer=_repeated,
+    infer=_infer_repeat,
     differentiable=False,
 )
 

@@ -27,37 +27,37 @@ def _resized(shape: Sizes, axis: int | None, size: int | None) -> Sizes:
     return (None,) * len(shape) if axis is None else (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def _concatenated(values: list[AbstractTensor], axis: AbstractTensor) -> AbstractTensor:
+def _infer_concat(values: list[AbstractTensor], axis: AbstractTensor) -> AbstractTensor:
     shapes = [x.shape for x in values if x.shape.rank is not None] or [values[0].shape]
     if not len(shapes[0]) or len(set(map(len, shapes))) > 1:
         raise InvalidArgumentError(f"Cannot concatenate the shapes {' and '.join(map(str, shapes))}")
-    place = known_axis(axis, len(shapes[0]))
-    lengths = [None if place is None else x.shape[place] for x in values]
-    others = merge_shapes(*(_resized(shape, place, None) for shape in shapes))
+    position = known_axis(axis, len(shapes[0]))
+    lengths = [None if position is None else x.shape[position] for x in values]
+    others = merge_shapes(*(_resized(shape, position, None) for shape in shapes))
     # A known result is folded, and an axis that is not known yet would then never be checked.
-    known = place == 0 and axis.ints in ((0,), (-1,)) and all(x.ints is not None for x in values)
-    ints = [i for x in values for i in x.ints or ()] if known else None
-    return AbstractTensor(_resized(others, place, None if None in lengths else sum(lengths)), values[0].dtype, ints)  # type: ignore[arg-type]
+    is_constant = position == 0 and axis.ints in ((0,), (-1,)) and all(x.ints is not None for x in values)
+    ints = [i for x in values for i in x.ints or ()] if is_constant else None
+    return AbstractTensor(_resized(others, position, None if None in lengths else sum(lengths)), values[0].dtype, ints)  # type: ignore[arg-type]
 
 
-def _split_evenly(axis: AbstractTensor, x: AbstractTensor, num_split: int) -> list[Sizes]:
-    place = known_axis(axis, x.rank)
-    length = None if place is None else x.shape[place]
+def _infer_split(axis: AbstractTensor, x: AbstractTensor, num_split: int) -> list[Sizes]:
+    position = known_axis(axis, x.rank)
+    length = None if position is None else x.shape[position]
     if length is not None and length % num_split:
-        raise InvalidArgumentError(f"Cannot split axis {place} of shape {x.shape} into {num_split} equal parts")
-    return [_resized(x.shape, place, length and length // num_split)] * num_split
+        raise InvalidArgumentError(f"Cannot split axis {position} of shape {x.shape} into {num_split} equal parts")
+    return [_resized(x.shape, position, None if length is None else length // num_split)] * num_split
 
 
-def _split_by_sizes(
+def _infer_split_by_sizes(
     x: AbstractTensor, size_splits: AbstractTensor, axis: AbstractTensor, num_split: int
 ) -> list[Sizes]:
-    place = known_axis(axis, x.rank)
+    position = known_axis(axis, x.rank)
     sizes: Sizes = size_splits.ints or (None,) * num_split
-    length = None if place is None or None in sizes else x.shape[place]
+    length = None if position is None or None in sizes else x.shape[position]
     parts = [(None if length is None else length - sum(sizes) - 1) if size == -1 else size for size in sizes]
     if any(size is not None and size < 0 for size in parts) or (length is not None and sum(parts) != length):  # type: ignore[arg-type]
-        raise InvalidArgumentError(f"Cannot split axis {place} of shape {x.shape} into the sizes {list(sizes)}")
-    return [_resized(x.shape, place, size) for size in parts]
+        raise InvalidArgumentError(f"Cannot split axis {position} of shape {x.shape} into the sizes {list(sizes)}")
+    return [_resized(x.shape, position, size) for size in parts]
 
 
 CONCAT: OpDef = define_op(
@@ -66,7 +66,7 @@ CONCAT: OpDef = define_op(
     outputs=["output: T"],
     attrs=["N: int", "T: type", "Tidx: {index} = int32"],
     kernel=kernels.Concat(),
-    infer=_concatenated,
+    infer=_infer_concat,
     grad=lambda g, out, values, axis: (SPLIT_LIKE(g, axis, [shape_of(x) for x in values]), None),
     linear=True,
     list_derivative=list_derivatives.Joined,
@@ -88,7 +88,7 @@ SPLIT: Any = define_op(
     outputs=["output: num_split * T"],
     attrs=["num_split: int", "T: type", "Tidx: {index} = int32"],
     kernel=kernels.Split,
-    infer=_split_evenly,
+    infer=_infer_split,
     grad=lambda g, out, axis, x, num_split: (None, CONCAT(g, axis)),
     linear=True,
     list_derivative=list_derivatives.Parted,
@@ -99,7 +99,7 @@ SPLIT_V: Any = define_op(
     outputs=["output: num_split * T"],
     attrs=["num_split: int", "T: type", "Tlen: {index} = int32", "Tidx: {index} = int32"],
     kernel=kernels.SplitV,
-    infer=_split_by_sizes,
+    infer=_infer_split_by_sizes,
     grad=lambda g, out, x, sizes, axis, num_split: CONCAT(g, axis),
     linear=True,
     list_derivative=list_derivatives.Parted,

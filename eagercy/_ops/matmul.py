@@ -26,8 +26,9 @@ def product_shape(
     vectors: bool,
 ) -> Sizes:
     left, right = tuple(a.shape[-2:]), tuple(b.shape[-2:])
-    left, right = left[:: -1 if transpose_a or adjoint_a else 1], right[:: -1 if transpose_b or adjoint_b else 1]
-    if min(a.rank, b.rank) < 2 - vectors or len({left[-1], right[0]} - {None}) > 1:
+    left = left[::-1] if transpose_a or adjoint_a else left
+    right = right[::-1] if transpose_b or adjoint_b else right
+    if min(a.rank, b.rank) < (1 if vectors else 2) or len({left[-1], right[0]} - {None}) > 1:
         raise InvalidArgumentError(f"Cannot multiply shape {a.shape} by shape {b.shape}")
     return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *left[:-1], *right[1:])
 

@@ -89,10 +89,10 @@ def fused_batch_norm(
     else:
         used = running = vector(mean, "mean"), vector(variance, "variance")
     layout = [-1] + [1] * (rank - 1 - channel)
-    centre, spread, shift, gain = (
+    batch_mean, batch_variance, shift, gain = (
         RESHAPE(v, layout) for v in (*used, vector(offset, "offset"), vector(scale, "scale"))
     )
-    return batch_normalization(x, centre, spread, shift, gain, epsilon), *running
+    return batch_normalization(x, batch_mean, batch_variance, shift, gain, epsilon), *running
 
 
 def l2_loss(t: Operand, name: str | None = None) -> Tensor:

@@ -91,17 +91,17 @@ def _distinct_rows(t: Operand) -> Tensor:
     """Return a tensor with the norm of `t`. Slices for one row add up before they are squared."""
     if not isinstance(t, IndexedSlices):
         return convert_to_tensor(t)
-    rows, places = execute("Unique", t.indices)
-    summed: Tensor = execute("UnsortedSegmentSum", t.values, places, execute("Size", rows))
+    rows, positions = execute("Unique", t.indices)
+    summed: Tensor = execute("UnsortedSegmentSum", t.values, positions, execute("Size", rows))
     return summed
 
 
-def _shrinkage(length: Tensor, clip_norm: Operand) -> Tensor:
+def _clip_factor(magnitude: Tensor, clip_norm: Operand) -> Tensor:
     if isinstance(clip_norm, numbers.Real) and not float(clip_norm) >= 0:
         raise InvalidArgumentError(f"clip_norm cannot be negative or NaN, but is {clip_norm}")
-    length, limit = convert_together(length, clip_norm)
-    within = length <= limit
-    return where(within, 1, limit / where(within, 1, length))
+    magnitude, limit = convert_together(magnitude, clip_norm)
+    within = magnitude <= limit
+    return where(within, 1, limit / where(within, 1, magnitude))
 
 
 def _scaled(t: Operand, factor: Tensor) -> Any:
@@ -119,7 +119,7 @@ def clip_by_norm(t: Operand, clip_norm: Operand, axes: Any = None, name: str | N
     """
     if axes is not None or not isinstance(t, IndexedSlices):
         t = convert_to_tensor(t)
-    return _scaled(t, _shrinkage(sqrt(sum_of_squares(_distinct_rows(t), axes, axes is not None)), clip_norm))
+    return _scaled(t, _clip_factor(sqrt(sum_of_squares(_distinct_rows(t), axes, axes is not None)), clip_norm))
 
 
 def _listed(t_list: Iterable[Operand]) -> list[Any]:
@@ -142,6 +142,6 @@ def clip_by_global_norm(
     Returns them and the norm before clipping, or `use_norm`. None is kept. A norm of inf makes every value NaN.
     """
     values = _listed(t_list)
-    length = global_norm(values) if use_norm is None else convert_to_tensor(use_norm)
-    factor = where(length < math.inf, _shrinkage(_widened(length), clip_norm), math.nan)
-    return [None if t is None else _scaled(t, factor) for t in values], length
+    magnitude = global_norm(values) if use_norm is None else convert_to_tensor(use_norm)
+    factor = where(magnitude < math.inf, _clip_factor(_widened(magnitude), clip_norm), math.nan)
+    return [None if t is None else _scaled(t, factor) for t in values], magnitude

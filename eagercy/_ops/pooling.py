@@ -1,7 +1,7 @@
 """Pools and grey-scale dilation.
 
-The places of the maxima are locally constant, so every derivative of a max pool or a dilation only moves values: it
-scatters them to those places, or gathers them from there.
+The positions of the maxima are locally constant, so every derivative of a max pool or a dilation only moves values: it
+scatters them to those positions, or gathers them from there.
 """
 
 from __future__ import annotations
@@ -31,10 +31,10 @@ def _define_average(name: str, spatial: int) -> OpDef:
         "output",
         inputs=["value: T" if spatial == 2 else "input: T"],
         attrs=attrs,
-        grad=lambda g, out, x, **given: spread(shape_of(x), g, **given),
+        grad=lambda g, out, x, **given: gradient(shape_of(x), g, **given),
         linear=True,
     )
-    spread: OpDef = define_window_op(
+    gradient: OpDef = define_window_op(
         f"{name}Grad",
         AveragePool,
         spatial,
@@ -48,7 +48,7 @@ def _define_average(name: str, spatial: int) -> OpDef:
     return output
 
 
-def _define_moves(names: Sequence[str], spatial: int, target: str, **declared: Any) -> tuple[OpDef, OpDef]:
+def _define_scatter_and_gather(names: Sequence[str], spatial: int, target: str, **declared: Any) -> tuple[OpDef, OpDef]:
     """Define the scatter to the input or the filter, and the gather from it. Both move their last operand."""
     scatter: OpDef = define_window_op(
         names[0],
@@ -75,7 +75,9 @@ def _define_moves(names: Sequence[str], spatial: int, target: str, **declared: A
 def _define_max(name: str, spatial: int) -> OpDef:
     attrs = ["ksize: list(int)", dilations_attr(spatial), _ORDERED]
     inputs = ["orig_input: T", "orig_output: T", "grad: T"]
-    scatter, gather = _define_moves([f"{name}Grad", f"{name}GradGrad"], spatial, "input", inputs=inputs, attrs=attrs)
+    scatter, gather = _define_scatter_and_gather(
+        [f"{name}Grad", f"{name}GradGrad"], spatial, "input", inputs=inputs, attrs=attrs
+    )
     return define_window_op(
         name,
         MaxPool,
@@ -91,7 +93,7 @@ def _define_max(name: str, spatial: int) -> OpDef:
 def _define_dilation() -> OpDef:
     inputs, attrs = ["input: T", "filter: T", "out_backprop: T"], ["rates: list(int)", _ORDERED]
     (to_input, from_input), (to_filter, from_filter) = (
-        _define_moves(
+        _define_scatter_and_gather(
             [f"Dilation2DBackprop{part}", f"Dilation2DBackprop{part}Grad"], 2, part.lower(), inputs=inputs, attrs=attrs
         )
         for part in ("Input", "Filter")

@@ -139,7 +139,8 @@ def uniform(
         if minval is None or maxval is None:
             raise InvalidArgumentError(f"Drawing {dtype.name} needs both minval and maxval [Op:RandomUniformInt]")
         return _prepared(UNIFORM_INT, seed)(shape, convert_to_tensor(minval, dtype), convert_to_tensor(maxval, dtype))
-    draws, high = _prepared(UNIFORM, seed, dtype)(shape), 1 if maxval is None else maxval
+    draws = _prepared(UNIFORM, seed, dtype)(shape)
+    high = 1 if maxval is None else maxval
     if isinstance(minval, _NUMBERS) and isinstance(high, _NUMBERS):
         return _scaled(draws, high - minval, minval)
     low = convert_to_tensor(minval, dtype)

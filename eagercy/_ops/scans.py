@@ -1,4 +1,4 @@
-"""Cumulative sums and products, and the product over axes. No rule divides, so zeros are exact at every order."""
+"""Cumulative sums and products, and the product over axes. No rule divides, so all hold at zeros too."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ def leading_size(x: Tensor) -> Tensor:
     return unstack(shape_of(x), x.ndim)[0]
 
 
-def _shares(x: Tensor, out: Tensor, ids: Tensor) -> Tensor:
+def _extremum_shares(x: Tensor, out: Tensor, ids: Tensor) -> Tensor:
     """Return 1 / k for each of the k entries that reach their segment's extremum, or that are NaN."""
     ties = cast((x == SEGMENT_SPREAD(out, ids)) | (x != x), "float64" if x.dtype.size == 8 else "float32")
     counts = SEGMENT_SPREAD(UNSORTED_SUM(ties, ids, leading_size(out)), ids)
@@ -45,7 +45,7 @@ def _linear_rule(mean: bool) -> dict[str, Any]:
     return {"grad": lambda g, out, x, ids, *_: SEGMENT_SPREAD(g, ids, mean=mean), "linear": True}
 
 
-_EXTREMUM_RULE = {"grad": lambda g, out, x, ids, *_: ZERO_MUL(SEGMENT_SPREAD(g, ids), _shares(x, out, ids))}
+_EXTREMUM_RULE = {"grad": lambda g, out, x, ids, *_: ZERO_MUL(SEGMENT_SPREAD(g, ids), _extremum_shares(x, out, ids))}
 
 
 def _sorted_and_unsorted(name: str, dtypes: str, rule: dict[str, Any]) -> list[OpDef]:
@@ -127,7 +127,7 @@ def unsorted_segment_min(data: Operand, segment_ids: Operand, num_segments: Oper
     return UNSORTED_MIN(data, segment_ids, num_segments)
 
 
-def _over_root_of_count(totals: Tensor, ids: Operand) -> Tensor:
+def _divide_by_sqrt_count(totals: Tensor, ids: Operand) -> Tensor:
     """Divide each segment's total by the square root of its size."""
     wide = "float64" if totals.dtype.real_dtype.size == 8 else "float32"
     shape = shape_of(totals)
@@ -140,7 +140,7 @@ def unsorted_segment_sqrt_n(
     data: Operand, segment_ids: Operand, num_segments: Operand, name: str | None = None
 ) -> Tensor:
     """Return `unsorted_segment_sum` divided by the square root of each segment's size."""
-    return _over_root_of_count(UNSORTED_SUM(_inexact(data), segment_ids, num_segments), segment_ids)
+    return _divide_by_sqrt_count(UNSORTED_SUM(_inexact(data), segment_ids, num_segments), segment_ids)
 
 
 def _inexact(data: Operand) -> Tensor:
@@ -194,4 +194,4 @@ def sparse_segment_sqrt_n(
 ) -> Tensor:
     """Return `sparse.segment_sum` divided by the square root of each segment's size."""
     totals = sparse_segment_sum(_inexact(data), indices, segment_ids, num_segments, name, sparse_gradient)
-    return _over_root_of_count(totals, segment_ids)
+    return _divide_by_sqrt_count(totals, segment_ids)

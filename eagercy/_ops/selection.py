@@ -20,7 +20,7 @@ from eagercy._ops.indexing import nonzero_indices
 from eagercy.errors import InvalidArgumentError
 
 
-def _routes(first: Tensor) -> tuple[Any, Any]:
+def _select_slopes(first: Tensor) -> tuple[Any, Any]:
     """Return the slopes of two operands, of which the first is taken where `first` holds."""
     return lambda g: SELECT(first, g, 0), lambda g: SELECT(first, 0, g)
 
@@ -32,7 +32,7 @@ SELECT: OpDef = define_op(
     attrs=["T: type"],
     kernel=Elementwise(own="select"),
     infer=broadcast,
-    partials=lambda out, condition, t, e: (None, *_routes(condition)),
+    partials=lambda out, condition, t, e: (None, *_select_slopes(condition)),
 )
 
 
@@ -48,12 +48,12 @@ def where(condition: Operand, x: Operand = None, y: Operand = None, name: str | 
     return nonzero_indices(condition)
 
 
-@elementwise("Maximum", np.maximum, "real", lambda out, x, y: _routes(x >= y))
+@elementwise("Maximum", np.maximum, "real", lambda out, x, y: _select_slopes(x >= y))
 def maximum(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the larger element, or NaN if either is. At a tie, `x` gets the gradient."""
 
 
-@elementwise("Minimum", np.minimum, "real", lambda out, x, y: _routes(x <= y))
+@elementwise("Minimum", np.minimum, "real", lambda out, x, y: _select_slopes(x <= y))
 def minimum(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the smaller element, or NaN if either is. At a tie, `x` gets the gradient."""
 

@@ -19,7 +19,7 @@ from eagercy._ops.shaping import size
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 
-def _range_result(*bounds: AbstractTensor) -> AbstractTensor:
+def _infer_range(*bounds: AbstractTensor) -> AbstractTensor:
     values = [each.ints[0] if each.ints else None for each in bounds]
     if None in values or values[2] == 0:
         return AbstractTensor((None,), bounds[0].dtype)
@@ -27,7 +27,7 @@ def _range_result(*bounds: AbstractTensor) -> AbstractTensor:
     return AbstractTensor((max(0, -((items.start - items.stop) // items.step)),), bounds[0].dtype, items)
 
 
-def _total(g: Tensor, weights: Tensor) -> Tensor:
+def _weighted_sum(g: Tensor, weights: Tensor) -> Tensor:
     return op_def("Sum")(op_def("ZeroMul")(weights, g))
 
 
@@ -37,8 +37,8 @@ RANGE: OpDef = define_op(
     outputs=["output: Tidx"],
     attrs=["Tidx: {signed, uint8, uint16, uint32, floating} = int32"],
     kernel=kernels.Range(),
-    infer=_range_result,
-    grad=lambda g, out, *_: (op_def("Sum")(g), None, _total(g, cast(range(size(g, "int64")), g.dtype))),
+    infer=_infer_range,
+    grad=lambda g, out, *_: (op_def("Sum")(g), None, _weighted_sum(g, cast(range(size(g, "int64")), g.dtype))),
 )
 
 
@@ -68,13 +68,11 @@ def linspace(start: Operand, stop: Operand, num: Operand, name: str | None = Non
     num = convert_to_tensor(num)
     if not num.dtype.is_integer:
         raise _BadTypeError(f"linspace needs an integer num, not one of dtype {num.dtype.name}")
-    gaps, span = op_def("Maximum")(num - 1, 1), stop - start
+    intervals, span = op_def("Maximum")(num - 1, 1), stop - start
     axis = checked_axis(axis, len(span.shape) + 1)
-    steps = reshape(cast(range(gaps), span.dtype), [-1] + [1] * (len(span.shape) - axis))
-    body = expand_dims(broadcast_to(start, shape_of(span)), axis) + steps * expand_dims(
-        span / cast(gaps, span.dtype), axis
-    )
-    points = concat([body, expand_dims(broadcast_to(stop, shape_of(span)), axis)], axis)
+    steps = reshape(cast(range(intervals), span.dtype), [-1] + [1] * (len(span.shape) - axis))
+    first, last = (expand_dims(broadcast_to(end, shape_of(span)), axis) for end in (start, stop))
+    points = concat([first + steps * expand_dims(span / cast(intervals, span.dtype), axis), last], axis)
     # There is a point too many if num is under 2.
     return op_def("Take")(points, [range(num)], axis=axis)
 
@@ -102,7 +100,7 @@ def _one_hot_shape(indices: AbstractTensor, depth: AbstractTensor, *_: AbstractT
 
 def _one_hot_grad(g: Tensor, out: Tensor, indices: Tensor, depth: Tensor, *_: Tensor, axis: int) -> tuple[Any, ...]:
     on = ONE_HOT(indices, depth, 1, 0, axis=axis, T=g.dtype)
-    return None, None, _total(g, on), _total(g, 1 - on)
+    return None, None, _weighted_sum(g, on), _weighted_sum(g, 1 - on)
 
 
 ONE_HOT: OpDef = define_op(

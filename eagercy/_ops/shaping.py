@@ -47,11 +47,11 @@ def rank(input: Operand, name: str | None = None) -> Tensor:
     return RANK(input)
 
 
-def _ensured(x: AbstractTensor, shape: TensorShape) -> AbstractTensor:
+def _infer_ensure_shape(x: AbstractTensor, shape: TensorShape) -> AbstractTensor:
     if not x.shape.is_compatible_with(shape):
         raise InvalidArgumentError(f"The shape {x.shape} is not compatible with the expected {shape}")
-    known = [each for each in (x.shape, TensorShape(shape)) if each.rank is not None]
-    return AbstractTensor(merge_shapes(*known) if known else None, x.dtype, x.ints)
+    shapes = [each for each in (x.shape, TensorShape(shape)) if each.rank is not None]
+    return AbstractTensor(merge_shapes(*shapes) if shapes else None, x.dtype, x.ints)
 
 
 ENSURE_SHAPE: OpDef = define_op(
@@ -60,7 +60,7 @@ ENSURE_SHAPE: OpDef = define_op(
     outputs=["output: T"],
     attrs=["shape: shape", "T: type"],
     kernel=kernels.EnsureShape(),
-    infer=_ensured,
+    infer=_infer_ensure_shape,
     grad=lambda g, out, x, shape: g,
     linear=True,
 )
@@ -71,7 +71,7 @@ def ensure_shape(x: Operand, shape: Iterable[Any] | None, name: str | None = Non
     return ENSURE_SHAPE(x, shape=TensorShape(shape))
 
 
-def _squeezed(x: AbstractTensor, squeeze_dims: tuple[int, ...]) -> AbstractTensor | None:
+def _infer_squeeze(x: AbstractTensor, squeeze_dims: tuple[int, ...]) -> AbstractTensor | None:
     if not squeeze_dims:
         return None if None in tuple(x.shape) else AbstractTensor([n for n in x.shape if n != 1], x.dtype, x.ints)
     axes = {checked_axis(axis, x.rank) for axis in squeeze_dims}
@@ -86,7 +86,7 @@ SQUEEZE: OpDef = define_op(
     outputs=["output: T"],
     attrs=["T: type", "squeeze_dims: list(int) = []"],
     kernel=kernels.Squeeze,
-    infer=_squeezed,
+    infer=_infer_squeeze,
     grad=lambda g, out, x, squeeze_dims: RESHAPE(g, shape_of(x)),
     linear=True,
 )
@@ -101,7 +101,7 @@ def squeeze(input: Operand, axis: Any = None, name: str | None = None) -> Tensor
     return SQUEEZE(input, squeeze_dims=list(axis) if several else [axis])
 
 
-def _transposed(x: AbstractTensor, perm: AbstractTensor | None = None) -> Sizes:
+def _infer_transpose(x: AbstractTensor, perm: AbstractTensor | None = None) -> Sizes:
     if perm is None:
         return tuple(x.shape)[::-1]
     if perm.ints is None or x.shape.rank is None:
@@ -118,7 +118,7 @@ TRANSPOSE: OpDef = define_op(
     outputs=["y: T"],
     attrs=["T: type", "Tperm: {index} = int32"],
     kernel=kernels.Transpose(),
-    infer=_transposed,
+    infer=_infer_transpose,
     grad=lambda g, out, x, *perm: TRANSPOSE(g, *map(INVERT_PERMUTATION, perm)),
     linear=True,
 )
@@ -177,7 +177,7 @@ def roll(input: Operand, shift: Operand, axis: Operand, name: str | None = None)
     return ROLL(input, shift, axis)
 
 
-def _tiled(x: AbstractTensor, multiples: AbstractTensor) -> Sizes:
+def _infer_tile(x: AbstractTensor, multiples: AbstractTensor) -> Sizes:
     times = (None,) * x.rank if multiples.ints is None else multiples.ints
     if x.shape.rank not in (None, len(times)) or any(n is not None and n < 0 for n in times):
         raise InvalidArgumentError(f"Cannot tile shape {x.shape} by the multiples {times}")
@@ -187,11 +187,11 @@ def _tiled(x: AbstractTensor, multiples: AbstractTensor) -> Sizes:
 def _tile_grad(g: Tensor, out: Tensor, x: Tensor, multiples: Tensor) -> Tensor:
     sizes = shape_of(x)
 
-    def before_each_size(counts: Tensor) -> Tensor:
+    def interleaved_with_sizes(counts: Tensor) -> Tensor:
         return RESHAPE(PACK([counts, sizes], axis=1), [-1])
 
-    tiles = RESHAPE(g, before_each_size(RESHAPE(cast(multiples, "int64"), [-1])))
-    return RESHAPE(SUM_TO(tiles, before_each_size(ones_like(sizes))), sizes)
+    tiles = RESHAPE(g, interleaved_with_sizes(RESHAPE(cast(multiples, "int64"), [-1])))
+    return RESHAPE(SUM_TO(tiles, interleaved_with_sizes(ones_like(sizes))), sizes)
 
 
 TILE: OpDef = define_op(
@@ -200,7 +200,7 @@ TILE: OpDef = define_op(
     outputs=["output: T"],
     attrs=["T: type", "Tmultiples: {index} = int32"],
     kernel=kernels.Tile(),
-    infer=_tiled,
+    infer=_infer_tile,
     grad=_tile_grad,
     linear=True,
 )

@@ -10,8 +10,8 @@ from eagercy._ops.basic import UNPACK, shape_of
 
 def sizes_of(x: Tensor) -> list[Any]:
     """Return each size of `x`: an int where it is known, and otherwise an int64 scalar."""
-    known = list(x.shape)
-    if None not in known:
-        return known
-    found = UNPACK(shape_of(x), num=len(known))
-    return [tensor if size is None else size for size, tensor in zip(known, found, strict=True)]
+    static = list(x.shape)
+    if None not in static:
+        return static
+    dynamic = UNPACK(shape_of(x), num=len(static))
+    return [tensor if size is None else size for size, tensor in zip(static, dynamic, strict=True)]

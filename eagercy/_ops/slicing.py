@@ -20,7 +20,7 @@ from eagercy.errors import InvalidArgumentError, _BadIndexError
 _MASKS = [f"{name}_mask: int = 0" for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
 
 
-def _strided(
+def _infer_strided_slice(
     x: AbstractTensor, begin: AbstractTensor, end: AbstractTensor, strides: AbstractTensor, **masks: int
 ) -> AbstractTensor:
     def flagged(name: str, i: int) -> int:
@@ -66,7 +66,7 @@ STRIDED_SLICE: OpDef = define_op(
     outputs=["output: T"],
     attrs=["T: type", "Index: {index} = int32", *_MASKS],
     kernel=kernels.StridedSlice,
-    infer=_strided,
+    infer=_infer_strided_slice,
     grad=lambda g, out, x, *bounds, **masks: STRIDED_SLICE_GRAD(shape_of(x), *bounds, g, **masks),
     linear=True,
 )
@@ -113,19 +113,19 @@ def strided_slice(
     )
 
 
-def _sliced(x: AbstractTensor, begin: AbstractTensor, size: AbstractTensor) -> AbstractTensor:
+def _infer_slice(x: AbstractTensor, begin: AbstractTensor, size: AbstractTensor) -> AbstractTensor:
     lengths = (None,) * x.rank if size.ints is None else size.ints
     starts = (None,) * len(lengths) if begin.ints is None else begin.ints
     fits = len(starts) == len(lengths) and x.shape.rank in (None, len(starts))
     sizes = []
     for i, (start, length) in enumerate(zip(starts, lengths, strict=True) if fits else ()):
-        room = None if None in (start, x.shape[i]) else x.shape[i] - start
-        sizes.append(room if length == -1 else length)
-        fits = fits and (start or 0) >= 0 and (sizes[i] or 0) >= 0 and (room is None or (length or 0) <= room)
+        available = None if None in (start, x.shape[i]) else x.shape[i] - start
+        sizes.append(available if length == -1 else length)
+        fits = fits and (start or 0) >= 0 and (sizes[i] or 0) >= 0 and (available is None or (length or 0) <= available)
     if not fits:
         raise _BadIndexError(f"Shape {x.shape} has no slice with begin {list(starts)} and size {list(lengths)}")
-    carries = x.ints is not None and x.rank == 1 and None not in (*starts, *sizes)
-    return AbstractTensor(sizes, x.dtype, x.sizes()[starts[0] : starts[0] + sizes[0]] if carries else None)  # type: ignore[operator]
+    is_constant = x.ints is not None and x.rank == 1 and None not in (*starts, *sizes)
+    return AbstractTensor(sizes, x.dtype, x.sizes()[starts[0] : starts[0] + sizes[0]] if is_constant else None)  # type: ignore[operator]
 
 
 def _slice_grad(g: Tensor, out: Tensor, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
@@ -133,7 +133,7 @@ def _slice_grad(g: Tensor, out: Tensor, x: Tensor, begin: Tensor, size: Tensor) 
     return PAD(g, PACK([before, shape_of(x) - shape_of(g) - before], axis=1), 0)
 
 
-def _padded(x: AbstractTensor, paddings: AbstractTensor, *_: Any, sign: int = 1, **__: Any) -> Sizes:
+def _infer_pad(x: AbstractTensor, paddings: AbstractTensor, *_: Any, sign: int = 1, **__: Any) -> Sizes:
     amounts = (None,) * (2 * x.rank) if paddings.ints is None else paddings.ints
     if not paddings.shape.is_compatible_with((x.shape.rank, 2)) or any((each or 0) < 0 for each in amounts):
         raise InvalidArgumentError(f"Cannot pad shape {x.shape} by {list(amounts)}, of shape {paddings.shape}")
@@ -155,7 +155,7 @@ SLICE: OpDef = define_op(
     outputs=["output: T"],
     attrs=["T: type", "Index: {index} = int32"],
     kernel=kernels.Slice(),
-    infer=_sliced,
+    infer=_infer_slice,
     grad=_slice_grad,
     linear=True,
 )
@@ -165,7 +165,7 @@ PAD: OpDef = define_op(
     outputs=["output: T"],
     attrs=["T: type", "Tpaddings: {index} = int32"],
     kernel=shaping_kernels.Pad(),
-    infer=_padded,
+    infer=_infer_pad,
     grad=_pad_grad,
     linear=True,
 )
@@ -175,7 +175,7 @@ MIRROR_PAD: OpDef = define_op(
     outputs=["output: T"],
     attrs=["T: type", "Tpaddings: {index} = int32", "mode: {'REFLECT', 'SYMMETRIC'}"],
     kernel=gather_kernels.MirrorPad,
-    infer=_padded,
+    infer=_infer_pad,
     grad=lambda g, out, x, paddings, mode: MIRROR_PAD_GRAD(g, paddings, mode=mode),
     linear=True,
 )
@@ -185,7 +185,7 @@ MIRROR_PAD_GRAD: OpDef = define_op(
     outputs=["output: T"],
     attrs=["T: {numeric}", "Tpaddings: {index} = int32", "mode: {'REFLECT', 'SYMMETRIC'}"],
     kernel=gather_kernels.MirrorPadGrad,
-    infer=lambda x, paddings, mode: _padded(x, paddings, sign=-1),
+    infer=lambda x, paddings, mode: _infer_pad(x, paddings, sign=-1),
     grad=lambda g, out, x, paddings, mode: MIRROR_PAD(g, paddings, mode=mode),
     linear=True,
 )

@@ -10,7 +10,7 @@ from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.tensor import Tensor
-from eagercy._ops.arithmetic import ZERO_MUL, over, square
+from eagercy._ops.arithmetic import ZERO_MUL, divide_by, square
 from eagercy._ops.exponential import exp
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -69,6 +69,6 @@ def softplus(features: Operand, name: str | None = None) -> Tensor:
     """Return `log(1 + exp(features))`, without overflow."""
 
 
-@elementwise("Softsign", "softsign", "floating", lambda out, x: over(square(1 + abs(x))))
+@elementwise("Softsign", "softsign", "floating", lambda out, x: divide_by(square(1 + abs(x))))
 def softsign(features: Operand, name: str | None = None) -> Tensor:
     """Return `features / (1 + abs(features))`."""

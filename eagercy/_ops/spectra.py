@@ -45,7 +45,8 @@ def irfft2d(input_tensor: Operand, fft_length: Operand = None, name: str | None 
 def _shifted(x: Operand, axes: Any, sign: int) -> Tensor:
     x = convert_to_tensor(x)
     sizes = shape_of(x)
-    axes = range(len(x.shape)) if axes is None else axes if isinstance(axes, list | tuple | range) else [axes]
+    if not isinstance(axes, list | tuple | range):
+        axes = range(len(x.shape)) if axes is None else [axes]
     return roll(x, [sign * (sizes[axis] // 2) for axis in axes], list(axes))
 
 

@@ -10,7 +10,7 @@ from eagercy._base.typing import Operand
 from eagercy._define.elementwise import elementwise, elementwise_op
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.value.tensor import Tensor
-from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, over
+from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, divide_by
 from eagercy._ops.exponential import sqrt
 
 
@@ -53,17 +53,17 @@ def tan(x: Operand, name: str | None = None) -> Tensor:
     """Return the tangent of an angle in radians."""
 
 
-@elementwise("Asin", np.arcsin, "inexact", lambda out, x: over(sqrt(_one_minus_square(x))))
+@elementwise("Asin", np.arcsin, "inexact", lambda out, x: divide_by(sqrt(_one_minus_square(x))))
 def asin(x: Operand, name: str | None = None) -> Tensor:
     """Return the inverse sine, from -pi/2 to pi/2."""
 
 
-@elementwise("Acos", np.arccos, "inexact", lambda out, x: over(-sqrt(_one_minus_square(x))))
+@elementwise("Acos", np.arccos, "inexact", lambda out, x: divide_by(-sqrt(_one_minus_square(x))))
 def acos(x: Operand, name: str | None = None) -> Tensor:
     """Return the inverse cosine, from 0 to pi."""
 
 
-@elementwise("Atan", np.arctan, "inexact", lambda out, x: over(1 + x * x))
+@elementwise("Atan", np.arctan, "inexact", lambda out, x: divide_by(1 + x * x))
 def atan(x: Operand, name: str | None = None) -> Tensor:
     """Return the inverse tangent, from -pi/2 to pi/2."""
 
@@ -91,17 +91,17 @@ def tanh(x: Operand, name: str | None = None) -> Tensor:
 
 
 @elementwise(
-    "Asinh", np.arcsinh, "inexact", lambda out, x: over(sqrt(1 + x * x) if x.dtype.is_complex else HYPOT(x, 1))
+    "Asinh", np.arcsinh, "inexact", lambda out, x: divide_by(sqrt(1 + x * x) if x.dtype.is_complex else HYPOT(x, 1))
 )
 def asinh(x: Operand, name: str | None = None) -> Tensor:
     """Return the inverse hyperbolic sine."""
 
 
-@elementwise("Acosh", np.arccosh, "inexact", lambda out, x: over(sqrt(x - 1) * sqrt(x + 1)))
+@elementwise("Acosh", np.arccosh, "inexact", lambda out, x: divide_by(sqrt(x - 1) * sqrt(x + 1)))
 def acosh(x: Operand, name: str | None = None) -> Tensor:
     """Return the inverse hyperbolic cosine."""
 
 
-@elementwise("Atanh", np.arctanh, "inexact", lambda out, x: over(_one_minus_square(x)))
+@elementwise("Atanh", np.arctanh, "inexact", lambda out, x: divide_by(_one_minus_square(x)))
 def atanh(x: Operand, name: str | None = None) -> Tensor:
     """Return the inverse hyperbolic tangent."""

@@ -80,7 +80,7 @@ def window_attrs(op: OpDef, spatial: int, padding: Padding, data_format: str | N
         data_format = data_format.replace("H", "")
     channels_first = data_format == FORMATS[spatial][1]
 
-    def in_full(name: str, given: Any, rest: Any) -> tuple[Any, ...]:
+    def for_every_axis(name: str, given: Any, rest: Any) -> tuple[Any, ...]:
         values = tuple(given) if hasattr(given, "__len__") and getattr(given, "ndim", 1) != 0 else (given,)
         if len(values) == spatial + 2:
             return values
@@ -94,10 +94,10 @@ def window_attrs(op: OpDef, spatial: int, padding: Padding, data_format: str | N
 
     attrs: dict[str, Any] = {"padding": padding, "data_format": data_format}
     for name, given in per_axis.items():
-        attrs[name] = (1,) * (spatial + 2) if given is None else in_full(name, given, 1)
+        attrs[name] = (1,) * (spatial + 2) if given is None else for_every_axis(name, given, 1)
     if not isinstance(padding, str | bytes):
         try:
-            flat = [size for before, after in in_full("padding", padding, (0, 0)) for size in (before, after)]
+            flat = [size for before, after in for_every_axis("padding", padding, (0, 0)) for size in (before, after)]
         except InvalidArgumentError:
             raise
         except (TypeError, ValueError):

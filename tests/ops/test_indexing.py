@@ -162,7 +162,9 @@ def test_no_rule_is_traced_per_index(monkeypatch):
 
 class Inferring:
     def execute(self, op, inputs):
-        outputs = [proxy_tensor(Symbol(known), known.dtype, known.shape) for known in infer_outputs(op, inputs)]
+        outputs = [
+            proxy_tensor(Symbol(abstract), abstract.dtype, abstract.shape) for abstract in infer_outputs(op, inputs)
+        ]
         return outputs if op._definition.outputs[0].is_list else outputs[0]
 
 

@@ -59,7 +59,7 @@ def ops_run(row):
     return seen
 
 
-def vaguer(tensor, shape):
+def symbolic_like(tensor, shape):
     return proxy_tensor(Symbol(AbstractTensor(shape, tensor.dtype)), tensor.dtype, shape)
 
 
@@ -72,17 +72,17 @@ def test_row_runs_its_ops_and_inference_agrees(row):
         if sum(arg.is_list for arg in op._definition.inputs) > 1 or attrs.get("Tout", ()) is None:
             continue
         exact = infer_outputs(op, list(inputs))
-        views = [exact, infer_outputs(op, [vaguer(x, None) for x in inputs])]
-        views.append(infer_outputs(op, [vaguer(x, [None] * x.ndim) for x in inputs]))
+        views = [exact, infer_outputs(op, [symbolic_like(x, None) for x in inputs])]
+        views.append(infer_outputs(op, [symbolic_like(x, [None] * x.ndim) for x in inputs]))
         for i, x in enumerate(inputs):
             for shape in (x.shape, [None] * x.ndim, None):
-                views.append(infer_outputs(op, [*inputs[:i], vaguer(x, shape), *inputs[i + 1 :]]))
+                views.append(infer_outputs(op, [*inputs[:i], symbolic_like(x, shape), *inputs[i + 1 :]]))
         for view in views:
-            for known, output in zip(view, outputs, strict=True):
-                assert known.is_compatible_with(output), (name, known, output.shape)
-                if known.ints is not None:
-                    assert all(a in (None, b) for a, b in zip(known.ints, np.ravel(output), strict=True)), name
-        assert "func" in attrs or all(known.shape.rank is not None for known in exact), name
+            for abstract, output in zip(view, outputs, strict=True):
+                assert abstract.is_compatible_with(output), (name, abstract, output.shape)
+                if abstract.ints is not None:
+                    assert all(a in (None, b) for a, b in zip(abstract.ints, np.ravel(output), strict=True)), name
+        assert "func" in attrs or all(abstract.shape.rank is not None for abstract in exact), name
 
 
 @each_differentiable_row

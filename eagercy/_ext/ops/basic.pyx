@@ -6,8 +6,9 @@ from libc.string cimport memcpy
 from eagercy._ext.dispatch.elementwise cimport broadcast_strides
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
-from eagercy._ext.ops.common cimport as_tuple, checked_axis, copy_strided, gather_strided, product, read_ints
+from eagercy._ext.ops.common cimport as_tuple, checked_axis, read_ints
 from eagercy._ext.value.dtype cimport INT32, INT64, STRING, code_of, dtype_name, itemsize
+from eagercy._ext.value.strides cimport copy_strided, gather_strided, product
 from eagercy._ext.value.tensor cimport (
     Tensor, alias, cast_data, checked_count, int64_vector, new_tensor, reshaped, same_shape, shape_of,
 )
@@ -56,16 +57,16 @@ cdef class Reshape(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
         cdef Py_ssize_t dims[MAX_RANK]
-        cdef int i, free = -1, rank = read_ints(<Tensor>args[1], dims, "shape")
+        cdef int i, inferred = -1, rank = read_ints(<Tensor>args[1], dims, "shape")
         for i in range(rank):
-            if dims[i] == -1 and free < 0:
-                free, dims[i] = i, 1
+            if dims[i] == -1 and inferred < 0:
+                inferred, dims[i] = i, 1
         cdef Py_ssize_t count = checked_count(rank, dims)
-        if free >= 0 and count and x.count % count == 0:
-            dims[free] = x.count // count
-        elif free >= 0 or count != x.count:
-            if free >= 0:
-                dims[free] = -1
+        if inferred >= 0 and count and x.count % count == 0:
+            dims[inferred] = x.count // count
+        elif inferred >= 0 or count != x.count:
+            if inferred >= 0:
+                dims[inferred] = -1
             raise InvalidArgumentError(f"Cannot reshape {shape_of(x)}, which has {x.count} elements, to "
                                        f"{as_tuple(rank, dims)}")
         return reshaped(x, rank, dims)

@@ -20,7 +20,7 @@ import threading
 
 import numpy as np
 
-from eagercy._distribute import world
+from eagercy._base import world
 from eagercy.errors import InvalidArgumentError, UnavailableError, _BadTypeError
 
 cdef dict TYPES = {
@@ -29,7 +29,7 @@ cdef dict TYPES = {
 cdef Elementwise DIVIDE = Elementwise(np.divide)
 cdef object lock = threading.Lock()
 cdef object MPI = None
-cdef object ranks = None  # A communicator of our own, so that a program's other MPI traffic cannot mix with ours.
+cdef object comm = None  # A communicator of our own, so that a program's other MPI traffic cannot mix with ours.
 
 
 cdef inline object memory(Tensor tensor):
@@ -41,7 +41,7 @@ cdef inline unsigned long long mix(unsigned long long digest, unsigned long long
     return digest ^ digest >> 29
 
 
-cdef int agree(str call, PyObject** args, Py_ssize_t n) except -1:
+cdef int check_same_call(str call, PyObject** args, Py_ssize_t n) except -1:
     cdef Py_ssize_t i, two = 2
     cdef unsigned long long digest = n
     cdef Py_UCS4 letter
@@ -56,12 +56,12 @@ cdef int agree(str call, PyObject** args, Py_ssize_t n) except -1:
     cdef long long* values = <long long*>extremes.data
     values[0] = digest >> 2
     values[1] = -values[0]
-    ranks.Allreduce(MPI.IN_PLACE, [memory(extremes), MPI.INT64_T], MPI.MAX)
+    comm.Allreduce(MPI.IN_PLACE, [memory(extremes), MPI.INT64_T], MPI.MAX)
     if values[0] == -values[1]:
         return 0
     tensors = ", ".join([f"{dtype_name((<Tensor>args[i]).code)} {shape_of(<Tensor>args[i])}" for i in range(n)])
     calls = {}
-    for rank, text in enumerate(ranks.allgather(f"{call} of {tensors}")):
+    for rank, text in enumerate(comm.allgather(f"{call} of {tensors}")):
         calls.setdefault(text, rank)
     described = "; ".join([f"rank {rank} calls {text}" for text, rank in calls.items()])
     raise InvalidArgumentError(f"The ranks disagree: {described}")
@@ -74,22 +74,22 @@ cdef class Collective(Kernel):
         raise NotImplementedError
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        global MPI, ranks
+        global MPI, comm
         if MPI is None:
             MPI = world.mpi() or False
         if MPI is False:
             return self.exchange(args, n, 1)
         with lock:
             try:
-                if ranks is None:
-                    ranks = MPI.COMM_WORLD.Dup()
-                agree(self.call, args, n)
-                return self.exchange(args, n, ranks.Get_size())
+                if comm is None:
+                    comm = MPI.COMM_WORLD.Dup()
+                check_same_call(self.call, args, n)
+                return self.exchange(args, n, comm.Get_size())
             except MPI.Exception as error:
                 raise UnavailableError(f"MPI failed: {error}") from None
 
 
-cdef Tensor joined(PyObject** args, Py_ssize_t n):
+cdef Tensor pack_message(PyObject** args, Py_ssize_t n):
     """The tensors' elements end to end, in a new vector."""
     cdef Py_ssize_t i, count = 0
     for i in range(n):
@@ -102,8 +102,8 @@ cdef Tensor joined(PyObject** args, Py_ssize_t n):
     return message
 
 
-cdef list parted(Tensor message, PyObject** args, Py_ssize_t n):
-    """Undo `joined`."""
+cdef list unpack_message(Tensor message, PyObject** args, Py_ssize_t n):
+    """Undo `pack_message`."""
     if n == 1:
         return [reshaped(message, (<Tensor>args[0]).rank, (<Tensor>args[0]).dims)]
     cdef list parts = [new_tensor(message.code, (<Tensor>args[i]).rank, (<Tensor>args[i]).dims) for i in range(n)]
@@ -114,7 +114,7 @@ cdef list parted(Tensor message, PyObject** args, Py_ssize_t n):
     return parts
 
 
-cdef list copies(PyObject** args, Py_ssize_t n):
+cdef list aliases(PyObject** args, Py_ssize_t n):
     return [alias(<Tensor>args[i]) for i in range(n)]
 
 
@@ -133,20 +133,20 @@ cdef class AllReduce(Collective):
         ):
             raise _BadTypeError(f"Values of dtype {dtype_name(first.code)} have no {self.reduction}; use cast")
         if size == 1:
-            return copies(args, n)
+            return aliases(args, n)
         if is_half(first.code):
             wide = [cast_data(<Tensor>args[i], FLOAT32) for i in range(n)]
             return [cast_data(total, first.code) for total in self.exchange(PySequence_Fast_ITEMS(wide), n, size)]
         name = dtype_name(first.code)
         datatype = getattr(MPI, TYPES.get(name) or f"{name.upper()}_T")
         operation = MPI.MAX if self.reduction == "max" else MPI.MIN if self.reduction == "min" else MPI.SUM
-        cdef Tensor message = joined(args, n) if n > 1 else new_tensor(first.code, 1, &first.count)
-        ranks.Allreduce(MPI.IN_PLACE if n > 1 else [memory(first), datatype], [memory(message), datatype], operation)
+        cdef Tensor message = pack_message(args, n) if n > 1 else new_tensor(first.code, 1, &first.count)
+        comm.Allreduce(MPI.IN_PLACE if n > 1 else [memory(first), datatype], [memory(message), datatype], operation)
         if self.reduction == "mean":
             divisor = from_data(size, message.code, OPERAND)
             operands[0], operands[1] = <PyObject*>message, <PyObject*>divisor
             message = DIVIDE.run(None, operands, 2)
-        return parted(message, args, n)
+        return unpack_message(message, args, n)
 
 
 cdef class Broadcast(Collective):
@@ -160,15 +160,15 @@ cdef class Broadcast(Collective):
         if not 0 <= self.root < size:
             raise InvalidArgumentError(f"The root is {self.root}, but the ranks go from 0 to {size - 1}")
         if size == 1:
-            return copies(args, n)
-        cdef bint sends = ranks.Get_rank() == self.root
+            return aliases(args, n)
+        cdef bint sends = comm.Get_rank() == self.root
         cdef Tensor message = <Tensor>args[0]
         if n > 1:
-            message = joined(args, n)
+            message = pack_message(args, n)
         elif not sends:
             message = new_tensor(message.code, 1, &message.count)
-        ranks.Bcast([memory(message), MPI.BYTE], self.root)
-        return parted(message, args, n)
+        comm.Bcast([memory(message), MPI.BYTE], self.root)
+        return unpack_message(message, args, n)
 
 
 cdef class AllGather(Collective):
@@ -178,12 +178,12 @@ cdef class AllGather(Collective):
     cdef object exchange(self, PyObject** args, Py_ssize_t n, int size):
         cdef Py_ssize_t dims[MAX_RANK + 1]
         cdef Py_ssize_t i, rank, offset = 0
-        cdef Tensor part, own = joined(args, n) if n > 1 else <Tensor>args[0]
-        cdef Tensor message = own
+        cdef Tensor part, local = pack_message(args, n) if n > 1 else <Tensor>args[0]
+        cdef Tensor message = local
         if size > 1:
-            dims[0], dims[1] = size, own.count
-            message = new_tensor(own.code, 2, dims)
-            ranks.Allgather([memory(own), MPI.BYTE], [memory(message), MPI.BYTE])
+            dims[0], dims[1] = size, local.count
+            message = new_tensor(local.code, 2, dims)
+            comm.Allgather([memory(local), MPI.BYTE], [memory(message), MPI.BYTE])
         cdef list results = []
         dims[0] = size
         for i in range(n):
@@ -194,6 +194,6 @@ cdef class AllGather(Collective):
             results.append(new_tensor(part.code, part.rank + 1, dims))
             for rank in range(size):
                 memcpy((<Tensor>results[i]).data + rank * byte_count(part),
-                       message.data + rank * byte_count(own) + offset, byte_count(part))
+                       message.data + rank * byte_count(local) + offset, byte_count(part))
             offset += byte_count(part)
         return results

@@ -1,12 +1,13 @@
-"""What most kernels need: integer operands, axes, strides and copies."""
+"""What most kernels need: integer operands, axes, casts and copies."""
 
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
-from eagercy._ext.kernels.native cimport MAX_RANK, lib
-from eagercy._ext.value.dtype cimport FLOAT32, is_half, itemsize
-from eagercy._ext.value.tensor cimport Tensor, cast_data, new_tensor, shape_of
+from eagercy._ext.kernels.native cimport MAX_RANK
+from eagercy._ext.value.dtype cimport FLOAT32, is_half
+from eagercy._ext.value.tensor cimport Tensor, byte_count, cast_data, new_tensor, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 
@@ -30,22 +31,9 @@ cdef int checked_axis(Py_ssize_t axis, int rank) except -1:
     return axis + rank if axis < 0 else axis
 
 
-cdef void copy_strided(int code, int rank, const Py_ssize_t* dims, char* target, const Py_ssize_t* target_strides,
-                       const char* source, const Py_ssize_t* source_strides) noexcept:
-    cdef Py_ssize_t count = product(dims, 0, rank)
-    if count >= NOGIL_COUNT:
-        with nogil:
-            lib.copy(itemsize(code), rank, dims, target, target_strides, source, source_strides)
-    elif count:
-        lib.copy(itemsize(code), rank, dims, target, target_strides, source, source_strides)
-
-
-cdef Tensor gather_strided(int code, int rank, const Py_ssize_t* dims, const char* source, const Py_ssize_t* strides):
-    """A new tensor with the elements of a strided view."""
-    cdef Py_ssize_t own[MAX_RANK]
-    cdef Tensor out = new_tensor(code, rank, dims)
-    row_major_strides(code, rank, dims, own)
-    copy_strided(code, rank, dims, out.data, own, source, strides)
+cdef Tensor copy_of(Tensor x):
+    cdef Tensor out = new_tensor(x.code, x.rank, x.dims)
+    memcpy(out.data, x.data, byte_count(x))
     return out
 
 

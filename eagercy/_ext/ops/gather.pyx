@@ -9,14 +9,15 @@ from libc.string cimport memcpy, memset
 from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
-from eagercy._ext.ops.common cimport NOGIL_COUNT, as_tuple, checked_axis, index_at, product, read_ints, run_in_float32
+from eagercy._ext.ops.common cimport as_tuple, checked_axis, copy_of, ensure_dtype, index_at, read_ints, run_in_float32
 from eagercy._ext.ops.sequences cimport true_positions
 from eagercy._ext.ops.shaping cimport check_paddings, read_scalar
 from eagercy._ext.value.dtype cimport (
     BOOL, FLOAT32, FLOAT64, INT64, INT_KIND, STRING, dtype_name, is_half, itemsize, kind,
 )
+from eagercy._ext.value.strides cimport NOGIL_COUNT, product
 from eagercy._ext.value.tensor cimport (
-    Tensor, VariableBase, alias, byte_count, cast_data, checked_count, host_value, new_tensor, new_zeros, owns_data,
+    Tensor, VariableBase, alias, cast_data, checked_count, host_value, new_tensor, new_zeros, owns_data,
     seal, shape_of,
 )
 
@@ -31,8 +32,8 @@ ctypedef struct Shape:
     int rank
     Py_ssize_t dims[2 * MAX_RANK]
 
-# A whole of (batch, outer, size, inner) elements, and positions of (batch, count) along its `size`, select a part of
-# (batch, outer, count, inner) elements.
+# `whole` is the indexed tensor, seen as (batch, outer, size, inner). Positions of shape (batch, count) along its `size`
+# select `part`, which is (batch, outer, count, inner).
 ctypedef struct Selection:
     Shape whole, part
     Py_ssize_t batch, outer, size, count, inner
@@ -47,12 +48,12 @@ cdef inline void append(Shape* shape, const Py_ssize_t* dims, int start, int sto
         shape.rank += 1
 
 
-cdef inline void begin(Selection* s, Tensor whole) noexcept:
+cdef inline void select_from(Selection* s, Tensor whole) noexcept:
     s.whole.rank = 0
     append(&s.whole, whole.dims, 0, whole.rank)
 
 
-cdef int begin_with_shape(Selection* s, Tensor shape) except -1:
+cdef int select_from_shape(Selection* s, Tensor shape) except -1:
     s.whole.rank = read_ints(shape, s.whole.dims, "shape")
     checked_count(s.whole.rank, s.whole.dims)
     return 0
@@ -85,20 +86,17 @@ cdef int check_batch(Selection* s, Tensor indices, Py_ssize_t batch_dims, int mo
     return 0
 
 
-cdef inline Tensor as_int64(Tensor indices):
-    return indices if indices.code == INT64 else cast_data(indices, INT64)
-
-
 cdef int out_of_range(Selection* s, long long index, int axis) except -1:
     raise _BadIndexError(f"Index {index} is out of range for axis {axis} of shape {sizes(&s.whole)}")
 
 
 cdef Tensor along_axis(Selection* s, Tensor indices, Py_ssize_t given_axis, Py_ssize_t batch_dims):
     cdef int axis = checked_axis(given_axis, s.whole.rank)
-    cdef Tensor positions = as_int64(indices)
+    cdef Tensor positions = ensure_dtype(indices, INT64)
     cdef const long long* values = <long long*>positions.data
     cdef Py_ssize_t i
-    batch_dims += indices.rank if batch_dims < 0 else 0
+    if batch_dims < 0:
+        batch_dims += indices.rank
     check_batch(s, indices, batch_dims, min(axis, indices.rank))
     lay_out(s, batch_dims, axis, axis + 1, indices.dims, indices.rank)
     for i in range(positions.count):
@@ -107,7 +105,7 @@ cdef Tensor along_axis(Selection* s, Tensor indices, Py_ssize_t given_axis, Py_s
     return positions
 
 
-cdef Tensor by_tuples(Selection* s, Tensor indices, Py_ssize_t batch_dims):
+cdef Tensor by_coordinates(Selection* s, Tensor indices, Py_ssize_t batch_dims):
     """For indices whose last axis holds coordinates."""
     if indices.rank == 0 or batch_dims >= 0 and indices.dims[indices.rank - 1] > s.whole.rank - batch_dims:
         raise _BadIndexError(f"Indices of shape {shape_of(indices)} need a last axis no longer than the rank of shape "
@@ -115,7 +113,7 @@ cdef Tensor by_tuples(Selection* s, Tensor indices, Py_ssize_t batch_dims):
     check_batch(s, indices, batch_dims, indices.rank - 1)
     cdef int axis, stop = batch_dims + indices.dims[indices.rank - 1]
     lay_out(s, batch_dims, batch_dims, stop, indices.dims, indices.rank - 1)
-    cdef Tensor wide = as_int64(indices), positions = new_tensor(INT64, indices.rank - 1, indices.dims)
+    cdef Tensor wide = ensure_dtype(indices, INT64), positions = new_tensor(INT64, indices.rank - 1, indices.dims)
     cdef const long long* values = <long long*>wide.data
     cdef Py_ssize_t i, position
     for i in range(positions.count):
@@ -132,7 +130,7 @@ cdef Tensor by_tuples(Selection* s, Tensor indices, Py_ssize_t batch_dims):
 cdef Tensor by_arrays(Selection* s, PyObject** arrays, Py_ssize_t n, Py_ssize_t start):
     """For NumPy's index arrays and masks, on the axes from `start` on."""
     cdef Py_ssize_t i, j, stride, index, covered = 0
-    cdef Tensor array, own, positions = None
+    cdef Tensor array, offsets, positions = None
     cdef PyObject* pair[2]
     for i in range(n):
         array = <Tensor>arrays[i]
@@ -141,7 +139,8 @@ cdef Tensor by_arrays(Selection* s, PyObject** arrays, Py_ssize_t n, Py_ssize_t 
         covered += array.rank if array.code == BOOL else 1
     if not -s.whole.rank <= start <= s.whole.rank or n == 0:
         raise _BadIndexError(f"Cannot index axis {start} of shape {sizes(&s.whole)} by {n} arrays")
-    start += s.whole.rank if start < 0 else 0
+    if start < 0:
+        start += s.whole.rank
     if start + covered > s.whole.rank:
         raise _BadIndexError(f"Too many indices for shape {sizes(&s.whole)}: {start + covered}")
     cdef int axis = start, stop = start + covered
@@ -152,21 +151,21 @@ cdef Tensor by_arrays(Selection* s, PyObject** arrays, Py_ssize_t n, Py_ssize_t 
                 if array.dims[j] != s.whole.dims[axis + j]:
                     raise _BadIndexError(f"A mask of shape {shape_of(array)} does not match shape {sizes(&s.whole)} "
                                          f"from axis {axis}")
-            own, axis = true_positions(array), axis + array.rank
+            offsets, axis = true_positions(array), axis + array.rank
         else:
-            array, own = as_int64(array), new_tensor(INT64, array.rank, array.dims)
-            for j in range(own.count):
+            array, offsets = ensure_dtype(array, INT64), new_tensor(INT64, array.rank, array.dims)
+            for j in range(offsets.count):
                 index = (<long long*>array.data)[j]
                 if not -s.whole.dims[axis] <= index < s.whole.dims[axis]:
                     out_of_range(s, index, axis)
-                (<long long*>own.data)[j] = index + s.whole.dims[axis] if index < 0 else index
+                (<long long*>offsets.data)[j] = index + s.whole.dims[axis] if index < 0 else index
             axis += 1
         stride = product(s.whole.dims, axis, stop)
-        for j in range(own.count if stride != 1 else 0):
-            (<long long*>own.data)[j] *= stride
-        pair[0], pair[1] = <PyObject*>positions, <PyObject*>own
+        for j in range(offsets.count if stride != 1 else 0):
+            (<long long*>offsets.data)[j] *= stride
+        pair[0], pair[1] = <PyObject*>positions, <PyObject*>offsets
         try:
-            positions = own if positions is None else <Tensor>ADD.run(None, pair, 2)
+            positions = offsets if positions is None else <Tensor>ADD.run(None, pair, 2)
         except InvalidArgumentError as error:
             raise _BadIndexError(f"The index arrays do not fit together. {error}") from None
     lay_out(s, 0, start, stop, positions.dims, positions.rank)
@@ -216,8 +215,8 @@ cdef int check_part(const Selection* s, Tensor part) except -1:
     return 0
 
 
-cdef inline void merge_row(const TypedLoop* loop, char* target, char* source, Py_ssize_t count, Py_ssize_t size,
-                           Py_ssize_t source_step) noexcept:
+cdef inline void combine_row(const TypedLoop* loop, char* target, char* source, Py_ssize_t count, Py_ssize_t size,
+                             Py_ssize_t source_step) noexcept:
     cdef char* pointers[3]
     cdef Py_ssize_t[3] steps = [size, source_step, size]
     pointers[0], pointers[1], pointers[2] = target, source, target
@@ -237,7 +236,7 @@ cdef int put(const Selection* s, Tensor whole, Tensor positions, Tensor part, El
     cdef char* source = part.data
     cdef char* target
     cdef float[2] wide
-    cdef bint adds_single = combine is ADD and inner == 1
+    cdef bint adds_scalars = combine is ADD and inner == 1
     cdef bint widens = loop != NULL and loop.function == NULL
     if widens:
         loop = combine.loop_for(FLOAT32)
@@ -245,18 +244,18 @@ cdef int put(const Selection* s, Tensor whole, Tensor positions, Tensor part, El
         for _outer in range(s.outer):
             for i in range(s.count):
                 target = block + places[i] * inner * size
-                if adds_single and code == FLOAT32:
+                if adds_scalars and code == FLOAT32:
                     (<float*>target)[0] += (<float*>source)[0]
-                elif adds_single and code == FLOAT64:
+                elif adds_scalars and code == FLOAT64:
                     (<double*>target)[0] += (<double*>source)[0]
                 elif widens:
                     for j in range(inner):
                         lib.cast(code, FLOAT32, target + j * size, &wide[0], 1)
                         lib.cast(code, FLOAT32, source + j * step, &wide[1], 1)
-                        merge_row(loop, <char*>&wide[0], <char*>&wide[1], 1, sizeof(float), sizeof(float))
+                        combine_row(loop, <char*>&wide[0], <char*>&wide[1], 1, sizeof(float), sizeof(float))
                         lib.cast(FLOAT32, code, &wide[0], target + j * size, 1)
                 elif loop != NULL:
-                    merge_row(loop, target, source, inner, size, step)
+                    combine_row(loop, target, source, inner, size, step)
                 elif step:
                     copy_row(target, source, inner * size)
                 else:
@@ -268,20 +267,14 @@ cdef int put(const Selection* s, Tensor whole, Tensor positions, Tensor part, El
     return 0
 
 
-cdef Tensor spread(const Selection* s, Tensor positions, Tensor part):
-    """Add up rows in a whole of zeros."""
+cdef Tensor scatter_add(const Selection* s, Tensor positions, Tensor part):
+    """Add the rows into zeros of the indexed tensor's shape."""
     check_part(s, part)
     if is_half(part.code):
-        return cast_data(spread(s, positions, cast_data(part, FLOAT32)), part.code)
+        return cast_data(scatter_add(s, positions, cast_data(part, FLOAT32)), part.code)
     cdef Tensor whole = new_zeros(part.code, s.whole.rank, s.whole.dims)
     put(s, whole, positions, part, ADD)
     return whole
-
-
-cdef Tensor copy_of(Tensor x):
-    cdef Tensor out = new_tensor(x.code, x.rank, x.dims)
-    memcpy(out.data, x.data, byte_count(x))
-    return out
 
 
 cdef class Gather(Kernel):
@@ -292,7 +285,7 @@ cdef class Gather(Kernel):
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Selection s
-        begin(&s, <Tensor>args[0])
+        select_from(&s, <Tensor>args[0])
         axis = read_scalar(<Tensor>args[2], "axis") if n > 2 else 0
         return take(&s, <Tensor>args[0], along_axis(&s, <Tensor>args[1], axis, self.batch_dims))
 
@@ -300,23 +293,23 @@ cdef class Gather(Kernel):
 cdef class GatherGrad(Gather):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Selection s
-        begin_with_shape(&s, <Tensor>args[2])
+        select_from_shape(&s, <Tensor>args[2])
         axis = read_scalar(<Tensor>args[3], "axis") if n > 3 else 0
-        return spread(&s, along_axis(&s, <Tensor>args[1], axis, self.batch_dims), <Tensor>args[0])
+        return scatter_add(&s, along_axis(&s, <Tensor>args[1], axis, self.batch_dims), <Tensor>args[0])
 
 
 cdef class GatherNd(Gather):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Selection s
-        begin(&s, <Tensor>args[0])
-        return take(&s, <Tensor>args[0], by_tuples(&s, <Tensor>args[1], self.batch_dims))
+        select_from(&s, <Tensor>args[0])
+        return take(&s, <Tensor>args[0], by_coordinates(&s, <Tensor>args[1], self.batch_dims))
 
 
 cdef class ScatterNd(Gather):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Selection s
-        begin_with_shape(&s, <Tensor>args[2])
-        return spread(&s, by_tuples(&s, <Tensor>args[0], self.batch_dims), <Tensor>args[1])
+        select_from_shape(&s, <Tensor>args[2])
+        return scatter_add(&s, by_coordinates(&s, <Tensor>args[0], self.batch_dims), <Tensor>args[1])
 
 
 cdef class Take(Kernel):
@@ -327,15 +320,15 @@ cdef class Take(Kernel):
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Selection s
-        begin(&s, <Tensor>args[0])
+        select_from(&s, <Tensor>args[0])
         return take(&s, <Tensor>args[0], by_arrays(&s, args + 1, n - 1, self.axis))
 
 
 cdef class TakeGrad(Take):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Selection s
-        begin_with_shape(&s, <Tensor>args[1])
-        return spread(&s, by_arrays(&s, args + 2, n - 2, self.axis), <Tensor>args[0])
+        select_from_shape(&s, <Tensor>args[1])
+        return scatter_add(&s, by_arrays(&s, args + 2, n - 2, self.axis), <Tensor>args[0])
 
 
 cdef class TensorScatter(Kernel):
@@ -350,8 +343,8 @@ cdef class TensorScatter(Kernel):
         cdef Selection s
         if self.combine is not None and is_half((<Tensor>args[0]).code):
             return run_in_float32(self, op, args, n)
-        begin(&s, <Tensor>args[0])
-        cdef Tensor positions = by_tuples(&s, <Tensor>args[1], 0)
+        select_from(&s, <Tensor>args[0])
+        cdef Tensor positions = by_coordinates(&s, <Tensor>args[1], 0)
         check_part(&s, <Tensor>args[2])
         cdef Tensor out = copy_of(<Tensor>args[0])
         put(&s, out, positions, <Tensor>args[2], self.combine)
@@ -363,8 +356,8 @@ cdef class GatherLast(Kernel):
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Selection s
-        begin(&s, <Tensor>args[0])
-        cdef Tensor positions = by_tuples(&s, <Tensor>args[1], 0)
+        select_from(&s, <Tensor>args[0])
+        cdef Tensor positions = by_coordinates(&s, <Tensor>args[1], 0)
         cdef Tensor out = take(&s, <Tensor>args[0], positions)
         if out.count == 0:
             return out
@@ -390,7 +383,7 @@ cdef class VariableScatter(TensorScatter):
         if updates.code != variable.handle.code:
             raise _BadTypeError(f"The variable has dtype {dtype_name(variable.handle.code)}, but the updates have "
                                 f"{dtype_name(updates.code)}; use cast")
-        begin(&s, variable.handle)
+        select_from(&s, variable.handle)
         cdef Tensor positions = along_axis(&s, <Tensor>args[0], 0, 0)
         if updates.rank:
             check_part(&s, updates)
@@ -441,7 +434,7 @@ cdef class MirrorPad(Kernel):
         check_paddings(x, paddings)
         for axis in range(x.rank):
             if index_at(paddings, 2 * axis) or index_at(paddings, 2 * axis + 1):
-                begin(&s, x)
+                select_from(&s, x)
                 x = take(&s, x, self.mirrored(&s, axis, paddings))
         return x
 
@@ -454,7 +447,7 @@ cdef class MirrorPadGrad(MirrorPad):
         check_paddings(x, paddings)
         for axis in range(x.rank):
             if index_at(paddings, 2 * axis) or index_at(paddings, 2 * axis + 1):
-                begin(&s, x)
+                select_from(&s, x)
                 s.whole.dims[axis] -= index_at(paddings, 2 * axis) + index_at(paddings, 2 * axis + 1)
-                x = spread(&s, self.mirrored(&s, axis, paddings), x)
+                x = scatter_add(&s, self.mirrored(&s, axis, paddings), x)
         return x

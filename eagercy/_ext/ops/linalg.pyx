@@ -3,18 +3,18 @@
 from cpython.exc cimport PyErr_Occurred
 from cpython.ref cimport PyObject
 from libc.math cimport isfinite
-from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.elementwise cimport find_ufunc_loop
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK, Loop, lib
-from eagercy._ext.ops.common cimport gather_strided, product, row_major_strides, run_in_float32
+from eagercy._ext.ops.common cimport copy_of, run_in_float32
 from eagercy._ext.ops.matrices cimport (
     adjoint_of, banded, check_matrix, columns, conjugated, new_identity, new_stack, resized, rows,
 )
 from eagercy._ext.value.dtype cimport (
     COMPLEX128, COMPLEX64, COMPLEX_KIND, FLOAT32, FLOAT64, is_half, itemsize, kind, real_code,
 )
+from eagercy._ext.value.strides cimport gather_strided, product, row_major_strides
 from eagercy._ext.value.tensor cimport Tensor, byte_count, cast_data, new_tensor, new_zeros, reshaped, shape_of
 
 import numpy as np
@@ -92,20 +92,20 @@ cdef bint call_lapack(object ufunc, tuple operands, Py_ssize_t m, Py_ssize_t n) 
     return not failed
 
 
-cdef inline double part_at(Tensor x, Py_ssize_t i) noexcept:
+cdef inline double real_at(Tensor x, Py_ssize_t i) noexcept:
     """An element of the data, seen as real numbers."""
     return (<float*>x.data)[i] if real_code(x.code) == FLOAT32 else (<double*>x.data)[i]
 
 
-cdef inline int parts(Tensor x) noexcept:
+cdef inline int real_count(Tensor x) noexcept:
     return 2 if kind(x.code) == COMPLEX_KIND else 1
 
 
 cdef int check_finite(Tensor x) except -1:
-    """LAPACK's iterations can run for ever, or end with finite nonsense, on anything else."""
+    """LAPACK's iterations can run for ever, or end with a wrong finite result, on inf or NaN."""
     cdef Py_ssize_t i
-    for i in range(x.count * parts(x)):
-        if not isfinite(part_at(x, i)):
+    for i in range(x.count * real_count(x)):
+        if not isfinite(real_at(x, i)):
             raise InvalidArgumentError(f"The input, of shape {shape_of(x)}, contains inf or NaN")
     return 0
 
@@ -125,11 +125,12 @@ cdef Tensor with_batch(Tensor x, int rank, Py_ssize_t* dims):
     cdef bint repeats = False
     for i in range(rank - 2):
         if i < extra or x.dims[i - extra] != dims[i]:
-            strides[i], repeats = 0, repeats or dims[i] != 1
+            strides[i] = 0
+            repeats = repeats or dims[i] != 1
     return gather_strided(x.code, rank, dims, x.data, strides) if repeats else reshaped(x, rank, dims)
 
 
-cdef tuple system(Tensor a, Tensor b):
+cdef tuple broadcast_system(Tensor a, Tensor b):
     """The matrices and right-hand sides, with the same batch axes."""
     cdef Py_ssize_t dims[MAX_RANK]
     cdef Py_ssize_t left, right
@@ -139,17 +140,12 @@ cdef tuple system(Tensor a, Tensor b):
     for i in range(rank - 2 if fits else 0):
         left = a.dims[i - rank + a.rank] if i >= rank - a.rank else 1
         right = b.dims[i - rank + b.rank] if i >= rank - b.rank else 1
-        fits, dims[i] = fits and (left == right or left == 1 or right == 1), right if left == 1 else left
+        fits = fits and (left == right or left == 1 or right == 1)
+        dims[i] = right if left == 1 else left
     if not fits:
         raise InvalidArgumentError(f"Cannot solve matrices of shape {shape_of(a)} for right-hand sides of shape "
                                    f"{shape_of(b)}, which must be columns")
     return (a, b) if rank == 2 else (with_batch(a, rank, dims), with_batch(b, rank, dims))
-
-
-cdef Tensor copied(Tensor x):
-    cdef Tensor out = new_tensor(x.code, x.rank, x.dims)
-    memcpy(out.data, x.data, byte_count(x))
-    return out
 
 
 cdef class Lapack(Kernel):
@@ -175,7 +171,7 @@ cdef class Solve(Lapack):
 
     cdef object compute(self, Tensor a, Tensor b):
         cdef Tensor left, right
-        left, right = system(adjoint_of(a) if self.adjoint else a, b)
+        left, right = broadcast_system(adjoint_of(a) if self.adjoint else a, b)
         cdef Tensor out = new_tensor(a.code, right.rank, right.dims)
         check(call_lapack(SOLVE, (left, right, out), rows(a), columns(b)), a, "is singular, so not invertible")
         return out
@@ -199,18 +195,19 @@ ctypedef struct Triangle:
 
 cdef bint substitute(Triangle* t, number* a, number* x, number* scratch) noexcept nogil:
     """Overwrite `x` with the solution, a block of rows at a time. Returns False for a zero on the diagonal."""
-    cdef Py_ssize_t n = t.size, w = t.width, item = sizeof(number), done = 0, count, start, known, step, i, j, c
+    cdef Py_ssize_t n = t.size, w = t.width, item = sizeof(number), done = 0, count, start, solved, step, i, j, c
     cdef Py_ssize_t[9] steps = [0, 0, 0, t.row_step * item, t.column_step * item, w * item, item, w * item, item]
     cdef Py_ssize_t sizes[4]
     cdef char* pointers[3]
     cdef number factor
     while done < n:
         count = min(<Py_ssize_t>BLOCK, n - done)
-        start, known = done if t.lower else n - done - count, 0 if t.lower else n - done
+        start = done if t.lower else n - done - count
+        solved = 0 if t.lower else n - done  # The first of the rows that are done.
         if done:
             sizes[0], sizes[1], sizes[2], sizes[3] = 1, count, done, w
-            pointers[0] = <char*>(a + start * t.row_step + known * t.column_step)
-            pointers[1], pointers[2] = <char*>(x + known * w), <char*>scratch
+            pointers[0] = <char*>(a + start * t.row_step + solved * t.column_step)
+            pointers[1], pointers[2] = <char*>(x + solved * w), <char*>scratch
             if not lib.gemm(t.code, count, w, done, pointers[0], steps[3], steps[4], pointers[1], steps[5], item,
                             pointers[2]):
                 t.matmul(pointers, sizes, steps, t.data)
@@ -232,21 +229,21 @@ cdef bint substitute(Triangle* t, number* a, number* x, number* scratch) noexcep
 
 
 cdef bint substitute_all(Triangle* t, Py_ssize_t count, char* a, char* x, char* scratch) noexcept nogil:
-    cdef bint regular = True
+    cdef bint nonsingular = True
     cdef int code = t.code
-    while count and regular:
+    while count and nonsingular:
         if code == FLOAT32:
-            regular = substitute(t, <float*>a, <float*>x, <float*>scratch)
+            nonsingular = substitute(t, <float*>a, <float*>x, <float*>scratch)
         elif code == FLOAT64:
-            regular = substitute(t, <double*>a, <double*>x, <double*>scratch)
+            nonsingular = substitute(t, <double*>a, <double*>x, <double*>scratch)
         elif code == COMPLEX64:
-            regular = substitute(t, <float complex*>a, <float complex*>x, <float complex*>scratch)
+            nonsingular = substitute(t, <float complex*>a, <float complex*>x, <float complex*>scratch)
         else:
-            regular = substitute(t, <double complex*>a, <double complex*>x, <double complex*>scratch)
+            nonsingular = substitute(t, <double complex*>a, <double complex*>x, <double complex*>scratch)
         a += t.size * t.size * itemsize(code)
         x += t.size * t.width * itemsize(code)
         count -= 1
-    return regular
+    return nonsingular
 
 
 cdef class TriangularSolve(Lapack):
@@ -259,22 +256,22 @@ cdef class TriangularSolve(Lapack):
 
     cdef object compute(self, Tensor a, Tensor b):
         cdef Tensor left, right
-        left, right = system(conjugated(a) if self.adjoint else a, b)
-        cdef Tensor out = copied(right), scratch = out
+        left, right = broadcast_system(conjugated(a) if self.adjoint else a, b)
+        cdef Tensor out = copy_of(right), scratch = out
         if out.count == 0:
             return out
-        cdef Py_ssize_t n = rows(a), room = BLOCK * columns(b), count = out.count // (n * columns(b))
+        cdef Py_ssize_t n = rows(a), scratch_size = BLOCK * columns(b), count = out.count // (n * columns(b))
         cdef Triangle t = Triangle(n, columns(b), 1 if self.adjoint else n, n if self.adjoint else 1,
                                    self.lower != self.adjoint, a.code, NULL, NULL)
-        cdef bint regular
+        cdef bint nonsingular
         if n > BLOCK:
-            t.matmul, scratch = loop_of(MATMUL, a.code, &t.data), new_tensor(a.code, 1, &room)
+            t.matmul, scratch = loop_of(MATMUL, a.code, &t.data), new_tensor(a.code, 1, &scratch_size)
         if out.count < NOGIL_ELEMENTS:
-            regular = substitute_all(&t, count, left.data, out.data, scratch.data)
+            nonsingular = substitute_all(&t, count, left.data, out.data, scratch.data)
         else:
             with nogil:
-                regular = substitute_all(&t, count, left.data, out.data, scratch.data)
-        check(regular, a, "has a zero on its diagonal, so it is singular and not invertible")
+                nonsingular = substitute_all(&t, count, left.data, out.data, scratch.data)
+        check(nonsingular, a, "has a zero on its diagonal, so it is singular and not invertible")
         return out
 
 
@@ -285,12 +282,12 @@ cdef class Cholesky(Lapack):
         cdef bint success = call_lapack(CHOLESKY, (a, out), n, n)
         # Some builds of LAPACK let a NaN pivot pass.
         for row in range(a.count // n if n else 0):
-            success = success and part_at(out, (row * n + row % n) * parts(out)) > 0
+            success = success and real_at(out, (row * n + row % n) * real_count(out)) > 0
         check(success, a, "is not positive definite, so it has no Cholesky factor")
         return out
 
 
-cdef Tensor one_per_matrix(Tensor a):
+cdef Tensor ones_per_matrix(Tensor a):
     cdef Tensor ones = new_identity(a, 1)
     return reshaped(ones, a.rank - 2, a.dims)
 
@@ -298,7 +295,7 @@ cdef Tensor one_per_matrix(Tensor a):
 cdef class Determinant(Lapack):
     cdef object compute(self, Tensor a, Tensor b):
         if a.count == 0:
-            return one_per_matrix(a)
+            return ones_per_matrix(a)
         cdef Tensor out = new_stack(a, a.code, 0, 0, 0)
         call_lapack(DET, (a, out), rows(a), rows(a))
         return out
@@ -306,14 +303,14 @@ cdef class Determinant(Lapack):
 
 cdef class LogDeterminant(Lapack):
     cdef object compute(self, Tensor a, Tensor b):
-        cdef Tensor sign = new_stack(a, a.code, 0, 0, 0) if a.count else one_per_matrix(a)
+        cdef Tensor sign = new_stack(a, a.code, 0, 0, 0) if a.count else ones_per_matrix(a)
         cdef Tensor log = new_stack(a, real_code(a.code), 0, 0, 0)
         call_lapack(SLOGDET, (a, sign, log), rows(a), rows(a))
         return [sign, cast_data(log, a.code)]
 
 
-cdef Tensor left_out(int code):
-    """What stands for vectors that were not asked for."""
+cdef Tensor empty_vector(int code):
+    """The placeholder for vectors that were not asked for."""
     cdef Py_ssize_t zero = 0
     return new_zeros(code, 1, &zero)
 
@@ -327,7 +324,7 @@ cdef class Eigh(Lapack):
     cdef object compute(self, Tensor a, Tensor b):
         cdef Py_ssize_t n = rows(a)
         cdef Tensor values = new_stack(a, real_code(a.code), 1, n, 0)
-        cdef Tensor v = new_tensor(a.code, a.rank, a.dims) if self.vectors else left_out(a.code)
+        cdef Tensor v = new_tensor(a.code, a.rank, a.dims) if self.vectors else empty_vector(a.code)
         check_finite(banded(a, -1, 0))
         check(call_lapack(EIGH, (a, values, v), n, n) if self.vectors else call_lapack(EIGVALSH, (a, values), n, n),
               a, "has eigenvalues that did not converge")
@@ -347,7 +344,7 @@ cdef class Svd(Lapack):
         check_finite(a)
         if not self.vectors:
             check(call_lapack(SVD_VALUES, (a, s), m, n), a, failure)
-            return [s, left_out(a.code), left_out(a.code)]
+            return [s, empty_vector(a.code), empty_vector(a.code)]
         if self.full and k == 0:
             return [s, new_identity(a, m), new_identity(a, n)]
         cdef Tensor u = new_stack(a, a.code, 2, m, m if self.full else k)
@@ -366,10 +363,10 @@ cdef class Qr(Lapack):
         cdef Py_ssize_t m = rows(a), n = columns(a), k = min(m, n)
         cdef Py_ssize_t[2] sizes = [m if self.full else k, n]
         if self.full and k == 0:
-            return [new_identity(a, m), copied(a)]
+            return [new_identity(a, m), copy_of(a)]
         # NumPy has these loops in double precision only. The first overwrites its input with the reflectors and R.
         cdef int code = COMPLEX128 if kind(a.code) == COMPLEX_KIND else FLOAT64
-        cdef Tensor work = copied(a) if a.code == code else cast_data(a, code)
+        cdef Tensor work = copy_of(a) if a.code == code else cast_data(a, code)
         cdef Tensor tau = new_stack(a, code, 1, k, 0), q = new_stack(a, code, 2, m, sizes[0])
         check(call_lapack(QR_RAW, (work, tau), m, n) and
               call_lapack(lapack.qr_complete if sizes[0] > k else lapack.qr_reduced, (work, tau, q), m, n),

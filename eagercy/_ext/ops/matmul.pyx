@@ -3,11 +3,13 @@
 from cpython.ref cimport PyObject
 from libc.string cimport memset
 
-from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop, find_ufunc_loop
+from eagercy._ext.dispatch.elementwise cimport TypedLoop, find_ufunc_loop
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
-from eagercy._ext.ops.common cimport product, run_in_float32
-from eagercy._ext.value.dtype cimport COMPLEX_KIND, DTYPES, is_half, itemsize, kind
+from eagercy._ext.ops.common cimport run_in_float32
+from eagercy._ext.ops.matrices cimport conjugated
+from eagercy._ext.value.dtype cimport DTYPES, is_half, itemsize
+from eagercy._ext.value.strides cimport product
 from eagercy._ext.value.tensor cimport Tensor, byte_count, new_tensor, shape_of
 
 import numpy as np
@@ -24,7 +26,6 @@ ctypedef struct Matrix:
     Py_ssize_t batch_strides[MAX_RANK]  # Along the result's batch axes.
 
 cdef TypedLoop loops[<int>DTYPES]
-cdef Elementwise CONJUGATE = Elementwise(np.conjugate)
 
 
 cdef inline void view_matrix(Matrix* matrix, Tensor x, bint transpose, bint is_right) noexcept:
@@ -32,7 +33,7 @@ cdef inline void view_matrix(Matrix* matrix, Tensor x, bint transpose, bint is_r
     matrix.data, matrix.batch_rank = x.data, max(x.rank - 2, 0)
     matrix.rows, matrix.columns = x.dims[x.rank - 2] if x.rank > 1 else 1, x.dims[x.rank - 1]
     matrix.row_stride, matrix.column_stride = matrix.columns * itemsize(x.code), itemsize(x.code)
-    if transpose if x.rank > 1 else is_right:
+    if (x.rank > 1 and transpose) or (x.rank == 1 and is_right):
         matrix.rows, matrix.columns = matrix.columns, matrix.rows
         matrix.row_stride, matrix.column_stride = matrix.column_stride, matrix.row_stride
 
@@ -76,11 +77,6 @@ cdef int resolve(int code) except -1:
     if not find_ufunc_loop(np.matmul, codes, &loops[code].function, &loops[code].data, &loops[code].output):
         raise InternalError(f"NumPy {np.__version__} has no matmul loop for this dtype")
     return 0
-
-
-cdef Tensor conjugated(Tensor x):
-    cdef PyObject* operand = <PyObject*>x
-    return CONJUGATE.run(None, &operand, 1) if kind(x.code) == COMPLEX_KIND else x
 
 
 cdef class MatMul(Kernel):

@@ -6,9 +6,10 @@ from libc.string cimport memcpy
 from eagercy._ext.dispatch.elementwise cimport Elementwise
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
-from eagercy._ext.ops.common cimport copy_strided, gather_strided, index_at, product, read_ints, row_major_strides
+from eagercy._ext.ops.common cimport copy_of, index_at, read_ints
 from eagercy._ext.value.dtype cimport COMPLEX_KIND, INT64, itemsize, kind
-from eagercy._ext.value.tensor cimport Tensor, alias, byte_count, cast_data, new_tensor, new_zeros, shape_of
+from eagercy._ext.value.strides cimport copy_strided, gather_strided, product, row_major_strides
+from eagercy._ext.value.tensor cimport Tensor, alias, cast_data, new_zeros, shape_of
 
 import numpy as np
 
@@ -152,8 +153,7 @@ cdef class SetDiag(Kernel):
             fits = fits and diagonal.dims[i] == (length if i == x.rank - 2 else x.dims[i])
         if not fits:
             raise InvalidArgumentError(f"Shape {shape_of(diagonal)} is not that of diagonal {k} in shape {shape_of(x)}")
-        cdef Tensor out = new_tensor(x.code, x.rank, x.dims)
-        memcpy(out.data, x.data, byte_count(x))
+        cdef Tensor out = copy_of(x)
         copy_diagonal(out, diagonal, k, True)
         return out
 

@@ -29,7 +29,7 @@ cdef object products_of_others(values):
 def cofactors(a, direction=None):
     """The slopes of the determinant, or their derivative along `direction`.
 
-    With a = u s vh, both are those of the diagonal matrix s, turned by u and vh. That holds at any rank.
+    With a = u s vh, both are those of the diagonal matrix s, transformed by u and vh. That holds at any rank.
     """
     if a.ndim < 2 or a.shape[a.ndim - 1] != a.shape[a.ndim - 2] or direction is not None and direction.shape != a.shape:
         raise InvalidArgumentError(f"Expected square matrices and a direction of their shape, but it is {a.shape}")
@@ -49,7 +49,7 @@ def cofactors(a, direction=None):
     pairs[..., diagonal, diagonal] = 1
     pairs = products_of_others(pairs)
     pairs[..., diagonal, diagonal] = 0
-    turned = u.mT @ direction @ vh.mT
-    slopes = -pairs * turned.mT
-    slopes[..., diagonal, diagonal] = np.add.reduce(pairs * turned[..., diagonal, diagonal][..., None, :], -1)
+    projected = u.mT @ direction @ vh.mT
+    slopes = -pairs * projected.mT
+    slopes[..., diagonal, diagonal] = np.add.reduce(pairs * projected[..., diagonal, diagonal][..., None, :], -1)
     return scale[..., None, None] * (u @ slopes @ vh)

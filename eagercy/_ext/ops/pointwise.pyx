@@ -5,8 +5,9 @@ from cpython.ref cimport PyObject
 from eagercy._ext.dispatch.elementwise cimport Elementwise, broadcast_shape, broadcast_strides
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
-from eagercy._ext.ops.common cimport copy_strided, gather_strided, index_at, row_major_strides, run_in_float32
+from eagercy._ext.ops.common cimport index_at, run_in_float32
 from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, INT32, INT64, complex_code, is_half, itemsize, real_code
+from eagercy._ext.value.strides cimport copy_strided, gather_strided, row_major_strides
 from eagercy._ext.value.tensor cimport Tensor, alias, new_tensor, same_shape, shape_of
 
 import numpy as np
@@ -47,7 +48,7 @@ cdef class Complex(Kernel):
 
 
 cdef class Power(Kernel):
-    """Takes the exact short cuts for a lone exponent of 2, the commonest, and of 1, which its gradient needs."""
+    """Has exact fast paths for a scalar exponent of 2, and of 1, which the gradient of a square needs."""
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0], y = <Tensor>args[1]

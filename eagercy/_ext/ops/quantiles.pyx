@@ -51,7 +51,7 @@ cdef double normal_quantile(double p) noexcept nogil:
     return M_SQRT2 * (-tail(2 * p) if p < 0.25 else inverse_erf(2 * p - 1))
 
 
-cdef object mapped(Function function, x):
+cdef object map_elements(Function function, x):
     cdef cnp.ndarray result = np.array(x, np.float64, order="C")
     cdef double* values = <double*>result.data
     cdef Py_ssize_t i, count = cnp.PyArray_SIZE(result)
@@ -63,9 +63,9 @@ cdef object mapped(Function function, x):
 
 def erfinv(x):
     """The kernel of Erfinv."""
-    return mapped(inverse_erf, x)
+    return map_elements(inverse_erf, x)
 
 
 def ndtri(x):
     """The kernel of Ndtri."""
-    return mapped(normal_quantile, x)
+    return map_elements(normal_quantile, x)

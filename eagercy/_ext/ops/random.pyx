@@ -7,10 +7,10 @@ from libc.math cimport fabs, floorf
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
-from eagercy._ext.ops.common cimport index_at, read_ints
+from eagercy._ext.ops.common cimport ensure_dtype, index_at, read_ints
 from eagercy._ext.value.convert cimport adopt_array
 from eagercy._ext.value.dtype cimport FLOAT16, FLOAT32, FLOAT64, INT64, code_of, is_half, numpy_dtype
-from eagercy._ext.value.tensor cimport Tensor, array_view, cast_data, new_tensor, shape_of
+from eagercy._ext.value.tensor cimport Tensor, array_view, new_tensor, shape_of
 
 import os
 
@@ -81,7 +81,7 @@ cdef class Draw(Kernel):
         return generator
 
 
-cdef Tensor blank(int code, Tensor shape):
+cdef Tensor new_draws(int code, Tensor shape):
     """A tensor to draw into. NumPy draws no 16-bit floats."""
     cdef Py_ssize_t dims[MAX_RANK]
     cdef int rank = read_ints(shape, dims, "shape")
@@ -95,28 +95,25 @@ cdef Tensor filled_by(object method, Tensor out):
     return out
 
 
-cdef inline Tensor as_code(Tensor x, int code):
-    return x if x.code == code else cast_data(x, code)
-
-
 cdef class Normal(Draw):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        return as_code(filled_by(self.generator().standard_normal, blank(self.code, <Tensor>args[0])), self.code)
+        cdef Tensor out = filled_by(self.generator().standard_normal, new_draws(self.code, <Tensor>args[0]))
+        return ensure_dtype(out, self.code)
 
 
 cdef class Uniform(Draw):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Tensor out = filled_by(self.generator().random, blank(self.code, <Tensor>args[0]))
+        cdef Tensor out = filled_by(self.generator().random, new_draws(self.code, <Tensor>args[0]))
         cdef float steps = 2048 if self.code == FLOAT16 else 256
         cdef Py_ssize_t i
         # Rounding to the nearest 16-bit value could give 1.
         for i in range(out.count if is_half(self.code) else 0):
             (<float*>out.data)[i] = floorf((<float*>out.data)[i] * steps) / steps
-        return as_code(out, self.code)
+        return ensure_dtype(out, self.code)
 
 
-cdef Py_ssize_t keep_central(const floating* draws, Py_ssize_t count, floating* out, Py_ssize_t done,
-                             Py_ssize_t wanted) noexcept:
+cdef Py_ssize_t keep_within_two_sigma(const floating* draws, Py_ssize_t count, floating* out, Py_ssize_t done,
+                                      Py_ssize_t wanted) noexcept:
     cdef Py_ssize_t i
     for i in range(count):
         if done == wanted:
@@ -128,22 +125,22 @@ cdef Py_ssize_t keep_central(const floating* draws, Py_ssize_t count, floating* 
 
 cdef class TruncatedNormal(Draw):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Tensor draws, out = blank(self.code, <Tensor>args[0])
+        cdef Tensor draws, out = new_draws(self.code, <Tensor>args[0])
         cdef Py_ssize_t count, done = 0
         method = self.generator().standard_normal
         while done < out.count:
             count = min(out.count - done + 4, 1 << 16)
             draws = filled_by(method, new_tensor(out.code, 1, &count))
             if out.code == FLOAT32:
-                done = keep_central(<float*>draws.data, count, <float*>out.data, done, out.count)
+                done = keep_within_two_sigma(<float*>draws.data, count, <float*>out.data, done, out.count)
             else:
-                done = keep_central(<double*>draws.data, count, <double*>out.data, done, out.count)
-        return as_code(out, self.code)
+                done = keep_within_two_sigma(<double*>draws.data, count, <double*>out.data, done, out.count)
+        return ensure_dtype(out, self.code)
 
 
 cdef class UniformInt(Draw):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Tensor low = <Tensor>args[1], high = <Tensor>args[2], out = blank(low.code, <Tensor>args[0])
+        cdef Tensor low = <Tensor>args[1], high = <Tensor>args[2], out = new_draws(low.code, <Tensor>args[0])
         if low.rank or high.rank:
             raise InvalidArgumentError(f"The bounds must be scalars, not of shapes {shape_of(low)} and "
                                        f"{shape_of(high)}")
@@ -197,7 +194,7 @@ cdef class Multinomial(Draw):
         cdef Tensor out = new_tensor(INT64, 2, dims), weights = new_tensor(FLOAT64, 2, logits.dims)
         cdef Tensor draws = filled_by(self.generator().random, new_tensor(FLOAT64, 2, dims))
         cdef double* totals
-        logits = as_code(logits, FLOAT64)
+        logits = ensure_dtype(logits, FLOAT64)
         lib.softmax(FLOAT64, logits.data, weights.data, dims[0], classes)
         for row in range(dims[0]):
             totals = <double*>weights.data + row * classes
@@ -207,4 +204,4 @@ cdef class Multinomial(Draw):
                 raise InvalidArgumentError(f"Row {row} of the logits has NaN, +inf or nothing but -inf")
             for i in range(row * dims[1], (row + 1) * dims[1]):
                 (<long long*>out.data)[i] = first_above(totals, classes, (<double*>draws.data)[i] * totals[classes - 1])
-        return as_code(out, self.code)
+        return ensure_dtype(out, self.code)

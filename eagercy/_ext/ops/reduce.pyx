@@ -6,12 +6,10 @@ from cython cimport floating
 from eagercy._ext.dispatch.elementwise cimport Elementwise
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport EC_ALL, EC_ANY, EC_MAX, EC_MEAN, EC_MIN, EC_PROD, EC_SUM, MAX_RANK, lib
-from eagercy._ext.ops.common cimport (
-    NOGIL_COUNT, as_tuple, checked_axis, gather_strided, index_at, product, read_ints, row_major_strides,
-    run_in_float32,
-)
+from eagercy._ext.ops.common cimport as_tuple, checked_axis, ensure_dtype, index_at, read_ints, run_in_float32
 from eagercy._ext.value.convert cimport OPERAND, from_data
 from eagercy._ext.value.dtype cimport FLOAT32, INT32, INT64, INT_KIND, code_of, is_half, is_inexact, itemsize, kind
+from eagercy._ext.value.strides cimport NOGIL_COUNT, gather_strided, product, row_major_strides
 from eagercy._ext.value.tensor cimport Tensor, cast_data, checked_count, new_tensor, reshaped, shape_of
 
 import numpy as np
@@ -56,8 +54,8 @@ cdef int reduced_dims(Tensor x, long long mask, bint keep_dims, Py_ssize_t* dims
     return rank
 
 
-cdef bint masked_last(int code, int rank, const Py_ssize_t* dims, long long mask, Py_ssize_t* moved,
-                      Py_ssize_t* strides, Py_ssize_t* matrix) noexcept:
+cdef bint move_axes_last(int code, int rank, const Py_ssize_t* dims, long long mask, Py_ssize_t* moved,
+                         Py_ssize_t* strides, Py_ssize_t* matrix) noexcept:
     """Describe a view that has the axes in `mask` last, and its shape as a matrix. Returns whether any axis moved."""
     cdef Py_ssize_t own[MAX_RANK]
     cdef int i, side, place = 0
@@ -79,7 +77,7 @@ cdef Tensor to_rows(Tensor x, long long mask):
     cdef Py_ssize_t dims[MAX_RANK]
     cdef Py_ssize_t strides[MAX_RANK]
     cdef Py_ssize_t matrix[2]
-    if masked_last(x.code, x.rank, x.dims, mask, dims, strides, matrix):
+    if move_axes_last(x.code, x.rank, x.dims, mask, dims, strides, matrix):
         x = gather_strided(x.code, x.rank, dims, x.data, strides)
     return reshaped(x, 2, matrix)
 
@@ -91,81 +89,82 @@ cdef Tensor widened(Tensor x):
     return cast_data(x, INT64) if kind(x.code) == INT_KIND and itemsize(x.code) < 8 else x
 
 
-cdef Tensor combine(Elementwise kernel, Op op, Tensor a, Tensor b):
+cdef Tensor run_binary(Elementwise kernel, Op op, Tensor a, Tensor b):
     cdef PyObject* pair[2]
     pair[0], pair[1] = <PyObject*>a, <PyObject*>b
     return kernel.run(op, pair, 2)
 
 
-cdef Tensor reduce_block(int how, Tensor x, Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner, int rank,
+cdef Tensor reduce_block(int reduction, Tensor x, Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner, int rank,
                          const Py_ssize_t* dims):
     cdef Tensor out = new_tensor(x.code, rank, dims)
     cdef int status = 0
     if x.count >= NOGIL_COUNT:
         with nogil:
-            status = lib.reduce(how, x.code, x.data, out.data, outer, count, inner)
+            status = lib.reduce(reduction, x.code, x.data, out.data, outer, count, inner)
     elif out.count:
-        status = lib.reduce(how, x.code, x.data, out.data, outer, count, inner)
+        status = lib.reduce(reduction, x.code, x.data, out.data, outer, count, inner)
     if status:
         raise MemoryError()
     return out
 
 
-cdef Tensor reduce_axes(int how, Tensor x, long long mask, int rank, const Py_ssize_t* dims):
+cdef Tensor reduce_axes(int reduction, Tensor x, long long mask, int rank, const Py_ssize_t* dims):
     """Reduce the axes in `mask`, one run of neighbours at a time, to a result of the given shape."""
-    cdef Py_ssize_t left[MAX_RANK]
+    cdef Py_ssize_t remaining[MAX_RANK]
     cdef Py_ssize_t outer, count, inner
     cdef int i, start, stop = x.rank, own = x.rank
     for i in range(own):
-        left[i] = x.dims[i]
-        if left[i] == 1:
+        remaining[i] = x.dims[i]
+        if remaining[i] == 1:
             mask &= ~(1LL << i)
     if not mask:
         return reshaped(x, rank, dims)
-    if how == EC_MEAN and kind(x.code) == INT_KIND:
+    if reduction == EC_MEAN and kind(x.code) == INT_KIND:
         # A mean of truncated means would be wrong, so the reduced axes are first brought together.
         x = to_rows(x, mask)
-        return reduce_block(how, x, x.dims[0], x.dims[1], 1, rank, dims)
+        return reduce_block(reduction, x, x.dims[0], x.dims[1], 1, rank, dims)
     while True:
         while not mask >> (stop - 1) & 1:
             stop -= 1
         start = stop
-        while start and (mask >> (start - 1) & 1 or left[start - 1] == 1):
+        while start and (mask >> (start - 1) & 1 or remaining[start - 1] == 1):
             start -= 1
-        outer, count, inner = product(left, 0, start), product(left, start, stop), product(left, stop, own)
+        outer, inner = product(remaining, 0, start), product(remaining, stop, own)
+        count = product(remaining, start, stop)
         mask &= (1LL << start) - 1
         if not mask:
-            return reduce_block(how, x, outer, count, inner, rank, dims)
+            return reduce_block(reduction, x, outer, count, inner, rank, dims)
         for i in range(start, stop):
-            left[i] = 1
-        x = reduce_block(how, x, outer, count, inner, own, left)
+            remaining[i] = 1
+        x = reduce_block(reduction, x, outer, count, inner, own, remaining)
         stop = start
 
 
-cdef Tensor reduce_to(int how, Tensor x, long long mask, bint keep_dims):
+cdef Tensor reduce_to(int reduction, Tensor x, long long mask, bint keep_dims):
     cdef Py_ssize_t dims[MAX_RANK]
     cdef int rank = reduced_dims(x, mask, keep_dims, dims)
-    return reduce_axes(how, x, mask, rank, dims)
+    return reduce_axes(reduction, x, mask, rank, dims)
 
 
 cdef class Reduce(Kernel):
     """The op's name says how it reduces. Without its second input it reduces every axis."""
 
     cdef bint keep_dims
-    cdef int how
+    cdef int reduction
 
     def __cinit__(self, keep_dims):
-        self.keep_dims, self.how = keep_dims, -1
+        self.keep_dims, self.reduction = keep_dims, -1
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
         if is_half(x.code):
             return run_in_float32(self, op, args, n)
-        if self.how < 0:
-            self.how = KINDS[op._definition.name]
+        if self.reduction < 0:
+            self.reduction = KINDS[op._definition.name]
         if n == 1 and not self.keep_dims:
-            return reduce_block(self.how, x, 1, x.count, 1, 0, NULL)
-        return reduce_to(self.how, x, axis_mask(args[1] if n > 1 else NULL, x.rank), self.keep_dims)
+            return reduce_block(self.reduction, x, 1, x.count, 1, 0, NULL)
+        return reduce_to(self.reduction, x, axis_mask(args[1] if n > 1 else NULL, x.rank), self.keep_dims)
 
 
 cdef class Variance(Kernel):
@@ -181,23 +180,23 @@ cdef class Variance(Kernel):
         if is_half(x.code):
             return run_in_float32(self, op, args, n)
         cdef long long mask = axis_mask(args[1] if n > 1 else NULL, x.rank)
-        cdef Tensor squares = combine(SQUARED_DIFFERENCE, op, x, reduce_to(EC_MEAN, x, mask, True))
+        cdef Tensor squares = run_binary(SQUARED_DIFFERENCE, op, x, reduce_to(EC_MEAN, x, mask, True))
         return reduce_to(EC_MEAN, squares, mask, self.keep_dims)
 
 
-cdef void mark_ties(const floating* x, floating* peaks, Py_ssize_t count) noexcept:
+cdef void mark_ties(const floating* x, floating* extrema, Py_ssize_t count) noexcept:
     cdef Py_ssize_t i
     for i in range(count):
-        peaks[i] = (x[i] == peaks[i]) | (x[i] != x[i])
+        extrema[i] = (x[i] == extrema[i]) | (x[i] != x[i])
 
 
 cdef class ExtremumShares(Kernel):
     """The slopes of a maximum or minimum: 1 / k for each of the k entries that reach it, or that are NaN."""
 
-    cdef int how
+    cdef int reduction
 
     def __cinit__(self, largest):
-        self.how = EC_MAX if largest else EC_MIN
+        self.reduction = EC_MAX if largest else EC_MIN
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
@@ -206,26 +205,26 @@ cdef class ExtremumShares(Kernel):
         if is_half(x.code):
             return run_in_float32(self, op, args, n)
         cdef long long mask = axis_mask(args[1] if n > 1 else NULL, x.rank)
-        cdef Tensor peaks = reduce_to(self.how, x, mask, True)
-        row_major_strides(x.code, x.rank, peaks.dims, strides)
+        cdef Tensor extrema = reduce_to(self.reduction, x, mask, True)
+        row_major_strides(x.code, x.rank, extrema.dims, strides)
         for i in range(x.rank):
             if mask >> i & 1:
                 strides[i] = 0
-        cdef Tensor ties = gather_strided(x.code, x.rank, x.dims, peaks.data, strides)
+        cdef Tensor ties = gather_strided(x.code, x.rank, x.dims, extrema.data, strides)
         if x.code == FLOAT32:
             mark_ties(<float*>x.data, <float*>ties.data, x.count)
         else:
             mark_ties(<double*>x.data, <double*>ties.data, x.count)
-        return combine(DIVIDE, op, ties, reduce_to(EC_SUM, ties, mask, True))
+        return run_binary(DIVIDE, op, ties, reduce_to(EC_SUM, ties, mask, True))
 
 
 cdef class ArgReduce(Kernel):
     """ArgMax or ArgMin, by the op's name."""
 
-    cdef int code, how
+    cdef int code, reduction
 
     def __cinit__(self, output_type):
-        self.code, self.how = code_of(output_type), -1
+        self.code, self.reduction = code_of(output_type), -1
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
@@ -236,8 +235,8 @@ cdef class ArgReduce(Kernel):
             raise InvalidArgumentError(f"Axis {axis} of shape {shape_of(x)} is empty")
         if self.code == INT32 and count >> 31:
             raise InvalidArgumentError(f"Positions on axis {axis} of shape {shape_of(x)} do not fit in int32")
-        if self.how < 0:
-            self.how = KINDS[op._definition.name.removeprefix("Arg")]
+        if self.reduction < 0:
+            self.reduction = KINDS[op._definition.name.removeprefix("Arg")]
         if is_half(x.code):
             x = cast_data(x, FLOAT32)
         cdef int rank = reduced_dims(x, 1LL << axis, False, dims)
@@ -245,10 +244,10 @@ cdef class ArgReduce(Kernel):
         cdef Py_ssize_t outer = product(x.dims, 0, axis), inner = product(x.dims, axis + 1, x.rank)
         if x.count >= NOGIL_COUNT:
             with nogil:
-                lib.arg_reduce(self.how, x.code, x.data, out.data, outer, count, inner)
+                lib.arg_reduce(self.reduction, x.code, x.data, out.data, outer, count, inner)
         elif x.count:
-            lib.arg_reduce(self.how, x.code, x.data, out.data, outer, count, inner)
-        return out if self.code == INT64 else cast_data(out, self.code)
+            lib.arg_reduce(self.reduction, x.code, x.data, out.data, outer, count, inner)
+        return ensure_dtype(out, self.code)
 
 
 cdef class SumTo(Kernel):
@@ -305,7 +304,7 @@ cdef class Spread(Kernel):
         if count == x.count:
             return reshaped(x, rank, dims)
         if self.mean and count:
-            x = combine(DIVIDE, op, x, from_data(<double>(count // x.count), x.code, OPERAND))
+            x = run_binary(DIVIDE, op, x, from_data(<double>(count // x.count), x.code, OPERAND))
         return gather_strided(x.code, rank, dims, x.data, strides)
 
 
@@ -327,7 +326,7 @@ cdef class FromRows(Kernel):
         cdef int i, rank = read_ints(<Tensor>args[1], dims, "shape")
         cdef long long mask = axis_mask(args[2] if n > 2 else NULL, rank)
         checked_count(rank, dims)
-        cdef bint changed = masked_last(x.code, rank, dims, mask, moved, strides, matrix)
+        cdef bint changed = move_axes_last(x.code, rank, dims, mask, moved, strides, matrix)
         if x.rank != 2 or x.dims[0] != matrix[0] or x.dims[1] != matrix[1]:
             raise InvalidArgumentError(f"The shape {shape_of(x)} is not that of the rows of {as_tuple(rank, dims)}")
         if not changed:

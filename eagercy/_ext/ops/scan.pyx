@@ -4,10 +4,11 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
-from eagercy._ext.ops.common cimport NOGIL_COUNT, product, run_in_float32
+from eagercy._ext.ops.common cimport ensure_dtype, run_in_float32
 from eagercy._ext.ops.reduce cimport single_axis, widened
 from eagercy._ext.value.dtype cimport COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, is_half
-from eagercy._ext.value.tensor cimport Tensor, cast_data, new_tensor, same_shape, shape_of
+from eagercy._ext.value.strides cimport NOGIL_COUNT, product
+from eagercy._ext.value.tensor cimport Tensor, new_tensor, same_shape, shape_of
 
 from eagercy.errors import InvalidArgumentError
 
@@ -101,4 +102,4 @@ cdef class Scan(Kernel):
                 scan_as(x.code, &job, out.data)
         elif x.count:
             scan_as(x.code, &job, out.data)
-        return out if out.code == code else cast_data(out, code)
+        return ensure_dtype(out, code)

@@ -7,11 +7,12 @@ from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport EC_MAX, EC_MEAN, EC_MIN, EC_SUM, MAX_RANK
-from eagercy._ext.ops.common cimport NOGIL_COUNT, index_at, product
+from eagercy._ext.ops.common cimport ensure_dtype, index_at
 from eagercy._ext.ops.reduce cimport widened
 from eagercy._ext.value.convert cimport EXACT, from_data
 from eagercy._ext.value.dtype cimport COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, INT64, dtype_of, itemsize, real_code
-from eagercy._ext.value.tensor cimport Tensor, array_view, cast_data, new_zeros, shape_of
+from eagercy._ext.value.strides cimport NOGIL_COUNT, product
+from eagercy._ext.value.tensor cimport Tensor, array_view, new_zeros, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 
@@ -23,7 +24,7 @@ ctypedef fused number:
     double
 
 ctypedef struct Job:
-    int how
+    int reduction
     Py_ssize_t slices, segments, width
     const int64_t* ids
     int64_t* counts
@@ -31,9 +32,9 @@ ctypedef struct Job:
 
 
 cdef dict KINDS = {
-    f"{prefix}Segment{name}": how
+    f"{prefix}Segment{name}": reduction
     for prefix in ("", "Unsorted")
-    for name, how in [("Sum", EC_SUM), ("Mean", EC_MEAN), ("Max", EC_MAX), ("Min", EC_MIN)]
+    for name, reduction in [("Sum", EC_SUM), ("Mean", EC_MEAN), ("Max", EC_MAX), ("Min", EC_MIN)]
 }
 
 
@@ -69,18 +70,18 @@ cdef Py_ssize_t sorted_count(Tensor ids) except -1:
     return last + 1 if ids.count else 0
 
 
-cdef void fold(const Job* job, number* out) noexcept nogil:
+cdef void reduce_segments(const Job* job, number* out) noexcept nogil:
     """Reduce into zeros. `counts` starts as zeros too, and ends with the size of each segment."""
     cdef Py_ssize_t i, j, segment, width = job.width
     cdef const number* row
     cdef number* total
     for i in range(job.slices):
-        # The ids were checked, but their memory may be on loan from a library that can change it meanwhile.
+        # The ids were checked, but their memory may be shared with a library that can change it meanwhile.
         segment = job.ids[i]
         if not 0 <= segment < job.segments:
             continue
         row, total = <const number*>job.data + i * width, out + segment * width
-        if job.how <= EC_MEAN:
+        if job.reduction <= EC_MEAN:
             for j in range(width):
                 if number is int64_t:
                     total[j] = <int64_t>(<uint64_t>total[j] + <uint64_t>row[j])
@@ -88,30 +89,30 @@ cdef void fold(const Job* job, number* out) noexcept nogil:
                     total[j] += row[j]
         elif not job.counts[segment]:
             memcpy(total, row, width * sizeof(number))
-        elif job.how == EC_MAX:
+        elif job.reduction == EC_MAX:
             for j in range(width):
                 total[j] = row[j] if row[j] > total[j] or row[j] != row[j] else total[j]
         else:
             for j in range(width):
                 total[j] = row[j] if row[j] < total[j] or row[j] != row[j] else total[j]
         job.counts[segment] += 1
-    for i in range(job.segments if job.how == EC_MEAN else 0):
+    for i in range(job.segments if job.reduction == EC_MEAN else 0):
         for j in range(i * width, (i + 1) * width if job.counts[i] > 1 else 0):
             out[j] = out[j] / <number>job.counts[i]
 
 
-cdef void fold_as(int code, const Job* job, char* out) noexcept nogil:
+cdef void reduce_segments_as(int code, const Job* job, char* out) noexcept nogil:
     if real_code(code) == FLOAT32:
-        fold(job, <float*>out)
+        reduce_segments(job, <float*>out)
     elif real_code(code) == FLOAT64:
-        fold(job, <double*>out)
+        reduce_segments(job, <double*>out)
     elif code == INT64:
-        fold(job, <int64_t*>out)
+        reduce_segments(job, <int64_t*>out)
     else:
-        fold(job, <uint64_t*>out)
+        reduce_segments(job, <uint64_t*>out)
 
 
-cdef inline Py_ssize_t parts(int code) noexcept:
+cdef inline Py_ssize_t real_count(int code) noexcept:
     return 2 if code == COMPLEX64 or code == COMPLEX128 else 1
 
 
@@ -122,7 +123,7 @@ cdef class SegmentReduce(Kernel):
         cdef Tensor x = widened(<Tensor>args[0]), ids = <Tensor>args[1], empty
         cdef Py_ssize_t dims[MAX_RANK + 1]
         cdef Py_ssize_t i, j, size
-        cdef int code = (<Tensor>args[0]).code, how = KINDS[op._definition.name]
+        cdef int code = (<Tensor>args[0]).code, reduction = KINDS[op._definition.name]
         cdef bint fits = ids.rank <= x.rank
         for i in range(ids.rank if fits else 0):
             fits = fits and ids.dims[i] == x.dims[i]
@@ -135,23 +136,21 @@ cdef class SegmentReduce(Kernel):
         dims[0] = index_at(<Tensor>args[2], 0) if n > 2 else sorted_count(ids)
         for i in range(ids.rank, x.rank):
             dims[i - ids.rank + 1] = x.dims[i]
-        if ids.code != INT64:
-            ids = cast_data(ids, INT64)
+        ids = ensure_dtype(ids, INT64)
         check_ids(ids, dims[0])
         cdef Tensor out = new_zeros(x.code, x.rank - ids.rank + 1, dims), counts = new_zeros(INT64, 1, dims)
         cdef Py_ssize_t width = product(x.dims, ids.rank, x.rank)
-        cdef Job job = Job(how, ids.count, dims[0], width * parts(code), <int64_t*>ids.data, <int64_t*>counts.data,
-                           x.data)
+        cdef Job job = Job(reduction, ids.count, dims[0], width * real_count(code), <int64_t*>ids.data,
+                           <int64_t*>counts.data, x.data)
         if x.count >= NOGIL_COUNT:
             with nogil:
-                fold_as(x.code, &job, out.data)
+                reduce_segments_as(x.code, &job, out.data)
         else:
-            fold_as(x.code, &job, out.data)
-        if out.code != code:
-            out = cast_data(out, code)
-        if n > 2 and how >= EC_MAX:
+            reduce_segments_as(x.code, &job, out.data)
+        out = ensure_dtype(out, code)
+        if n > 2 and reduction >= EC_MAX:
             size = itemsize(code)
-            empty = from_data(dtype_of(code).min if how == EC_MAX else dtype_of(code).max, code, EXACT)
+            empty = from_data(dtype_of(code).min if reduction == EC_MAX else dtype_of(code).max, code, EXACT)
             for i in range(dims[0]):
                 for j in range(0 if job.counts[i] else width):
                     memcpy(out.data + (i * width + j) * size, empty.data, size)
@@ -191,7 +190,7 @@ cdef class SegmentSpread(Kernel):
                 continue
             memcpy(out.data + i * size, x.data + segment * size, size)
             if self.mean and real_code(x.code) == FLOAT32:
-                divide_row(<float*>(out.data + i * size), width * parts(code), (<int64_t*>counts.data)[segment])
+                divide_row(<float*>(out.data + i * size), width * real_count(code), (<int64_t*>counts.data)[segment])
             elif self.mean:
-                divide_row(<double*>(out.data + i * size), width * parts(code), (<int64_t*>counts.data)[segment])
-        return out if out.code == code else cast_data(out, code)
+                divide_row(<double*>(out.data + i * size), width * real_count(code), (<int64_t*>counts.data)[segment])
+        return ensure_dtype(out, code)

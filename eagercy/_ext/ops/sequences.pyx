@@ -7,22 +7,19 @@ from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
-from eagercy._ext.ops.common cimport checked_axis, gather_strided, index_at, product
+from eagercy._ext.ops.common cimport checked_axis, ensure_dtype, index_at
 from eagercy._ext.ops.shaping cimport read_scalar
 from eagercy._ext.value.dtype cimport BOOL, FLOAT64, INT64, INT_KIND, itemsize, kind
-from eagercy._ext.value.tensor cimport Tensor, cast_data, new_tensor, shape_of
+from eagercy._ext.value.strides cimport gather_strided, product
+from eagercy._ext.value.tensor cimport Tensor, new_tensor, shape_of
 
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
-
-
-cdef inline Tensor in_dtype(Tensor tensor, int code):
-    return tensor if tensor.code == code else cast_data(tensor, code)
 
 
 cdef Tensor scalar(PyObject* tensor, int code, str what):
     if (<Tensor>tensor).rank != 0:
         raise InvalidArgumentError(f"The {what} must be a scalar, not of shape {shape_of(<Tensor>tensor)}")
-    return in_dtype(<Tensor>tensor, code)
+    return ensure_dtype(<Tensor>tensor, code)
 
 
 cdef Tensor new_range(int code, start, limit, delta, length):
@@ -44,12 +41,13 @@ cdef class Range(Kernel):
         cdef double first, last, step, steps
         cdef Py_ssize_t i
         if wide == INT64:
-            a, b, c = <object>index_at(start, 0), <object>index_at(limit, 0), <object>index_at(delta, 0)
-            out = new_range(wide, a, b, c, c and -((a - b) // c))
+            # Python's integers cannot overflow. The length is the quotient rounded up.
+            low, high, by = <object>index_at(start, 0), <object>index_at(limit, 0), <object>index_at(delta, 0)
+            out = new_range(wide, low, high, by, -((low - high) // by) if by else 0)
             origin, stride = index_at(start, 0), index_at(delta, 0)
             for i in range(out.count):
                 (<unsigned long long*>out.data)[i] = origin + i * stride
-            return in_dtype(out, code)
+            return ensure_dtype(out, code)
         first, last, step = (<double*>start.data)[0], (<double*>limit.data)[0], (<double*>delta.data)[0]
         if not (isfinite(first) and isfinite(last) and isfinite(step)):
             raise InvalidArgumentError(f"A range needs finite values, not {first}, {last} and {step}")
@@ -58,7 +56,7 @@ cdef class Range(Kernel):
         out = new_range(wide, first, last, step, ceil(steps))
         for i in range(out.count):
             (<double*>out.data)[i] = first + i * step
-        return in_dtype(out, code)
+        return ensure_dtype(out, code)
 
 
 cdef class OneHot(Kernel):
@@ -68,7 +66,7 @@ cdef class OneHot(Kernel):
         self.axis = axis
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Tensor indices = in_dtype(<Tensor>args[0], INT64)
+        cdef Tensor indices = ensure_dtype(<Tensor>args[0], INT64)
         cdef int code = (<Tensor>args[2]).code
         cdef Tensor on = scalar(args[2], code, "on_value"), off = scalar(args[3], code, "off_value")
         cdef Py_ssize_t[MAX_RANK + 1] dims, strides
@@ -106,7 +104,7 @@ cdef Tensor true_positions(Tensor mask):
 cdef class Where(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
-        cdef Tensor positions = true_positions(in_dtype(x, BOOL))
+        cdef Tensor positions = true_positions(ensure_dtype(x, BOOL))
         cdef Py_ssize_t[2] dims = [positions.count, x.rank]
         cdef Tensor out = new_tensor(INT64, 2, dims)
         cdef Py_ssize_t i, rest

@@ -7,10 +7,9 @@ from libc.string cimport memcpy
 from eagercy._ext.dispatch.apply cimport apply_list
 from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef
 from eagercy._ext.kernels.native cimport MAX_RANK
-from eagercy._ext.ops.common cimport (
-    as_tuple, checked_axis, copy_strided, gather_strided, index_at, product, read_ints, row_major_strides,
-)
+from eagercy._ext.ops.common cimport as_tuple, checked_axis, index_at, read_ints
 from eagercy._ext.value.dtype cimport INT32, INT64, code_of, itemsize
+from eagercy._ext.value.strides cimport copy_strided, gather_strided, product, row_major_strides
 from eagercy._ext.value.tensor cimport Tensor, alias, cast_data, new_tensor, reshaped, shape_of
 
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
@@ -96,19 +95,20 @@ cdef int read_distinct_axes(Tensor tensor, int rank, Py_ssize_t* axes) except -1
 cdef class Transpose(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
-        cdef Py_ssize_t[MAX_RANK] order, own, dims, strides
+        cdef Py_ssize_t[MAX_RANK] order, source_strides, dims, strides
         cdef Py_ssize_t last = -1
         cdef bint moves = False
         cdef int i
         if n == 2 and read_distinct_axes(<Tensor>args[1], x.rank, order) != x.rank:
             raise InvalidArgumentError(f"{(<Tensor>args[1]).tolist()} does not list each axis of shape {shape_of(x)}")
-        row_major_strides(x.code, x.rank, x.dims, own)
+        row_major_strides(x.code, x.rank, x.dims, source_strides)
         for i in range(x.rank):
             if n == 1:
                 order[i] = x.rank - 1 - i
-            dims[i], strides[i] = x.dims[order[i]], own[order[i]]
+            dims[i], strides[i] = x.dims[order[i]], source_strides[order[i]]
             if dims[i] != 1:
-                moves, last = moves or order[i] < last, order[i]
+                moves = moves or order[i] < last
+                last = order[i]
         return gather_strided(x.code, x.rank, dims, x.data, strides) if moves else reshaped(x, x.rank, dims)
 
 
@@ -124,7 +124,8 @@ cdef class InvertPermutation(Kernel):
             inverse[i] = -1
         for i in range(x.count):
             place = index_at(x, i)
-            place += x.count if place < 0 else 0
+            if place < 0:
+                place += x.count
             if not 0 <= place < x.count or inverse[place] >= 0:
                 raise InvalidArgumentError(f"Entry {i}, {index_at(x, i)}, does not fit a permutation of {x.count}")
             inverse[place] = i
@@ -279,7 +280,7 @@ cdef class SplitLike(Kernel):
 cdef class Tile(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
-        cdef Py_ssize_t[MAX_RANK] times, dims, own
+        cdef Py_ssize_t[MAX_RANK] times, dims, source_strides
         cdef Py_ssize_t[2 * MAX_RANK] sizes, source, target
         cdef int i, rank = 0, count = read_ints(<Tensor>args[1], times, "list of multiples")
         if count != x.rank or count and min(as_tuple(count, times)) < 0:
@@ -289,12 +290,12 @@ cdef class Tile(Kernel):
             if ec_multiply_overflows(times[i], x.dims[i], &dims[i]):
                 raise ResourceExhaustedError(f"Shape {shape_of(x)} times {as_tuple(count, times)} is too large")
         cdef Tensor out = new_tensor(x.code, x.rank, dims)
-        row_major_strides(x.code, x.rank, x.dims, own)
+        row_major_strides(x.code, x.rank, x.dims, source_strides)
         # Each axis becomes two, the first of which repeats. Those of size 1 are left out, to stay within the limit.
         for i in range(x.rank if out.count else 0):
             sizes[rank], source[rank] = times[i], 0
             rank += times[i] > 1
-            sizes[rank], source[rank] = x.dims[i], own[i]
+            sizes[rank], source[rank] = x.dims[i], source_strides[i]
             rank += x.dims[i] > 1
         if rank > MAX_RANK:
             raise InvalidArgumentError(f"Tiling needs {rank} axes, over the rank limit of {MAX_RANK}")
@@ -320,7 +321,7 @@ cdef int check_paddings(Tensor x, Tensor paddings) except -1:
 cdef class Pad(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0], paddings = <Tensor>args[1], value = <Tensor>args[2]
-        cdef Py_ssize_t[MAX_RANK] dims, own, strides
+        cdef Py_ssize_t[MAX_RANK] dims, source_strides, strides
         cdef Py_ssize_t offset = 0
         cdef int i
         check_paddings(x, paddings)
@@ -330,8 +331,8 @@ cdef class Pad(Kernel):
             dims[i], strides[i] = index_at(paddings, 2 * i) + x.dims[i] + index_at(paddings, 2 * i + 1), 0
         cdef Tensor out = gather_strided(x.code, x.rank, dims, value.data, strides)
         row_major_strides(x.code, x.rank, dims, strides)
-        row_major_strides(x.code, x.rank, x.dims, own)
+        row_major_strides(x.code, x.rank, x.dims, source_strides)
         for i in range(x.rank):
             offset += index_at(paddings, 2 * i) * strides[i]
-        copy_strided(x.code, x.rank, x.dims, out.data + offset, strides, x.data, own)
+        copy_strided(x.code, x.rank, x.dims, out.data + offset, strides, x.data, source_strides)
         return out

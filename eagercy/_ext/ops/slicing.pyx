@@ -14,11 +14,10 @@ from eagercy._ext.dispatch.opdef cimport Kernel, Op, find_definition, name_op
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.thread cimport ThreadState, active_state
 from eagercy._ext.kernels.native cimport MAX_RANK
-from eagercy._ext.ops.common cimport (
-    NOGIL_COUNT, as_tuple, copy_strided, gather_strided, index_at, product, read_ints, row_major_strides,
-)
+from eagercy._ext.ops.common cimport as_tuple, index_at, read_ints
 from eagercy._ext.value.convert cimport EXACT
 from eagercy._ext.value.dtype cimport INT64, INT_KIND, NO_DTYPE, STRING, is_half, itemsize, kind
+from eagercy._ext.value.strides cimport NOGIL_COUNT, copy_strided, gather_strided, product, row_major_strides
 from eagercy._ext.value.tensor cimport (
     Tensor, TensorLike, VariableBase, checked_count, int64_vector, new_over, new_tensor, new_zeros, seal, shape_of,
 )

@@ -7,10 +7,11 @@ from libc.math cimport INFINITY
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
-from eagercy._ext.ops.common cimport NOGIL_COUNT, product, run_in_float32
+from eagercy._ext.ops.common cimport ensure_dtype, run_in_float32
 from eagercy._ext.ops.reduce cimport axis_mask, reduced_dims, to_rows
 from eagercy._ext.value.dtype cimport FLOAT32, INT64, is_half
-from eagercy._ext.value.tensor cimport Tensor, cast_data, new_tensor, same_shape, shape_of
+from eagercy._ext.value.strides cimport NOGIL_COUNT, product
+from eagercy._ext.value.tensor cimport Tensor, new_tensor, same_shape, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 
@@ -28,19 +29,19 @@ cdef dict JOBS = {
 }
 
 
-cdef void mend_infinite_rows(const floating* x, floating* out, Py_ssize_t rows, Py_ssize_t n) noexcept nogil:
+cdef void fix_infinite_rows(const floating* x, floating* out, Py_ssize_t rows, Py_ssize_t n) noexcept nogil:
     """Give a row of -inf no weight, and share the weight among entries of +inf. Rows with NaN stay NaN."""
-    cdef Py_ssize_t row, i, peaks, undefined
+    cdef Py_ssize_t row, i, infinities, nans
     for row in range(rows if n else 0):
         if out[row * n] == out[row * n]:
             continue
-        peaks = undefined = 0
+        infinities = nans = 0
         for i in range(row * n, row * n + n):
-            peaks += x[i] == INFINITY
-            undefined += x[i] != x[i]
-        if not undefined:
+            infinities += x[i] == INFINITY
+            nans += x[i] != x[i]
+        if not nans:
             for i in range(row * n, row * n + n):
-                out[i] = 1.0 / peaks if x[i] == INFINITY else 0
+                out[i] = 1.0 / infinities if x[i] == INFINITY else 0
 
 
 cdef void run_rows(Job job, Tensor x, const char* other, char* out, char* per_row) noexcept:
@@ -59,9 +60,9 @@ cdef void run_rows(Job job, Tensor x, const char* other, char* out, char* per_ro
     else:
         lib.sparse_cross_entropy(x.code, x.data, other, per_row, out, rows, n)
     if job == WEIGHTS and x.code == FLOAT32:
-        mend_infinite_rows(<float*>x.data, <float*>out, rows, n)
+        fix_infinite_rows(<float*>x.data, <float*>out, rows, n)
     elif job == WEIGHTS:
-        mend_infinite_rows(<double*>x.data, <double*>out, rows, n)
+        fix_infinite_rows(<double*>x.data, <double*>out, rows, n)
     if released != NULL:
         PyEval_RestoreThread(released)
 
@@ -75,8 +76,7 @@ cdef Tensor checked_labels(Tensor logits, Tensor labels):
     if not fits:
         raise InvalidArgumentError(f"The labels have shape {shape_of(labels)}, but must have the shape of the logits, "
                                    f"{shape_of(logits)}, without its last axis")
-    if labels.code != INT64:
-        labels = cast_data(labels, INT64)
+    labels = ensure_dtype(labels, INT64)
     for i in range(labels.count):
         label = (<long long*>labels.data)[i]
         if not 0 <= label < classes:

@@ -7,10 +7,11 @@ from libc.stdint cimport int64_t, uint64_t
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
-from eagercy._ext.ops.common cimport NOGIL_COUNT, index_at, product, read_ints, run_in_float32
+from eagercy._ext.ops.common cimport ensure_dtype, index_at, read_ints, run_in_float32
 from eagercy._ext.ops.reduce cimport single_axis, widened
 from eagercy._ext.value.convert cimport adopt_array
 from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, INT32, INT64, code_of, is_half
+from eagercy._ext.value.strides cimport NOGIL_COUNT, product
 from eagercy._ext.value.tensor cimport Tensor, array_view, cast_data, new_tensor, new_zeros, same_shape, shape_of
 
 import numpy as np
@@ -26,10 +27,10 @@ ctypedef fused ordered:
     double
 
 
-cdef Tensor positions(Tensor wide, int code, Py_ssize_t limit):
+cdef Tensor as_index_dtype(Tensor wide, int code, Py_ssize_t limit):
     if code == INT32 and limit >> 31:
         raise InvalidArgumentError(f"Positions up to {limit} do not fit in int32")
-    return wide if wide.code == code else cast_data(wide, code)
+    return ensure_dtype(wide, code)
 
 
 cdef object flipped(array, int axis):
@@ -69,7 +70,7 @@ cdef class ArgSort(Kernel):
             order = np.subtract(x.dims[axis] - 1, flipped(flipped(array, axis).argsort(axis, "stable"), axis))
         else:
             order = cnp.PyArray_ArgSort(array, axis, cnp.NPY_MERGESORT)
-        return positions(adopt_array(order), self.code, x.dims[axis])
+        return as_index_dtype(adopt_array(order), self.code, x.dims[axis])
 
 
 cdef inline bint sorts_before(ordered a, ordered b) noexcept nogil:
@@ -83,8 +84,9 @@ cdef inline bint ranks_below(const ordered* x, int64_t i, int64_t j) noexcept no
     return sorts_before(x[i], x[j]) or i > j and not sorts_before(x[j], x[i])
 
 
-cdef inline void sink(const ordered* x, int64_t* heap, Py_ssize_t size, Py_ssize_t at, int64_t item) noexcept nogil:
-    """Put an item at or below a vacant place of a heap that has its lowest item first."""
+cdef inline void sift_down(const ordered* x, int64_t* heap, Py_ssize_t size, Py_ssize_t at,
+                           int64_t item) noexcept nogil:
+    """Insert an item into a min-heap, at or below the vacant position `at`."""
     cdef Py_ssize_t child = 2 * at + 1
     while child < size:
         child += child + 1 < size and ranks_below(x, heap[child + 1], heap[child])
@@ -102,30 +104,30 @@ cdef void select_top(const ordered* x, ordered* values, int64_t* heap, Py_ssize_
     cdef ordered lowest
     for _ in range(rows):
         for i in reversed(range(k)):
-            sink(x, heap, k, i, i)
+            sift_down(x, heap, k, i, i)
         lowest = x[heap[0]]
         for i in range(k, n):
             if not x[i] <= lowest and ranks_below(x, heap[0], i):
-                sink(x, heap, k, 0, i)
+                sift_down(x, heap, k, 0, i)
                 lowest = x[heap[0]]
         for i in reversed(range(k)):
             item, heap[i] = heap[i], heap[0]
             values[i] = x[heap[i]]
             if i:
-                sink(x, heap, i, 0, item)
+                sift_down(x, heap, i, 0, item)
         x, values, heap = x + n, values + k, heap + k
 
 
-cdef void select_top_as(int code, char* x, char* values, int64_t* places, Py_ssize_t rows, Py_ssize_t n,
+cdef void select_top_as(int code, char* x, char* values, int64_t* indices, Py_ssize_t rows, Py_ssize_t n,
                         Py_ssize_t k) noexcept nogil:
     if code == FLOAT32:
-        select_top(<float*>x, <float*>values, places, rows, n, k)
+        select_top(<float*>x, <float*>values, indices, rows, n, k)
     elif code == FLOAT64:
-        select_top(<double*>x, <double*>values, places, rows, n, k)
+        select_top(<double*>x, <double*>values, indices, rows, n, k)
     elif code == INT64:
-        select_top(<int64_t*>x, <int64_t*>values, places, rows, n, k)
+        select_top(<int64_t*>x, <int64_t*>values, indices, rows, n, k)
     else:
-        select_top(<uint64_t*>x, <uint64_t*>values, places, rows, n, k)
+        select_top(<uint64_t*>x, <uint64_t*>values, indices, rows, n, k)
 
 
 cdef class TopK(Kernel):
@@ -147,18 +149,18 @@ cdef class TopK(Kernel):
             dims[i] = x.dims[i]
         dims[last] = index_at(count, 0)
         x = widened(x)
-        cdef Tensor values = new_tensor(x.code, x.rank, dims), places = new_tensor(INT64, x.rank, dims)
+        cdef Tensor values = new_tensor(x.code, x.rank, dims), indices = new_tensor(INT64, x.rank, dims)
         cdef Py_ssize_t rows = product(dims, 0, last) if values.count else 0
         if x.count >= NOGIL_COUNT:
             with nogil:
-                select_top_as(x.code, x.data, values.data, <int64_t*>places.data, rows, x.dims[last], dims[last])
+                select_top_as(x.code, x.data, values.data, <int64_t*>indices.data, rows, x.dims[last], dims[last])
         else:
-            select_top_as(x.code, x.data, values.data, <int64_t*>places.data, rows, x.dims[last], dims[last])
-        return [values if x.code == code else cast_data(values, code), positions(places, self.code, x.dims[last])]
+            select_top_as(x.code, x.data, values.data, <int64_t*>indices.data, rows, x.dims[last], dims[last])
+        return [ensure_dtype(values, code), as_index_dtype(indices, self.code, x.dims[last])]
 
 
-cdef int move_along(floating* whole, floating* picked, Tensor indices, int axis, Py_ssize_t size,
-                    bint scatter) except -1:
+cdef int gather_or_scatter(floating* whole, floating* picked, Tensor indices, int axis, Py_ssize_t size,
+                           bint scatter) except -1:
     cdef Py_ssize_t block, j, index, at = 0, inner = product(indices.dims, axis + 1, indices.rank)
     for block in range(product(indices.dims, 0, axis) if indices.count else 0):
         for _ in range(indices.dims[axis]):
@@ -195,13 +197,13 @@ cdef class Reorder(Kernel):
             raise InvalidArgumentError(f"Indices of shape {shape_of(indices)} cannot pick {shape_of(picked)} along "
                                        f"axis {axis} of {shape_of(whole)}")
         if x.code == FLOAT32:
-            move_along(<float*>whole.data, <float*>picked.data, indices, axis, whole.dims[axis], scatter)
+            gather_or_scatter(<float*>whole.data, <float*>picked.data, indices, axis, whole.dims[axis], scatter)
         else:
-            move_along(<double*>whole.data, <double*>picked.data, indices, axis, whole.dims[axis], scatter)
+            gather_or_scatter(<double*>whole.data, <double*>picked.data, indices, axis, whole.dims[axis], scatter)
         return whole if scatter else picked
 
 
-cdef void bisect(const ordered* rows, const ordered* values, int64_t* places, Py_ssize_t size, Py_ssize_t per_row,
+cdef void bisect(const ordered* rows, const ordered* values, int64_t* indices, Py_ssize_t size, Py_ssize_t per_row,
                  Py_ssize_t count, bint right) noexcept nogil:
     cdef Py_ssize_t i, low, left, half
     cdef const ordered* row
@@ -213,7 +215,7 @@ cdef void bisect(const ordered* rows, const ordered* values, int64_t* places, Py
             beyond = not sorts_before(values[i], row[low + half]) if right else sorts_before(row[low + half], values[i])
             low += (left - half) * beyond
             left = half
-        places[i] = low
+        indices[i] = low
 
 
 cdef class SearchSorted(Kernel):
@@ -236,16 +238,16 @@ cdef class SearchSorted(Kernel):
                                        f"values, of shape {shape_of(values)}, on all axes but the last")
         cdef Tensor out = new_tensor(INT64, values.rank, values.dims)
         cdef Py_ssize_t size = rows.dims[last], per_row = values.dims[last] if last else values.count
-        cdef int64_t* places = <int64_t*>out.data
+        cdef int64_t* indices = <int64_t*>out.data
         if rows.code == FLOAT32:
-            bisect(<float*>rows.data, <float*>values.data, places, size, per_row, out.count, self.right)
+            bisect(<float*>rows.data, <float*>values.data, indices, size, per_row, out.count, self.right)
         elif rows.code == FLOAT64:
-            bisect(<double*>rows.data, <double*>values.data, places, size, per_row, out.count, self.right)
+            bisect(<double*>rows.data, <double*>values.data, indices, size, per_row, out.count, self.right)
         elif rows.code == INT64:
-            bisect(<int64_t*>rows.data, <int64_t*>values.data, places, size, per_row, out.count, self.right)
+            bisect(<int64_t*>rows.data, <int64_t*>values.data, indices, size, per_row, out.count, self.right)
         else:
-            bisect(<uint64_t*>rows.data, <uint64_t*>values.data, places, size, per_row, out.count, self.right)
-        return positions(out, self.code, size)
+            bisect(<uint64_t*>rows.data, <uint64_t*>values.data, indices, size, per_row, out.count, self.right)
+        return as_index_dtype(out, self.code, size)
 
 
 def unique(x, out_idx):

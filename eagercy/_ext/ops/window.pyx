@@ -1,6 +1,6 @@
 """Convolutions, pools and grey-scale dilation: ops that slide a window over one to three spatial axes.
 
-Each op subclasses a kernel here, and sets `spatial`, the number of those axes, and `computes`, which result it gives.
+Each op subclasses a kernel here. It sets `spatial` to the number of those axes, and `computes` to the result it gives.
 """
 
 from cpython.ref cimport PyObject
@@ -11,8 +11,9 @@ from eagercy._ext.kernels.native cimport (
     EC_FILTER, EC_GATHER_FILTER, EC_GATHER_INPUT, EC_INPUT, EC_OUTPUT, EC_SCATTER_FILTER, EC_SCATTER_INPUT, EC_TAKE_MAX,
     MAX_RANK, Window, lib,
 )
-from eagercy._ext.ops.common cimport as_tuple, copy_strided, product, read_ints
+from eagercy._ext.ops.common cimport as_tuple, ensure_dtype, read_ints
 from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, is_half, itemsize
+from eagercy._ext.value.strides cimport copy_strided, product
 from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, cast_data, checked_count, new_tensor, shape_of
 
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
@@ -22,9 +23,9 @@ cdef enum:
 
 cdef enum FilterLayout:
     NO_FILTER
-    MIXING  # (*window, channels / groups, out_channels)
+    DENSE  # (*window, channels / groups, out_channels)
     DEPTHWISE  # (*window, channels, multiplier)
-    ADDED  # (*window, channels)
+    ADDITIVE  # (*window, channels)
 
 ctypedef struct Shape:
     int rank
@@ -41,7 +42,7 @@ cdef dict ACTIONS = {
 }
 
 
-cdef void take_shape(Shape* shape, Tensor x) noexcept:
+cdef void copy_shape(Shape* shape, Tensor x) noexcept:
     cdef int i
     shape.rank = x.rank
     for i in range(x.rank):
@@ -69,29 +70,29 @@ cdef int parse_shape(Shape* shape, tuple sizes) except -1:
     return 0
 
 
-cdef tuple shown(Shape* shape):
+cdef tuple sizes_of(Shape* shape):
     return tuple([None if size == UNKNOWN else size for size in as_tuple(shape.rank, shape.dims)])
 
 
-cdef int expect(Tensor x, Shape* shape, str what) except -1:
+cdef int check_shape(Tensor x, Shape* shape, str what) except -1:
     cdef int i
     cdef bint same = x.rank == shape.rank
     for i in range(x.rank):
         same = same and x.dims[i] == shape.dims[i]
     if not same:
         raise InvalidArgumentError(f"The operand that stands for the {what} has shape {shape_of(x)}, but the other "
-                                   f"operands and the attributes call for {shown(shape)}")
+                                   f"operands and the attributes call for {sizes_of(shape)}")
     return 0
 
 
-cdef Tensor computable(Tensor x):
+cdef Tensor as_kernel_dtype(Tensor x):
     """The kernels take float32 and float64. The latter holds every integer that the ops allow."""
     if x.code == FLOAT32 or x.code == FLOAT64:
         return x
     return cast_data(x, FLOAT32 if is_half(x.code) else FLOAT64)
 
 
-cdef Tensor swapped(Tensor x, Py_ssize_t rows, Py_ssize_t columns):
+cdef Tensor transposed(Tensor x, Py_ssize_t rows, Py_ssize_t columns):
     """Transpose the data as a stack of matrices, and keep the shape."""
     if x.count == 0 or rows == 1 or columns == 1:
         return x
@@ -135,13 +136,13 @@ cdef class Sliding(Kernel):
             self.read("The padding before each axis", explicit_paddings[::2], 0, self.base.pad)
             self.read("The padding after each axis", explicit_paddings[1::2], 0, self.pad_after)
 
-    cdef int read(self, str name, tuple values, int least, Py_ssize_t* target) except -1:
+    cdef int read(self, str name, tuple values, int lowest, Py_ssize_t* target) except -1:
         if len(values) != self.axes + 2:
             raise InvalidArgumentError(f"{name} needs {self.axes + 2} entries, but is {list(values)}")
-        if values[0] != least or values[1 if self.channels_first else self.axes + 1] != least:
-            raise InvalidArgumentError(f"{name} must be {least} on the batch and channel axes, but is {list(values)}")
-        if min(values) < least or max(values) > INT_MAX:
-            raise InvalidArgumentError(f"{name} must lie between {least} and {INT_MAX}, but is {list(values)}")
+        if values[0] != lowest or values[1 if self.channels_first else self.axes + 1] != lowest:
+            raise InvalidArgumentError(f"{name} must be {lowest} on the batch and channel axes, but is {list(values)}")
+        if min(values) < lowest or max(values) > INT_MAX:
+            raise InvalidArgumentError(f"{name} must lie between {lowest} and {INT_MAX}, but is {list(values)}")
         for i in range(self.axes):
             target[3 - self.axes + i] = values[1 + self.channels_first + i]
         return 0
@@ -152,18 +153,18 @@ cdef class Sliding(Kernel):
         parse_shape(&s.input, tuple(input_shape))
         parse_shape(&s.filter, tuple(filter_shape))
         self.fit(&s)
-        return shown(&s.output)
+        return sizes_of(&s.output)
 
     cdef int fit(self, Shapes* s) except -1:
         """Work out the window and the output from the input and the filter, and check that they go together."""
-        cdef bint batched = self.layout == MIXING
+        cdef bint batched = self.layout == DENSE
         cdef int i, leading = s.input.rank - self.axes - 1
-        cdef int filter_rank = self.axes + (1 if self.layout == ADDED else 2)
+        cdef int filter_rank = self.axes + (1 if self.layout == ADDITIVE else 2)
         if leading < 1 or leading > 1 and not batched:
             raise InvalidArgumentError(f"The input needs a rank of {'at least ' * batched}{self.axes + 2}, but has "
-                                       f"shape {shown(&s.input)}")
+                                       f"shape {sizes_of(&s.input)}")
         if self.layout != NO_FILTER and s.filter.rank != filter_rank:
-            raise InvalidArgumentError(f"The filter needs a rank of {filter_rank}, but has shape {shown(&s.filter)}")
+            raise InvalidArgumentError(f"The filter needs a rank of {filter_rank}, but has shape {sizes_of(&s.filter)}")
         cdef int first = leading + self.channels_first, channel = leading if self.channels_first else s.input.rank - 1
         s.window, s.output = self.base, s.input
         s.window.batch, s.window.channels = product(s.input.dims, 0, leading), s.input.dims[channel]
@@ -182,30 +183,31 @@ cdef class Sliding(Kernel):
         w.groups, w.out_channels = 1, w.channels
         if self.layout == NO_FILTER:
             return 0
-        cdef Py_ssize_t taken = s.filter.dims[self.axes], last = s.filter.dims[s.filter.rank - 1]
-        cdef bint differ = w.channels != taken and w.channels != UNKNOWN and taken != UNKNOWN
-        if self.layout == MIXING:
+        cdef Py_ssize_t in_channels = s.filter.dims[self.axes], last = s.filter.dims[s.filter.rank - 1]
+        cdef bint differ = w.channels != in_channels and w.channels != UNKNOWN and in_channels != UNKNOWN
+        if self.layout == DENSE:
             w.out_channels = last
             if not differ:
                 return 0
-            if w.channels and taken and w.channels % taken == 0:
-                w.groups = w.channels // taken
+            if w.channels and in_channels and w.channels % in_channels == 0:
+                w.groups = w.channels // in_channels
                 if last == UNKNOWN or last % w.groups == 0:
                     return 0
-                raise InvalidArgumentError(f"The {last} output channels of filter {shown(&s.filter)} do not divide "
-                                           f"into the {w.groups} groups of input {shown(&s.input)}")
+                raise InvalidArgumentError(f"The {last} output channels of filter {sizes_of(&s.filter)} do not divide "
+                                           f"into the {w.groups} groups of input {sizes_of(&s.input)}")
         if differ:
-            raise InvalidArgumentError(f"Input {shown(&s.input)} has {w.channels} channels, but filter "
-                                       f"{shown(&s.filter)} takes {taken}")
+            raise InvalidArgumentError(f"Input {sizes_of(&s.input)} has {w.channels} channels, but filter "
+                                       f"{sizes_of(&s.filter)} takes {in_channels}")
         if self.layout == DEPTHWISE:
-            w.groups, w.out_channels = max(taken, 1), UNKNOWN if taken == UNKNOWN or last == UNKNOWN else taken * last
+            w.groups = max(in_channels, 1)
+            w.out_channels = UNKNOWN if in_channels == UNKNOWN or last == UNKNOWN else in_channels * last
         return 0
 
     cdef int fit_axis(self, Shapes* s, int i, int axis) except -1:
         cdef Window* w = &s.window
         cdef Py_ssize_t length = w.input[i], size = w.size[i], stride = w.stride[i]
         if size == 0:
-            raise InvalidArgumentError(f"The window of filter {shown(&s.filter)} is empty")
+            raise InvalidArgumentError(f"The window of filter {sizes_of(&s.filter)} is empty")
         if size - 1 > (INT_MAX - 1) // w.dilation[i]:
             raise InvalidArgumentError(f"A window of {size} with dilation {w.dilation[i]} spans over {INT_MAX}")
         cdef Py_ssize_t span = (size - 1) * w.dilation[i] + 1, padded = length + w.pad[i] + self.pad_after[i]
@@ -219,26 +221,26 @@ cdef class Sliding(Kernel):
         elif length == 0:
             w.output[i] = 0
         else:
-            raise InvalidArgumentError(f"The window spans {span}, but axis {axis} of input {shown(&s.input)} has only "
-                                       f"{padded} with its padding")
+            raise InvalidArgumentError(f"The window spans {span}, but axis {axis} of input {sizes_of(&s.input)} has "
+                                       f"only {padded} with its padding")
         return 0
 
     cdef Tensor image(self, Tensor x):
         """An operand in the shape of the input or the output, as the kernels take it."""
-        x = computable(x)
+        x = as_kernel_dtype(x)
         if not self.channels_first:
             return x
-        return swapped(x, x.dims[x.rank - self.axes - 1], product(x.dims, x.rank - self.axes, x.rank))
+        return transposed(x, x.dims[x.rank - self.axes - 1], product(x.dims, x.rank - self.axes, x.rank))
 
     cdef Tensor finish(self, int status, Tensor out, bint is_image, int code):
         if status:
             raise ResourceExhaustedError(f"There is no memory for the work on a result of shape {shape_of(out)}")
         if is_image and self.channels_first:
-            out = swapped(out, product(out.dims, out.rank - self.axes, out.rank), out.dims[out.rank - self.axes - 1])
-        return out if out.code == code else cast_data(out, code)
+            out = transposed(out, product(out.dims, out.rank - self.axes, out.rank), out.dims[out.rank - self.axes - 1])
+        return ensure_dtype(out, code)
 
 
-cdef inline bint is_long(Window* w) noexcept:
+cdef inline bint is_large(Window* w) noexcept:
     cdef double work = <double>w.batch * w.out_channels
     cdef int i
     for i in range(3):
@@ -252,7 +254,7 @@ cdef class Convolution(Sliding):
     cdef int result
 
     def __cinit__(self, **attrs):
-        self.layout, self.result = DEPTHWISE if self.depthwise else MIXING, RESULTS[self.computes]
+        self.layout, self.result = DEPTHWISE if self.depthwise else DENSE, RESULTS[self.computes]
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0], f = <Tensor>args[1], y = <Tensor>args[n - 1], out
@@ -261,25 +263,25 @@ cdef class Convolution(Sliding):
         if self.result == EC_INPUT:
             read_shape(&s.input, x, "shape of the result", y)
         else:
-            take_shape(&s.input, x)
+            copy_shape(&s.input, x)
         if self.result == EC_FILTER:
             read_shape(&s.filter, f, "shape of the filter", None)
         else:
-            take_shape(&s.filter, f)
+            copy_shape(&s.filter, f)
         self.fit(&s)
         if self.result == EC_OUTPUT:
-            x, f = self.image(x), computable(f)
+            x, f = self.image(x), as_kernel_dtype(f)
             out = y = new_tensor(x.code, s.output.rank, s.output.dims)
         else:
-            expect(y, &s.output, "output")
+            check_shape(y, &s.output, "output")
             y = self.image(y)
             if self.result == EC_INPUT:
-                f = computable(f)
+                f = as_kernel_dtype(f)
                 out = x = new_tensor(y.code, s.input.rank, s.input.dims)
             else:
                 x = self.image(x)
                 out = f = new_tensor(y.code, s.filter.rank, s.filter.dims)
-        if is_long(&s.window):
+        if is_large(&s.window):
             with nogil:
                 status = lib.convolve(self.result, out.code, &s.window, x.data, f.data, y.data)
         else:
@@ -300,17 +302,17 @@ cdef class AveragePool(Sliding):
         cdef int status, code = y.code
         cdef Shapes s
         if self.result == EC_OUTPUT:
-            take_shape(&s.input, x)
+            copy_shape(&s.input, x)
             self.fit(&s)
             x = self.image(x)
             out = y = new_tensor(x.code, s.output.rank, s.output.dims)
         else:
             read_shape(&s.input, x, "shape of the input", None)
             self.fit(&s)
-            expect(y, &s.output, "output")
+            check_shape(y, &s.output, "output")
             y = self.image(y)
             out = x = new_tensor(y.code, s.input.rank, s.input.dims)
-        if is_long(&s.window):
+        if is_large(&s.window):
             with nogil:
                 status = lib.average_pool(self.result, out.code, &s.window, x.data, y.data)
         else:
@@ -324,7 +326,7 @@ cdef class MaxPool(Sliding):
     cdef int action
 
     def __cinit__(self, ksize=None, **attrs):
-        self.layout, self.action = ADDED if ksize is None else NO_FILTER, ACTIONS[self.computes]
+        self.layout, self.action = ADDITIVE if ksize is None else NO_FILTER, ACTIONS[self.computes]
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0], f = None, values = <Tensor>args[n - 1]
@@ -332,26 +334,26 @@ cdef class MaxPool(Sliding):
         cdef char* added = NULL
         cdef Shapes s
         cdef Shape* shape = &s.output
-        take_shape(&s.input, x)
-        if self.layout == ADDED:
-            f = computable(<Tensor>args[1])
-            take_shape(&s.filter, f)
+        copy_shape(&s.input, x)
+        if self.layout == ADDITIVE:
+            f = as_kernel_dtype(<Tensor>args[1])
+            copy_shape(&s.filter, f)
             added = f.data
         self.fit(&s)
         if self.layout == NO_FILTER and n > 1:
-            expect(<Tensor>args[1], &s.output, "output")
+            check_shape(<Tensor>args[1], &s.output, "output")
         if self.action == EC_GATHER_FILTER:
-            expect(values, &s.filter, "filter")
-            values = computable(values)
+            check_shape(values, &s.filter, "filter")
+            values = as_kernel_dtype(values)
         elif self.action == EC_GATHER_INPUT:
-            expect(values, &s.input, "input")
+            check_shape(values, &s.input, "input")
             values = self.image(values)
         elif self.action != EC_TAKE_MAX:
-            expect(values, &s.output, "output")
+            check_shape(values, &s.output, "output")
             values, shape = self.image(values), &s.input if self.action == EC_SCATTER_INPUT else &s.filter
         x = self.image(x)
         cdef Tensor out = new_tensor(x.code, shape.rank, shape.dims)
-        if is_long(&s.window):
+        if is_large(&s.window):
             with nogil:
                 status = lib.max_pool(self.action, out.code, &s.window, x.data, added, values.data, out.data)
         else:

@@ -48,18 +48,18 @@ def _real(x: Tensor) -> Tensor:
     return cast(x, x.dtype.real_dtype)
 
 
-def _over(x: Tensor, divisor: Tensor) -> Tensor:
+def _divide(x: Tensor, divisor: Tensor) -> Tensor:
     return ZERO_MUL(x, cast(1 / divisor, x.dtype))
 
 
-def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
+def _divide_by_gaps(x: Tensor, values: Tensor) -> Tensor:
     """Divide element (i, j) by `values[j] - values[i]`, and zero the diagonal. That fixes the vectors' phases."""
     gaps = SET_DIAG(EXPAND_DIMS(values, -2) - EXPAND_DIMS(values, -1), zeros_like(values) + 1)
-    return _over(SET_DIAG(x, cast(zeros_like(values), x.dtype)), gaps)
+    return _divide(SET_DIAG(x, cast(zeros_like(values), x.dtype)), gaps)
 
 
-def _completed(tangent: Tensor, leading: Tensor, full: Tensor) -> Tensor:
-    """Extend the tangent of a basis's leading columns. The others stay orthogonal to those, and turn no further."""
+def _extend_to_full(tangent: Tensor, leading: Tensor, full: Tensor) -> Tensor:
+    """Extend the tangent of a basis's leading columns. The others move only to stay orthogonal to those."""
     shape = shape_of(full)
     return CROP_OR_PAD(tangent, shape) - leading @ MAT_MUL(tangent, full - CROP_OR_PAD(leading, shape), adjoint_a=True)
 
@@ -67,25 +67,25 @@ def _completed(tangent: Tensor, leading: Tensor, full: Tensor) -> Tensor:
 def _eigh_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, compute_v: bool) -> list[Any]:
     values, v = out if compute_v else EIGH(a)
     lower = BAND_PART(tangents[0], -1, 0) - 0.5 * BAND_PART(tangents[0], 0, 0)
-    turned = MAT_MUL(v, (lower + adjoint(lower)) @ v, adjoint_a=True)
-    return [DIAG_PART(turned), v @ _over_gaps(turned, _real(values)) if compute_v else None]
+    projected = MAT_MUL(v, (lower + adjoint(lower)) @ v, adjoint_a=True)
+    return [DIAG_PART(projected), v @ _divide_by_gaps(projected, _real(values)) if compute_v else None]
 
 
 def _svd_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, compute_uv: bool, full_matrices: bool) -> list[Any]:
     (da,), (s, u, v) = tangents, out if compute_uv else SVD(a)
     if compute_uv and full_matrices:
         u, v = (CROP_OR_PAD(each, sizes_of(s)[-1:]) for each in (u, v))
-    image = da @ v
-    turned = MAT_MUL(u, image, adjoint_a=True)
-    ds = _real(DIAG_PART(turned))
+    da_v = da @ v
+    projected = MAT_MUL(u, da_v, adjoint_a=True)
+    ds = _real(DIAG_PART(projected))
     if not compute_uv:
         return [ds, None, None]
-    mirrored, row = adjoint(turned), EXPAND_DIMS(s, -2)
-    together = _over_gaps(0.5 * (turned + mirrored), s)
-    apart = _over(0.5 * (turned - mirrored), row + EXPAND_DIMS(s, -1))
-    du = u @ (together + apart) + _over(image - u @ turned, row)
-    dv = v @ (together - apart) + _over(MAT_MUL(da, u, adjoint_a=True) - v @ mirrored, row)
-    return [ds, _completed(du, u, out[1]), _completed(dv, v, out[2])] if full_matrices else [ds, du, dv]
+    projected_h, row = adjoint(projected), EXPAND_DIMS(s, -2)
+    hermitian = _divide_by_gaps(0.5 * (projected + projected_h), s)
+    skew = _divide(0.5 * (projected - projected_h), row + EXPAND_DIMS(s, -1))
+    du = u @ (hermitian + skew) + _divide(da_v - u @ projected, row)
+    dv = v @ (hermitian - skew) + _divide(MAT_MUL(da, u, adjoint_a=True) - v @ projected_h, row)
+    return [ds, _extend_to_full(du, u, out[1]), _extend_to_full(dv, v, out[2])] if full_matrices else [ds, du, dv]
 
 
 def _qr_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, full_matrices: bool) -> list[Tensor]:
@@ -93,12 +93,12 @@ def _qr_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, full_matrices:
     k, n = sizes_of(DIAG_PART(r))[-1], sizes_of(a)[-1]
     q, r = CROP_OR_PAD(q, [k]), CROP_OR_PAD(r, [k, n])
     solved = adjoint(TRIANGULAR_SOLVE(CROP_OR_PAD(r, [k]), adjoint(CROP_OR_PAD(da, [k])), lower=False, adjoint=True))
-    turned = MAT_MUL(q, solved, adjoint_a=True)
+    projected = MAT_MUL(q, solved, adjoint_a=True)
     # The skew-Hermitian rotation of Q that keeps R triangular, with a real diagonal.
-    lower = BAND_PART(turned, -1, 0) - 0.5 * DIAG(DIAG_PART(turned))
+    lower = BAND_PART(projected, -1, 0) - 0.5 * DIAG(DIAG_PART(projected))
     rotation = lower - adjoint(lower)
-    dq, dr = solved - q @ (turned - rotation), BAND_PART(MAT_MUL(q, da, adjoint_a=True) - rotation @ r, 0, -1)
-    return [_completed(dq, q, out[0]), CROP_OR_PAD(dr, shape_of(a))] if full_matrices else [dq, dr]
+    dq, dr = solved - q @ (projected - rotation), BAND_PART(MAT_MUL(q, da, adjoint_a=True) - rotation @ r, 0, -1)
+    return [_extend_to_full(dq, q, out[0]), CROP_OR_PAD(dr, shape_of(a))] if full_matrices else [dq, dr]
 
 
 EIGH: Any = define_op(

@@ -25,12 +25,12 @@ def _shapes(x: AbstractTensor) -> list[Sizes]:
 
 def _grad(g: list[Tensor], out: list[Tensor], x: Tensor) -> Tensor:
     values, vectors = out
-    # LAPACK scales each vector to length 1 and turns it so that its largest element is real. The parts of the gradient
-    # that would stretch or turn it are taken out, the second through that element.
+    # LAPACK scales each vector to length 1 and picks the phase that makes its largest element real. So the parts of
+    # the gradient that would change its length or that element's phase are projected out.
     overlap = SUM(conj(vectors) * g[1], -2, keep_dims=True)
-    anchor = EXTREMUM_SHARES(SELECT(IMAG(vectors) == 0, abs(REAL(vectors)), 0), -2, largest=True)
-    turn = COMPLEX(0, ZERO_DIV(anchor, REAL(vectors)) * IMAG(overlap))
-    inner = MAT_MUL(vectors, g[1] - vectors * REAL(overlap) - turn, adjoint_a=True)
+    largest = EXTREMUM_SHARES(SELECT(IMAG(vectors) == 0, abs(REAL(vectors)), 0), -2, largest=True)
+    phase_term = COMPLEX(0, ZERO_DIV(largest, REAL(vectors)) * IMAG(overlap))
+    inner = MAT_MUL(vectors, g[1] - vectors * REAL(overlap) - phase_term, adjoint_a=True)
     gaps = SET_DIAG(conj(EXPAND_DIMS(values, -2) - EXPAND_DIMS(values, -1)), ones_like(values))
     inner = SET_DIAG(ZERO_DIV(inner, gaps), g[0])
     return cast(SOLVE(vectors, MAT_MUL(inner, vectors, adjoint_b=True), adjoint=True), x.dtype)

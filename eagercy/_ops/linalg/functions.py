@@ -26,7 +26,7 @@ from eagercy._ops.selection import maximum, minimum, where
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 # The diagonal Padé approximant of degree 7 to exp, whose error is below float64's rounding up to a norm of 0.95.
-_DEGREE, _REACH = 7, 0.95
+_DEGREE, _MAX_NORM = 7, 0.95
 _PADE = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
 
 
@@ -50,32 +50,32 @@ def expm(input: Operand, name: str | None = None) -> Tensor:
         raise InvalidArgumentError(f"The input must hold square matrices, not shape {x.shape} [Op:Expm]")
     # Each squaring doubles the rounding error, which float32 has no room for.
     a = cast(x, "complex128" if x.dtype.is_complex else "float64")
-    lengths = maximum(reduce_max(reduce_sum(abs(stop_gradient(a)), -2, True), -1, True), 0)
-    finite = is_finite(lengths)
-    squarings = where(finite, maximum(ceil(log(lengths / _REACH) / math.log(2)), 0), 0)
+    norms = maximum(reduce_max(reduce_sum(abs(stop_gradient(a)), -2, True), -1, True), 0)
+    finite = is_finite(norms)
+    squarings = where(finite, maximum(ceil(log(norms / _MAX_NORM) / math.log(2)), 0), 0)
     a = where(finite, a, 0) * cast(0.5**squarings, a.dtype)
     one, a2 = _identity_like(a), a @ a
     a4 = a2 @ a2
     powers = [one, a2, a4, a4 @ a2]
     even, odd = (sum(c * power for c, power in zip(_PADE[i::2], powers, strict=True)) for i in (0, 1))
     odd = a @ odd
-    most = reduce_max(squarings)
+    max_squarings = reduce_max(squarings)
     _, result = while_loop(
-        lambda done, _: done < most,
+        lambda done, _: done < max_squarings,
         lambda done, r: (done + 1, where(done < squarings, r @ r, r)),
         (convert_to_tensor(0, "float64"), solve(even - odd, even + odd)),
     )
     return cast(where(finite, result, math.nan), x.dtype)
 
 
-def _rounding(x: Tensor) -> Tensor:
+def _rank_tolerance(x: Tensor) -> Tensor:
     """Return the size, relative to the largest, up to which a singular value is rounding error."""
     dtype = x.dtype.real_dtype
     return cast(reduce_max(shape_of(x)[-2:]), dtype) * float(np.finfo(dtype.name).eps)
 
 
 def _truncation_term(a: Tensor, kept: Tensor, g: Tensor) -> Tensor:
-    """Return what a gradient gains because kept singular vectors turn towards dropped ones whose values are not 0."""
+    """Return the gradient's term for the rotation of kept singular vectors towards dropped ones of nonzero value."""
     s, u, v = svd(a)
     rows, columns = s[..., :, None], s[..., None, :]
     across = kept[..., :, None] != kept[..., None, :]
@@ -107,7 +107,7 @@ def pinv(a: Operand, rcond: Operand = None, validate_args: bool = False, name: s
     Singular values up to `rcond` times the largest count as zero. The default is `10 * max(rows, columns) * eps`.
     """
     x = _matrices(a, "Pinv")
-    limit = 10 * _rounding(x) if rcond is None else stop_gradient(cast(rcond, x.dtype.real_dtype))
+    limit = 10 * _rank_tolerance(x) if rcond is None else stop_gradient(cast(rcond, x.dtype.real_dtype))
     result: Tensor = _pseudo_inverse(x, limit)
     return result
 
@@ -116,7 +116,7 @@ def matrix_rank(a: Operand, tol: Operand = None, validate_args: bool = False, na
     """Count the singular values above `tol`, by default `max(rows, columns) * eps` times the largest."""
     x = stop_gradient(_matrices(a, "MatrixRank"))
     s = svd(x, compute_uv=False)
-    return reduce_sum(cast(s > (_rounding(x) * reduce_max(s, -1, True) if tol is None else tol), "int32"), -1)
+    return reduce_sum(cast(s > (_rank_tolerance(x) * reduce_max(s, -1, True) if tol is None else tol), "int32"), -1)
 
 
 def lstsq(
@@ -129,7 +129,7 @@ def lstsq(
     a, b = convert_together(matrix, rhs)
     a = _matrices(a, "MatrixSolveLs")
     if not fast:
-        return matmul(pinv(a, _rounding(a)), b)
+        return matmul(pinv(a, _rank_tolerance(a)), b)
 
     def solved(gram: Tensor, y: Tensor) -> Tensor:
         return cholesky_solve(cholesky(gram + cast(l2_regularizer, a.dtype) * _identity_like(gram)), y)

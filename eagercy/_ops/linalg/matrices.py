@@ -27,9 +27,8 @@ _ATTRS = ["T: {bool, numeric}", "Tidx: {index} = int32"]
 def split_shape(x: AbstractTensor, square: bool = False) -> tuple[Sizes, Any, Any]:
     """Return what is known of a stack's batch shape, rows and columns."""
     if x.rank < 2 or (square and len(set(x.shape[-2:]) - {None}) > 1):
-        raise InvalidArgumentError(
-            f"Expected {'square ' * square}matrices in the last two axes, but the shape is {x.shape}"
-        )
+        kind = "square matrices" if square else "matrices"
+        raise InvalidArgumentError(f"Expected {kind} in the last two axes, but the shape is {x.shape}")
     *batch, m, n = x.shape
     if square:
         m = n = n if m is None else m
@@ -37,12 +36,17 @@ def split_shape(x: AbstractTensor, square: bool = False) -> tuple[Sizes, Any, An
 
 
 def _offset(k: AbstractTensor | None) -> Any:
-    return 0 if k is None else k.ints[0] if k.ints else None
+    if k is None:
+        return 0
+    return k.ints[0] if k.ints else None
 
 
 def _diagonal_shape(x: AbstractTensor, k: AbstractTensor | None = None) -> Sizes:
-    (batch, m, n), offset = split_shape(x), _offset(k)
-    return (*batch, None if None in (m, n, offset) else max(min(m + min(offset, 0), n - max(offset, 0)), 0))
+    batch, m, n = split_shape(x)
+    offset = _offset(k)
+    if None in (m, n, offset):
+        return (*batch, None)
+    return (*batch, max(min(m + min(offset, 0), n - max(offset, 0)), 0))
 
 
 def _diagonal_matrix_shape(x: AbstractTensor, k: AbstractTensor | None = None) -> Sizes:

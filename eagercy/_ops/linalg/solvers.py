@@ -123,8 +123,8 @@ def _cofactor_grad(g: Tensor, out: Tensor, a: Tensor, direction: Tensor | None =
 def _log_determinant_grad(g: list[Tensor], out: list[Tensor], a: Tensor) -> Tensor:
     weight = g[1]
     if a.dtype.is_complex:
-        turn = g[0] * conj(out[0])
-        weight = 0.5 * (weight + conj(weight) + turn - conj(turn))
+        phase_term = g[0] * conj(out[0])
+        weight = 0.5 * (weight + conj(weight) + phase_term - conj(phase_term))
     return _per_matrix(weight) * INVERSE(a, adjoint=True)
 
 
