@@ -1,6 +1,7 @@
 """Forward and reverse mode."""
 
-from eagercy._ext.autodiff.forward import ForwardAccumulator
-from eagercy._ext.autodiff.tape import GradientTape
+from eagercy._exports import publish as _publish
+from eagercy._ext.autodiff.forward import ForwardAccumulator as ForwardAccumulator
+from eagercy._ext.autodiff.tape import GradientTape as GradientTape
 
-__all__ = ["ForwardAccumulator", "GradientTape"]
+_publish(globals())

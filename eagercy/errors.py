@@ -1,43 +1,6 @@
 """The exceptions and warnings that eagercy raises, with TensorFlow's status codes."""
 
-__all__ = [
-    "ABORTED",
-    "ALREADY_EXISTS",
-    "CANCELLED",
-    "DATA_LOSS",
-    "DEADLINE_EXCEEDED",
-    "FAILED_PRECONDITION",
-    "INTERNAL",
-    "INVALID_ARGUMENT",
-    "NOT_FOUND",
-    "OK",
-    "OUT_OF_RANGE",
-    "PERMISSION_DENIED",
-    "RESOURCE_EXHAUSTED",
-    "UNAUTHENTICATED",
-    "UNAVAILABLE",
-    "UNIMPLEMENTED",
-    "UNKNOWN",
-    "AbortedError",
-    "AlreadyExistsError",
-    "CancelledError",
-    "DataLossError",
-    "DeadlineExceededError",
-    "FailedPreconditionError",
-    "GradientCheckError",
-    "GradientWarning",
-    "InternalError",
-    "InvalidArgumentError",
-    "NotFoundError",
-    "OpError",
-    "OutOfRangeError",
-    "PermissionDeniedError",
-    "ResourceExhaustedError",
-    "UnauthenticatedError",
-    "UnavailableError",
-    "UnimplementedError",
-    "UnknownError",
-]
+import typing as _typing
 
 OK = 0
 CANCELLED = 1
@@ -194,7 +157,7 @@ class GradientWarning(UserWarning):
     """A value that a tape is tracking left it, so a gradient may be incomplete."""
 
 
-class _Variety(InvalidArgumentError):
+class _InvalidArgumentSubclass(InvalidArgumentError):
     """A private subclass, which a traceback shows under the name that a program can catch."""
 
     _own_name: str
@@ -211,9 +174,14 @@ def _remake(name: str, *args: object) -> object:
     return globals()[name](*args)
 
 
-class _BadIndexError(_Variety, IndexError):
+class _BadIndexError(_InvalidArgumentSubclass, IndexError):
     """An index or axis is out of range."""
 
 
-class _BadTypeError(_Variety, TypeError):
+class _BadTypeError(_InvalidArgumentSubclass, TypeError):
     """A value has the wrong type or dtype. TensorFlow raises either base, so programs catch either."""
+
+
+# Type checkers cannot read a computed list, and take every name without an underscore.
+if not _typing.TYPE_CHECKING:
+    __all__ = [name for name in dir() if not name.startswith("_")]

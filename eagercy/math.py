@@ -1,7 +1,6 @@
 """Elementwise functions, reductions, scans and segment reductions."""
 
-import typing as _typing
-
+from eagercy._exports import publish as _publish
 from eagercy._ops.arithmetic import add as add
 from eagercy._ops.arithmetic import add_n as add_n
 from eagercy._ops.arithmetic import conj as conj
@@ -90,6 +89,7 @@ from eagercy._ops.shaping import invert_permutation as invert_permutation
 from eagercy._ops.softmax import log_softmax as log_softmax
 from eagercy._ops.softmax import reduce_logsumexp as reduce_logsumexp
 from eagercy._ops.softmax import softmax as softmax
+from eagercy._ops.sorting import TopK as _TopK
 from eagercy._ops.sorting import top_k as top_k
 from eagercy._ops.special import digamma as digamma
 from eagercy._ops.special import erf as erf
@@ -114,6 +114,4 @@ from eagercy._ops.trigonometric import sinh as sinh
 from eagercy._ops.trigonometric import tan as tan
 from eagercy._ops.trigonometric import tanh as tanh
 
-# Type checkers cannot read a computed list, and go by the `as` above.
-if not _typing.TYPE_CHECKING:
-    __all__ = [name for name in dir() if not name.startswith("_")]
+_publish(globals())

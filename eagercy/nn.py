@@ -1,7 +1,6 @@
 """The parts of neural networks: activations, losses, normalization, convolutions and pooling."""
 
-import typing as _typing
-
+from eagercy._exports import publish as _publish
 from eagercy._ops.activations import bias_add as bias_add
 from eagercy._ops.activations import elu as elu
 from eagercy._ops.activations import gelu as gelu
@@ -40,12 +39,11 @@ from eagercy._ops.softmax import log_softmax as log_softmax
 from eagercy._ops.softmax import softmax as softmax
 from eagercy._ops.softmax import softmax_cross_entropy_with_logits as softmax_cross_entropy_with_logits
 from eagercy._ops.softmax import sparse_softmax_cross_entropy_with_logits as sparse_softmax_cross_entropy_with_logits
+from eagercy._ops.sorting import TopK as _TopK
 from eagercy._ops.sorting import top_k as top_k
 from eagercy._ops.special import sigmoid as sigmoid
 from eagercy._ops.special import softplus as softplus
 from eagercy._ops.special import softsign as softsign
 from eagercy._ops.trigonometric import tanh as tanh
 
-# Type checkers cannot read a computed list, and go by the `as` above.
-if not _typing.TYPE_CHECKING:
-    __all__ = [name for name in dir() if not name.startswith("_")]
+_publish(globals())

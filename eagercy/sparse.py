@@ -1,7 +1,10 @@
 """Segment reductions over chosen rows, as in an embedding bag."""
 
-from eagercy._ops.segments import sparse_segment_mean as segment_mean
-from eagercy._ops.segments import sparse_segment_sqrt_n as segment_sqrt_n
-from eagercy._ops.segments import sparse_segment_sum as segment_sum
+from eagercy._exports import publish as _publish
+from eagercy._ops import segments as _segments
 
-__all__ = ["segment_mean", "segment_sqrt_n", "segment_sum"]
+segment_mean = _segments.sparse_segment_mean
+segment_sqrt_n = _segments.sparse_segment_sqrt_n
+segment_sum = _segments.sparse_segment_sum
+
+_publish(globals())

@@ -1,4 +1,4 @@
-"""Static descriptions of tensors: shapes, which may have unknown parts, and specs."""
+"""Shapes, which may have unknown parts."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import math
 import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
-
-from eagercy._ext.value.dtype import DType, as_dtype
 
 
 class UnknownRankError(ValueError):
@@ -106,14 +104,14 @@ class TensorShape(tuple[Any, ...]):
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, list | tuple):
             return NotImplemented
-        return self.concatenate(other) if _holds_sizes(other) else (*self, *other)
+        return self.concatenate(other) if _are_sizes(other) else (*self, *other)
 
     def __radd__(self, other: Any) -> Any:
         if not isinstance(other, list | tuple):
             return NotImplemented
         if isinstance(other, list) and self.rank is not None:
             return [*other, *self]
-        return TensorShape(other).concatenate(self) if _holds_sizes(other) else (*other, *self)
+        return TensorShape(other).concatenate(self) if _are_sizes(other) else (*other, *self)
 
     def __getitem__(self, key: Any) -> Any:
         found = tuple.__getitem__(self, key)
@@ -139,7 +137,7 @@ class TensorShape(tuple[Any, ...]):
         return "<unknown>" if self.rank is None else tuple.__repr__(self)
 
 
-def _holds_sizes(items: Iterable[Any]) -> bool:
+def _are_sizes(items: Iterable[Any]) -> bool:
     # A -1 or a tensor is on its way to `reshape`, and belongs in a plain tuple.
     return isinstance(items, TensorShape) or all(d is None or (isinstance(d, int) and d >= 0) for d in items)
 
@@ -165,52 +163,3 @@ class _UnknownRank(TensorShape):
 
 
 UNKNOWN_RANK: TensorShape = tuple.__new__(_UnknownRank)
-
-
-class TensorSpec:
-    """The shape and dtype of a tensor, without its value."""
-
-    __slots__ = ("_dtype", "_name", "_shape")
-
-    def __init__(self, shape: Iterable[Any] | None, dtype: Any = "float32", name: str | None = None) -> None:
-        self._shape, self._dtype, self._name = TensorShape(shape), as_dtype(dtype), name
-
-    @classmethod
-    def from_tensor(cls, tensor: Any, name: str | None = None) -> TensorSpec:
-        """Return the spec of a tensor or variable."""
-        return TensorSpec(tensor.shape, tensor.dtype, name)
-
-    @classmethod
-    def from_spec(cls, spec: TensorSpec, name: str | None = None) -> TensorSpec:
-        """Return a copy of a spec, with another name if one is given."""
-        return TensorSpec(spec.shape, spec.dtype, name or spec.name)
-
-    @property
-    def shape(self) -> TensorShape:
-        """The shape, which may have unknown parts."""
-        return self._shape
-
-    @property
-    def dtype(self) -> DType:
-        """The element type."""
-        return self._dtype
-
-    @property
-    def name(self) -> str | None:
-        """The optional name."""
-        return self._name
-
-    def is_compatible_with(self, spec_or_tensor: Any) -> bool:
-        """Return whether the dtypes are equal and the shapes compatible."""
-        return bool(self.dtype == spec_or_tensor.dtype) and self.shape.is_compatible_with(spec_or_tensor.shape)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, TensorSpec):
-            return NotImplemented
-        return (self.shape, self.dtype, self.name) == (other.shape, other.dtype, other.name)
-
-    def __hash__(self) -> int:
-        return hash((self.shape, self.dtype))
-
-    def __repr__(self) -> str:
-        return f"TensorSpec(shape={self.shape}, dtype={self.dtype!r}, name={self.name!r})"

@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from eagercy._base.lists import private_copy
-from eagercy._base.shape import TensorSpec
 from eagercy._custom.signatures import Signature
 from eagercy._define.rules import Derivatives, FullShape, Rule, is_inexact
 from eagercy._ext.autodiff.forward import transpose
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.foreign.custom_op import BoundRule
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import BROADCAST_TO, shape_of, zeros_like
 from eagercy.errors import InvalidArgumentError, _BadTypeError

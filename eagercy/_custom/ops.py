@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from eagercy._base.shape import TensorSpec
 from eagercy._custom.closures import reachable
 from eagercy._custom.numeric import Differences
 from eagercy._custom.op_rules import CustomRule, FirstOrder, as_list, numpy_grad, numpy_jvp
@@ -17,6 +16,7 @@ from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Kernel, Op, OpDef, add_definition
 from eagercy._ext.foreign.custom_op import CallableKernel, CustomOp, declare_outputs, set_defaults, set_inline
 from eagercy._ext.foreign.ufunc_kernel import MOST_OPERANDS
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, add_member
 from eagercy._graph.inference import broadcast, infer_outputs
 

@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagercy._base.shape import TensorSpec
 from eagercy._define.define import define_op
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.foreign.py_func import FlatKernel, conform, fast_numpy_func, fast_py_func, to_arguments
 from eagercy._ext.value.dtype import DType, as_dtype
 from eagercy._ext.value.nest import flatten, present, refill
+from eagercy._ext.value.spec import TensorSpec
 
 
 class FlatCall:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-from eagercy._base.shape import TensorSpec
 from eagercy._devices import switches
 from eagercy._devices.base import on_host
 from eagercy._ext.dispatch.apply import compute, dispatch
 from eagercy._ext.dispatch.opdef import Kernel, Op, OpDef
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.dtype import DType
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor
 from eagercy.errors import OpError

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._base.shape import TensorShape, TensorSpec
+from eagercy._base.shape import TensorShape
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import current_tracer, handlers
@@ -17,6 +17,7 @@ from eagercy._ext.program.call import Trace
 from eagercy._ext.program.interpreter import Action, WeakOp
 from eagercy._ext.program.signature import Parameters, describe_call, fill_specs, map_leaves
 from eagercy._ext.value.nest import map_structure
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape
 from eagercy._function.arguments import Argument, are_plain, argument_name, outlined
 from eagercy._function.tracer import Tracer, trace

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from eagercy._base.shape import TensorShape, TensorSpec
+from eagercy._base.shape import TensorShape
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import current_tracer
@@ -14,6 +14,7 @@ from eagercy._ext.foreign.py_func import to_arguments
 from eagercy._ext.program.control_flow import Branch, Loop, Scan, is_true
 from eagercy._ext.program.interpreter import Action, Call, Replay
 from eagercy._ext.value.nest import flatten, flatten_up_to, map_structure, pack_sequence_as, present, refill
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, proxy_of
 from eagercy._function.tracer import trace
 from eagercy._graph.inference import AbstractTensor, Symbol

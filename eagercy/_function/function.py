@@ -12,12 +12,12 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
-from eagercy._base.shape import TensorSpec
 from eagercy._base.source import user_stack_level
 from eagercy._ext.program.call import Cache, Function
 from eagercy._ext.program.signature import Parameters, describe_call, fill
 from eagercy._ext.value.metrics import CounterCell
 from eagercy._ext.value.nest import flatten
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor
 from eagercy._function.arguments import Argument, argument_name, outlined
 from eagercy._function.concrete import ConcreteFunction

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._base.shape import TensorSpec
 from eagercy._base.source import user_line
 from eagercy._ext.autodiff.taping import count_inline_run
 from eagercy._ext.dispatch.apply import dispatch
@@ -15,6 +14,7 @@ from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension, current_tracer, pop_handler, push_handler
 from eagercy._ext.program.interpreter import FRAME, Program, Replay
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, host_array, proxy_of, proxy_tensor, tensor_id
 from eagercy._graph.graph import Construct, Graph, GraphNode, TraceScope, Value
 from eagercy._graph.inference import AbstractTensor, abstract_of, infer_outputs

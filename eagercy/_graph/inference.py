@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from eagercy._base.shape import TensorShape, TensorSpec, UnknownRankError
+from eagercy._base.shape import TensorShape, UnknownRankError
 from eagercy._base.typing import DTypeLike
 from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Proxy, Tensor, host_array, known_shape, proxy_of, proxy_tensor
 from eagercy.errors import InvalidArgumentError, OpError, ResourceExhaustedError, _BadIndexError
 

@@ -225,7 +225,14 @@ class Variable(VariableBase):
             return storage.read_uncast(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self._snapshot(), self._trainable, self._read_dtype), self.__dict__
+        return Variable._unpickle, (type(self), self._snapshot(), self._trainable, self._read_dtype), self.__dict__
+
+    @classmethod
+    def _unpickle(cls, subclass: type[Variable], value: Tensor, trainable: bool, read_dtype: DTypeLike) -> Variable:
+        # Pickles name this method.
+        variable = subclass.__new__(subclass)
+        storage.initialise(variable, _actual(value), trainable, read_dtype)
+        return variable
 
     def __repr__(self) -> str:
         wait_for_stateful_ops()
@@ -251,9 +258,3 @@ def _actual(tensor: Tensor) -> Tensor:
     """A variable that is made in a traced function outlives the trace, so it needs a real value."""
     tracer = current_tracer()
     return tensor if tracer is None else tracer.initial_value(tensor)
-
-
-def _restore(cls: type[Variable], value: Tensor, trainable: bool, read_dtype: DTypeLike) -> Variable:
-    variable = cls.__new__(cls)
-    storage.initialise(variable, _actual(value), trainable, read_dtype)
-    return variable

@@ -1,11 +1,6 @@
-"""Old programs keep working, and old data keeps opening. Checkpoints are in tests/fitting."""
+"""Old programs keep working. That old data keeps opening is tested in test_pickles.py and tests/fitting."""
 
-import pickle
-from pathlib import Path
-
-import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
 import eagercy as ec
 from tests.reliability import surface
@@ -63,22 +58,3 @@ both = lambda x: LATER(x) + own(x)
 print(float(ec.grad(both)(x)), float(ec.function(both)(x)))
 """)
     assert run_script(script, tmp_path).split() == ["5.0", "6.0"]
-
-
-def test_a_pickle_from_the_first_release():
-    # It names private functions and fields, which must therefore stay where they are. Never write it again.
-    saved = pickle.loads(Path(__file__).with_name("version_1.pickle").read_bytes())
-    assert len(saved["tensors"]) == 14
-    for name, tensor in saved["tensors"].items():
-        assert tensor.dtype.name == name
-        assert_array_equal(tensor.numpy(), np.arange(6).reshape(2, 3).astype(name), strict=True)
-    assert saved["strings"].numpy().tolist() == [b"a\0", b""]
-    variable = saved["variable"]
-    assert (variable.name, variable.trainable, variable.dtype) == ("v:0", False, ec.float32)
-    assert (variable.read_value().dtype, variable.numpy().tolist()) == (ec.float16, [1, 2])
-    assert saved["slices"].numpy().tolist() == [[0], [0], [5]]
-    assert saved["types"] == [ec.int8, ec.TensorShape([2, None]), ec.TensorSpec([None], ec.float64)]
-    assert_array_equal(saved["generator"].normal([3]), saved["next_normals"])
-    optimizer, weight = saved["training"]
-    optimizer.apply_gradients([(ec.constant([-3.0, 1.0]), weight)])
-    np.testing.assert_allclose(weight.numpy(), saved["next_weight"], rtol=1e-6)

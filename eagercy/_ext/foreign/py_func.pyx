@@ -15,7 +15,7 @@ from eagercy._ext.value.tensor cimport Tensor, TensorLike, alias, array_view, ca
 
 import numpy as np
 
-from eagercy._base.shape import TensorSpec
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.nest import flatten_up_to, present, refill
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 

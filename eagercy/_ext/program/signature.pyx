@@ -21,7 +21,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from types import BuiltinMethodType, MethodType
 
-from eagercy._base.shape import TensorShape, TensorSpec
+from eagercy._base.shape import TensorShape
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Proxy, proxy_tensor
 
 cnp.import_array()
