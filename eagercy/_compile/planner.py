@@ -1,6 +1,6 @@
-"""Turn a graph into the program that runs when nothing watches its ops.
+"""Turn a graph into the optimised program that runs when no tape, handler or callback needs to see its ops.
 
-After simplifying, large elementwise ops are fused, and then runs of small ops become blocks with planned buffers.
+The graph is simplified, large elementwise ops are fused, and sequences of small ops become blocks that share an arena.
 """
 
 from __future__ import annotations
@@ -12,19 +12,19 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.program.fusion import MAX_FUSED_INPUTS, MAX_FUSED_OPS, Block, Fused, has_product, loop_output
+from eagercy._ext.program.fusion import MAX_FUSED_INPUTS, MAX_FUSED_OPS, Block, Fused, has_small_matmul, loop_output
 from eagercy._ext.program.interpreter import Action, Program
 from eagercy._ext.value.tensor import Proxy, Tensor, proxy_tensor
 from eagercy._function.tracer import program_of
 from eagercy._graph.graph import Construct, Graph, GraphNode
 from eagercy._graph.simplify import is_view, simplify
 
-_SMALL = 1 << 12  # Elements. Up to here the cost of an op is its overhead, and from here its traffic to memory.
-_SMALL_PRODUCT = 1 << 15  # Multiplications.
-_MAX_BLOCK = 1 << 12  # Ops, which keep the GIL.
+_SMALL = 1 << 12  # Elements. A smaller op is bound by call overhead, and a larger one by memory bandwidth.
+_SMALL_MATMUL = 1 << 15  # Multiplications.
+_MAX_BLOCK = 1 << 12  # Ops. A block holds the GIL while it runs.
 _ALIGNMENT = 64
 _NO_DATA = Proxy()
-_has_product = functools.lru_cache(maxsize=256)(has_product)
+_has_small_matmul = functools.lru_cache(maxsize=256)(has_small_matmul)
 
 
 class _Merged(Construct):
@@ -46,33 +46,37 @@ def plan(graph: Graph, fuse: bool) -> Program:
     return program_of(graph, planner.nodes, graph.arguments, planner.constants, planner.results)
 
 
-def _inputs(run: list[GraphNode]) -> list[int]:
-    made = {i for node in run for i in node.outputs}
-    return list(dict.fromkeys(i for node in run for i in node.inputs if i not in made))
+def _external_inputs(run: list[GraphNode]) -> list[int]:
+    produced = {i for node in run for i in node.outputs}
+    return list(dict.fromkeys(i for node in run for i in node.inputs if i not in produced))
 
 
 def _chain_is_full(run: list[GraphNode]) -> bool:
-    return len(run) >= MAX_FUSED_OPS or len(_inputs(run)) + 3 > MAX_FUSED_INPUTS
+    return len(run) >= MAX_FUSED_OPS or len(_external_inputs(run)) + 3 > MAX_FUSED_INPUTS
 
 
-def _runs(
+def _group_runs(
     nodes: list[GraphNode], key: Callable[[GraphNode], Hashable], is_full: Callable[[list[GraphNode]], bool]
 ) -> Iterator[list[GraphNode]]:
-    """Gather nodes that have equal keys, which are pure. One without a key goes ahead of a run that it does not use."""
+    """Group consecutive nodes with equal keys. Those are pure, so an independent node with no key can move ahead."""
     run: list[GraphNode] = []
-    made: set[int] = set()
-    current = None
+    produced: set[int] = set()
+    run_key = None
     for node in nodes:
-        own = key(node)
-        if run and (not made.isdisjoint(node.inputs) if own is None else own != current or is_full(run)):
+        node_key = key(node)
+        if node_key is None:
+            ends_run = not produced.isdisjoint(node.inputs)
+        else:
+            ends_run = node_key != run_key or is_full(run)
+        if run and ends_run:
             yield run
-            run, made = [], set()
-        if own is None:
+            run, produced = [], set()
+        if node_key is None:
             yield [node]
         else:
-            current = own
+            run_key = node_key
             run.append(node)
-            made.update(node.outputs)
+            produced.update(node.outputs)
     if run:
         yield run
 
@@ -81,35 +85,35 @@ class _Planner:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.nodes, self.constants, self.results = simplify(graph)
-        self.dtypes = [known.dtype for known in graph.specs]
-        self.counts: list[Any] = [known.shape.num_elements() for known in graph.specs]
+        self.dtypes = [spec.dtype for spec in graph.specs]
+        self.counts: list[Any] = [spec.shape.num_elements() for spec in graph.specs]
 
     def merge(
         self,
         key: Callable[[GraphNode], Hashable],
-        least: int,
+        min_length: int,
         is_full: Callable[[list[GraphNode]], bool],
-        build: Callable[[list[GraphNode], list[int], list[int], tuple[Any, ...]], Action],
+        build: Callable[[list[GraphNode], list[int], list[int], Action], Action],
     ) -> None:
-        """Replace each run of at least `least` nodes with one."""
-        runs = list(_runs(self.nodes, key, is_full))
-        inputs = list(map(_inputs, runs))
-        shared = {*self.results, *(i for each in inputs for i in each)}
+        """Replace each run of at least `min_length` nodes with one."""
+        runs = list(_group_runs(self.nodes, key, is_full))
+        inputs = list(map(_external_inputs, runs))
+        needed = {*self.results, *(i for each in inputs for i in each)}
         self.nodes = []
-        for run, given in zip(runs, inputs, strict=True):
-            if len(run) < least:
+        for run, run_inputs in zip(runs, inputs, strict=True):
+            if len(run) < min_length:
                 self.nodes += run
                 continue
-            outputs = [i for node in run for i in node.outputs if i in shared]
-            fallback = program_of(self.graph, run, given, {}, outputs)
-            action = build(run, given, outputs, (self._outlines(given), self._outlines(outputs), fallback))
-            self.nodes.append(GraphNode(_Merged(action), tuple(given), tuple(outputs), run[-1].line))
+            outputs = [i for node in run for i in node.outputs if i in needed]
+            fallback = program_of(self.graph, run, run_inputs, {}, outputs)
+            action = build(run, run_inputs, outputs, fallback)
+            self.nodes.append(GraphNode(_Merged(action), tuple(run_inputs), tuple(outputs), run[-1].line))
 
-    def _outlines(self, values: list[int]) -> list[Tensor]:
+    def _placeholders(self, values: list[int]) -> list[Tensor]:
         return [proxy_tensor(_NO_DATA, self.dtypes[i], self.graph.specs[i].shape) for i in values]
 
     def _elementwise(self, node: GraphNode) -> Op | str | None:
-        """Return what an instruction runs for a node that is one inner loop."""
+        """Return the op, or "cast", if a node is one call of an inner loop."""
         if not isinstance(node.op, Op) or len(node.outputs) != 1 or not 0 < len(node.inputs) <= 3:
             return None
         source, target = self.dtypes[node.inputs[-1]], self.dtypes[node.outputs[0]]
@@ -124,84 +128,101 @@ class _Planner:
         count = self.counts[node.outputs[0]]
         return self.graph.specs[node.outputs[0]].shape if count is None or count > _SMALL else None
 
-    def chain(self, run: list[GraphNode], inputs: list[int], outputs: list[int], ends: tuple[Any, ...]) -> Action:
+    def chain(self, run: list[GraphNode], inputs: list[int], outputs: list[int], fallback: Action) -> Action:
         """Return a fused chain."""
         slots = {value: slot for slot, value in enumerate(inputs + outputs)}
-        feeds = {value: 1 << slot for slot, value in enumerate(inputs)}
+        input_masks = {value: 1 << slot for slot, value in enumerate(inputs)}
         last_use = {i: node for node in run for i in node.inputs}
         count = first_scratch = len(slots)
         free: list[int] = []
-        instructions = []
+        calls = []
         for node in run:
             (out,) = node.outputs
-            feeds[out] = functools.reduce(operator.or_, (feeds[i] for i in node.inputs))
+            input_masks[out] = functools.reduce(operator.or_, (input_masks[i] for i in node.inputs))
             if out not in slots:
-                slots[out], count = (free.pop(), count) if free else (count, count + 1)
+                if not free:
+                    free.append(count)
+                    count += 1
+                slots[out] = free.pop()
             free += {slots[i] for i in node.inputs if last_use[i] is node and slots[i] >= first_scratch}
             operands = [*node.inputs, out]
-            places, steps = [(slots[i], 0) for i in operands], [self.dtypes[i].size for i in operands]
-            instructions.append((self._elementwise(node), *(self.dtypes[i] for i in operands[-2:]), (), places, steps))
-        return Fused(instructions, ends[0], ends[1], ends[2], [feeds[i] for i in outputs], count)
+            locations = [(slots[i], 0) for i in operands]
+            strides = [self.dtypes[i].size for i in operands]
+            source, target = self.dtypes[node.inputs[-1]], self.dtypes[out]
+            calls.append((self._elementwise(node), source, target, (), locations, strides))
+        return Fused(
+            calls,
+            self._placeholders(inputs),
+            self._placeholders(outputs),
+            fallback,
+            [input_masks[i] for i in outputs],
+            count,
+        )
 
-    def _small(self, node: GraphNode) -> tuple[Any, tuple[int, ...], tuple[int, ...], list[int]] | None:
-        """Return what runs, the inputs, the sizes and the steps, for a node that can be part of a block."""
+    def _block_operation(self, node: GraphNode) -> tuple[Any, tuple[int, ...], tuple[int, ...], list[int]] | None:
+        """Return the operation, inputs, sizes and strides, for a node that can be part of a block."""
         operands = [*node.inputs, *node.outputs]
         if not isinstance(node.op, Op) or len(node.outputs) != 1 or not node.inputs:
             return None
         if not all(0 < (self.counts[i] or 0) <= _SMALL and self.dtypes[i].name != "string" for i in operands):
             return None
-        count, what = self.counts[node.outputs[0]], self._elementwise(node)
-        if what is not None and all(self.counts[i] in (1, count) for i in operands):
-            steps = [self.dtypes[i].size * (self.counts[i] == count) for i in operands]
-            return what, node.inputs, (count,), steps
+        count, operation = self.counts[node.outputs[0]], self._elementwise(node)
+        if operation is not None and all(self.counts[i] in (1, count) for i in operands):
+            strides = [self.dtypes[i].size if self.counts[i] == count else 0 for i in operands]
+            return operation, node.inputs, (count,), strides
         if is_view(self.graph, node, self.constants, node.inputs):
             return "view", node.inputs[:1], (count,), []
-        return self._product(node, node.op._attrs) if node.name == "MatMul" else None
+        return self._matmul(node, node.op._attrs) if node.name == "MatMul" else None
 
-    def _product(self, node: GraphNode, attrs: dict[str, Any]) -> Any:
+    def _matmul(self, node: GraphNode, attrs: dict[str, Any]) -> Any:
         a, b = (tuple(self.graph.specs[i].shape) for i in node.inputs)
         dtype = self.dtypes[node.outputs[0]]
         if max(len(a), len(b)) > 2 or dtype.name not in ("float32", "float64"):
             return None
         views = []
         for shape, side in ((a, "a"), (b, "b")):
-            flipped = attrs[f"transpose_{side}"] or attrs[f"adjoint_{side}"] if len(shape) == 2 else side == "b"
+            # A vector is a row on the left and a column on the right.
+            transposed = (attrs[f"transpose_{side}"] or attrs[f"adjoint_{side}"]) if len(shape) == 2 else side == "b"
             sizes, strides = (1, *shape)[-2:], (shape[-1] * dtype.size, dtype.size)
-            views.append((sizes[::-1], strides[::-1]) if flipped else (sizes, strides))
+            views.append((sizes[::-1], strides[::-1]) if transposed else (sizes, strides))
         ((rows, depth), left), ((_, columns), right) = views
-        if rows * columns * depth > _SMALL_PRODUCT or not _has_product(dtype, rows, columns, depth):
+        if rows * columns * depth > _SMALL_MATMUL or not _has_small_matmul(dtype, rows, columns, depth):
             return None
-        return "product", node.inputs, (columns, rows, depth), [*left, *right]
+        return "matmul", node.inputs, (columns, rows, depth), [*left, *right]
 
     def block_key(self, node: GraphNode) -> Hashable:
         """Any small ops that have raw kernels make a block."""
-        return None if self._small(node) is None else True
+        return None if self._block_operation(node) is None else True
 
-    def block(self, run: list[GraphNode], inputs: list[int], outputs: list[int], ends: tuple[Any, ...]) -> Action:
-        """Return a block in which each value that is not an input or output has a place in the arena while it lives."""
-        places = {value: (slot, 0) for slot, value in enumerate(inputs + outputs, 1)}
-        roots: dict[int, int] = {}  # A view that stays inside the block shares its source's place.
-        steps = []
+    def block(self, run: list[GraphNode], inputs: list[int], outputs: list[int], fallback: Action) -> Action:
+        """Return a block whose intermediate values live in one arena, and reuse the memory of dead ones."""
+        locations = {value: (slot, 0) for slot, value in enumerate(inputs + outputs, 1)}
+        view_sources: dict[int, int] = {}  # A view that stays inside the block shares its source's memory.
+        operations = []
         for node in run:
-            what, operands, sizes, strides = self._small(node)  # type: ignore[misc]
-            (out,), operands = node.outputs, tuple(roots.get(i, i) for i in operands)
-            if what == "view" and out not in places:
-                roots[out] = operands[0]
+            operation, operands, sizes, strides = self._block_operation(node)  # type: ignore[misc]
+            (out,), operands = node.outputs, tuple(view_sources.get(i, i) for i in operands)
+            if operation == "view" and out not in locations:
+                view_sources[out] = operands[0]
             else:
-                steps.append(("cast" if what == "view" else what, operands, out, sizes, strides))
-        last_use = {i: position for position, step in enumerate(steps) for i in step[1]}
+                operations.append(("cast" if operation == "view" else operation, operands, out, sizes, strides))
+        last_use = {i: position for position, (_, operands, *_) in enumerate(operations) for i in operands}
         free: dict[int, list[int]] = defaultdict(list)  # Offsets, by size.
-        arena, instructions = 0, []
-        for position, (what, operands, out, sizes, strides) in enumerate(steps):
-            if out not in places:
-                room = self._room(out)
-                places[out], arena = ((0, free[room].pop()), arena) if free[room] else ((0, arena), arena + room)
+        arena_bytes, calls = 0, []
+        for position, (operation, operands, out, sizes, strides) in enumerate(operations):
+            if out not in locations:
+                nbytes = self._aligned_bytes(out)
+                if not free[nbytes]:
+                    free[nbytes].append(arena_bytes)
+                    arena_bytes += nbytes
+                locations[out] = (0, free[nbytes].pop())
             for i in set(operands):
-                if last_use[i] == position and places[i][0] == 0:
-                    free[self._room(i)].append(places[i][1])
-            where = [places[i] for i in (*operands, out)]
-            instructions.append((what, self.dtypes[operands[-1]], self.dtypes[out], sizes, where, strides))
-        return Block(instructions, ends[0], ends[1], ends[2], arena)
+                if last_use[i] == position and locations[i][0] == 0:
+                    free[self._aligned_bytes(i)].append(locations[i][1])
+            call_locations = [locations[i] for i in (*operands, out)]
+            calls.append((operation, self.dtypes[operands[-1]], self.dtypes[out], sizes, call_locations, strides))
+        return Block(calls, self._placeholders(inputs), self._placeholders(outputs), fallback, arena_bytes)
 
-    def _room(self, value: int) -> int:
-        return int(-(-self.counts[value] * self.dtypes[value].size // _ALIGNMENT) * _ALIGNMENT)
+    def _aligned_bytes(self, value: int) -> int:
+        nbytes: int = self.counts[value] * self.dtypes[value].size
+        return (nbytes + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT

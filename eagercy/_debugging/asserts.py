@@ -28,18 +28,30 @@ def _require(holds: Tensor, values: list[Tensor], describe: Callable[..., str]) 
         numpy_func(check, [holds, *values], [])
 
 
-def _first(array: Any, summarize: int | None) -> str:
-    count = 3 if summarize is None else array.size if summarize < 0 else summarize
-    return f"[{', '.join([*map(str, array.ravel()[:count]), *['...'] * (array.size > count)])}]"
+def _summarized(array: Any, summarize: int | None) -> str:
+    """Format the first `summarize` elements: 3 by default, and all for a negative number."""
+    count = 3 if summarize is None else summarize
+    shown = array.ravel() if count < 0 else array.ravel()[:count]
+    ellipsis = ["..."] if shown.size < array.size else []
+    return f"[{', '.join([*map(str, shown), *ellipsis])}]"
+
+
+def _prefix(message: Any) -> str:
+    return f"{message}: " if message else ""
 
 
 def _compare(
-    test: Callable[[Tensor, Tensor], Tensor], claim: str, x: Operand, y: Operand, message: Any, summarize: int | None
+    test: Callable[[Tensor, Tensor], Tensor],
+    condition_text: str,
+    x: Operand,
+    y: Operand,
+    message: Any,
+    summarize: int | None,
 ) -> None:
     def describe(holds: Any, *operands: Any) -> str:
-        a, b = (_first(np.broadcast_to(each, holds.shape)[~holds], summarize) for each in operands)
+        a, b = (_summarized(np.broadcast_to(each, holds.shape)[~holds], summarize) for each in operands)
         place = f", first at {np.argwhere(~holds)[0].tolist()}" if holds.ndim else ""
-        return f"{f'{message}: ' if message else ''}Condition {claim} did not hold{place}: x is {a} where y is {b}"
+        return f"{_prefix(message)}Condition {condition_text} did not hold{place}: x is {a} where y is {b}"
 
     x, y = convert_together(x, y)
     with Suspension(recording=True):
@@ -50,7 +62,7 @@ def Assert(condition: Operand, data: Iterable[Operand], summarize: int | None = 
     """Raise unless `condition` is true. The message shows the first `summarize` elements of each of `data`."""
 
     def describe(_: Any, *arrays: Any) -> str:
-        texts = [_first(array, summarize) if array.ndim else array.item() for array in arrays]
+        texts = [_summarized(array, summarize) if array.ndim else array.item() for array in arrays]
         return "Assertion failed: " + " ".join(
             t.decode(errors="replace") if type(t) is bytes else str(t) for t in texts
         )
@@ -160,4 +172,4 @@ def assert_type(tensor: Operand, tf_type: DTypeLike, message: Any = None, name: 
     """Raise `TypeError` unless `tensor` has this dtype."""
     actual, wanted = convert_to_tensor(tensor).dtype, as_dtype(tf_type)
     if actual != wanted:
-        raise TypeError(f"{f'{message}: ' if message else ''}The dtype must be {wanted.name}, but is {actual.name}")
+        raise TypeError(f"{_prefix(message)}The dtype must be {wanted.name}, but is {actual.name}")

@@ -23,7 +23,7 @@ def _has_value(tensor: Tensor) -> bool:
     return not isinstance(proxy_of(tensor), Symbol)
 
 
-def _faults(tensors: Sequence[Tensor]) -> set[str]:
+def _non_finite(tensors: Sequence[Tensor]) -> set[str]:
     arrays = [host_array(x) for x in tensors if is_inexact(x) and _has_value(x)]
     bad = [array for array in arrays if not np.isfinite(array).all()]
     return {name for name, test in (("NaN", np.isnan), ("inf", np.isinf)) if any(test(array).any() for array in bad)}
@@ -37,10 +37,10 @@ def _describe(role: str, tensors: Sequence[Tensor]) -> list[str]:
     ]
 
 
-def _hidden_slope(op_type: str, inputs: Sequence[Tensor], attrs: dict[str, Any], incoming: int | None) -> set[str]:
-    """Return the faults in the slope of a backward op, where a zero gradient has kept them out of its result."""
-    places = [tensor_id(x) == incoming for x in inputs]
-    if not any(places) or not all(map(_has_value, inputs)) or host_array(inputs[places.index(True)]).all():
+def _masked_non_finite(op_type: str, inputs: Sequence[Tensor], attrs: dict[str, Any], incoming: int | None) -> set[str]:
+    """Return the non-finite values in a backward op's partial derivative that a zero gradient masked in its result."""
+    is_incoming = [tensor_id(x) == incoming for x in inputs]
+    if not any(is_incoming) or not all(map(_has_value, inputs)) or host_array(inputs[is_incoming.index(True)]).all():
         return set()
     try:
         definition = op_def(op_type)
@@ -49,21 +49,26 @@ def _hidden_slope(op_type: str, inputs: Sequence[Tensor], attrs: dict[str, Any],
     fused = op_type.endswith("Grad") or op_type in ("ZeroMul", "ZeroDiv")
     if not definition._builtin or not fused or any(arg.is_list for arg in definition.inputs):
         return set()
-    result = definition(*(ones_like(x) if place else x for x, place in zip(inputs, places, strict=True)), **attrs)
-    return _faults(result if isinstance(result, list) else [result])
+    result = definition(
+        *(ones_like(x) if replace else x for x, replace in zip(inputs, is_incoming, strict=True)), **attrs
+    )
+    return _non_finite(result if isinstance(result, list) else [result])
 
 
 def _check(op_type: str, inputs: Sequence[Tensor], attrs: dict[str, Any], outputs: Sequence[Tensor], _: Any) -> None:
-    step, faults = current_step(), _faults(outputs)
+    step, faults = current_step(), _non_finite(outputs)
     verb = "made"
     if not faults and step is not None:
         with Suspension(handling=True):
-            faults, verb = _hidden_slope(op_type, inputs, attrs, step[2]), "multiplied a zero gradient by a slope of"
+            faults, verb = (
+                _masked_non_finite(op_type, inputs, attrs, step[2]),
+                "multiplied a zero gradient by a slope of",
+            )
     if not faults:
         return
-    carried = _faults(inputs)
-    if verb == "made" and faults <= carried:
-        # An infinity that is only handed on is usually a mask.
+    in_inputs = _non_finite(inputs)
+    if verb == "made" and faults <= in_inputs:
+        # An infinity that is only passed through is usually a mask.
         if "NaN" not in faults:
             return
         verb = "was given, and passed on,"

@@ -32,7 +32,8 @@ class Profile:
         self._trace_file = trace_file
         self._totals: dict[str, list[int]] = {}
         self._events: list[tuple[str, str | None, int, int, int]] = []
-        self._unclaimed: list[tuple[int, int]] = []  # The start and length of each op that no later op has enclosed.
+        # The start and duration of each op that may yet turn out to be nested in one that is still running.
+        self._unclaimed: list[tuple[int, int]] = []
         self._thread: int | None = None
         self._open = False
 
@@ -40,29 +41,30 @@ class Profile:
         if self._open:
             raise RuntimeError("This profile is already running")
         self._open, self._thread = True, threading.get_native_id()
-        add_op_callback(self._note)
+        add_op_callback(self._record_op)
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._open = False
         self._unclaimed.clear()
-        remove_op_callback(self._note)
+        remove_op_callback(self._record_op)
         if self._trace_file is not None:
             self.save_chrome_trace(self._trace_file)
 
-    def _note(self, op_type: str, inputs: Any, attrs: Any, outputs: Sequence[Tensor], name: str | None) -> None:
+    def _record_op(self, op_type: str, inputs: Any, attrs: Any, outputs: Sequence[Tensor], name: str | None) -> None:
         began, ended = op_span()
         if not began or any(isinstance(proxy_of(x), Symbol) for x in (*inputs, *outputs)):
             return
-        inner = 0
+        nested_time = 0
         while self._unclaimed and self._unclaimed[-1][0] >= began:
-            inner += self._unclaimed.pop()[1]
+            nested_time += self._unclaimed.pop()[1]
         if len(self._unclaimed) >= _MAX_EVENTS:
             del self._unclaimed[: _MAX_EVENTS // 2]
         self._unclaimed.append((began, ended - began))
         nbytes = sum((known_shape(y).num_elements() or 0) * y.dtype.size for y in outputs)
         totals = self._totals.setdefault(op_type, [0, 0, 0])
-        totals[:] = totals[0] + 1, totals[1] + ended - began - inner, totals[2] + nbytes
+        calls, self_time, total_bytes = totals
+        totals[:] = calls + 1, self_time + ended - began - nested_time, total_bytes + nbytes
         if len(self._events) < _MAX_EVENTS:
             self._events.append((op_type, name, began, ended, nbytes))
 
@@ -87,13 +89,13 @@ class Profile:
 
     def save_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the first million ops as a JSON file for Perfetto or `chrome://tracing`."""
-        zero = min((event[2] for event in self._events), default=0)
+        origin = min((event[2] for event in self._events), default=0)
         events = [
             {
                 "name": op_type,
                 "cat": "op",
                 "ph": "X",
-                "ts": (began - zero) / 1e3,
+                "ts": (began - origin) / 1e3,
                 "dur": (ended - began) / 1e3,
                 "pid": os.getpid(),
                 "tid": self._thread,

@@ -118,7 +118,7 @@ class Worker:
             self.changed.notify_all()
 
     def _serve(self) -> None:
-        # A job brings its own options, so the switches that reach every thread must not add a second.
+        # A job brings its own options, so the switches that reach every thread must not add a handler here.
         with Suspension(handling=True):
             while self._wait_for_job():
                 self._run_first()

@@ -1,4 +1,4 @@
-"""What a coordinator needs from the place that holds a job's state, and the errors that all such places share."""
+"""The interface of a backend, which stores a job's state, and the errors that backends share."""
 
 from typing import Literal, NamedTuple, Protocol
 

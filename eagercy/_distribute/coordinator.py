@@ -1,4 +1,4 @@
-"""The public face of coordination: argument checks and the life of a coordinator, over either backend."""
+"""`Coordinator`: argument checks and lifecycle, over either backend."""
 
 import contextlib
 import math
@@ -25,7 +25,7 @@ MAX_HEARTBEAT_TIMEOUT = 1e6
 
 
 class Coordinator:
-    """One task's link to the other tasks of a job: shared keys, barriers and news of failures.
+    """One task's link to the other tasks of a job: shared keys, barriers and failure reports.
 
     `url` names a Valkey or Redis 7 server (`redis://`, `rediss://` for TLS, or `unix://`) and needs the `redis` extra.
     Each of the job's `num_tasks` tasks makes one coordinator with its own `task_id`, from 0, in any order. A task that

@@ -25,16 +25,16 @@ local ABORTED, UNAVAILABLE = '10', '14'
 local function field(name) return call('HGET', run, name) end
 local function number(name) return tonumber(field(name)) or 0 end
 
-local function keep(key) call('PEXPIRE', key, field('ttl')) end
+local function renew_ttl(key) call('PEXPIRE', key, field('ttl')) end
 
-local function keep_all()
-  for i = 2, #KEYS do keep(KEYS[i]) end
-  if call('GET', latest) == run_id then keep(latest) end
+local function renew_all_ttls()
+  for i = 2, #KEYS do renew_ttl(KEYS[i]) end
+  if call('GET', latest) == run_id then renew_ttl(latest) end
 end
 
 local function notify()
   call('HSET', run, 'cursor', call('XADD', events, 'MAXLEN', 1, '*', 'by', me))
-  keep(events)
+  renew_ttl(events)
 end
 
 local function wait() return {'wait', field('cursor') or '0'} end
@@ -60,7 +60,7 @@ local function failure()
 end
 
 -- Fail each task that has been silent for its whole timeout, or for half of it with its connection gone.
-local function sweep()
+local function fail_silent_tasks()
   local late = call('ZRANGEBYSCORE', beats, '-inf', now, 'WITHSCORES')
   for i = 1, #late, 2 do
     local task = late[i]
@@ -85,7 +85,7 @@ local ops = {}
 local function enter(half, ttl)
   call('HSET', run, 'token:' .. me, token, 'half:' .. me, half, 'ttl', math.max(ttl, number('ttl')))
   beat()
-  keep_all()
+  renew_all_ttls()
   return {'joined', number('doubtful')}
 end
 
@@ -101,7 +101,7 @@ end
 function ops.join(size, half, ttl)
   if call('GET', latest) ~= run_id then return {'retry'} end
   if not field('size') then return {'over'} end
-  sweep()
+  fail_silent_tasks()
   local alive, killed = 0, 0
   for _, task in ipairs(call('ZRANGE', beats, 0, -1)) do
     if connected(task) then alive = alive + 1 else killed = killed + 1 end
@@ -121,6 +121,7 @@ function ops.join(size, half, ttl)
     local just_reported = failed and now - number('failed_at') < 2 * half
     if killed > 0 or field('lost') or field('gave_up') or (failed and not just_reported) then return {'over'} end
   end
+  -- In a doubtful run, a task's membership is provisional: the task may belong to the next run.
   if alive == 0 or not healthy then call('HSET', run, 'doubtful', 1) end
   return enter(half, ttl)
 end
@@ -130,30 +131,30 @@ end
 function ops.insert(key, value)
   if call('HSETNX', values, key, value) == 0 then return {'exists'} end
   call('ZADD', names, 0, key)
-  keep(values)
-  keep(names)
+  renew_ttl(values)
+  renew_ttl(names)
   notify()
   return {'ok'}
 end
 
--- `patience` is 'none' for a look without waiting, 'spent' once the timeout has passed, 'some' or 'endless'.
-function ops.get(key, patience)
+-- `wait_mode` is 'poll' to return at once, 'expired' once the timeout has passed, 'timed' or 'forever'.
+function ops.get(key, wait_mode)
   local value = call('HGET', values, key)
   if value then return {'ok', value} end
   local failed = failure()
   if failed then return failed end
-  if patience == 'spent' then call('HSET', run, 'gave_up', 1) end
-  if patience == 'spent' or patience == 'none' then return {'timeout'} end
+  if wait_mode == 'expired' then call('HSET', run, 'gave_up', 1) end
+  if wait_mode == 'expired' or wait_mode == 'poll' then return {'timeout'} end
   local others = number('size') - 1
-  if patience == 'endless' and others > 0 and number('closed') == others then return {'deserted'} end
+  if wait_mode == 'forever' and others > 0 and number('closed') == others then return {'others_closed'} end
   return wait()
 end
 
 function ops.delete(key, directory)
   -- UTF-8 never has the byte 255.
-  local doomed = call('ZRANGEBYLEX', names, '[' .. directory, '(' .. directory .. '\255')
-  doomed[#doomed + 1] = key
-  for _, name in ipairs(doomed) do
+  local matching = call('ZRANGEBYLEX', names, '[' .. directory, '(' .. directory .. '\255')
+  matching[#matching + 1] = key
+  for _, name in ipairs(matching) do
     call('HDEL', values, name)
     call('ZREM', names, name)
   end
@@ -163,7 +164,7 @@ end
 -- Barriers -------------------------------------------------------------------------------------------------------
 
 -- A task's n-th use of a name meets the n-th use by the others. Calling again while waiting does not arrive again.
-function ops.barrier(name, patience)
+function ops.barrier(name, wait_mode)
   local function slot(kind, index) return kind .. ':' .. index .. ':' .. name end
   local function read(kind, index) return call('HGET', barriers, slot(kind, index)) end
   local size = number('size')
@@ -172,7 +173,7 @@ function ops.barrier(name, patience)
   if not read('waiting', me) then
     if failed then return failed end
     call('HSET', barriers, slot('waiting', me), 1)
-    keep(barriers)
+    renew_ttl(barriers)
     local entered = call('HINCRBY', barriers, slot('round', me), 1)
     if call('HINCRBY', barriers, slot('in', entered), 1) == size then notify() end
   end
@@ -181,16 +182,16 @@ function ops.barrier(name, patience)
   local missing = read('failed', round)
   if not missing and tonumber(read('in', round)) < size then
     if failed then return failed end
-    if patience == 'some' or (patience == 'endless' and number('closed') == 0) then return wait() end
-    local absent, hopeless = {}, false
+    if wait_mode == 'timed' or (wait_mode == 'forever' and number('closed') == 0) then return wait() end
+    local absent, any_closed = {}, false
     for task = 0, size - 1 do
       if (tonumber(read('round', task)) or 0) < round then
         local closed = field('closed:' .. task)
-        hopeless = hopeless or closed
+        any_closed = any_closed or closed
         absent[#absent + 1] = task .. (closed and ' (closed)' or field('token:' .. task) and '' or ' (not started)')
       end
     end
-    if patience == 'endless' and not hopeless then return wait() end
+    if wait_mode == 'forever' and not any_closed then return wait() end
     missing = table.concat(absent, ', ')
     call('HSET', barriers, slot('failed', round), missing)
     call('HSET', run, 'gave_up', 1)
@@ -211,7 +212,7 @@ end
 -- Tasks ----------------------------------------------------------------------------------------------------------
 
 function ops.heartbeat()
-  keep_all()
+  renew_all_ttls()
   return {'ok'}
 end
 
@@ -238,7 +239,7 @@ function ops.close()
   call('HSET', run, 'closed:' .. me, 1)
   call('ZREM', beats, me)
   notify()
-  keep_all()
+  renew_all_ttls()
   if call('HINCRBY', run, 'closed', 1) == number('size') then
     call('DEL', unpack(KEYS, 2))
     if call('GET', latest) == run_id then call('DEL', latest) end
@@ -249,7 +250,7 @@ end
 if op ~= 'start' and op ~= 'join' then
   if field('token:' .. me) ~= token or field('closed:' .. me) then return {'gone'} end
   beat()
-  sweep()
+  fail_silent_tasks()
 end
 return ops[op](unpack(ARGV, 5))
 """

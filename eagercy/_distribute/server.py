@@ -27,7 +27,7 @@ class ServerBackend:
     def __init__(self, url: str, job: str, task_id: int, num_tasks: int, heartbeat_timeout: float) -> None:
         self._member = Membership(url, job, task_id, num_tasks, heartbeat_timeout)
         self.address = self._member.connection.address
-        # The heartbeat thread holds only the membership, so a coordinator that is dropped does not beat for ever.
+        # The heartbeat thread holds only the membership, so a coordinator that is dropped stops its heartbeats.
         weakref.finalize(self, self._member.abandon).atexit = False
 
     def insert(self, key: str, value: str | bytes) -> bool:
@@ -38,7 +38,7 @@ class ServerBackend:
         status, *details = self._wait("get", key, timeout)
         if status == b"timeout":
             raise key_timed_out(key, timeout)
-        if status == b"deserted":
+        if status == b"others_closed":
             raise FailedPreconditionError(f"Key {key!r} was not inserted, and all other tasks have closed")
         data: bytes = details[0]
         return _decode(data[1:]) if data.startswith(_TEXT) else data[1:]
@@ -72,11 +72,11 @@ class ServerBackend:
     def _wait(self, op: str, name: str, timeout: float) -> list[Any]:
         """Repeat `op` until it has an outcome. The server decides on a timeout too, so that all tasks agree."""
         deadline = time.monotonic() + timeout
-        patience = "none" if timeout == 0 else "endless" if timeout == math.inf else "some"
-        while (reply := self._member.call(op, _encode(name), patience))[0] == b"wait":
+        wait_mode = {0: "poll", math.inf: "forever"}.get(timeout, "timed")
+        while (reply := self._member.call(op, _encode(name), wait_mode))[0] == b"wait":
             self._member.wait_for_change(reply[1], max(0.0, deadline - time.monotonic()))
             if time.monotonic() >= deadline:
-                patience = "spent"
+                wait_mode = "expired"
         if reply[0] == b"failed":
             _, task_id, code, message = reply
             raise job_failed(int(task_id), status_error(int(code), _decode(message)))

@@ -17,17 +17,17 @@ from eagercy._ops.variables import Variable
 from eagercy.errors import InvalidArgumentError
 
 
-def _variables_in(node: Any, above: tuple[int, ...] = ()) -> Any:
+def _variables_in(node: Any, ancestors: tuple[int, ...] = ()) -> Any:
     """Return the variables in a module as nested dicts, or None if there are none."""
     if isinstance(node, Variable):
         return node
-    if id(node) in above:
+    if id(node) in ancestors:
         return None
-    found = {key: _variables_in(child, (*above, id(node))) for key, child in children(node)}
+    found = {key: _variables_in(child, (*ancestors, id(node))) for key, child in children(node)}
     return {key: value for key, value in found.items() if value is not None} or None
 
 
-def _plain(tree: Any) -> Any:
+def _without_modules(tree: Any) -> Any:
     return map_structure(lambda leaf: (_variables_in(leaf) or {}) if isinstance(leaf, Module) else leaf, tree)
 
 
@@ -37,7 +37,7 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     Of a module or optimizer, the variables are saved.
     """
     with Suspension(recording=True):
-        checkpoint_format.write(os.fspath(path), _plain(tree))
+        checkpoint_format.write(os.fspath(path), _without_modules(tree))
 
 
 def load(path: str | os.PathLike[str], into: Any = None) -> Any:
@@ -65,7 +65,7 @@ def _by_path(flat: dict[str, Tensor], into: Any) -> Any:
             return by_name.get(name.replace("/", "."))
         return {key: pick(child, f"{name}.{key}" if name else str(key)) for key, child in children(node)}
 
-    return pick(_plain(into), "")
+    return pick(_without_modules(into), "")
 
 
 class _Restore:
@@ -78,7 +78,7 @@ class _Restore:
     def fail(self, where: str, problem: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"{self.path} does not match at '{where}': {problem}. No variable was changed.")
 
-    def match(self, node: Any, saved: Any, where: str, above: tuple[int, ...], in_module: bool = False) -> None:
+    def match(self, node: Any, saved: Any, where: str, ancestors: tuple[int, ...], in_module: bool = False) -> None:
         if isinstance(node, Variable):
             if not isinstance(saved, Tensor):
                 raise self.fail(where, "the file has no tensor there")
@@ -88,7 +88,7 @@ class _Restore:
                 )
             self.changes.append(functools.partial(node.assign, saved))
             return
-        if id(node) in above:
+        if id(node) in ancestors:
             return
         in_module = in_module or isinstance(node, Module)
         if in_module and isinstance(saved, Tensor):
@@ -98,10 +98,12 @@ class _Restore:
             parts["slots"] = self.slots_for(node, saved_parts.get("slots") or {}, where)
         for key in [*parts, *(key for key in saved_parts if in_module and key not in parts)]:
             inner = f"{where}/{key}" if where else str(key)
-            self.match(parts.get(key), saved_parts.get(key), inner, (*above, id(node)) if parts else above, in_module)
+            self.match(
+                parts.get(key), saved_parts.get(key), inner, (*ancestors, id(node)) if parts else ancestors, in_module
+            )
 
     def slots_for(self, optimizer: Optimizer, saved: Any, where: str) -> list[dict[str, Variable]]:
-        """Return an optimizer's slots, with new ones for the variables that it has not met yet."""
+        """Return an optimizer's slots, with new ones for the variables that it has not updated yet."""
         slots = list(optimizer._slots)
         while isinstance(saved, Mapping) and len(slots) in saved:
             state = saved[len(slots)]

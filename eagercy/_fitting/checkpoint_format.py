@@ -88,20 +88,20 @@ def write(path: str, tree: Any) -> None:
     content = require("safetensors.numpy", "checkpoint").save(arrays, metadata)
     path = os.path.realpath(path)
     folder = os.path.dirname(path)
-    draft = os.path.join(folder, f".eagercy-{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(folder, f".eagercy-{os.urandom(8).hex()}.tmp")
     try:
-        with open(draft, "xb") as file:
+        with open(temporary, "xb") as file:
             if os.path.exists(path):
-                os.chmod(draft, os.stat(path).st_mode)
+                os.chmod(temporary, os.stat(path).st_mode)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, path) from None
     finally:
-        if os.path.exists(draft):
-            os.unlink(draft)
+        if os.path.exists(temporary):
+            os.unlink(temporary)
 
 
 def read(path: str) -> tuple[Any, bool]:

@@ -21,7 +21,7 @@ from eagercy._ops.variables import Variable
 _Vector = NDArray[np.float64]
 
 _WITHOUT_GRADIENT = {"nelder-mead", "powell", "cobyla", "cobyqa"}
-_WITH_PRODUCTS = {"newton-cg", "trust-ncg", "trust-krylov", "trust-constr"}
+_WITH_HESSIAN_PRODUCTS = {"newton-cg", "trust-ncg", "trust-krylov", "trust-constr"}
 _WITH_HESSIAN = {"dogleg", "trust-exact"}
 
 
@@ -30,32 +30,32 @@ class _Problem:
 
     def __init__(self, function: Callable[..., Any], params: Any, args: tuple[Any, ...]) -> None:
         self.function, self.params, self.args = function, params, args
-        self.leaves = [_parameter(each) for leaf in flatten(params) for each in _expand(leaf)]
+        self.leaves = [_parameter(each) for leaf in flatten(params) for each in _parameters_in(leaf)]
         if not self.leaves:
             raise ValueError("There are no parameters to minimize over")
         self.start = self.pack([leaf._snapshot() if isinstance(leaf, Variable) else leaf for leaf in self.leaves])
-        self.curved_at: _Vector | None = None
+        self.hessian_point: _Vector | None = None
 
     def pack(self, tensors: list[Any]) -> _Vector:
         arrays = [np.ravel(convert_to_tensor(tensor).numpy()) for tensor in tensors]
         return np.concatenate([a.astype(complex if a.dtype.kind == "c" else float).view(float) for a in arrays])
 
     def unpack(self, vector: _Vector) -> list[Tensor]:
-        ends = np.cumsum([leaf.size * (1 + leaf.dtype.is_complex) for leaf in self.leaves])
+        ends = np.cumsum([2 * leaf.size if leaf.dtype.is_complex else leaf.size for leaf in self.leaves])
         return [
             constant(part.view(complex if leaf.dtype.is_complex else float).reshape(leaf.shape), leaf.dtype)
             for leaf, part in zip(self.leaves, np.split(np.array(vector, float), ends[:-1]), strict=True)
         ]
 
-    def move_to(self, vector: _Vector) -> tuple[list[Any], Any]:
+    def set_parameters(self, vector: _Vector) -> tuple[list[Any], Any]:
         """Assign the variables, and return the flat parameters and the same nested as they were given."""
         values = zip(self.leaves, self.unpack(vector), strict=True)
         sources = [leaf.assign(value) if isinstance(leaf, Variable) else value for leaf, value in values]
         remaining = iter(sources)
-        parts = [[next(remaining) for _ in _expand(leaf)] for leaf in flatten(self.params)]
-        leaves = [
-            leaf if isinstance(leaf, Module) else p[0] for leaf, p in zip(flatten(self.params), parts, strict=True)
-        ]
+        leaves = []
+        for leaf in flatten(self.params):
+            own = [next(remaining) for _ in _parameters_in(leaf)]
+            leaves.append(leaf if isinstance(leaf, Module) else own[0])
         return sources, pack_sequence_as(self.params, leaves)
 
     def evaluate(self, params: Any) -> Tensor:
@@ -75,27 +75,27 @@ class _Problem:
         return loss, [convert_to_tensor(z if g is None else g) for g, z in zip(gradients, zeros, strict=True)]
 
     def value(self, vector: _Vector) -> float:
-        return float(self.evaluate(self.move_to(vector)[1]))
+        return float(self.evaluate(self.set_parameters(vector)[1]))
 
     def value_and_gradient(self, vector: _Vector) -> tuple[float, _Vector]:
-        loss, gradients = self.differentiate(*self.move_to(vector))
+        loss, gradients = self.differentiate(*self.set_parameters(vector))
         return float(loss), self.pack(gradients)
 
     def hessian_product(self, vector: _Vector, direction: _Vector) -> _Vector:
         # SciPy asks for many products at one point, and one recording of the gradient serves them all.
-        if self.curved_at is None or not np.array_equal(vector, self.curved_at):
-            self.sources, params = self.move_to(vector)
+        if self.hessian_point is None or not np.array_equal(vector, self.hessian_point):
+            self.sources, params = self.set_parameters(vector)
             with GradientTape(persistent=True, watch_accessed_variables=False) as self.tape:
                 self.tape.watch(self.sources)
                 self.gradients = self.differentiate(self.sources, params)[1]
-            self.curved_at = np.array(vector)
+            self.hessian_point = np.array(vector)
         return self.pack(self.tape.gradient(self.gradients, self.sources, self.unpack(direction), "zero"))
 
     def hessian(self, vector: _Vector) -> _Vector:
         return np.stack([self.hessian_product(vector, direction) for direction in np.eye(len(vector))])
 
 
-def _expand(leaf: Any) -> tuple[Any, ...]:
+def _parameters_in(leaf: Any) -> tuple[Any, ...]:
     return leaf.trainable_variables if isinstance(leaf, Module) else (leaf,)
 
 
@@ -122,14 +122,14 @@ def minimize(
         problem, name = _Problem(f, params, args), str(method).lower()
         objective = problem.value if name in _WITHOUT_GRADIENT else problem.value_and_gradient
         derivatives: dict[str, Any] = {} if name in _WITHOUT_GRADIENT else {"jac": True}
-        if name in _WITH_PRODUCTS and "hess" not in options:
+        if name in _WITH_HESSIAN_PRODUCTS and "hess" not in options:
             derivatives["hessp"] = problem.hessian_product
         if name in _WITH_HESSIAN:
             derivatives["hess"] = problem.hessian
         try:
             result = optimize.minimize(objective, problem.start, method=method, **(derivatives | options))
         except BaseException:
-            problem.move_to(problem.start)
+            problem.set_parameters(problem.start)
             raise
-        result.x = problem.move_to(result.x)[1]
+        result.x = problem.set_parameters(result.x)[1]
     return result

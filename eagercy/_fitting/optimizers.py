@@ -39,7 +39,7 @@ class Optimizer(Module):
         # Slots belong to variables in the order in which those were first seen. A checkpoint may fill them sooner.
         self._slots: list[dict[str, Variable]] = []
         self._variables: list[Variable] = []
-        self._places: dict[int, int] = {}
+        self._places: dict[int, int] = {}  # Each variable's index, by its id. Pickles fix these attributes' names.
 
     @property
     def iterations(self) -> Variable:
@@ -64,22 +64,22 @@ class Optimizer(Module):
                 raise TypeError(f"An optimizer updates floating-point variables, not {variable!r:.100}")
             if id(variable) in self._places:
                 continue
-            place = len(self._variables)
+            index = len(self._variables)
             # Sums of squares underflow in 16 bits.
             dtype = "float64" if variable.dtype == "float64" else "float32"
-            if place == len(self._slots):
+            if index == len(self._slots):
                 slots = {
                     name: Variable(zeros(variable.shape, dtype), trainable=False, name=name)
                     for name in self._slot_names
                 }
                 self._slots.append(slots)
-            for slot in self._slots[place].values():
+            for slot in self._slots[index].values():
                 if slot.shape != variable.shape or slot.dtype != dtype:
                     raise InvalidArgumentError(
-                        f"The loaded state for variable {place} has shape {slot.shape} and dtype {slot.dtype.name}, "
+                        f"The loaded state for variable {index} has shape {slot.shape} and dtype {slot.dtype.name}, "
                         f"which does not suit {variable.name} of shape {variable.shape} and dtype {variable.dtype.name}"
                     )
-            self._places[id(variable)] = place
+            self._places[id(variable)] = index
             self._variables.append(variable)
 
     def apply(self, grads: Any, trainable_variables: Any) -> None:
@@ -119,8 +119,8 @@ class Optimizer(Module):
         state = [variable, *self._slots[self._places[id(variable)]].values()]
         values, rows = [each._snapshot() for each in state], None
         if isinstance(grad, SlicesBase) and self._touches_rows_only:
-            rows, places = unique(grad.indices)
-            grad = unsorted_segment_sum(grad.values, places, size(rows))
+            rows, segment_ids = unique(grad.indices)
+            grad = unsorted_segment_sum(grad.values, segment_ids, size(rows))
             values = [gather(value, rows) for value in values]
         results = self._step(values, convert_to_tensor(grad), rate, count)
         return [(each, cast(value, each.dtype), rows) for each, value in zip(state, results, strict=True)]
@@ -133,7 +133,7 @@ class Optimizer(Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._places = {id(variable): place for place, variable in enumerate(self._variables)}
+        self._places = {id(variable): index for index, variable in enumerate(self._variables)}
 
 
 def _checked(grad: Any, variable: Variable) -> Any:
@@ -165,7 +165,8 @@ class SGD(Optimizer):
     ) -> None:
         super().__init__(learning_rate, name)
         self._momentum, self._nesterov = _fraction("momentum", momentum), bool(nesterov)
-        self._slot_names, self._touches_rows_only = (("velocity",), False) if momentum else ((), True)
+        self._slot_names = ("velocity",) if momentum else ()
+        self._touches_rows_only = not momentum
 
     def _step(self, values: list[Tensor], grad: Tensor, rate: Tensor, count: Tensor) -> Sequence[Tensor]:
         if not self._momentum:

@@ -42,11 +42,11 @@ class PrometheusCollector:
 
     def _cumulative(self, cell: SamplerCell) -> tuple[list[tuple[str, int]], float]:
         """Prometheus's buckets and the sum. Its bounds include their limit, where a sampler's exclude it."""
-        histogram, on_floor = cell._snapshot()
+        histogram, at_lower_bound = cell._snapshot()
         below = itertools.accumulate(histogram.bucket)
         buckets = [
             (self._format_float(limit), count + equal)
-            for limit, count, equal in zip(histogram.bucket_limit, below, on_floor[1:], strict=False)
+            for limit, count, equal in zip(histogram.bucket_limit, below, at_lower_bound[1:], strict=False)
         ]
         return [*buckets, ("+Inf", histogram.num)], histogram.sum
 

@@ -33,14 +33,14 @@ typedef struct ec_window {
 /* Which array a window kernel writes: its output, or the gradient that goes to its input or filter. */
 enum { EC_OUTPUT, EC_INPUT, EC_FILTER };
 
-/* What max_pool does at the place of each maximum. */
+/* What max_pool does at the position of each maximum. */
 enum { EC_TAKE_MAX, EC_GATHER_INPUT, EC_GATHER_FILTER, EC_SCATTER_INPUT, EC_SCATTER_FILTER };
 
 typedef struct ec_kernels {
     /* Our own elementwise loop of that name for inputs of that dtype, or NULL. */
     ec_loop (*find_loop)(const char *name, int dtype);
 
-    /* Run a loop over an n-dimensional space. Operand i has the strides strides[i * EC_MAX_RANK ...], 0 where it
+    /* Run a loop over n dimensions. Operand i has the strides strides[i * EC_MAX_RANK ...], 0 where it
      * is broadcast; outputs are contiguous. Only a loop that is `threadsafe` leaves the calling thread. */
     void (*map)(ec_loop loop, void *data, int threadsafe, int inputs, int outputs, char **args,
                 const ptrdiff_t *itemsizes, int ndim, const ptrdiff_t *shape, const ptrdiff_t *strides);

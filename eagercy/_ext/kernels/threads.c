@@ -33,7 +33,7 @@ typedef struct {
     ptrdiff_t end;
 } part;
 
-/* Written by the caller that holds `busy`, while the gate is shut and no worker is inside. */
+/* Written by the caller that holds `busy`, while `gate` lacks OPEN and no worker is running the job. */
 static struct {
     ec_task task;
     void *context;
@@ -168,7 +168,7 @@ void ec_parallel_for(ptrdiff_t count, ptrdiff_t grain, ec_task task, void *conte
         pthread_mutex_unlock(&mutex);
         pthread_cond_broadcast(&wakeup);
     }
-    /* The caller waits only for workers that came in, never for one that is still waking. */
+    /* The caller waits only for workers that joined the job, never for one that is still waking. */
     run_parts(0);
     atomic_fetch_and(&gate, ~OPEN);
     for (unsigned step = 1; atomic_load(&gate); step++) relax(step);

@@ -12,16 +12,16 @@ MAX_FUSED_OPS: int
 MAX_FUSED_INPUTS: int
 
 def loop_output(op: Op, dtype: DType) -> DType | None: ...
-def has_product(dtype: DType, rows: int, columns: int, depth: int) -> bool: ...
+def has_small_matmul(dtype: DType, rows: int, columns: int, depth: int) -> bool: ...
 
 @disjoint_base
-class Instructions(Action): ...
+class LoopSequence(Action): ...
 
 @final
-class Block(Instructions):
+class Block(LoopSequence):
     def __new__(
         cls,
-        instructions: list[Any],
+        calls: list[Any],
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         fallback: Action,
@@ -29,13 +29,13 @@ class Block(Instructions):
     ) -> Self: ...
 
 @final
-class Fused(Instructions):
+class Fused(LoopSequence):
     def __new__(
         cls,
-        instructions: list[Any],
+        calls: list[Any],
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         fallback: Action,
-        feeds: list[int],
+        input_masks: list[int],
         slots: int,
     ) -> Self: ...

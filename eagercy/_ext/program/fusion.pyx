@@ -1,4 +1,4 @@
-"""Runs of ops as calls of their inner loops on raw memory, with no tensor for the values in between.
+"""Operator fusion: a sequence of ops as calls of their inner loops, with no tensors for the intermediate values.
 
 A `Block` is for small ops of known shapes, and a `Fused` chain for large elementwise ones. Each has a `fallback` that
 runs the same ops one by one, for inputs that it cannot take, so that those get their usual results and errors.
@@ -32,7 +32,7 @@ cdef enum:
     SLOTS = 64
     SCRATCH_BYTES = 1 << 16
     CHUNK = 1024  # Elements. The buffers of a chain then stay in the first-level cache.
-    UNCACHED = 1 << 20  # Elements.
+    PREFETCH_FROM = 1 << 20  # Elements. From this size the operands are unlikely to be in the cache.
     GRAIN = 1 << 15
     NOGIL_COUNT = 1 << 14
     PARALLEL_WORK = 1 << 19  # Elements times ops.
@@ -40,15 +40,16 @@ cdef enum:
 cdef enum Kind:
     LOOP, CAST, COPY, GEMM
 
-ctypedef struct Instruction:
+# One call of an inner loop, a cast or a matrix product.
+ctypedef struct LoopCall:
     Kind kind
     int operands, source, target  # The last two are the dtypes of the last input and of the output.
     Loop function
     void* data
     int slots[OPERANDS]
     Py_ssize_t offsets[OPERANDS]
-    Py_ssize_t steps[OPERANDS]  # For a product, the row and column strides of both inputs.
-    Py_ssize_t count, rows, depth  # A product has `count` columns.
+    Py_ssize_t strides[OPERANDS]  # For a matrix product, the row and column strides of both inputs.
+    Py_ssize_t count, rows, depth  # A matrix product has `count` columns.
 
 # Where element i of the broadcast shape is in an input: at i // repeat % period.
 ctypedef struct Layout:
@@ -57,8 +58,8 @@ ctypedef struct Layout:
     bint direct  # It is read or written in place, and not through a scratch buffer.
 
 ctypedef struct Job:
-    const Instruction* instructions
-    Py_ssize_t length, chunk, stride, count
+    const LoopCall* calls
+    Py_ssize_t length, chunk, scratch_bytes, count  # `scratch_bytes` is the size of one scratch buffer.
     int inputs, outputs, slots
     Layout layouts[SLOTS]
 
@@ -70,7 +71,8 @@ cdef TypedLoop* loop_of(Op op, int code) except? NULL:
         return NULL
     cdef Elementwise kernel = <Elementwise>op.kernel
     cdef TypedLoop* loop = kernel.loop_for(code)
-    return NULL if loop.function == NULL or kernel.guard and kind(code) == INT_KIND else loop
+    cdef bint can_fail = kernel.guard and kind(code) == INT_KIND
+    return NULL if loop.function == NULL or can_fail else loop
 
 
 def loop_output(Op op not None, DType dtype not None):
@@ -79,7 +81,7 @@ def loop_output(Op op not None, DType dtype not None):
     return None if loop == NULL else dtype_of(loop.output)
 
 
-def has_product(DType dtype not None, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t depth):
+def has_small_matmul(DType dtype not None, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t depth):
     """Return whether our own kernel takes a matrix product of these sizes."""
     cdef Py_ssize_t[3] dims = [max(rows, depth), max(columns, depth), 2]
     cdef Tensor space = new_zeros(dtype.code, 3, dims)
@@ -88,49 +90,51 @@ def has_product(DType dtype not None, Py_ssize_t rows, Py_ssize_t columns, Py_ss
                     space.data + dims[0] * dims[1] * size) != 0
 
 
-cdef class Instructions(Action):
-    """Each instruction is `(what, source dtype, target dtype, sizes, places, steps)`.
+cdef class LoopSequence(Action):
+    """Each call is given as `(operation, source dtype, target dtype, sizes, locations, strides)`.
 
-    `what` is an elementwise op, "cast" or "product". A place is `(slot, offset)`, and the last is the output's.
+    `operation` is an elementwise op, "cast" or "matmul". A location is `(slot, offset)`, and the last is the output's.
     """
 
-    cdef Instruction* instructions
+    cdef LoopCall* calls
     cdef Py_ssize_t length
-    cdef list sources  # Keeps the loops' owners alive.
+    cdef list definitions  # Keeps the loops' owners alive.
     cdef list inputs, outputs  # Tensors with no data, for their dtypes and shapes.
     cdef Action fallback
 
-    def __cinit__(self, list instructions not None, inputs, outputs, Action fallback not None, *_):
-        cdef Instruction* instruction
+    def __cinit__(self, list calls not None, inputs, outputs, Action fallback not None, *_):
+        cdef LoopCall* call
         cdef TypedLoop* loop
         cdef Py_ssize_t i, j
-        self.sources, self.fallback = list(instructions), fallback
+        self.definitions, self.fallback = list(calls), fallback
         self.inputs, self.outputs = [<Tensor?>x for x in inputs], [<Tensor?>x for x in outputs]
-        self.instructions = <Instruction*>PyMem_Malloc(len(instructions) * sizeof(Instruction))
-        if self.instructions == NULL:
+        self.calls = <LoopCall*>PyMem_Malloc(len(calls) * sizeof(LoopCall))
+        if self.calls == NULL:
             raise MemoryError()
-        for i, (what, source, target, sizes, places, steps) in enumerate(self.sources):
-            if len(places) > OPERANDS or len(steps) > OPERANDS:
-                raise ValueError("An instruction has too many operands")
-            instruction = &self.instructions[i]
-            instruction.source, instruction.target = (<DType?>source).code, (<DType?>target).code
-            instruction.count, instruction.rows, instruction.depth = (*sizes, 0, 0, 0)[:3]
-            instruction.operands = len(places)
-            for j, (slot, offset) in enumerate(places):
-                instruction.slots[j], instruction.offsets[j] = slot, offset
-            for j, step in enumerate(steps):
-                instruction.steps[j] = step
-            if type(what) is Op:
-                loop = loop_of(<Op>what, instruction.source)
+        for i, (operation, source, target, sizes, locations, strides) in enumerate(self.definitions):
+            if len(locations) > OPERANDS or len(strides) > OPERANDS:
+                raise ValueError("A call has too many operands")
+            call = &self.calls[i]
+            call.source, call.target = (<DType?>source).code, (<DType?>target).code
+            call.count, call.rows, call.depth = (*sizes, 0, 0, 0)[:3]
+            call.operands = len(locations)
+            for j, (slot, offset) in enumerate(locations):
+                call.slots[j], call.offsets[j] = slot, offset
+            for j, stride in enumerate(strides):
+                call.strides[j] = stride
+            if type(operation) is Op:
+                loop = loop_of(<Op>operation, call.source)
                 if loop == NULL:
-                    raise ValueError(f"{what} is not one inner loop")
-                instruction.kind, instruction.function, instruction.data = LOOP, loop.function, loop.data
+                    raise ValueError(f"{operation} is not one inner loop")
+                call.kind, call.function, call.data = LOOP, loop.function, loop.data
+            elif operation == "matmul":
+                call.kind = GEMM
             else:
-                instruction.kind = GEMM if what == "product" else COPY if source is target else CAST
+                call.kind = COPY if source is target else CAST
             self.length += 1
 
     def __dealloc__(self):
-        PyMem_Free(self.instructions)
+        PyMem_Free(self.calls)
 
 
 cdef inline bint is_host(PyObject* value, PyObject* like) noexcept:
@@ -140,16 +144,16 @@ cdef inline bint is_host(PyObject* value, PyObject* like) noexcept:
 
 
 @cython.final
-cdef class Block(Instructions):
+cdef class Block(LoopSequence):
     """Slot 0 is an arena of `arena_bytes`, and the inputs and outputs follow it."""
 
     cdef Py_ssize_t arena_bytes
 
-    def __cinit__(self, instructions, inputs, outputs, fallback, Py_ssize_t arena_bytes):
+    def __cinit__(self, calls, inputs, outputs, fallback, Py_ssize_t arena_bytes):
         self.arena_bytes = arena_bytes
 
     cdef list run(self, PyObject** args, Py_ssize_t n):
-        cdef Py_ssize_t i, m = len(self.outputs), table = (1 + n + m) * sizeof(char*)
+        cdef Py_ssize_t i, m = len(self.outputs), table_bytes = (1 + n + m) * sizeof(char*)
         cdef Tensor like
         if n != len(self.inputs):
             return self.fallback.run(args, n)
@@ -161,71 +165,71 @@ cdef class Block(Instructions):
         for i in range(m):
             like = <Tensor>self.outputs[i]
             outputs[i] = new_tensor(like.code, like.rank, like.dims)
-        cdef Buffer* arena = new_buffer(self.arena_bytes + table)
+        cdef Buffer* arena = new_buffer(self.arena_bytes + table_bytes)
         cdef char** bases = <char**>(arena.data + self.arena_bytes)
         bases[0] = arena.data
         for i in range(n):
             bases[1 + i] = (<Tensor>args[i]).data
         for i in range(m):
             bases[1 + n + i] = (<Tensor>outputs[i]).data
-        cdef bint done = run_block(self.instructions, self.length, bases)
+        cdef bint done = run_block(self.calls, self.length, bases)
         release_buffer(arena)
         return outputs if done else self.fallback.run(args, n)
 
 
-cdef bint run_block(const Instruction* step, Py_ssize_t length, char** bases) noexcept:
-    cdef const Instruction* end = step + length
+cdef bint run_block(const LoopCall* call, Py_ssize_t length, char** bases) noexcept:
+    cdef const LoopCall* end = call + length
     cdef char* pointers[OPERANDS]
     cdef int j
-    while step != end:
-        for j in range(step.operands):
-            pointers[j] = bases[step.slots[j]] + step.offsets[j]
-        if step.kind == LOOP:
-            step.function(pointers, &step.count, step.steps, step.data)
-        elif step.kind != GEMM:
-            convert(step, pointers, step.count)
-        elif not lib.gemm(step.source, step.rows, step.count, step.depth, pointers[0], step.steps[0], step.steps[1],
-                          pointers[1], step.steps[2], step.steps[3], pointers[2]):
+    while call != end:
+        for j in range(call.operands):
+            pointers[j] = bases[call.slots[j]] + call.offsets[j]
+        if call.kind == LOOP:
+            call.function(pointers, &call.count, call.strides, call.data)
+        elif call.kind != GEMM:
+            convert(call, pointers, call.count)
+        elif not lib.gemm(call.source, call.rows, call.count, call.depth, pointers[0], call.strides[0], call.strides[1],
+                          pointers[1], call.strides[2], call.strides[3], pointers[2]):
             return False
-        step += 1
+        call += 1
     return True
 
 
-cdef inline void convert(const Instruction* step, char** pointers, Py_ssize_t count) noexcept nogil:
-    if step.kind == COPY:
-        memcpy(pointers[1], pointers[0], count * itemsize(step.source))
+cdef inline void convert(const LoopCall* call, char** pointers, Py_ssize_t count) noexcept nogil:
+    if call.kind == COPY:
+        memcpy(pointers[1], pointers[0], count * itemsize(call.source))
     else:
-        lib.cast(step.source, step.target, pointers[0], pointers[1], count)
+        lib.cast(call.source, call.target, pointers[0], pointers[1], count)
 
 
 @cython.final
-cdef class Fused(Instructions):
-    """Runs every op on one chunk before it goes on to the next, so that a large tensor crosses memory once.
+cdef class Fused(LoopSequence):
+    """Runs every op on one chunk before it goes on to the next, so that a large tensor is read or written once.
 
-    The slots are the inputs, the outputs and then scratch buffers, `slots` in all. `feeds` has for each output a bit
-    for each input that it depends on. Shapes are looked at only when it runs.
+    The slots are the inputs, the outputs and then scratch buffers, `slots` in all. `input_masks` has for each output
+    a bit mask of the inputs that it depends on. Shapes are looked at only when it runs.
     """
 
-    cdef list feeds
+    cdef list input_masks
     cdef int slots
-    cdef Py_ssize_t widest
+    cdef Py_ssize_t max_itemsize
     cdef unsigned long long cast_slots  # A cast cannot broadcast.
 
-    def __cinit__(self, instructions, inputs, outputs, fallback, list feeds not None, int slots):
-        cdef Instruction* step
+    def __cinit__(self, calls, inputs, outputs, fallback, list input_masks not None, int slots):
+        cdef LoopCall* call
         cdef Py_ssize_t i
-        if not len(inputs) + len(outputs) <= slots <= SLOTS or len(feeds) != len(outputs):
+        if not len(inputs) + len(outputs) <= slots <= SLOTS or len(input_masks) != len(outputs):
             raise ValueError("The slots do not fit the inputs and outputs")
-        self.feeds, self.slots = feeds, slots
-        self.widest = max([x.dtype.size for x in inputs] + [instruction[2].size for instruction in instructions])
+        self.input_masks, self.slots = input_masks, slots
+        self.max_itemsize = max([x.dtype.size for x in inputs] + [target.size for _, _, target, *_ in calls])
         for i in range(self.length):
-            step = &self.instructions[i]
-            if step.kind != LOOP:
-                self.cast_slots |= 1ULL << step.slots[0]
+            call = &self.calls[i]
+            if call.kind != LOOP:
+                self.cast_slots |= 1ULL << call.slots[0]
 
     cdef list run(self, PyObject** args, Py_ssize_t n):
         cdef Py_ssize_t dims[MAX_RANK]
-        cdef Py_ssize_t own[MAX_RANK]
+        cdef Py_ssize_t own_dims[MAX_RANK]
         cdef Py_ssize_t i
         cdef Job job
         cdef Tensor out
@@ -238,14 +242,14 @@ cdef class Fused(Instructions):
         rank = broadcast(args, n, ~0ULL, dims)
         if rank < 0:
             return self.fallback.run(args, n)
-        for feeds in self.feeds:
-            if broadcast(args, n, feeds, own) != rank:
+        for input_mask in self.input_masks:
+            if broadcast(args, n, input_mask, own_dims) != rank:
                 return self.fallback.run(args, n)
             for axis in range(rank):
-                if own[axis] != dims[axis]:
+                if own_dims[axis] != dims[axis]:
                     return self.fallback.run(args, n)
         for i in range(n):
-            if not lay_out(<Tensor>args[i], rank, dims, &job.layouts[i]):
+            if not find_layout(<Tensor>args[i], rank, dims, &job.layouts[i]):
                 return self.fallback.run(args, n)
         cdef list outputs = [new_tensor((<Tensor>like).code, rank, dims) for like in self.outputs]
         job.count = (<Tensor>outputs[0]).count
@@ -255,12 +259,12 @@ cdef class Fused(Instructions):
             )
         for i, out in enumerate(outputs):
             job.layouts[n + i] = Layout(out.data, itemsize(out.code), 1, job.count, True)
-        job.instructions, job.length = self.instructions, self.length
+        job.calls, job.length = self.calls, self.length
         job.inputs, job.outputs, job.slots = n, len(outputs), self.slots
         job.chunk = CHUNK
-        while job.chunk * self.widest * self.slots > SCRATCH_BYTES:
+        while job.chunk * self.max_itemsize * self.slots > SCRATCH_BYTES:
             job.chunk //= 2
-        job.stride = job.chunk * self.widest
+        job.scratch_bytes = job.chunk * self.max_itemsize
         if job.count < NOGIL_COUNT:
             run_chunks(&job, 0, job.count)
             return outputs
@@ -270,29 +274,31 @@ cdef class Fused(Instructions):
         return outputs
 
 
-cdef int broadcast(PyObject** args, Py_ssize_t n, unsigned long long chosen, Py_ssize_t* dims) noexcept:
-    """Store the shape to which the chosen inputs broadcast. Return its rank, or -1 if there is none."""
+cdef int broadcast(PyObject** args, Py_ssize_t n, unsigned long long mask, Py_ssize_t* dims) noexcept:
+    """Store the shape to which the inputs in `mask` broadcast. Return its rank, or -1 if there is none."""
     cdef Py_ssize_t i, size
-    cdef Py_ssize_t* own
+    cdef Py_ssize_t* own_dims
     cdef int axis, rank = 0
     for i in range(n):
-        if chosen >> i & 1:
+        if mask >> i & 1:
             rank = max(rank, (<Tensor>args[i]).rank)
     for axis in range(rank):
         dims[axis] = 1
     for i in range(n):
-        own = dims + rank - (<Tensor>args[i]).rank
-        for axis in range((<Tensor>args[i]).rank if chosen >> i & 1 else 0):
+        if not mask >> i & 1:
+            continue
+        own_dims = dims + rank - (<Tensor>args[i]).rank
+        for axis in range((<Tensor>args[i]).rank):
             size = (<Tensor>args[i]).dims[axis]
-            if own[axis] == 1:
-                own[axis] = size
-            elif size != 1 and size != own[axis]:
+            if own_dims[axis] == 1:
+                own_dims[axis] = size
+            elif size != 1 and size != own_dims[axis]:
                 return -1
     return rank
 
 
-cdef bint lay_out(Tensor tensor, int rank, const Py_ssize_t* dims, Layout* layout) noexcept:
-    """Return whether the axes that an input spans are neighbours, as in a scalar, a row, a column or a channel."""
+cdef bint find_layout(Tensor tensor, int rank, const Py_ssize_t* dims, Layout* layout) noexcept:
+    """Return whether the axes that an input spans are adjacent, as in a scalar, a row, a column or a channel."""
     cdef int axis
     cdef bint ended = False
     layout[0] = Layout(tensor.data, itemsize(tensor.code), 1, 1, False)
@@ -313,7 +319,7 @@ cdef bint lay_out(Tensor tensor, int rank, const Py_ssize_t* dims, Layout* layou
 
 
 cdef void expand(const Layout* layout, char* target, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    """Write out a stretch of a broadcast input."""
+    """Write `count` elements of a broadcast input, from position `start` of the broadcast shape."""
     cdef Py_ssize_t size = layout.size, done = 0, run, i
     cdef Py_ssize_t index = start // layout.repeat % layout.period, left = layout.repeat - start % layout.repeat
     while done < count:
@@ -338,12 +344,13 @@ cdef void expand(const Layout* layout, char* target, Py_ssize_t start, Py_ssize_
             else:
                 for i in range(done, done + run):
                     memcpy(target + i * size, layout.data + index * size, size)
-            left, index = layout.repeat, index + 1 if index + 1 < layout.period else 0
+            left = layout.repeat
+            index = index + 1 if index + 1 < layout.period else 0
         done += run
 
 
-cdef inline void fetch_ahead(const Job* job, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    """Only a chain's first and last ops touch memory, which would otherwise stand idle during the others."""
+cdef inline void prefetch_chunk(const Job* job, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """Prefetch during the middle ops of a chain, which work in the cache and leave the memory bus idle."""
     cdef const Layout* layout
     cdef Py_ssize_t at
     cdef int slot
@@ -360,14 +367,14 @@ cdef void run_chunks(void* context, Py_ssize_t start, Py_ssize_t end) noexcept n
     cdef char* scratch = &space[0] + (-<size_t>&space[0] & 63)
     cdef char* bases[SLOTS]
     cdef char* pointers[OPERANDS]
-    cdef Py_ssize_t steps[OPERANDS]
+    cdef Py_ssize_t strides[OPERANDS]
     cdef unsigned long long scalars = 0
-    cdef const Instruction* step
+    cdef const LoopCall* call
     cdef const Layout* layout
-    cdef Py_ssize_t count, i, share = job.chunk // job.length
+    cdef Py_ssize_t count, i, prefetch_count = job.chunk // job.length
     cdef int slot, j
     for slot in range(job.slots):
-        bases[slot] = scratch + slot * job.stride
+        bases[slot] = scratch + slot * job.scratch_bytes
         if slot < job.inputs and job.layouts[slot].direct and job.layouts[slot].period != job.count:
             bases[slot] = job.layouts[slot].data
             scalars |= 1ULL << slot
@@ -380,14 +387,14 @@ cdef void run_chunks(void* context, Py_ssize_t start, Py_ssize_t end) noexcept n
             elif not scalars >> slot & 1:
                 bases[slot] = layout.data + start * layout.size
         for i in range(job.length):
-            step = &job.instructions[i]
-            if job.count >= UNCACHED and start + 2 * count <= end:
-                fetch_ahead(job, start + count + i * share, share)
-            for j in range(step.operands):
-                pointers[j] = bases[step.slots[j]]
-                steps[j] = 0 if scalars >> step.slots[j] & 1 else step.steps[j]
-            if step.kind == LOOP:
-                step.function(pointers, &count, steps, step.data)
+            call = &job.calls[i]
+            if job.count >= PREFETCH_FROM and start + 2 * count <= end:
+                prefetch_chunk(job, start + count + i * prefetch_count, prefetch_count)
+            for j in range(call.operands):
+                pointers[j] = bases[call.slots[j]]
+                strides[j] = 0 if scalars >> call.slots[j] & 1 else call.strides[j]
+            if call.kind == LOOP:
+                call.function(pointers, &count, strides, call.data)
             else:
-                convert(step, pointers, count)
+                convert(call, pointers, count)
         start += count

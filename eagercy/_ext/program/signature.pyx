@@ -1,7 +1,7 @@
-"""The cache key of a traced call, and the walk that swaps the tensors in its arguments and results.
+"""The cache key of a traced call, and the traversal that replaces the tensors in its arguments and results.
 
-Both visit a structure in the same order, which for a mapping is its own. A key is a flat tuple in which each value
-starts with its type and each container with its length, so that no two structures read alike.
+Both visit a structure in the same order, a mapping in its own order. A key is a flat tuple in which each value
+starts with its type and each container with its length, so that no two structures have one key.
 """
 
 cimport cython
@@ -35,7 +35,7 @@ cdef object NO_DATA = Proxy()
 
 @cython.final
 cdef class Identity:
-    """Stands for one object, which it keeps alive only if that has no weak references."""
+    """Compares by the identity of an object, which it holds weakly if the object's type allows that."""
 
     cdef object reference
     cdef bint weak
@@ -47,7 +47,10 @@ cdef class Identity:
     def __eq__(self, other):
         if type(other) is not Identity or self.address != (<Identity>other).address:
             return False
-        return self.reference is (<Identity>other).reference or self.get() is (<Identity>other).get() is not None
+        if self.reference is (<Identity>other).reference:
+            return True
+        target = self.get()
+        return target is not None and target is (<Identity>other).get()
 
     def __repr__(self):
         return f"<the object at {self.address << 3:#x}>"
@@ -67,7 +70,7 @@ cdef Identity identify(value, list objects):
     return identity
 
 
-cdef bytes outline(Tensor tensor):
+cdef bytes dtype_and_shape(Tensor tensor):
     cdef Py_ssize_t size = max(tensor.rank, 0) * sizeof(Py_ssize_t)
     cdef bytes text = PyBytes_FromStringAndSize(NULL, 2 + size)
     cdef char* data = PyBytes_AS_STRING(text)
@@ -76,8 +79,8 @@ cdef bytes outline(Tensor tensor):
     return text
 
 
-cdef object exact_float(double value):
-    """Equal for NaNs, and unequal for the two zeros."""
+cdef object float_key(double value):
+    """Return a key under which NaN equals itself, and 0.0 differs from -0.0."""
     return value if value == value and value != 0 else repr(value)
 
 
@@ -119,7 +122,7 @@ cdef int describe(value, list key, list tensors, list objects, bint specs, int d
             key.append(cls)
             return describe_other(value, key, tensors, objects, specs, depth + 1)
     key.append(Tensor)
-    key.append(outline(<Tensor>value))
+    key.append(dtype_and_shape(<Tensor>value))
     tensors.append(value)
     return 0
 
@@ -127,7 +130,7 @@ cdef int describe(value, list key, list tensors, list objects, bint specs, int d
 cdef int describe_other(value, list key, list tensors, list objects, bint specs, int depth) except -1:
     check_depth(depth)
     if isinstance(value, float):
-        key.append(exact_float(value))
+        key.append(float_key(value))
     elif isinstance(value, (list, tuple)) and not isinstance(value, TensorShape):
         items = tuple(value)
         key.append(len(items))
@@ -141,17 +144,17 @@ cdef int describe_other(value, list key, list tensors, list objects, bint specs,
         if isinstance(value, defaultdict):
             describe(value.default_factory, key, tensors, objects, False, depth)
         for name, item in items:
-            describe_value(name, key, objects, depth)
+            describe_static(name, key, objects, depth)
             describe(item, key, tensors, objects, specs, depth)
     elif isinstance(value, SlicesBase):
         for item in (value.values, value.indices, value.dense_shape):
             describe(item, key, tensors, objects, specs, depth)
     elif isinstance(value, complex):
-        key.append((exact_float(value.real), exact_float(value.imag)))
+        key.append((float_key(value.real), float_key(value.imag)))
     elif isinstance(value, (set, frozenset)):
-        describe_value(tuple(value), key, objects, depth)
+        describe_static(tuple(value), key, objects, depth)
     elif isinstance(value, (slice, range)):
-        describe_value((value.start, value.stop, value.step), key, objects, depth)
+        describe_static((value.start, value.stop, value.step), key, objects, depth)
     elif isinstance(value, bytearray):
         key.append(bytes(value))
     elif isinstance(value, MethodType):
@@ -168,8 +171,8 @@ cdef int describe_other(value, list key, list tensors, list objects, bint specs,
     return 0
 
 
-cdef int describe_value(value, list key, list objects, int depth) except -1:
-    """Describe what the function gets as it is, so that a tensor or array in it is not an input."""
+cdef int describe_static(value, list key, list objects, int depth) except -1:
+    """Add a static value to the key. A tensor or array in it counts by its contents, and is not an input."""
     cdef list tensors = []
     describe(value, key, tensors, objects, False, depth)
     for tensor in tensors:
@@ -204,7 +207,7 @@ def signature_key(*args, **kwargs):
 
 
 @cython.final
-cdef class Swap:
+cdef class LeafReplacer:
     """Rebuilds a structure with `function(leaf)` for each leaf, or else with the next of `tensors` for each input."""
 
     cdef object function
@@ -231,8 +234,10 @@ cdef class Swap:
             items = [self.visit(item, depth + 1) for item in tuple(value)]
             if cls is list:
                 return items
+            if cls is tuple:
+                return tuple(items)
             if isinstance(value, tuple):
-                return tuple(items) if cls is tuple else cls(*items) if hasattr(cls, "_fields") else cls(items)
+                return cls(*items) if hasattr(cls, "_fields") else cls(items)
             result = copy.copy(value)
             result[:] = items
             return result
@@ -262,23 +267,23 @@ cdef class Swap:
 
 cpdef object fill(object template, list tensors):
     """Return the structure with `tensors` in place of its tensors and arrays."""
-    cdef Swap swap = Swap.__new__(Swap)
-    swap.tensors = tensors
-    return swap.visit(template, 0)
+    cdef LeafReplacer replacer = LeafReplacer.__new__(LeafReplacer)
+    replacer.tensors = tensors
+    return replacer.visit(template, 0)
 
 
 def fill_specs(template, list tensors not None):
     """Do as `fill` does, and replace specs too."""
-    cdef Swap swap = Swap.__new__(Swap)
-    swap.tensors, swap.specs = tensors, True
-    return swap.visit(template, 0)
+    cdef LeafReplacer replacer = LeafReplacer.__new__(LeafReplacer)
+    replacer.tensors, replacer.specs = tensors, True
+    return replacer.visit(template, 0)
 
 
 def map_leaves(function, structure):
     """Return the structure with `function(leaf)` for each leaf. The parts of `IndexedSlices` are leaves."""
-    cdef Swap swap = Swap.__new__(Swap)
-    swap.function = function
-    return swap.visit(structure, 0)
+    cdef LeafReplacer replacer = LeafReplacer.__new__(LeafReplacer)
+    replacer.function = function
+    return replacer.visit(structure, 0)
 
 
 @cython.final

@@ -29,13 +29,14 @@ cdef type SHAPE = TensorShape
 
 cdef enum Outcome:
     DONE
-    WIDER  # An element needs a wider dtype, so the conversion starts again.
-    FOREIGN  # An element is not plain data.
+    RETRY_WIDER  # An element needs a wider dtype, so the conversion starts again.
+    NOT_PLAIN_DATA  # An element is not plain data.
 
-ctypedef struct Filling:
+# The state of a copy from nested lists into a tensor.
+ctypedef struct FillState:
     int code
     bint inferred  # The dtype follows the elements.
-    bint typed  # A NumPy element has been seen, and its dtype outranks the defaults.
+    bint has_numpy_dtype  # A NumPy element has been seen, and its dtype takes precedence over the defaults.
     Binding binding
     int rank
     Py_ssize_t* dims
@@ -72,7 +73,9 @@ cdef inline int scalar_code(object value) except -2:
         return STRING
     if cnp.PyArray_Check(value) or isinstance(value, NUMPY_SCALAR):
         return NO_DTYPE
-    return FLOAT32 if isinstance(value, float) else COMPLEX128 if isinstance(value, complex) else NO_DTYPE
+    if isinstance(value, float):
+        return FLOAT32
+    return COMPLEX128 if isinstance(value, complex) else NO_DTYPE
 
 
 cdef int data_code(object value) except -2:
@@ -82,7 +85,7 @@ cdef int data_code(object value) except -2:
     return code_of_descr(cnp.PyArray_DescrFromScalar(value)) if isinstance(value, NUMPY_SCALAR) else NO_DTYPE
 
 
-cdef int refuse(value, int code) except -1:
+cdef int raise_kind_error(value, int code) except -1:
     raise _BadTypeError(f"Cannot convert {value!r:.60} to {dtype_name(code)} without changing its kind; use cast")
 
 
@@ -117,21 +120,21 @@ cdef inline void store_real(double number, int code, char* target) noexcept:
         lib.cast(FLOAT64, code, &number, target, 1)
 
 
-cdef int store_scalar(object value, int own, int code, char* target, list texts) except -1:
-    """Write a Python scalar whose default dtype is `own`. `texts` keeps strings alive until they are sealed."""
+cdef int store_scalar(object value, int source, int code, char* target, list texts) except -1:
+    """Write a Python scalar whose default dtype is `source`. `texts` keeps strings alive until the tensor owns them."""
     cdef double pair[2]
-    if (own == STRING) != (code == STRING) or kind(own) > max(kind(code), INT_KIND):
-        refuse(value, code)
-    if own == STRING:
+    if (source == STRING) != (code == STRING) or kind(source) > max(kind(code), INT_KIND):
+        raise_kind_error(value, code)
+    if source == STRING:
         try:
             text = str.encode(value) if isinstance(value, str) else bytes(memoryview(value))
         except UnicodeEncodeError as error:
             raise InvalidArgumentError(f"Cannot convert {value!r:.60} to string: {error}") from None
         texts.append(text)
         (<PyObject**>target)[0] = <PyObject*>text
-    elif own == FLOAT32:
+    elif source == FLOAT32:
         store_real(PyFloat_AS_DOUBLE(value), code, target)
-    elif own == COMPLEX128:
+    elif source == COMPLEX128:
         pair[0], pair[1] = value.real, value.imag
         lib.cast(COMPLEX128, code, pair, target, 1)
     elif kind(code) <= INT_KIND:
@@ -144,42 +147,43 @@ cdef int store_scalar(object value, int own, int code, char* target, list texts)
     return 0
 
 
-cdef inline int bound_code(int own, int code, Binding binding) except -1:
-    """The dtype that data of dtype `own` gets when `code` is asked for."""
+cdef inline int result_code(int source, int code, Binding binding) except -1:
+    """The dtype that data of dtype `source` gets when `code` is asked for."""
     if code == NO_DTYPE:
-        return own
+        return source
     if binding == OPERAND:
-        if kind(own) == COMPLEX_KIND and kind(code) == FLOAT_KIND:
+        if kind(source) == COMPLEX_KIND and kind(code) == FLOAT_KIND:
             return complex_code(code)
-        if kind(own) > kind(code) or code == STRING != own:
-            raise _BadTypeError(f"A value of dtype {dtype_name(own)} cannot be used as {dtype_name(code)}; use cast")
+        if kind(source) > kind(code) or (code == STRING and source != STRING):
+            raise _BadTypeError(f"A value of dtype {dtype_name(source)} cannot be used as {dtype_name(code)}; use cast")
     return code
 
 
 cdef Tensor from_array(cnp.ndarray array, int code, Binding binding):
-    cdef Tensor tensor, narrow
+    cdef Tensor tensor, round_trip
     # This runs a subclass's code, which may change the array, so it comes before anything is read.
     if not cnp.PyArray_CheckExact(array) and np.ma.is_masked(array):
         raise _BadTypeError("A tensor has no mask; use the masked array's filled() or compressed()")
-    cdef int own = code_of_descr(array.descr)
-    if own == NO_DTYPE:
+    cdef int source = code_of_descr(array.descr)
+    if source == NO_DTYPE:
         raise _BadTypeError(f"No tensor dtype matches the NumPy dtype {array.dtype}")
-    if own == STRING:
+    if source == STRING:
         return from_objects(array, code, binding)
-    code = bound_code(own, code, binding)
-    if code == STRING or kind(own) == COMPLEX_KIND != kind(code):
-        refuse(array, code)
+    code = result_code(source, code, binding)
+    if code == STRING or (kind(source) == COMPLEX_KIND and kind(code) != COMPLEX_KIND):
+        raise_kind_error(array, code)
     if not cnp.PyArray_ISCARRAY_RO(array):
-        array = np.array(array, dtype=numpy_dtype(own), order="C")
+        array = np.array(array, dtype=numpy_dtype(source), order="C")
     tensor = new_tensor(code, array.ndim, <Py_ssize_t*>array.shape)
-    if code == own:
+    if code == source:
         memcpy(tensor.data, array.data, byte_count(tensor))
         return tensor
-    lib.cast(own, code, array.data, tensor.data, tensor.count)
-    if kind(own) == INT_KIND == kind(code) and promote(own, code) != code:
-        narrow = cast_data(tensor, own)
-        if memcmp(narrow.data, array.data, byte_count(narrow)) or (
-            (own >= UINT8) != (code >= UINT8) and tensor.count and min(array.min(), array_view(tensor).min()) < 0
+    lib.cast(source, code, array.data, tensor.data, tensor.count)
+    if kind(source) == INT_KIND and kind(code) == INT_KIND and promote(source, code) != code:
+        # Casting back shows lost bits, but not a sign that was lost or gained.
+        round_trip = cast_data(tensor, source)
+        if memcmp(round_trip.data, array.data, byte_count(round_trip)) or (
+            (source >= UINT8) != (code >= UINT8) and tensor.count and min(array.min(), array_view(tensor).min()) < 0
         ):
             raise InvalidArgumentError(f"Values from {array.min()} to {array.max()} do not fit in {dtype_name(code)}")
     return tensor
@@ -203,114 +207,115 @@ cdef Tensor from_objects(cnp.ndarray array, int code, Binding binding):
     return reshaped(flat, rank, dims)
 
 
-cdef int ragged(Filling* filling) except -1:
-    shape = tuple([filling.dims[i] for i in range(filling.rank)])
+cdef int raise_ragged(FillState* state) except -1:
+    shape = tuple([state.dims[i] for i in range(state.rank)])
     raise InvalidArgumentError(f"The nested lists are not rectangular: their first rows give the shape {shape}")
 
 
-cdef Outcome fill_numpy(Filling* filling, value, int depth, list texts) except *:
-    cdef int i, own = data_code(value), code = filling.code
-    if own == NO_DTYPE and not cnp.PyArray_Check(value):
-        return FOREIGN
-    if filling.inferred and own != NO_DTYPE:
-        code = own if not filling.typed and kind(own) == kind(code) else widen(code, own)
-        filling.typed = filling.typed or kind(own) == kind(code)
-        if code != filling.code:
-            filling.code = code
-            return WIDER
-    cdef Tensor part = from_array(cnp.PyArray_FROM_O(value), code, filling.binding)
+cdef Outcome fill_numpy(FillState* state, value, int depth, list texts) except *:
+    cdef int i, source = data_code(value), code = state.code
+    if source == NO_DTYPE and not cnp.PyArray_Check(value):
+        return NOT_PLAIN_DATA
+    if state.inferred and source != NO_DTYPE:
+        code = source if not state.has_numpy_dtype and kind(source) == kind(code) else widen(code, source)
+        state.has_numpy_dtype = state.has_numpy_dtype or kind(source) == kind(code)
+        if code != state.code:
+            state.code = code
+            return RETRY_WIDER
+    cdef Tensor part = from_array(cnp.PyArray_FROM_O(value), code, state.binding)
     if part.code != code:
-        filling.code = part.code
-        return WIDER
-    if part.rank != filling.rank - depth:
-        ragged(filling)
+        state.code = part.code
+        return RETRY_WIDER
+    if part.rank != state.rank - depth:
+        raise_ragged(state)
     for i in range(part.rank):
-        if part.dims[i] != filling.dims[depth + i]:
-            ragged(filling)
+        if part.dims[i] != state.dims[depth + i]:
+            raise_ragged(state)
     if code == STRING:
         texts.append(part)
-    memcpy(filling.cursor, part.data, byte_count(part))
-    filling.cursor += byte_count(part)
+    memcpy(state.cursor, part.data, byte_count(part))
+    state.cursor += byte_count(part)
     return DONE
 
 
-cdef Outcome fill(Filling* filling, value, int depth, list texts) except *:
+cdef Outcome fill(FillState* state, value, int depth, list texts) except *:
     cdef Py_ssize_t i
     cdef Outcome outcome
-    cdef int own, code = filling.code
+    cdef int source, code = state.code
     if is_sequence(value):
-        if depth == filling.rank or PySequence_Fast_GET_SIZE(value) != filling.dims[depth]:
-            ragged(filling)
-        for i in range(filling.dims[depth]):
+        if depth == state.rank or PySequence_Fast_GET_SIZE(value) != state.dims[depth]:
+            raise_ragged(state)
+        for i in range(state.dims[depth]):
             # Converting an element can run Python code, which may shorten the list.
             if i >= PySequence_Fast_GET_SIZE(value):
-                ragged(filling)
+                raise_ragged(state)
             item = <object>PySequence_Fast_GET_ITEM(value, i)
-            if type(item) is float and depth + 1 == filling.rank and kind(code) == FLOAT_KIND:
-                store_real(PyFloat_AS_DOUBLE(item), code, filling.cursor)
-                filling.cursor += itemsize(code)
+            if type(item) is float and depth + 1 == state.rank and kind(code) == FLOAT_KIND:
+                store_real(PyFloat_AS_DOUBLE(item), code, state.cursor)
+                state.cursor += itemsize(code)
                 continue
-            outcome = fill(filling, item, depth + 1, texts)
+            outcome = fill(state, item, depth + 1, texts)
             if outcome != DONE:
                 return outcome
         return DONE
-    own = scalar_code(value)
-    if own == NO_DTYPE:
-        return fill_numpy(filling, value, depth, texts)
-    if depth != filling.rank:
-        ragged(filling)
-    if not filling.inferred:
-        filling.code = bound_code(own, code, filling.binding)
-    elif kind(own) > kind(code) or not filling.typed:
-        filling.code = widen(code, own)
-        filling.typed = False
-    if filling.code != code:
-        return WIDER
-    store_scalar(value, own, code, filling.cursor, texts)
-    filling.cursor += itemsize(code)
+    source = scalar_code(value)
+    if source == NO_DTYPE:
+        return fill_numpy(state, value, depth, texts)
+    if depth != state.rank:
+        raise_ragged(state)
+    if not state.inferred:
+        state.code = result_code(source, code, state.binding)
+    elif kind(source) > kind(code) or not state.has_numpy_dtype:
+        state.code = widen(code, source)
+        state.has_numpy_dtype = False
+    if state.code != code:
+        return RETRY_WIDER
+    store_scalar(value, source, code, state.cursor, texts)
+    state.cursor += itemsize(code)
     return DONE
 
 
 cdef Tensor from_nested(value, int code, Binding binding):
     """Guess the shape and dtype from the first element, and check the rest while filling."""
     cdef Py_ssize_t dims[MAX_RANK]
-    cdef Filling filling = Filling(code, code == NO_DTYPE, False, binding, 0, NULL, NULL)
-    filling.dims = dims
-    cdef int i, own = FLOAT32, inner = 0
+    cdef FillState state = FillState(code, code == NO_DTYPE, False, binding, 0, NULL, NULL)
+    state.dims = dims
+    cdef int i, source = FLOAT32, inner = 0
     first = value
-    while is_sequence(first) and filling.rank < MAX_RANK:
-        dims[filling.rank] = PySequence_Fast_GET_SIZE(first)
-        filling.rank += 1
-        if dims[filling.rank - 1] == 0:
-            own = INT32 if type(first) is SHAPE else FLOAT32
+    while is_sequence(first) and state.rank < MAX_RANK:
+        dims[state.rank] = PySequence_Fast_GET_SIZE(first)
+        state.rank += 1
+        if dims[state.rank - 1] == 0:
+            source = INT32 if type(first) is SHAPE else FLOAT32
             break
         first = <object>PySequence_Fast_GET_ITEM(first, 0)
     else:
-        own = scalar_code(first)
-        if own == NO_DTYPE:
+        source = scalar_code(first)
+        if source == NO_DTYPE:
             inner = (<cnp.ndarray>first).ndim if cnp.PyArray_Check(first) else is_sequence(first)
-            if filling.rank + inner > MAX_RANK:
+            if state.rank + inner > MAX_RANK:
                 raise InvalidArgumentError(f"The lists nest deeper than the rank limit of {MAX_RANK}, or in a loop")
-            own = data_code(first)
-        if own == NO_DTYPE:
+            source = data_code(first)
+        if source == NO_DTYPE:
             return None
     for i in range(inner):
-        dims[filling.rank + i] = (<cnp.ndarray>first).shape[i]
-    # Shared rows can be too many to walk. Allocating the result shows that, unless they are all empty.
-    cdef int outer = filling.rank - is_sequence(first)
-    if outer > 1 and (outer < filling.rank or inner and cnp.PyArray_SIZE(<cnp.ndarray>first) == 0):
+        dims[state.rank + i] = (<cnp.ndarray>first).shape[i]
+    # Lists that repeat one row can describe too many rows to visit. Allocating the result then fails first, but an
+    # empty result takes no memory, so allocate a word for each of its rows.
+    cdef int outer = state.rank - is_sequence(first)
+    if outer > 1 and (outer < state.rank or inner and cnp.PyArray_SIZE(<cnp.ndarray>first) == 0):
         new_tensor(INT64, outer, dims)
-    filling.rank += inner
-    if filling.inferred:
-        filling.code = own
-    cdef Outcome outcome = WIDER
+    state.rank += inner
+    if state.inferred:
+        state.code = source
+    cdef Outcome outcome = RETRY_WIDER
     cdef Tensor tensor = None
-    while outcome == WIDER:
-        texts = [] if filling.code == STRING else None
-        tensor = new_tensor(filling.code, filling.rank, dims)
-        filling.cursor = tensor.data
-        outcome = fill(&filling, value, 0, texts)
-    if outcome == FOREIGN:
+    while outcome == RETRY_WIDER:
+        texts = [] if state.code == STRING else None
+        tensor = new_tensor(state.code, state.rank, dims)
+        state.cursor = tensor.data
+        outcome = fill(&state, value, 0, texts)
+    if outcome == NOT_PLAIN_DATA:
         return None
     if tensor.code == STRING:
         seal(tensor)
@@ -340,9 +345,13 @@ cdef inline Tensor convert_data(object value, int code, Binding binding):
     With NO_DTYPE for `code`, the data decides.
     """
     cdef Tensor tensor
-    cdef int own = FLOAT32 if type(value) is float else FLOAT64 if type(value) is NUMPY_FLOAT else NO_DTYPE
-    if own != NO_DTYPE and (code == NO_DTYPE or kind(code) == FLOAT_KIND):
-        tensor = new_tensor(own if code == NO_DTYPE else code, 0, NULL)
+    cdef int source = NO_DTYPE
+    if type(value) is float:
+        source = FLOAT32
+    elif type(value) is NUMPY_FLOAT:
+        source = FLOAT64
+    if source != NO_DTYPE and (code == NO_DTYPE or kind(code) == FLOAT_KIND):
+        tensor = new_tensor(source if code == NO_DTYPE else code, 0, NULL)
         store_real(PyFloat_AS_DOUBLE(value), tensor.code, tensor.data)
         return tensor
     if cnp.PyArray_Check(value):

@@ -60,8 +60,8 @@ ctypedef struct Export:
 cdef uint8_t[15] TYPE_CODES = [6, 0, 0, 0, 0, 1, 1, 1, 1, 2, 4, 2, 2, 5, 5]
 
 
-cdef void end_export(Export* export) noexcept nogil:
-    # A consumer may let go on any thread, even after the interpreter has ended.
+cdef void free_export(Export* export) noexcept nogil:
+    # A consumer may call the deleter on any thread, even after the interpreter has ended.
     if Py_IsInitialized():
         with gil:
             Py_XDECREF(export.owner)
@@ -69,11 +69,11 @@ cdef void end_export(Export* export) noexcept nogil:
 
 
 cdef void delete_legacy(Legacy* managed) noexcept nogil:
-    end_export(<Export*>managed.context)
+    free_export(<Export*>managed.context)
 
 
 cdef void delete_versioned(Versioned* managed) noexcept nogil:
-    end_export(<Export*>managed.context)
+    free_export(<Export*>managed.context)
 
 
 cdef extern from "Python.h":
@@ -82,8 +82,8 @@ cdef extern from "Python.h":
     object new_capsule "PyCapsule_New" (void* pointer, const char* name, void (*destructor)(PyObject*) noexcept)
 
 
-cdef void drop_unused(PyObject* capsule) noexcept:
-    """A consumer renames the capsule, and then calls the deleter itself."""
+cdef void destroy_capsule(PyObject* capsule) noexcept:
+    """Free an export that nobody consumed. A consumer renames the capsule, and then calls the deleter itself."""
     if capsule_is(capsule, b"dltensor"):
         delete_legacy(<Legacy*>capsule_pointer(capsule, b"dltensor"))
     elif capsule_is(capsule, b"dltensor_versioned"):
@@ -92,7 +92,7 @@ cdef void drop_unused(PyObject* capsule) noexcept:
 
 def export(TensorLike self not None, *, stream=None, max_version=None, dl_device=None, copy=None):
     """Share the data through DLPack, flagged read-only. A consumer too old for that flag gets a copy."""
-    cdef Tensor twin, tensor = host_value(self)
+    cdef Tensor duplicate, tensor = host_value(self)
     cdef bint versioned = max_version is not None and next(iter(max_version)) >= 1
     cdef bint copied = copy or not versioned
     cdef Py_ssize_t strides[MAX_RANK]
@@ -105,9 +105,9 @@ def export(TensorLike self not None, *, stream=None, max_version=None, dl_device
         raise BufferError("A consumer older than DLPack 1.0 cannot be told that a tensor is read-only, so needs a copy")
     up.leave_tape(self, True)
     if copied:
-        twin = new_tensor(tensor.code, tensor.rank, tensor.dims)
-        memcpy(twin.data, tensor.data, byte_count(tensor))
-        tensor = twin
+        duplicate = new_tensor(tensor.code, tensor.rank, tensor.dims)
+        memcpy(duplicate.data, tensor.data, byte_count(tensor))
+        tensor = duplicate
     cdef Export* out = <Export*>malloc(sizeof(Export))
     if out == NULL:
         raise MemoryError()
@@ -121,14 +121,14 @@ def export(TensorLike self not None, *, stream=None, max_version=None, dl_device
     Py_INCREF(tensor)
     out.owner = <PyObject*>tensor
     if versioned:
-        return new_capsule(&out.versioned, b"dltensor_versioned", drop_unused)
-    return new_capsule(&out.legacy, b"dltensor", drop_unused)
+        return new_capsule(&out.versioned, b"dltensor_versioned", destroy_capsule)
+    return new_capsule(&out.legacy, b"dltensor", destroy_capsule)
 
 
 @cython.final
 @cython.internal
-cdef class Loan:
-    """Owns what a producer exported."""
+cdef class ImportedMemory:
+    """Owns a producer's managed tensor, and calls its deleter."""
 
     cdef Legacy* legacy
     cdef Versioned* versioned
@@ -150,21 +150,21 @@ cdef int code_for(DLTensor* source) except -1:
 
 def consume(capsule, bint share):
     """Make a tensor from a DLPack capsule. With `share` it uses the producer's memory, or raises if it cannot."""
-    cdef Loan loan = Loan()
+    cdef ImportedMemory owner = ImportedMemory()
     cdef DLTensor* source
     cdef Py_ssize_t dims[MAX_RANK]
     cdef Py_ssize_t strides[MAX_RANK]
     cdef Buffer* buffer
     if PyCapsule_IsValid(capsule, b"dltensor_versioned"):
-        loan.versioned = <Versioned*>PyCapsule_GetPointer(capsule, b"dltensor_versioned")
+        owner.versioned = <Versioned*>PyCapsule_GetPointer(capsule, b"dltensor_versioned")
         PyCapsule_SetName(capsule, b"used_dltensor_versioned")
-        if loan.versioned.major != 1:
-            raise BufferError(f"DLPack version {loan.versioned.major} is not supported")
-        source = &loan.versioned.tensor
+        if owner.versioned.major != 1:
+            raise BufferError(f"DLPack version {owner.versioned.major} is not supported")
+        source = &owner.versioned.tensor
     elif PyCapsule_IsValid(capsule, b"dltensor"):
-        loan.legacy = <Legacy*>PyCapsule_GetPointer(capsule, b"dltensor")
+        owner.legacy = <Legacy*>PyCapsule_GetPointer(capsule, b"dltensor")
         PyCapsule_SetName(capsule, b"used_dltensor")
-        source = &loan.legacy.tensor
+        source = &owner.legacy.tensor
     else:
         raise TypeError(f"Expected an object with __dlpack__ or an unused DLPack capsule, not {capsule!r:.80}")
     if source.device_type != CPU:
@@ -185,7 +185,7 @@ def consume(capsule, bint share):
         return gather_strided(code, source.ndim, dims, data, strides)
     if not contiguous or <uintptr_t>data % itemsize(real_code(code)):
         raise BufferError(f"This {dtype_name(code)} data is strided or unaligned, so a tensor needs a copy of it")
-    buffer = borrow_buffer(loan, data, count * itemsize(code))
+    buffer = borrow_buffer(owner, data, count * itemsize(code))
     try:
         return new_over(buffer, code, source.ndim, dims)
     finally:

@@ -115,7 +115,7 @@ cdef object limits(int code):
     return (require("ml_dtypes", "bfloat16") if code == BFLOAT16 else np).finfo(numpy_dtype(code))
 
 
-cdef DType make(int code):
+cdef DType new_dtype(int code):
     cdef DType dtype = DType.__new__(DType)
     dtype.code = code
     dtype.name = NAMES[code]
@@ -125,7 +125,7 @@ cdef DType make(int code):
 
 
 cdef tuple ALL = None
-ALL = tuple([make(i) for i in range(DTYPES)])
+ALL = tuple([new_dtype(i) for i in range(DTYPES)])
 
 # Python's own types take the narrow defaults, as its values do.
 cdef dict ALIASES = {name: i for i, name in enumerate(NAMES)} | {
@@ -158,6 +158,7 @@ cdef int code_of_descr(object descr) except -2:
     if number == cnp.NPY_DOUBLE:
         return FLOAT64
     if cnp.PyTypeNum_ISINTEGER(number):
+        # The codes of each signedness go by size: 1, 2, 4 and 8 bytes.
         return (INT8 if cnp.PyTypeNum_ISSIGNED(number) else UINT8) + (size > 1) + (size > 2) + (size > 4)
     if number == cnp.NPY_BOOL:
         return BOOL
@@ -197,6 +198,7 @@ cdef int promote(int a, int b) noexcept:
     if kind(a) == INT_KIND and kind(b) == INT_KIND:
         if b <= INT64 or a >= UINT8:
             return b
+        # Signed with unsigned: the signed type must be twice as wide as the unsigned one.
         return NO_DTYPE if b == UINT64 else max(a, b - UINT8 + INT16)
     if not is_inexact(a) or not is_inexact(b):
         return NO_DTYPE

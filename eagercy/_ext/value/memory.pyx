@@ -14,10 +14,10 @@ cdef extern from *:
     #ifdef EC_SANITIZE
     #include <sanitizer/asan_interface.h>
     #define EC_SANITIZED 1
-    #define ec_forbid(start, end) __asan_poison_memory_region(start, (end) - (start))
+    #define ec_poison(start, end) __asan_poison_memory_region(start, (end) - (start))
     #else
     #define EC_SANITIZED 0
-    #define ec_forbid(start, end)
+    #define ec_poison(start, end)
     #endif
     static void ec_prefer_huge_pages(char *data, size_t nbytes) {
     #ifdef MADV_HUGEPAGE
@@ -36,7 +36,7 @@ cdef extern from *:
     }
     """
     const bint SANITIZED "EC_SANITIZED"
-    void ec_forbid(char* start, char* end)
+    void ec_poison(char* start, char* end)
     void ec_prefer_huge_pages(char* data, size_t nbytes)
     int ec_top_bit(size_t value)
 
@@ -45,24 +45,24 @@ cdef extern from "support.h":
 
 cdef extern from *:
     """
-    static EC_THREAD_LOCAL void *ec_unreturned;
-    static EC_THREAD_LOCAL int ec_returning;
+    static EC_THREAD_LOCAL void *ec_pending_frees;
+    static EC_THREAD_LOCAL int ec_freeing;
     """
-    void* unreturned "ec_unreturned"
-    bint returning "ec_returning"
+    void* pending_frees "ec_pending_frees"
+    bint freeing "ec_freeing"
 
 cdef enum:
     ALIGNMENT = 64
-    CLASSES = 256
+    SIZE_CLASSES = 256
     CACHE_LIMIT = 256 << 20
     HUGE_PAGES_FROM = 4 << 20
 
-cdef Buffer* cache[CLASSES]
+cdef Buffer* cache[SIZE_CLASSES]
 cdef size_t cached_bytes = 0
 live_buffer_bytes = 0
 
 
-# There are four size classes per doubling, so at most a fifth of a block is slack.
+# There are four size classes per doubling, so at most a fifth of a block is padding.
 cdef inline int class_of(size_t nbytes) noexcept:
     cdef size_t last = max(nbytes, <size_t>ALIGNMENT) - 1
     cdef int shift = ec_top_bit(last) - 2
@@ -77,7 +77,7 @@ cdef void empty_cache() noexcept:
     global cached_bytes
     cdef Buffer* buffer
     cdef int i
-    for i in range(CLASSES):
+    for i in range(SIZE_CLASSES):
         while cache[i] != NULL:
             buffer = cache[i]
             cache[i] = buffer.next
@@ -103,9 +103,9 @@ cdef Buffer* new_buffer(Py_ssize_t nbytes) except NULL:
         buffer.data = <char*>((<uintptr_t>(buffer + 1) + ALIGNMENT - 1) & ~<uintptr_t>(ALIGNMENT - 1))
         buffer.size_class = size_class
         buffer.lender = NULL
-        # Under the sanitizer the slack is out of bounds, and no buffer is used twice.
-        ec_forbid(<char*>(buffer + 1), buffer.data)
-        ec_forbid(buffer.data + nbytes, <char*>(buffer + 1) + ALIGNMENT + capacity)
+        # Under the sanitizer the padding is out of bounds, and no buffer is used twice.
+        ec_poison(<char*>(buffer + 1), buffer.data)
+        ec_poison(buffer.data + nbytes, <char*>(buffer + 1) + ALIGNMENT + capacity)
         if capacity >= HUGE_PAGES_FROM:
             ec_prefer_huge_pages(buffer.data, capacity)
     buffer.refs = 1
@@ -127,19 +127,19 @@ cdef Buffer* borrow_buffer(object lender, char* data, Py_ssize_t nbytes) except 
     return buffer
 
 
-cdef void return_loan(Buffer* buffer) noexcept:
-    """A lender may hold another borrowed buffer, and so on without limit, so they go in a loop."""
-    global returning, unreturned
-    buffer.next, unreturned = <Buffer*>unreturned, buffer
-    if returning:
+cdef void free_borrowed(Buffer* buffer) noexcept:
+    """Free a buffer over foreign memory. Its owner may hold another, and so on, so this loops instead of recursing."""
+    global freeing, pending_frees
+    buffer.next, pending_frees = <Buffer*>pending_frees, buffer
+    if freeing:
         return
-    returning = True
-    while unreturned != NULL:
-        buffer = <Buffer*>unreturned
-        unreturned = buffer.next
+    freeing = True
+    while pending_frees != NULL:
+        buffer = <Buffer*>pending_frees
+        pending_frees = buffer.next
         Py_XDECREF(buffer.lender)
         free(buffer)
-    returning = False
+    freeing = False
 
 
 cdef void release_buffer(Buffer* buffer) noexcept:
@@ -153,13 +153,13 @@ cdef void release_buffer(Buffer* buffer) noexcept:
         Py_XDECREF((<PyObject**>buffer.data)[i])
     cdef size_t capacity = capacity_of(buffer.size_class)
     if buffer.lender != NULL:
-        return_loan(buffer)
+        free_borrowed(buffer)
         return
     if capacity > CACHE_LIMIT or SANITIZED:
         free(buffer)
         return
     if cached_bytes + capacity > CACHE_LIMIT:
-        # Start again, so that sizes which the program no longer uses cannot keep out the ones it does.
+        # Evict everything, so that sizes which the program no longer uses cannot crowd out the ones it does.
         empty_cache()
     buffer.next = cache[buffer.size_class]
     cache[buffer.size_class] = buffer

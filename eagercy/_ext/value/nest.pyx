@@ -16,14 +16,14 @@ cdef enum:
     MAX_DEPTH = 100
 
 # What `params.values()` gives counts as a list.
-cdef type VALUES = type({}.values())
+cdef type DICT_VALUES = type({}.values())
 
 
 cpdef bint is_nested(object value) except -1:
     """Return whether `value` is a structure rather than a leaf."""
     if isinstance(value, TensorLike):
         return False
-    if isinstance(value, (list, dict, VALUES)):
+    if isinstance(value, (list, dict, DICT_VALUES)):
         return True
     if isinstance(value, tuple):
         return not isinstance(value, TensorShape)
@@ -41,7 +41,7 @@ cdef list ordered_keys(mapping):
 cdef tuple children(structure, int depth):
     if depth >= MAX_DEPTH:
         raise ValueError(f"The structure is nested deeper than the limit of {MAX_DEPTH}, or contains itself")
-    if isinstance(structure, (list, tuple, VALUES)):
+    if isinstance(structure, (list, tuple, DICT_VALUES)):
         return tuple(structure)
     return tuple([structure[key] for key in ordered_keys(structure)])
 
@@ -67,7 +67,7 @@ cdef object rebuild(structure, leaves, int depth):
         return next(leaves)
     cdef list parts = [rebuild(child, leaves, depth + 1) for child in children(structure, depth)]
     cls = type(structure)
-    if cls is list or isinstance(structure, VALUES):
+    if cls is list or isinstance(structure, DICT_VALUES):
         return parts
     if isinstance(structure, (list, tuple)):
         return cls(*parts) if cls is not tuple and hasattr(cls, "_fields") else cls(parts)
@@ -102,22 +102,22 @@ def refill(structure, values):
     return rebuild(structure, iter(leaves), 0)
 
 
-cdef object identity_of(sequence):
+cdef object sequence_type(sequence):
     """Named tuples match by name and fields, since a function may define its own anew on each call."""
     if hasattr(sequence, "_fields"):
         return type(sequence).__name__, sequence._fields
-    return list if isinstance(sequence, VALUES) else type(sequence)
+    return list if isinstance(sequence, DICT_VALUES) else type(sequence)
 
 
 cdef int collect_up_to(shallow, deep, list parts, bint check_types, int depth) except -1:
     if not is_nested(shallow):
         parts.append(deep)
         return 0
-    cdef bint sequence = isinstance(shallow, (list, tuple, VALUES))
-    if not is_nested(deep) or sequence != isinstance(deep, (list, tuple, VALUES)):
+    cdef bint sequence = isinstance(shallow, (list, tuple, DICT_VALUES))
+    if not is_nested(deep) or sequence != isinstance(deep, (list, tuple, DICT_VALUES)):
         error = _BadTypeError if check_types and is_nested(deep) else ValueError
         raise error(f"The structures differ: a {type(shallow).__name__} against a {type(deep).__name__}")
-    if check_types and sequence and type(shallow) is not type(deep) and identity_of(shallow) != identity_of(deep):
+    if check_types and sequence and type(shallow) is not type(deep) and sequence_type(shallow) != sequence_type(deep):
         raise TypeError(f"The structures differ: a {type(shallow).__name__} against a {type(deep).__name__}")
     if len(shallow) != len(deep):
         raise ValueError(f"The structures differ: {len(shallow)} items against {len(deep)}")

@@ -1,4 +1,4 @@
-/* Turns a function on vectors into an elementwise loop. A tail is a partial vector, so it gets the same bits. */
+/* Turns a function on vectors into an elementwise loop. The remainder runs as a partial vector, and rounds alike. */
 #ifndef EAGERCY_LOOP_H
 #define EAGERCY_LOOP_H
 

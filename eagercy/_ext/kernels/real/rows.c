@@ -28,7 +28,7 @@ enum { RUN = 16 * LANES };
         total = across(add, sum);                                                       \
     } while (0)
 
-/* May overlook NaN, which the sum of exponentials then meets. */
+/* May skip a NaN, which then propagates through the sum of exponentials. */
 EC_INLINE vec row_peak(const real *x, ptrdiff_t n) {
     vec a = K(-INFINITY), b = a;
     for (; n > 4 * LANES; n -= 4 * LANES, x += 4 * LANES) {

@@ -1,6 +1,6 @@
 /* Elementwise loops that approximate. docs/kernels.md lists the worst error of each. */
 
-/* These functions are long chains of dependent steps. Several advance side by side, as the registers allow. */
+/* These functions are long chains of dependent steps. Several vectors are interleaved, as the registers allow. */
 #if !defined(EC_BASELINE) && __GNUC__ >= 12 && !defined(__clang__)
 #pragma GCC optimize("schedule-insns", "sched-pressure")
 #define INTERLEAVED (EC_VECTOR_BYTES == 64 ? 4 : 3)

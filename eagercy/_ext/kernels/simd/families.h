@@ -53,7 +53,7 @@ EC_INLINE ptrdiff_t ec_itemsize(int dtype) {
     return sizes[dtype];
 }
 
-/* The axis along which threads share a space: the outermost that is long enough to split evenly, else the longest. */
+/* The axis along which threads split a loop: the outermost that is long enough to split evenly, else the longest. */
 EC_INLINE int ec_axis_to_share(int ndim, const ptrdiff_t *shape) {
     int axis = 0;
     for (int d = 1; d < ndim && shape[axis] < 16; d++)

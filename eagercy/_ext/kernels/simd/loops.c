@@ -3,7 +3,7 @@
 
 #include "families.h"
 
-/* An output is an input itself or apart from it, so no iteration depends on another. */
+/* An output is the same array as an input or does not overlap it, so no iteration depends on another. */
 #if defined(__GNUC__) && !defined(__clang__)
 #define INDEPENDENT _Pragma("GCC ivdep")
 #else

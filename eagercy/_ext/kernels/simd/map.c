@@ -1,10 +1,10 @@
-/* Runs an elementwise loop over a broadcast space, in as few and as long calls as it can. */
+/* Runs an elementwise loop over broadcast operands, in as few and as long calls as it can. */
 #include "families.h"
 
 enum { GRAIN = 1 << 14, PARALLEL = 1 << 16, BRIEF = 1 << 19 };
 enum { BUFFER_BYTES = 16384, SHORT_ROW = 32, FEW_ROWS = 10 };
 
-/* The space, with dimensions of 1 dropped and neighbours merged. */
+/* The iteration space, with dimensions of 1 dropped and adjacent ones coalesced. */
 typedef struct {
     ec_loop loop;
     void *data;
@@ -30,7 +30,7 @@ static void run_rows(const plan *p, const ptrdiff_t *shape, char **at) {
     int last = p->ndim - 1;
     for (int d = 0; d < last; d++) index[d] = 0;
     do {
-        char *args[EC_MAX_OPERANDS]; /* A borrowed loop may move the pointers that it is given, as SciPy's do. */
+        char *args[EC_MAX_OPERANDS]; /* Another library's loop may move the pointers that it is given, as SciPy's do. */
         for (int k = 0; k < p->operands; k++) args[k] = at[k];
         p->loop(args, &shape[last], p->strides[last], p->data);
     } while (advance(p, last, shape, index, at));
@@ -87,7 +87,7 @@ static void run_share(void *context, ptrdiff_t begin, ptrdiff_t end) {
     else run_rows(p, shape, at);
 }
 
-/* A borrowed loop may round differently from one call length to another, so one thread too takes grain by grain. */
+/* Another library's loop may round differently for each call length, so a single thread also goes by grains. */
 typedef struct {
     plan *plan;
     ptrdiff_t grain;

@@ -1,4 +1,4 @@
-/* Cuts a reduction into pieces for the threads. The cuts depend on the shape alone, and so do the result's bits. */
+/* Splits a reduction into pieces for the threads. The split depends on the shape alone, so results are reproducible. */
 #include <stdlib.h>
 
 #include "families.h"
@@ -29,7 +29,7 @@ static void reduce_pieces(void *context, ptrdiff_t begin, ptrdiff_t end) {
     }
 }
 
-/* The reduced axis may be cut only if reducing the parts' results gives the answer: if it `regroups`. */
+/* The reduced axis may be split only if reducing the parts' results gives the answer: if it `regroups`. */
 EC_NOINLINE int reduce_large(ec_reducer reducer, int regroups, ptrdiff_t size, const void *src, void *dst,
                              ptrdiff_t outer, ptrdiff_t count, ptrdiff_t inner) {
     ptrdiff_t bytes = outer * count * inner * size, tile = EC_TILE_BYTES / size, tiles = (inner - 1) / tile + 1;

@@ -1,5 +1,5 @@
 /* Convolution and its two gradients. The input's gradient is a convolution that walks backward over a transposed
- * filter. Channels fill the lanes: through the panel kernel where they mix, and one for one where they do not. */
+ * filter. Vectors run along channels: in the panel microkernel, or lane by lane for a depthwise convolution. */
 
 typedef struct {
     const REAL *source, *weights;
@@ -89,7 +89,7 @@ static void T(narrow_patch)(const void *context, const ec_patch *patch) {
 /* Each channel is summed over the taps by itself: times its weights or, where there are none, as it is. */
 EC_INLINE void T(channel_sums)(const REAL *source, const REAL *weights, const int weighted, REAL divisor, REAL *target,
                                ptrdiff_t channels, const ec_patch *patch) {
-    /* The tap that is furthest ahead is the one that meets new memory. */
+    /* Prefetch for the tap that is furthest ahead, since it is the first to read each cache line. */
     const ptrdiff_t leading = patch->taps ? ec_max(0, patch->tap_source[patch->taps - 1]) : 0;
     for (ptrdiff_t first = 0; first < patch->pixels; first += 4)
         for (ptrdiff_t channel = 0; channel < channels; channel += LANES) {
@@ -161,7 +161,7 @@ typedef struct {
     const REAL *input, *output;
     REAL *sums, *other_sums;
     ptrdiff_t size, groups, depth, width, parts, slices;
-    ptrdiff_t units, first_unit, end_unit; /* a unit is one panel of one group, or one line of lone channels */
+    ptrdiff_t units, first_unit, end_unit; /* a unit is one panel of one group, or one vector of depthwise channels */
     ec_visitor visit;
     volatile int failed;
 } T(filter_sum);

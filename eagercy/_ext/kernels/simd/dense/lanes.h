@@ -1,4 +1,4 @@
-/* The vector of REAL that the dense kernels compute with, and the ways to move it. */
+/* The vector of REAL that the dense kernels compute with, called a line, and its loads and stores. */
 
 #define LINE T(line)
 

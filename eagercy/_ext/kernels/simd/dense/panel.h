@@ -64,7 +64,7 @@ EC_INLINE void T(tile)(const T(panel) *p, ptrdiff_t first, const int height, con
     EC_NOINLINE void T(tiles_##lines)(const T(panel) *p, ptrdiff_t rows, int last) {   \
         const int tallest = lines == PANEL_LINES ? 6 : 8;                              \
         ptrdiff_t i = 0;                                                               \
-        if (EC_VECTOR_BYTES < 64 && last == LANES) /* Only AVX-512 masks for free. */  \
+        if (EC_VECTOR_BYTES < 64 && last == LANES) /* Masked loads are slow before AVX-512. */ \
             for (; i + tallest <= rows; i += tallest)                                  \
                 T(tile)(p, i, tallest, lines, LANES);                                  \
         for (; i + tallest <= rows; i += tallest) T(tile)(p, i, tallest, lines, last); \

@@ -17,7 +17,7 @@ static void T(sum_patch)(const void *context, const ec_patch *patch) {
     T(channel_sums)(p->source, NULL, 0, 1, p->target, p->channels, patch);
 }
 
-/* What each pixel of a window gets of that window's gradient. */
+/* Each pixel's share of its window's gradient. */
 static void T(share_patch)(const void *context, const ec_patch *patch) {
     const T(pool) *p = context;
     const REAL taps = (REAL)ec_max(patch->taps, 1);
@@ -61,7 +61,7 @@ EC_INLINE LINE T(candidate)(const T(pool) *p, const ec_patch *patch, ptrdiff_t p
     return p->filter ? x + T(line_load_first)(p->filter + T(tap_place)(p, patch, pixel, tap, 1) + channel, count) : x;
 }
 
-/* The places of the maxima are found again for each use: that costs less than writing and reading them. */
+/* The positions of the maxima are recomputed for each use: that costs less than writing and reading them. */
 static void T(max_patch)(const void *context, const ec_patch *patch) {
     const T(pool) pool = *(const T(pool) *)context, *p = &pool;
     const int of_filter = p->action == EC_GATHER_FILTER || p->action == EC_SCATTER_FILTER;
