@@ -22,8 +22,8 @@ from eagercy._devices.members import device as device
 from eagercy._exports import publish_lazily as _publish_lazily
 from eagercy._ext.autodiff.tape import GradientTape as GradientTape
 from eagercy._ext.autodiff.tape import UnconnectedGradients as UnconnectedGradients
-from eagercy._ext.autodiff.tape import record_operation as record_operation
-from eagercy._ext.autodiff.tape import should_record as should_record
+from eagercy._ext.autodiff.user_rule import record_operation as record_operation
+from eagercy._ext.dispatch.recorder import should_record as should_record
 from eagercy._ext.dispatch.opdef import list_ops as list_ops
 from eagercy._ext.dispatch.opdef import op_def as op_def
 from eagercy._ext.dispatch.opdef import prepare as prepare

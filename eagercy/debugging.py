@@ -26,7 +26,7 @@ from eagercy._debugging.profiling import profile as profile
 from eagercy._devices.context import get_log_device_placement as get_log_device_placement
 from eagercy._devices.context import set_log_device_placement as set_log_device_placement
 from eagercy._exports import publish as _publish
-from eagercy._ext.value.tensor import live_tensors as live_tensors
+from eagercy._ext.value.storage import live_tensors as live_tensors
 from eagercy._ops.checks import check_numerics as check_numerics
 
 _publish(globals())

@@ -13,7 +13,7 @@ import numpy as np
 
 from eagercy._custom.mismatch import Side, describe_mismatch
 from eagercy._custom.numeric import Array, epsilon, widened
-from eagercy._define.rules import is_inexact
+from eagercy._ext.value.tensor import is_inexact
 from eagercy._ext.autodiff.forward import ForwardAccumulator
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.operands import convert_to_tensor

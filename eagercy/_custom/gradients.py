@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from eagercy._ext.foreign.custom_gradient import fast_custom_gradient
+from eagercy._ext.foreign.custom_gradient import CUSTOM_GRADIENT
+from eagercy._ext.dispatch.entry import fast
 
 
 def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
@@ -19,4 +20,4 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
         return custom_gradient
     if not callable(f):
         raise TypeError(f"custom_gradient decorates a callable, not {f!r}")
-    return fast_custom_gradient(f, str(getattr(f, "__name__", type(f).__name__)))
+    return fast(CUSTOM_GRADIENT)(f)

@@ -9,8 +9,9 @@ import numpy as np
 
 from eagercy._base.source import user_line
 from eagercy._debugging.callbacks import add_op_callback, remove_op_callback
-from eagercy._define.rules import is_inexact
-from eagercy._ext.autodiff.provenance import current_step, watch_origins
+from eagercy._ext.value.tensor import is_inexact
+from eagercy._ext.dispatch.thread import current_step
+from eagercy._ext.autodiff.provenance import watch_origins
 from eagercy._ext.dispatch.opdef import op_def
 from eagercy._ext.dispatch.thread import Suspension, callbacks
 from eagercy._ext.value.tensor import Tensor, host_array, proxy_of, tensor_id

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from eagercy._debugging.callbacks import add_op_callback, remove_op_callback
-from eagercy._ext.autodiff.provenance import op_span
+from eagercy._ext.dispatch.thread import op_span
 from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of
 from eagercy._graph.inference import Symbol
 

@@ -9,7 +9,8 @@ from typing import NamedTuple, Protocol
 from eagercy._devices.names import HOST_NAME, Name
 from eagercy._devices.worker import Worker
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.value.tensor import Proxy, Tensor, proxy_of
+from eagercy._ext.value.proxy import Proxy
+from eagercy._ext.value.tensor import Tensor, proxy_of
 from eagercy.errors import CancelledError
 
 

@@ -11,7 +11,7 @@ from eagercy._base.typing import DTypeLike, Operand
 from eagercy._devices.base import on_host
 from eagercy._ext.dispatch.operands import register_tensor_conversion_function
 from eagercy._ext.dispatch.thread import Suspension
-from eagercy._ext.foreign.hooks import writable_view
+from eagercy._ext.value.tensor import writable_view
 from eagercy._ext.value.dtype import as_dtype
 from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import zeros

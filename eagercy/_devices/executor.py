@@ -10,8 +10,10 @@ from eagercy._devices.base import HOST, Device, RunOptions
 from eagercy._devices.proxies import Pending
 from eagercy._devices.worker import Failure, Job, Worker
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.foreign.hooks import runs_inline, stored_value
-from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape, proxy_of, proxy_tensor
+from eagercy._ext.foreign.hooks import runs_inline
+from eagercy._ext.dispatch.variable import stored_value
+from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape, proxy_of
+from eagercy._ext.value.storage import proxy_tensor
 from eagercy._graph.inference import AbstractTensor, infer_outputs
 from eagercy.errors import CancelledError, InvalidArgumentError
 

@@ -9,10 +9,11 @@ from eagercy._base.typing import Operand
 from eagercy._devices.base import Device, device_of, resolved
 from eagercy._devices.names import HOST_NAME
 from eagercy._devices.proxies import OnDevice
-from eagercy._ext.autodiff.tape import record_operation
+from eagercy._ext.autodiff.user_rule import record_operation
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.foreign.hooks import renamed
-from eagercy._ext.value.tensor import Tensor, proxy_tensor
+from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.storage import proxy_tensor
 from eagercy.errors import InvalidArgumentError
 
 

@@ -15,12 +15,13 @@ from eagercy._devices.base import HOST, RunOptions, component_for, device_of, on
 from eagercy._devices.cancellation import CancellationManager
 from eagercy._devices.custom import CustomDevice, Operation
 from eagercy._devices.worker import Job, Worker
-from eagercy._ext.autodiff.tape import should_record
+from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.variable import Handle
 from eagercy._ext.foreign.hooks import record_transfer, renamed
-from eagercy._ext.value.tensor import Tensor, host_array, proxy_of, proxy_tensor
+from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
+from eagercy._ext.value.storage import proxy_tensor
 from eagercy._ops.basic import zeros_like
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 

@@ -15,7 +15,8 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.foreign.hooks import renamed, runs_inline
 from eagercy._ext.value.dtype import DType, as_dtype
-from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of, proxy_tensor
+from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of
+from eagercy._ext.value.storage import proxy_tensor
 from eagercy.errors import InvalidArgumentError, UnimplementedError, _BadTypeError
 
 

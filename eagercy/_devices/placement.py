@@ -11,7 +11,8 @@ from eagercy._devices import calls, switches, variables
 from eagercy._devices.base import HOST, Device, DeviceValue, RunOptions, component_for, device_of, resolved
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.thread import Suspension, callbacks, is_recording, pop_handler, push_handler
-from eagercy._ext.foreign.hooks import as_result, renamed, run_polling, runs_inline
+from eagercy._ext.foreign.hooks import as_result, renamed, runs_inline
+from eagercy._ext.dispatch.thread import run_polling
 from eagercy._ext.value.dtype import DType
 from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of
 from eagercy.errors import InvalidArgumentError

@@ -11,7 +11,9 @@ from eagercy._devices.worker import Job
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.foreign.hooks import as_result
 from eagercy._ext.value.dtype import as_dtype
-from eagercy._ext.value.tensor import Proxy, Tensor, proxy_of, proxy_tensor
+from eagercy._ext.value.proxy import Proxy
+from eagercy._ext.value.tensor import Tensor, proxy_of
+from eagercy._ext.value.storage import proxy_tensor
 
 
 class DeviceProxy(DeviceValue):

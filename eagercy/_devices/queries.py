@@ -9,10 +9,11 @@ from eagercy._devices.base import HOST, Device, component_for, device_of, resolv
 from eagercy._devices.names import Name
 from eagercy._devices.placement import DeviceHandler
 from eagercy._devices.proxies import InHostMemory, Pending
-from eagercy._ext.autodiff.tape import should_record
+from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import handlers
-from eagercy._ext.foreign.hooks import record_transfer, renamed, stored_value
+from eagercy._ext.foreign.hooks import record_transfer, renamed
+from eagercy._ext.dispatch.variable import stored_value
 from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase, proxy_of
 from eagercy._ops.basic import identity
 

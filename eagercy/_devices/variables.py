@@ -12,7 +12,8 @@ from eagercy._ext.dispatch.apply import compute
 from eagercy._ext.dispatch.opdef import Op, prepare
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.dispatch.variable import initialise
-from eagercy._ext.foreign.hooks import reads_variable, store_value, stored_value
+from eagercy._ext.foreign.hooks import reads_variable
+from eagercy._ext.dispatch.variable import store_value, stored_value
 from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape, proxy_of
 from eagercy.errors import FailedPreconditionError
 

@@ -14,9 +14,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from eagercy._custom.closures import reachable
-from eagercy._define.rules import is_inexact
+from eagercy._ext.value.tensor import is_inexact
 from eagercy._ext.autodiff.tape import GradientTape
-from eagercy._ext.autodiff.taping import handle_of, is_tracked, link, note_use
+from eagercy._ext.value.tensor import handle_of
+from eagercy._ext.dispatch.recorder import is_tracked
+from eagercy._ext.autodiff.taping import link
+from eagercy._ext.dispatch.capture import note_use
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor

@@ -15,7 +15,8 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension, current_tracer, pop_handler, push_handler
 from eagercy._ext.program.interpreter import FRAME, Program, Replay
 from eagercy._ext.value.spec import TensorSpec
-from eagercy._ext.value.tensor import Tensor, host_array, proxy_of, proxy_tensor, tensor_id
+from eagercy._ext.value.tensor import Tensor, host_array, proxy_of, tensor_id
+from eagercy._ext.value.storage import proxy_tensor
 from eagercy._graph.graph import Construct, Graph, GraphNode, TraceScope, Value
 from eagercy._graph.inference import AbstractTensor, abstract_of, infer_outputs
 from eagercy.errors import InvalidArgumentError, OpError

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from eagercy._base.source import user_line
-from eagercy._define.rules import is_inexact
-from eagercy._ext.autodiff.tape import record_operation, should_record
-from eagercy._ext.autodiff.taping import fresh
+from eagercy._ext.value.tensor import is_inexact
+from eagercy._ext.autodiff.user_rule import record_operation
+from eagercy._ext.dispatch.recorder import should_record
+from eagercy._ext.value.storage import fresh
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.sparse import SlicesBase
 from eagercy._ext.foreign.custom_gradient import attach

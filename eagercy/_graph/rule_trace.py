@@ -14,7 +14,8 @@ from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op, op_def
 from eagercy._ext.dispatch.sparse import SlicesBase
 from eagercy._ext.dispatch.thread import Suspension, pop_handler, push_handler
-from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of, proxy_tensor
+from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of
+from eagercy._ext.value.storage import proxy_tensor
 from eagercy._graph.inference import AbstractTensor, Symbol, infer_outputs
 from eagercy.errors import InternalError
 

@@ -1,7 +1,7 @@
 """The metrics that eagercy keeps itself. The counting is done in the core, whether or not this module is imported."""
 
 from eagercy._ext.foreign import hooks
-from eagercy._ext.value.tensor import live_tensors
+from eagercy._ext.value.storage import live_tensors
 from eagercy._function.function import trace_total
 from eagercy._monitoring.metrics import ComputedMetric
 

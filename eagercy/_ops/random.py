@@ -10,7 +10,7 @@ from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define.define import define_op
 from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
-from eagercy._ext.dispatch.thread import wait_for_stateful_ops
+from eagercy._ext.dispatch.handler import wait_for_stateful_ops
 from eagercy._ext.ops import random as kernels
 from eagercy._ext.value.dtype import as_dtype
 from eagercy._ext.value.tensor import Tensor, TensorLike, known_shape, proxy_of

@@ -15,7 +15,8 @@ from eagercy._ext.dispatch import variable as storage
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
-from eagercy._ext.dispatch.thread import Suspension, current_tracer, wait_for_stateful_ops
+from eagercy._ext.dispatch.thread import Suspension, current_tracer
+from eagercy._ext.dispatch.handler import wait_for_stateful_ops
 from eagercy._ext.ops.slicing import slice_origin
 from eagercy._ext.value.tensor import Tensor, VariableBase, host_array, proxy_of
 from eagercy._ops.basic import broadcast_to, reshape, shape_of, zeros

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._define.rules import is_inexact
+from eagercy._ext.value.tensor import is_inexact
 from eagercy._ext.autodiff.tape import GradientTape, UnconnectedGradients
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.nest import flatten, pack_sequence_as

@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._define.rules import is_inexact
-from eagercy._ext.autodiff.recompute import only_tapes_record, run_finding_sources
-from eagercy._ext.autodiff.tape import GradientTape, record_operation, should_record
+from eagercy._ext.value.tensor import is_inexact
+from eagercy._ext.dispatch.thread import only_tapes_record
+from eagercy._ext.dispatch.capture import run_finding_sources
+from eagercy._ext.autodiff.tape import GradientTape
+from eagercy._ext.autodiff.user_rule import record_operation
+from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.thread import pop_handler, push_handler

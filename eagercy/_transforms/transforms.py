@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagercy._define.rules import is_inexact
+from eagercy._ext.value.tensor import is_inexact
 from eagercy._ext.autodiff.forward import ForwardAccumulator
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.operands import convert_to_tensor

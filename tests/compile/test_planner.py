@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eagercy as ec
-from eagercy._ext.value.tensor import live_tensors
+from eagercy._ext.value.storage import live_tensors
 from eagercy._graph.simplify import simplify
 
 LARGE = (40, 13, 23)

@@ -4,7 +4,7 @@ import functools
 import re
 
 import eagercy as ec
-from eagercy._ext.value.tensor import proxy_tensor
+from eagercy._ext.value.storage import proxy_tensor
 from eagercy._graph.inference import AbstractTensor, Symbol, infer_outputs
 from tests.fuzz import values
 from tests.fuzz.calls import Call, is_internal, read

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 import eagercy as ec
 from eagercy._define.rules import Rule
 from eagercy._ext.dispatch.thread import pop_handler, push_handler
-from eagercy._ext.value.tensor import proxy_tensor
+from eagercy._ext.value.storage import proxy_tensor
 from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of, infer_outputs
 from eagercy.errors import InvalidArgumentError
 

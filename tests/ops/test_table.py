@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import eagercy as ec
-from eagercy._ext.value.tensor import proxy_tensor
+from eagercy._ext.value.storage import proxy_tensor
 from eagercy._graph.inference import AbstractTensor, Symbol, infer_outputs
 from tests.ops import checks
 from tests.ops.rows import all_rows

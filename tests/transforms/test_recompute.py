@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eagercy as ec
-from eagercy._ext.value.tensor import live_tensors
+from eagercy._ext.value.storage import live_tensors
 from eagercy.errors import FailedPreconditionError
 
 X = np.array([0.5, -1.0, 2.0])

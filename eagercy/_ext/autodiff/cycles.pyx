@@ -2,17 +2,16 @@
 
 A node lives while its tensor does, so the two form a cycle if the node holds the tensor: through a rule that closes
 over its output, as one of several saved outputs, or through a tangent that a tape recorded. Python's collector sees
-neither tensors nor nodes. So such outputs are listed, and now and then each gets a trial: pretend that its nodes let
-go of what they hold, and follow the reference counts that would reach zero. If the nodes would then die, nothing else
-could reach them, and they let go in earnest.
+neither tensors nor nodes. So such outputs are listed, and now and then each gets a trial deletion: pretend that its nodes
+release what they hold, and follow the reference counts that would reach zero. If the nodes would then die, nothing else
+can reach them, and they release it for real.
 """
 
 cimport cython
 from cpython.object cimport Py_TYPE, PyObject, visitproc
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 
-from eagercy._ext.autodiff.derivative cimport Blocked
-from eagercy._ext.autodiff.node cimport PART, RULE, Derivative, Recorder, TapeNode, node_inputs, node_saves
+from eagercy._ext.autodiff.node cimport PART, RULE, Blocked, Derivative, NodeOwner, TapeNode, node_inputs, node_saves
 from eagercy._ext.value cimport memory
 from eagercy._ext.value.tensor cimport Tensor
 
@@ -26,10 +25,10 @@ cdef extern from "Python.h":
     bint is_container "PyObject_IS_GC" (PyObject* value)
 
 cdef enum:
-    SPARE_SUSPECTS = 4
+    SPARE_WATCHED = 4
     SPARE_BYTES = 1 << 16
 
-cdef list suspects = []  # (weak reference, how many consumers it had at first), oldest first.
+cdef list watched = []  # (weak reference, how many consumers it had at first), oldest first.
 cdef Py_ssize_t survivors = 0, bytes_after = 0
 cdef bint collecting = False
 cdef str FREED = "This tensor's history was freed when only weak references and finalisers could reach it"
@@ -37,7 +36,7 @@ cdef str FREED = "This tensor's history was freed when only weak references and 
 
 @cython.final
 cdef class Dropped(Derivative):
-    """The derivative of a node that has let go, in case a weak reference or a finaliser brings its tensor back."""
+    """The derivative of a node that was freed, in case a weak reference or a finaliser brings its tensor back."""
 
     def __cinit__(self, bint pins):
         self.kind, self.pins = RULE, pins
@@ -52,11 +51,11 @@ cdef Blocked NO_TANGENT = Blocked(FREED)
 
 @cython.final
 @cython.no_gc
-cdef class Trial:
+cdef class TrialDeletion:
     """Once made, it creates no container, so that no collection and no Python code can change the graph under it."""
 
     cdef dict lost  # By address, how many references a shared object or node would lose.
-    cdef set candidates  # The addresses of the nodes that are to let go.
+    cdef set candidates  # The addresses of the nodes that are to release what they hold.
     cdef list objects, nodes  # The addresses of those that would die, and have yet to release what they hold.
     cdef Py_ssize_t dead  # How many of the candidates would die.
 
@@ -73,7 +72,7 @@ cdef class Trial:
 
     cdef int drop(self, PyObject* value) except -1:
         # A recorder's own traversal would count its nodes' derivatives a second time.
-        if type(<object>value) is Tensor or is_container(value) and not isinstance(<object>value, Recorder):
+        if type(<object>value) is Tensor or is_container(value) and not isinstance(<object>value, NodeOwner):
             if self.would_die(value, reference_count(value)):
                 self.objects.append(<size_t>value)
         return 0
@@ -86,7 +85,8 @@ cdef class Trial:
 
     cdef int drop_consumer(self, TapeNode* node) except -1:
         # A pinned tensor is released by the last consumer, and any tensor counts as one reference to its node.
-        if (<Derivative>node.derivative).pins and node.tensor != NULL and self.would_die(&node.consumers, node.consumers):
+        cdef bint pinned = (<Derivative>node.derivative).pins and node.tensor != NULL
+        if pinned and self.would_die(&node.consumers, node.consumers):
             self.drop(node.tensor)
         return self.drop_node(node)
 
@@ -136,7 +136,7 @@ cdef class Trial:
 
 
 cdef int visit(PyObject* value, void* trial) except -1:
-    return (<Trial>trial).drop(value)
+    return (<TrialDeletion>trial).drop(value)
 
 
 cdef inline TapeNode* holder(TapeNode* node) noexcept:
@@ -161,48 +161,48 @@ cdef inline int replace(PyObject** slot, object value, list released) except -1:
     return 0
 
 
-cdef int let_go(TapeNode* node, list released) except -1:
+cdef int release_contents(TapeNode* node, list released) except -1:
     """Move what a node holds into a list, so that no Python code runs yet."""
     cdef Derivative derivative = <Derivative>node.derivative
     cdef unsigned int i
     if derivative.kind == RULE:
         replace(&node.derivative, DROPPED[derivative.pins], released)
-        (&(<Recorder>node.recorder).collectable_nodes)[0] -= derivative.collectable
+        (&(<NodeOwner>node.recorder).collectable_nodes)[0] -= derivative.collectable
     for i in range(node.saves):
         replace(node_saves(node) + i, None if derivative.kind == RULE else NO_TANGENT, released)
     return 0
 
 
 cdef int collect(bint thorough) except -1:
-    """Try the suspects, newest first, since each may be all that keeps an older one alive."""
+    """Try the watched, newest first, since each may be all that keeps an older one alive."""
     global bytes_after, collecting, survivors
-    cdef Trial trial = Trial()
+    cdef TrialDeletion trial = TrialDeletion()
     cdef list released = [], kept = []
-    cdef Py_ssize_t i, count = len(suspects)
-    cdef TapeNode* acquitted = NULL  # Outputs of one op stand together, and share a verdict.
+    cdef Py_ssize_t i, count = len(watched)
+    cdef TapeNode* reachable = NULL  # Outputs of one op stand together, and share the answer.
     cdef TapeNode* node
     if collecting:
         return 0
     collecting = True
     try:
         for i in reversed(range(count)):
-            reference, consumers = <tuple>suspects[i]
+            reference, consumers = <tuple>watched[i]
             tensor = reference()
             node = NULL if tensor is None else <TapeNode*>(<Tensor>tensor).node
             if node == NULL:
                 continue
-            if holder(node) != acquitted and (thorough or consumers_of(<Tensor>tensor) <= <Py_ssize_t>consumers):
+            if holder(node) != reachable and (thorough or consumers_of(<Tensor>tensor) <= <Py_ssize_t>consumers):
                 if trial.is_garbage(<PyObject*>tensor):
                     for address in trial.candidates:
-                        let_go(<TapeNode*><size_t>address, released)
+                        release_contents(<TapeNode*><size_t>address, released)
                     tensor = None
                     released.clear()
                     continue
-                acquitted = holder(node)
-            kept.append(suspects[i])
+                reachable = holder(node)
+            kept.append(watched[i])
         kept.reverse()
-        suspects[:count] = kept
-        survivors, bytes_after = len(suspects), memory.live_buffer_bytes
+        watched[:count] = kept
+        survivors, bytes_after = len(watched), memory.live_buffer_bytes
     finally:
         collecting = False
     return 0
@@ -214,16 +214,16 @@ def on_collection(phase, info):
         collect(True)
 
 
-cdef int suspect(Tensor output) except -1:
+cdef int watch_for_cycle(Tensor output) except -1:
     # Waiting for the list to double, or for memory to grow by a share, keeps the cost per op constant.
     global bytes_after
     if output.node == NULL:
         return 0
-    if not suspects and on_collection not in gc.callbacks:
+    if not watched and on_collection not in gc.callbacks:
         gc.callbacks.append(on_collection)
-    suspects.append((ref(output), consumers_of(output)))
+    watched.append((ref(output), consumers_of(output)))
     bytes_after = min(bytes_after, memory.live_buffer_bytes)
-    if (len(suspects) > 2 * survivors + SPARE_SUSPECTS
+    if (len(watched) > 2 * survivors + SPARE_WATCHED
             or memory.live_buffer_bytes - bytes_after > bytes_after // 4 + 64 * survivors + SPARE_BYTES):
         collect(False)
     return 0

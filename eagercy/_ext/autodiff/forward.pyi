@@ -1,12 +1,12 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from eagercy._ext.autodiff.derivative import CustomDerivative
-from eagercy._ext.autodiff.node import Recorder
+from eagercy._ext.autodiff.user_rule import CustomDerivative
+from eagercy._ext.autodiff.node import NodeOwner
 from eagercy._ext.autodiff.tape import UnconnectedGradients
 from eagercy._ext.value.tensor import Tensor
 
-class ForwardAccumulator(Recorder):
+class ForwardAccumulator(NodeOwner):
     def __init__(self, primals: Any, tangents: Any) -> None: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, kind: object, error: object, traceback: object) -> None: ...

@@ -4,27 +4,28 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
-from eagercy._ext.autodiff.cycles cimport suspect
-from eagercy._ext.autodiff.derivative cimport (
-    Blocked, CustomDerivative, TracedDerivative, checked_derivative, derivative_for, one_per_input,
-)
+from eagercy._ext.autodiff.cycles cimport watch_for_cycle
+from eagercy._ext.autodiff.derivative cimport TracedDerivative, derivative_for
 from eagercy._ext.autodiff.node cimport (
-    LEAF_DERIVATIVE, PASS, VALUE, Derivative, Recorder, TapeNode, add_node, attach, node_of, node_saves,
+    LEAF_DERIVATIVE, PASS, VALUE, Blocked, Derivative, NodeOwner, TapeNode, add_node, attach, node_of, node_saves,
 )
-from eagercy._ext.autodiff.tape cimport GradientTape, stand_in, wants_zeros
+from eagercy._ext.autodiff.tape cimport GradientTape, wants_zeros
+from eagercy._ext.autodiff.user_rule cimport CustomDerivative, checked_derivative, guard, one_per_input
 from eagercy._ext.dispatch.apply cimport apply2, filled, shape_tensor
 from eagercy._ext.dispatch.capture cimport DERIVATIVE, TANGENT, Capture, open_capture
+from eagercy._ext.dispatch.handler cimport current_level
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.operands cimport to_tensor
+from eagercy._ext.dispatch.recorder cimport UserRule
 from eagercy._ext.dispatch.sparse cimport SlicesBase, densify
-from eagercy._ext.dispatch.stacks cimport joined, spliced, with_last
-from eagercy._ext.dispatch.thread cimport ThreadState, thread_state, without
+from eagercy._ext.dispatch.stacks cimport joined, spliced, with_last, without
+from eagercy._ext.dispatch.thread cimport ThreadState, thread_state, withdraw_from
 from eagercy._ext.value.convert cimport OPERAND
 from eagercy._ext.value.dtype cimport dtype_name, is_inexact
 from eagercy._ext.value.nest cimport flatten, pack_sequence_as
-from eagercy._ext.value.tensor cimport Tensor, alias, known_shape_of
+from eagercy._ext.value.storage cimport alias
+from eagercy._ext.value.tensor cimport Tensor, as_list, known_shape_of, stand_in
 
-from eagercy._ext.dispatch.thread import withdraw
 from eagercy._ext.value.nest import flatten_up_to
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -32,7 +33,7 @@ cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
 
-cdef class ForwardAccumulator(Recorder):
+cdef class ForwardAccumulator(NodeOwner):
     """Computes, as this thread's ops run, their derivatives in the direction `tangents` from `primals`.
 
     The two are nested alike. Accumulators nest, and mix with tapes either way round.
@@ -65,14 +66,14 @@ cdef class ForwardAccumulator(Recorder):
         cdef ThreadState state = thread_state()
         state.accumulators = with_last(without(state.accumulators, self), self)
         state.refresh()
-        self.state = state
+        self.state, self.level = state, current_level(state)
         return self
 
     def __exit__(self, kind, error, traceback):
         cdef ThreadState state = self.state
         if state is not None:
             self.state = None
-            withdraw(self, state)
+            withdraw_from(state, self)
 
     def jvp(self, primals, unconnected_gradients="none"):
         """Return the tangent of each of `primals`: None, or zeros on request, for one that has none."""
@@ -91,12 +92,12 @@ cdef class ForwardAccumulator(Recorder):
             tangents.append(tangent)
         return pack_sequence_as(primals, tangents)
 
-    cdef int record(self, Op op, Derivative custom, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
+    cdef int record(self, Op op, UserRule rule, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
         cdef Py_ssize_t i
         cdef list tangents = [tangent_of(self, args[i]) for i in range(n)]
         cdef bytes present = PyBytes_FromStringAndSize(NULL, n)
         cdef bint any_present = False
-        cdef Derivative derivative = custom
+        cdef Derivative derivative = None
         for i in range(n):
             PyBytes_AS_STRING(present)[i] = tangents[i] is not None
             any_present |= tangents[i] is not None
@@ -106,24 +107,23 @@ cdef class ForwardAccumulator(Recorder):
         if not any_present:
             return 0
         if derivative is None:
-            derivative = derivative_for(op, True, present, args, n, outs, m)
+            derivative = derivative_for(op, rule, True, present, args, n, outs, m)
         cdef Py_ssize_t held = references_to(outs, m)
         if type(derivative) is Blocked:
             results = [derivative] * m
         elif derivative.kind == PASS:
             results = tangents
         else:
-            results = push_forward(self, derivative, tangents, [<object>args[i] for i in range(n)],
-                                   [<object>outs[i] for i in range(m)])
+            results = push_forward(self, derivative, tangents, as_list(args, n), as_list(outs, m))
         for i in range(m):
             if results[i] is not None and is_inexact((<Tensor>outs[i]).code):
                 give_tangent(self, <Tensor>outs[i], results[i])
-        # A tape that saved an output to differentiate its tangent has tied the two together. An output that is a
-        # suspect already is listed again, since its tangent may be a new consumer.
+        # A tape that saved an output to differentiate its tangent has tied the two together. An output that is
+        # watched already is listed again, since its tangent may be a new consumer.
         cdef bint tied = references_to(outs, m) > held
         for i in range(m):
             if tied or (<Tensor>outs[i]).weak_references != NULL:
-                suspect(<Tensor>outs[i])
+                watch_for_cycle(<Tensor>outs[i])
         return 0
 
 
@@ -134,13 +134,13 @@ cdef inline Py_ssize_t references_to(PyObject** tensors, Py_ssize_t count) noexc
     return total
 
 
-cdef object tangent_of(Recorder accumulator, PyObject* tensor):
-    """A Tensor, a Blocked derivative in place of one, or None."""
+cdef object tangent_of(NodeOwner accumulator, PyObject* tensor):
+    """A Tensor, a Blocked in place of one, or None."""
     cdef TapeNode* node = node_of(tensor, accumulator)
     return None if node == NULL else <object>node_saves(node)[0]
 
 
-cdef int give_tangent(Recorder accumulator, Tensor tensor, object tangent) except -1:
+cdef int give_tangent(NodeOwner accumulator, Tensor tensor, object tangent) except -1:
     cdef TapeNode* node = add_node(accumulator, LEAF_DERIVATIVE, NULL, 0, 1)
     Py_INCREF(tangent)
     node_saves(node)[0] = <PyObject*>tangent
@@ -148,26 +148,26 @@ cdef int give_tangent(Recorder accumulator, Tensor tensor, object tangent) excep
     return 0
 
 
-cdef list push_forward(Recorder accumulator, Derivative derivative, list tangents, list inputs, list outputs):
+cdef list push_forward(NodeOwner accumulator, Derivative derivative, list tangents, list inputs, list outputs):
     """The outputs' tangents, computed where only the tapes and the outer accumulators can see."""
     cdef ThreadState state = accumulator.state
     if state is None:
         return [None] * len(outputs)
     cdef tuple everyone = state.accumulators
     cdef tuple outer = spliced(everyone, everyone.index(accumulator), (), 0)
-    cdef Capture body = open_capture(TANGENT, None)
+    cdef Capture capture = open_capture(TANGENT, None)
     state.accumulators = outer
     state.refresh()
     try:
         if type(derivative) is TracedDerivative:
             return run_traced(<TracedDerivative>derivative, tangents, inputs + outputs, len(outputs))
-        return run_called(<CustomDerivative?>derivative, tangents, inputs, outputs)
+        return run_custom(<CustomDerivative?>derivative, tangents, inputs, outputs)
     except LookupError as error:
         if type(error) is not LookupError:
             raise
         return [Blocked("\n".join([str(error), *getattr(error, "__notes__", ())]))] * len(outputs)
     finally:
-        body.close()
+        capture.close()
         state.accumulators = restored(state, everyone, outer)
         state.refresh()
 
@@ -176,12 +176,12 @@ cdef inline tuple restored(ThreadState state, tuple everyone, tuple outer):
     """The accumulators that are open, given that a rule which saw only `outer` may have entered or left any."""
     cdef bint same = state.accumulators is outer
     for accumulator in everyone:
-        same = same and (<Recorder>accumulator).state is state
+        same = same and (<NodeOwner>accumulator).state is state
     if same:
         return everyone
     cdef tuple found = ()
     for accumulator in joined(everyone, state.accumulators):
-        if (<Recorder>accumulator).state is state and accumulator not in found:
+        if (<NodeOwner>accumulator).state is state and accumulator not in found:
             found = with_last(found, accumulator)
     return found
 
@@ -203,12 +203,12 @@ cdef list run_traced(TracedDerivative derivative, list tangents, list values, Py
             Py_XDECREF(results[i])
 
 
-cdef list run_called(CustomDerivative derivative, list tangents, list inputs, list outputs):
-    cdef Capture body = open_capture(DERIVATIVE, None)
+cdef list run_custom(CustomDerivative derivative, list tangents, list inputs, list outputs):
+    cdef Capture capture = open_capture(DERIVATIVE, None)
     try:
-        return [body.guard(tangent, derivative.name) for tangent in call_forward(derivative, tangents, inputs, outputs)]
+        return [guard(capture, tangent, derivative.name) for tangent in call_forward(derivative, tangents, inputs, outputs)]
     finally:
-        body.close()
+        capture.close()
 
 
 cdef list call_forward(CustomDerivative derivative, list tangents, list inputs, list outputs):
@@ -242,19 +242,19 @@ def transpose(backward, list tangents not None, list outputs not None, CustomDer
 
     With a user's `derivative`, the rule's results are checked against `inputs`.
     """
-    cdef Capture body = open_capture(DERIVATIVE, None)
+    cdef Capture capture = open_capture(DERIVATIVE, None)
     try:
-        return transpose_in(body, backward, tangents, outputs, derivative, inputs)
+        return transpose_in(capture, backward, tangents, outputs, derivative, inputs)
     finally:
-        body.close()
+        capture.close()
 
 
 cdef Tensor probe_for(Tensor output):
     cdef Tensor zeros = filled(shape_tensor(output), output.code, 0)
-    return alias(zeros if output.proxy == NULL else <Tensor?>(<object>output.proxy).beside(zeros))
+    return alias(zeros if output.proxy == NULL else <Tensor?>(<object>output.proxy).like_gradient(zeros))
 
 
-cdef list transpose_in(Capture body, backward, list tangents, list outputs, CustomDerivative derivative, list inputs):
+cdef list transpose_in(Capture capture, backward, list tangents, list outputs, CustomDerivative derivative, list inputs):
     name = "the op" if derivative is None else derivative.name
     cdef list grads = [probe_for(output) if is_inexact((<Tensor?>output).code) else None for output in outputs]
     cdef list sources = [grad for grad in grads if grad is not None], targets = [], seeds = []
@@ -262,6 +262,7 @@ cdef list transpose_in(Capture body, backward, list tangents, list outputs, Cust
     tape.watch(sources)
     # Not `with`, whose compiled form crashes if there is no memory for a traceback.
     tape.start()
+    tape.level = current_level(tape.state)
     try:
         given = backward(grads)
         if derivative is not None:
@@ -277,10 +278,10 @@ cdef list transpose_in(Capture body, backward, list tangents, list outputs, Cust
             if derivative is not None:
                 gradient = checked_derivative(derivative, "gradient for input", i, gradient, (<Tensor?>inputs[i]).code,
                                               shape_tensor(inputs[i]))
-            targets.append(body.guard(densify(gradient) if isinstance(gradient, SlicesBase) else gradient, name))
+            targets.append(guard(capture, densify(gradient) if isinstance(gradient, SlicesBase) else gradient, name))
             seeds.append(tangent)
     finally:
         tape.stop()
     found = iter(tape.gradient(targets, sources, seeds))
     results = [None if grad is None else next(found) for grad in grads]
-    return [body.guard(densify(result) if isinstance(result, SlicesBase) else result, name) for result in results]
+    return [guard(capture, densify(result) if isinstance(result, SlicesBase) else result, name) for result in results]

@@ -1,15 +1,18 @@
-"""The life and death of tape nodes.
+"""Making and freeing tape nodes.
 
-Nodes die in two steps. The first unlinks them and runs no Python code, so the graph is never seen half changed. It
+Nodes are freed in two steps. The first unlinks them and runs no Python code, so the graph is never seen half changed. It
 leaves each dead node holding nothing but owned objects, which the second step releases in a loop, without recursion.
 """
 
+cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject, PyTypeObject, inquiry, traverseproc, visitproc
 from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
 
-from eagercy._ext.dispatch.opdef cimport Op
-from eagercy._ext.value.tensor cimport Tensor, VariableBase, alias, up
+from eagercy._ext.dispatch.recorder cimport Recorder
+from eagercy._ext.value.operators cimport up
+from eagercy._ext.value.storage cimport alias
+from eagercy._ext.value.tensor cimport Tensor
 
 cdef extern from "support.h":
     void* ec_take_block(size_t size_class)
@@ -46,18 +49,26 @@ cdef class Derivative:
         raise NotImplementedError
 
 
-cdef class Recorder:
-    """The owner of a set of nodes: a tape or a forward accumulator."""
+@cython.final
+cdef class Blocked(Derivative):
+    """A user's rule may also return one in place of a gradient, which is an error only if that is wanted."""
+
+    def __cinit__(self, str message not None, name=None):
+        self.kind = RULE
+        self.message, self.name = message, name
+
+    cdef int backward(self, TapeNode* node, PyObject** grads, const char* wanted, PyObject** results) except -1:
+        raise LookupError(self.message)
+
+
+cdef class NodeOwner(Recorder):
+    """A recorder that keeps its knowledge in nodes."""
 
     def __dealloc__(self):
         clear_nodes(self)
 
-    cdef int record(self, Op op, Derivative custom, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
-        raise NotImplementedError
-
-    cdef int notice(self, VariableBase variable) except -1:
-        """Hear that a variable is being read."""
-        return 0
+    cdef bint tracks(self, PyObject* tensor) noexcept:
+        return node_of(tensor, self) != NULL
 
 
 cdef Derivative plain_derivative(DerivativeKind kind):
@@ -73,7 +84,7 @@ cdef inline size_t class_of(size_t slots) noexcept:
     return (sizeof(TapeNode) + slots * sizeof(void*) + BLOCK_STEP - 1) // BLOCK_STEP
 
 
-cdef TapeNode* add_node(Recorder recorder, Derivative derivative, PyObject** args, Py_ssize_t n, Py_ssize_t saves) except NULL:
+cdef TapeNode* add_node(NodeOwner recorder, Derivative derivative, PyObject** args, Py_ssize_t n, Py_ssize_t saves) except NULL:
     """A node that consumes the nodes of `args`, if given. The caller fills its saves, and attaches or consumes it."""
     cdef TapeNode* node = <TapeNode*>ec_take_block(class_of(n + saves))
     cdef TapeNode* source
@@ -110,9 +121,9 @@ cdef inline void unlist(TapeNode* node) noexcept:
     if node.next != NULL:
         node.next.previous = node.previous
     else:
-        (<Recorder>node.recorder).last = node.previous
+        (<NodeOwner>node.recorder).last = node.previous
     # Through a pointer, since `-=` would take a reference to a recorder that may be in the middle of dying.
-    (&(<Recorder>node.recorder).collectable_nodes)[0] -= (<Derivative>node.derivative).collectable
+    (&(<NodeOwner>node.recorder).collectable_nodes)[0] -= (<Derivative>node.derivative).collectable
 
 
 cdef void kill(TapeNode* first) noexcept:
@@ -188,10 +199,8 @@ cdef void forget(PyObject* tensor) noexcept:
     release_dead()
 
 
-cdef int forget_history(Tensor tensor) except -1:
-    """Take a tensor off every recorder. Its old nodes go on with a twin, for the sake of their consumers."""
-    if tensor.node == NULL:
-        return 0
+cdef Tensor take_history(Tensor tensor):
+    """Take a tensor off every recorder. Its nodes go on with the twin that this returns, for their consumers' sake."""
     cdef Tensor twin = alias(tensor)
     cdef TapeNode* node = <TapeNode*>tensor.node
     twin.node, tensor.node = node, NULL
@@ -201,10 +210,10 @@ cdef int forget_history(Tensor tensor) except -1:
             Py_INCREF(twin)
             Py_XDECREF(<PyObject*>tensor)
         node = node.sibling
-    return 0
+    return twin
 
 
-cdef void clear_nodes(Recorder recorder) noexcept:
+cdef void clear_nodes(NodeOwner recorder) noexcept:
     global dead
     cdef TapeNode* node = recorder.last
     cdef TapeNode** link
@@ -227,12 +236,12 @@ cdef void clear_nodes(Recorder recorder) noexcept:
     release_dead()
 
 
-cdef traverseproc traverse_fields = (<PyTypeObject*>Recorder).tp_traverse
-cdef inquiry clear_fields = (<PyTypeObject*>Recorder).tp_clear
+cdef traverseproc traverse_fields = (<PyTypeObject*>NodeOwner).tp_traverse
+cdef inquiry clear_fields = (<PyTypeObject*>NodeOwner).tp_clear
 
 
 cdef int traverse(PyObject* recorder, visitproc visit, void* argument) except -1:
-    cdef TapeNode* node = (<Recorder>recorder).last if (<Recorder>recorder).collectable_nodes else NULL
+    cdef TapeNode* node = (<NodeOwner>recorder).last if (<NodeOwner>recorder).collectable_nodes else NULL
     cdef int status
     while node != NULL:
         status = visit(node.derivative, argument) if (<Derivative>node.derivative).collectable else 0
@@ -243,10 +252,10 @@ cdef int traverse(PyObject* recorder, visitproc visit, void* argument) except -1
 
 
 cdef int clear(object recorder) except -1:
-    clear_nodes(<Recorder>recorder)
+    clear_nodes(<NodeOwner>recorder)
     return clear_fields(recorder)
 
 
-(<PyTypeObject*>Recorder).tp_traverse = <traverseproc>traverse
-(<PyTypeObject*>Recorder).tp_clear = <inquiry>clear
+(<PyTypeObject*>NodeOwner).tp_traverse = <traverseproc>traverse
+(<PyTypeObject*>NodeOwner).tp_clear = <inquiry>clear
 up.forget = forget

@@ -1,3 +1,3 @@
-from eagercy._ext.autodiff.node cimport Recorder
+from eagercy._ext.autodiff.node cimport NodeOwner
 
-cdef list sweep(Recorder tape, list targets, list seeds, list sources)
+cdef list sweep(NodeOwner tape, list targets, list seeds, list sources)

@@ -12,13 +12,13 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from eagercy._ext.autodiff cimport provenance
 from eagercy._ext.autodiff.derivative cimport TracedDerivative
 from eagercy._ext.autodiff.node cimport (
-    PART, PASS, Derivative, Recorder, TapeNode, consume, node_inputs, node_of, node_saves, release,
+    PART, PASS, Derivative, NodeOwner, TapeNode, consume, node_inputs, node_of, node_saves, release,
 )
 from eagercy._ext.dispatch.apply cimport apply2, cast, filled, shape_tensor
 from eagercy._ext.dispatch.elementwise cimport Elementwise
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.sparse cimport SlicesBase, densify, join_slices
-from eagercy._ext.dispatch.thread cimport active_state
+from eagercy._ext.dispatch.thread cimport active_state, thread_state
 from eagercy._ext.kernels.gil cimport share_gil
 from eagercy._ext.value cimport memory
 from eagercy._ext.value.dtype cimport FLOAT32, NO_DTYPE, is_half, is_inexact
@@ -264,7 +264,7 @@ cdef int run(Sweep* work) except -1:
     outer_step = None
     try:
         if provenance.watchers:
-            outer_step = provenance.current_step()
+            outer_step = thread_state().backward_step
         for i in reversed(range(work.order_count)):
             step = &work.steps[work.order[i]]
             if step.dense != NULL or step.sparse != NULL:
@@ -283,11 +283,11 @@ cdef int run(Sweep* work) except -1:
     finally:
         PyMem_Free(results)
         if provenance.watchers:
-            provenance.leave_steps(outer_step)
+            thread_state().backward_step = outer_step
     return 0
 
 
-cdef list sweep(Recorder tape, list targets, list seeds, list sources):
+cdef list sweep(NodeOwner tape, list targets, list seeds, list sources):
     """The gradient, or None, of the target tensors for each source tensor. A seed of None means ones."""
     global add
     cdef Sweep work = Sweep(NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0)

@@ -1,8 +1,7 @@
-from eagercy._ext.autodiff.node cimport Derivative, Recorder
-from eagercy._ext.value.tensor cimport Tensor
+from eagercy._ext.autodiff.node cimport NodeOwner
 
 
-cdef class GradientTape(Recorder):
+cdef class GradientTape(NodeOwner):
     cdef bint persistent
     cdef bint automatic
     cdef bint spent
@@ -10,7 +9,7 @@ cdef class GradientTape(Recorder):
     cdef int pauses
     cdef list variables
     cdef dict cuts  # For `explain`: the names of the ops that took a tracked value and gave no tracked result.
-    cdef tuple verdict  # For `explain`: what the last sweep knew of the sources that got no gradient.
+    cdef tuple last_answer  # For `explain`: what the last sweep knew of the sources that got no gradient.
     cdef dict __dict__
     cdef object __weakref__
 
@@ -18,6 +17,4 @@ cdef class GradientTape(Recorder):
     cdef void stop(self) noexcept
 
 
-cdef Tensor stand_in(object value, str role)
-cdef int record_derivative(Derivative derivative, list inputs, list outputs) except -1
 cdef bint wants_zeros(object unconnected_gradients) except -1

@@ -3,30 +3,30 @@
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
-from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.autodiff cimport provenance
-from eagercy._ext.autodiff.cycles cimport suspect
-from eagercy._ext.autodiff.derivative cimport custom_derivative, derivative_for
+from eagercy._ext.autodiff.cycles cimport watch_for_cycle
+from eagercy._ext.autodiff.derivative cimport derivative_for
 from eagercy._ext.autodiff.node cimport (
-    LEAF_DERIVATIVE, PART_DERIVATIVE, VALUE, Derivative, Recorder, TapeNode, add_node, attach, clear_nodes, consume,
-    forget_history, node_inputs, node_of, node_saves, release,
+    LEAF_DERIVATIVE, PART_DERIVATIVE, VALUE, Derivative, NodeOwner, TapeNode, add_node, attach, clear_nodes, consume,
+    node_inputs, node_of, node_saves, release,
 )
 from eagercy._ext.autodiff.sweep cimport sweep
-from eagercy._ext.dispatch.apply cimport filled, record as record_everywhere, shape_tensor, tracked
+from eagercy._ext.dispatch.apply cimport filled, shape_tensor
+from eagercy._ext.dispatch.handler cimport current_level
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.operands cimport to_tensor
+from eagercy._ext.dispatch.recorder cimport UserRule
 from eagercy._ext.dispatch.sparse cimport SlicesBase
-from eagercy._ext.dispatch.stacks cimport with_last
-from eagercy._ext.dispatch.thread cimport ThreadState, active_state, thread_state, without
+from eagercy._ext.dispatch.stacks cimport with_last, without
+from eagercy._ext.dispatch.thread cimport ThreadState, thread_state, withdraw_from
 from eagercy._ext.value.convert cimport OPERAND
 from eagercy._ext.value.dtype cimport dtype_name, is_inexact
 from eagercy._ext.value.nest cimport flatten, pack_sequence_as
-from eagercy._ext.value.tensor cimport Tensor, VariableBase, known_shape_of, same_shape
+from eagercy._ext.value.tensor cimport Tensor, VariableBase, known_shape_of, same_shape, stand_in
 
 import enum
 
-from eagercy._ext.dispatch.thread import current_tracer, withdraw
 from eagercy._ext.value.nest import flatten_up_to
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -45,7 +45,7 @@ UnconnectedGradients.__module__ = "eagercy"
 
 
 @cython.trashcan(True)
-cdef class GradientTape(Recorder):
+cdef class GradientTape(NodeOwner):
     """Records the ops that this thread runs on watched values, so as to give their gradients.
 
     A tape answers once, unless it is `persistent`. Trainable variables are watched when they are read, unless
@@ -60,7 +60,7 @@ cdef class GradientTape(Recorder):
 
     def __enter__(self):
         self.start()
-        self.spent, self.entered = False, True
+        self.spent, self.entered, self.level = False, True, current_level(self.state)
         return self
 
     def __exit__(self, kind, error, traceback):
@@ -74,8 +74,6 @@ cdef class GradientTape(Recorder):
         state.tapes = with_last(without(state.tapes, self), self)
         state.refresh()
         self.state = state
-        if len(state.handlers) and current_tracer() is not None:
-            self._scopes = {*getattr(self, "_scopes", ()), current_tracer().graph.scope}
         return 0
 
     cdef void stop(self) noexcept:
@@ -85,7 +83,7 @@ cdef class GradientTape(Recorder):
         self.state = None
         cdef tuple others = without(state.tapes, self)
         if others is state.tapes:
-            withdraw(self, state)
+            withdraw_from(state, self)
         else:
             state.tapes = others
             state.refresh()
@@ -95,7 +93,20 @@ cdef class GradientTape(Recorder):
             self.variables.append(variable)
         return 0
 
-    cdef int record(self, Op op, Derivative custom, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
+    cdef bint watches_variables(self) noexcept:
+        return self.automatic
+
+    cdef int note_cut(self, Op op, PyObject** args, Py_ssize_t n) except -1:
+        cdef Py_ssize_t i
+        for i in range(n):
+            if node_of(args[i], self) != NULL:
+                if self.cuts is None:
+                    self.cuts = {}
+                self.cuts[None if op is None else op._definition.name] = None
+                break
+        return 0
+
+    cdef int record(self, Op op, UserRule rule, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
         cdef char on_stack[ON_STACK]
         cdef char* is_tracked = &on_stack[0] if n <= ON_STACK else <char*>PyMem_Malloc(n)
         cdef bint any_tracked = False
@@ -106,13 +117,8 @@ cdef class GradientTape(Recorder):
             for i in range(n):
                 is_tracked[i] = node_of(args[i], self) != NULL
                 any_tracked |= is_tracked[i]
-            if any_tracked and outs == NULL:
-                if self.cuts is None:
-                    self.cuts = {}
-                self.cuts[None if op is None else op._definition.name] = None
-            elif any_tracked:
-                add_nodes(self, derivative_for(op, False, is_tracked, args, n, outs, m) if custom is None else custom,
-                          args, n, outs, m)
+            if any_tracked:
+                add_nodes(self, derivative_for(op, rule, False, is_tracked, args, n, outs, m), args, n, outs, m)
         finally:
             if is_tracked != on_stack:
                 PyMem_Free(is_tracked)
@@ -141,7 +147,7 @@ cdef class GradientTape(Recorder):
         if self.sweeps:
             raise RuntimeError("A tape cannot be reset while it computes a gradient")
         self.variables = []
-        self.cuts = self.verdict = None
+        self.cuts = self.last_answer = None
         self.spent = False
         clear_nodes(self)
         resume(self)
@@ -157,8 +163,9 @@ cdef class GradientTape(Recorder):
         cdef list targets = [stand_in(value, "A target") for value in flatten(target)]
         cdef list leaves = [stand_in(value, "A source") for value in ([sources] if single else flatten(sources))]
         cdef list seeds = [None] * len(targets)
-        if len(thread_state().handlers) and current_tracer() is not None:
-            current_tracer().check_targets(getattr(self, "_scopes", ()), targets)
+        for tensor in targets:
+            if (<Tensor>tensor).proxy != NULL:
+                (<object>(<Tensor>tensor).proxy).check_target(self.level)
         if output_gradients is not None:
             seeds = match_seeds(target, targets, output_gradients)
         if self.spent or self.sweeps and not self.persistent:
@@ -177,7 +184,10 @@ cdef class GradientTape(Recorder):
 
     def to_dot(self):
         """Return the recorded graph in Graphviz's language. An op that no gradient can cross is red."""
-        from eagercy._debugging.tapes import to_dot
+        from eagercy._ext.autodiff.explain import to_dot
+        if self.spent:
+            raise RuntimeError("The tape let go of its graph when it gave a gradient; call to_dot before, or make it "
+                               "persistent")
         return to_dot(self)
 
     def explain(self, target, source):
@@ -185,8 +195,8 @@ cdef class GradientTape(Recorder):
 
         It does not use up the tape, and it also answers after the call of `gradient` that gave the None.
         """
-        from eagercy._debugging.tapes import explain
-        return explain(self, target, source)
+        from eagercy._ext.autodiff.explain import explain
+        return explain(self, target, source, self.spent, self.automatic, list(self.cuts or ()), self.last_answer)
 
     def _repeatable(self, function):
         """Return `function()`, which may ask for many gradients and counts as one."""
@@ -247,14 +257,14 @@ cdef list last_sweep(GradientTape tape, list targets, list seeds, list sources):
             resume(tape)
         raise
     tape.spent = True
-    keep_verdict(tape, targets, sources, gradients)
+    keep_answer(tape, targets, sources, gradients)
     # A rule or another thread may have begun a sweep of its own, by making the tape persistent for a while.
     if not tape.sweeps:
         clear_nodes(tape)
     return gradients
 
 
-cdef int keep_verdict(GradientTape tape, list targets, list sources, list gradients) except -1:
+cdef int keep_answer(GradientTape tape, list targets, list sources, list gradients) except -1:
     """The graph is about to go, and a None is what makes people ask for `explain`."""
     cdef dict missing = None
     cdef TapeNode* node
@@ -264,7 +274,7 @@ cdef int keep_verdict(GradientTape tape, list targets, list sources, list gradie
             node = node_of(<PyObject*>sources[i], tape)
             missing = {} if missing is None else missing
             missing[(<Tensor>sources[i]).id] = (node != NULL, node != NULL and node.consumers != 0)
-    tape.verdict = None if missing is None else (
+    tape.last_answer = None if missing is None else (
         {(<Tensor>target).id: node_of(<PyObject*>target, tape) != NULL for target in targets}, missing
     )
     return 0
@@ -283,16 +293,7 @@ cdef bint wants_zeros(object unconnected_gradients) except -1:
     return choice != "none"
 
 
-cdef Tensor stand_in(object value, str role):
-    """The tensor that recorders know a tensor or variable by."""
-    if type(value) is Tensor:
-        return <Tensor>value
-    if isinstance(value, VariableBase) and (<VariableBase>value).handle is not None:
-        return (<VariableBase>value).handle
-    raise _BadTypeError(f"{role} must be a tensor or a variable, not a {type(value).__name__}")
-
-
-cdef bint watch(Recorder tape, Tensor tensor) except -1:
+cdef bint watch(NodeOwner tape, Tensor tensor) except -1:
     """Return whether the tensor is new to the tape."""
     if not is_inexact(tensor.code) or node_of(<PyObject*>tensor, tape) != NULL:
         return False
@@ -330,7 +331,7 @@ cdef list match_seeds(target, list targets, output_gradients):
     return seeds
 
 
-cdef int add_nodes(Recorder tape, Derivative derivative, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
+cdef int add_nodes(NodeOwner tape, Derivative derivative, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
     cdef Py_ssize_t i, source, count = 0
     cdef PyObject* on_stack[ON_STACK]
     cdef PyObject** saves = on_stack
@@ -386,71 +387,5 @@ cdef int add_nodes(Recorder tape, Derivative derivative, PyObject** args, Py_ssi
         provenance.note_node(node)
     for i in range(m, derivative.save_count):
         if derivative.saves[i].what == VALUE and derivative.saves[i].source >= n:
-            suspect(<Tensor>outs[derivative.saves[i].source - n])
+            watch_for_cycle(<Tensor>outs[derivative.saves[i].source - n])
     return 0
-
-
-cdef int record_derivative(Derivative derivative, list inputs, list outputs) except -1:
-    """Make `derivative` the only history of `outputs`, on each recorder that tracks an input. Both lists hold tensors."""
-    cdef ThreadState state = active_state()
-    cdef bint inexact = False
-    for tensor in outputs:
-        forget_history(<Tensor>tensor)
-        inexact |= is_inexact((<Tensor>tensor).code)
-    if state is not None and inexact:
-        record_everywhere(state, None, derivative, PySequence_Fast_ITEMS(inputs), len(inputs),
-                          PySequence_Fast_ITEMS(outputs), len(outputs))
-    return 0
-
-
-def should_record(tensors):
-    """Return whether a tape or accumulator that is recording would record an op on any of these values.
-
-    In a traced function it is always true, since a later call may be recorded.
-    """
-    cdef ThreadState state = active_state()
-    if state is None:
-        return False
-    if len(state.handlers) and current_tracer() is not None:
-        return True
-    for value in flatten(tensors):
-        if isinstance(value, VariableBase) and (<VariableBase>value).watchable:
-            for tape in state.tapes:
-                if (<GradientTape>tape).automatic and (<GradientTape>tape).state is state:
-                    return True
-        if isinstance(value, (Tensor, VariableBase)):
-            tensor = stand_in(value, "A value")
-            if tracked(state, <PyObject*>tensor):
-                return True
-    return False
-
-
-def record_operation(name, outputs, inputs, backward):
-    """Tell the tapes that `outputs` were computed from `inputs`, in place of whatever they knew of `outputs`.
-
-    `backward(*output_grads)` returns one gradient, or None, per input.
-    """
-    cdef ThreadState state = active_state()
-    cdef list results = flatten(outputs), sources = []
-    if not callable(backward):
-        raise TypeError(f"backward must be callable, not {backward!r}")
-    for value in flatten(inputs):
-        sources.append(stand_in(value, "An input"))
-        if state is not None and isinstance(value, VariableBase):
-            for tape in state.tapes:
-                if (<Recorder>tape).state is state:
-                    (<Recorder>tape).notice(value)
-    cdef set seen = {id(tensor) for tensor in sources}
-    for value in results:
-        if type(value) is not Tensor:
-            raise _BadTypeError(f"An output must be a tensor, not a {type(value).__name__} [Op:{name}]")
-        if id(value) in seen:
-            raise InvalidArgumentError(f"An output is also an input or another output; use identity [Op:{name}]")
-        seen.add(id(value))
-    if state is not None and len(state.handlers) and current_tracer() is not None:
-        current_tracer().note_rule(name, backward, flatten(inputs), results, False)
-    if should_record(sources):
-        record_derivative(custom_derivative(name, backward, None, False, PySequence_Fast_ITEMS(sources), len(sources),
-                                PySequence_Fast_ITEMS(results), len(results)), sources, results)
-        for value in results:
-            suspect(<Tensor>value)

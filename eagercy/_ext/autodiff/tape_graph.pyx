@@ -4,16 +4,17 @@ import gc
 
 from cpython.ref cimport PyObject
 
-from eagercy._ext.autodiff.node cimport LEAF, PART, PASS, Derivative, TapeNode, node_inputs, node_of, node_saves
-from eagercy._ext.autodiff.tape cimport GradientTape, stand_in
-from eagercy._ext.value.tensor cimport Tensor
+from eagercy._ext.autodiff.node cimport (
+    LEAF, PART, PASS, Derivative, NodeOwner, TapeNode, node_inputs, node_of, node_saves,
+)
+from eagercy._ext.value.tensor cimport Tensor, stand_in
 
 cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
 
-def nodes_of(GradientTape tape not None):
-    """Return `{key: (name, derivative, input keys, tensor or None)}`, oldest first. An untracked input's key is None."""
+def nodes_of(NodeOwner tape not None):
+    """Return `{key: (name, derivative, input keys, tensor or None)}`, oldest first. Untracked inputs are None."""
     cdef TapeNode* node = tape.last
     cdef Derivative derivative
     cdef list found = []
@@ -26,8 +27,10 @@ def nodes_of(GradientTape tape not None):
             derivative = <Derivative>node.derivative
             if derivative.kind == PART:
                 name = f"output {<object>node_saves(node)[0]}"
+            elif derivative.kind in (LEAF, PASS):
+                name = "watched" if derivative.kind == LEAF else "read"
             else:
-                name = "watched" if derivative.kind == LEAF else "read" if derivative.kind == PASS else getattr(derivative, "name", None)
+                name = getattr(derivative, "name", None)
             inputs = [<size_t>node_inputs(node)[i] or None for i in range(node.inputs)]
             # While a dying tensor's weak references are called, it still has its nodes.
             tensor = None if node.tensor == NULL or not reference_count(node.tensor) else <object>node.tensor
@@ -39,12 +42,7 @@ def nodes_of(GradientTape tape not None):
     return dict(reversed(found))
 
 
-def key_of(GradientTape tape not None, value):
+def key_of(NodeOwner tape not None, value):
     """Return the key of the node of a tensor or variable, or None, and the id that the tape knows it by."""
     cdef Tensor tensor = stand_in(value, "A target or source")
     return <size_t>node_of(<PyObject*>tensor, tape) or None, tensor.id
-
-
-def history_of(GradientTape tape not None):
-    """Return whether the tape is used up, whether it watches variables by itself, its cuts and its last verdict."""
-    return tape.spent, tape.automatic, list(tape.cuts or ()), tape.verdict

@@ -3,9 +3,7 @@
 
 from cpython.ref cimport PyObject
 
-from eagercy._ext.autodiff.node cimport Derivative
 from eagercy._ext.dispatch.opdef cimport Op
-from eagercy._ext.dispatch.thread cimport ThreadState
 from eagercy._ext.value.tensor cimport Tensor, VariableBase
 
 cdef object apply(Op op, PyObject** args, Py_ssize_t n)
@@ -17,6 +15,3 @@ cdef Tensor shape_tensor(Tensor tensor)
 cdef Tensor filled(Tensor shape, int code, int value)
 cdef Tensor read_stored(VariableBase variable)
 cdef Tensor read_variable(VariableBase variable)
-cdef bint tracked(ThreadState state, PyObject* tensor) noexcept
-cdef int record(ThreadState state, Op op, Derivative custom, PyObject** args, Py_ssize_t n,
-                PyObject** outs, Py_ssize_t m) except -1

@@ -10,7 +10,8 @@ from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_OPERANDS, MAX_RANK, Loop, lib
 from eagercy._ext.value.convert cimport adopt_array
 from eagercy._ext.value.dtype cimport FLOAT32, INT_KIND, NO_DTYPE, UINT8, code_of_descr, is_half, itemsize, kind
-from eagercy._ext.value.tensor cimport Tensor, array_view, cast_data, new_tensor, owns_data, same_shape, shape_of
+from eagercy._ext.value.storage cimport cast_data, new_tensor
+from eagercy._ext.value.tensor cimport Tensor, array_view, owns_data, same_shape, shape_of
 
 import numpy as np
 

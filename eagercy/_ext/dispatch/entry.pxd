@@ -1,20 +1,36 @@
 cimport cython
 from cpython.ref cimport PyObject
 
-from eagercy._ext.dispatch.opdef cimport Op, Vectorcall
+from eagercy._ext.dispatch.opdef cimport Op
+from eagercy._ext.dispatch.vectorcall cimport FastCallable
+
+cdef class FastFunction
+
+# Answers a call in C, or returns NotImplemented to leave it to the Python function. `args` has one value for each of
+# that function's parameters, defaults included. Only a function that takes `*args` passes its call on as it came.
+ctypedef object (*Answer)(FastFunction function, PyObject** args, Py_ssize_t n, PyObject* kwnames)
 
 
-# A public function whose `entry` answers the common calls in C, and leaves the rest to the Python `function`.
 @cython.final
-cdef class FastFunction:
-    cdef Vectorcall entry
+cdef class Shortcut:
+    cdef Answer answer
+    cdef bint binds
+
+
+@cython.final
+cdef class FastFunction(FastCallable):
     cdef object function
+    cdef str name  # For messages.
+    cdef Answer answer
+    cdef tuple names  # Of the parameters, or None if calls are passed on as they come.
+    cdef tuple defaults  # One for each of those.
+    cdef Py_ssize_t positional_only, positional
     cdef Op op
-    cdef str op_name  # For messages, where there is no `op`.
+    cdef bint uniform  # Whether `op` can be tried on the arguments before they are matched with the parameters.
+    cdef unsigned int mask  # The dtypes that `op` may answer for.
+    cdef tuple attributes  # For each parameter, the index of the attribute that it gives, or None.
     cdef dict __dict__
     cdef object __weakref__
 
 
-cdef FastFunction fast_function(object function, Vectorcall entry)
-cdef object fall_back(FastFunction function, PyObject** args, size_t nargsf, PyObject* kwnames)
-cdef Py_ssize_t positional_count(size_t nargsf) noexcept
+cdef Shortcut shortcut(Answer answer, bint binds=*)

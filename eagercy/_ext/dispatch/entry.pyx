@@ -1,30 +1,34 @@
-"""The ways from Python into dispatch: operators, op functions, `execute` and calls of definitions.
+"""The ways from Python into dispatch: operators, public functions, and calls of definitions and prepared ops.
 
 None of them makes a Python frame, a tuple or a dict for a common call.
 """
 
 cimport cython
 from cpython.object cimport PyObject, PyTypeObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 
-from eagercy._ext.dispatch cimport opdef
-from eagercy._ext.dispatch.opdef cimport MAX_ATTRS, MAX_INPUTS, Op, OpDef, Vectorcall, find_definition
-from eagercy._ext.dispatch.operands cimport call, call_uniform, convertible
+from eagercy._ext.dispatch.handler cimport placed
+from eagercy._ext.dispatch.opdef cimport MAX_ATTRS, MAX_INPUTS, Op, OpDef, find_definition
+from eagercy._ext.dispatch.operands cimport call, call_uniform, convertible, operand_code
+from eagercy._ext.dispatch.schema cimport Attr, parse_attr
 from eagercy._ext.dispatch.thread cimport ThreadState, active_state
+from eagercy._ext.dispatch.vectorcall cimport FastCallable, positional_count, vectorcall
 from eagercy._ext.value.convert cimport EXACT, from_data
 from eagercy._ext.value.dtype cimport NO_DTYPE, code_of
-from eagercy._ext.value.tensor cimport GETITEM, NEG, OPERATORS, Operator, up
+from eagercy._ext.value.operators cimport GETITEM, NEG, OPERATORS, Operator, up
 
 import functools
 from types import MethodType
 
-from eagercy._ext.dispatch.thread import placed
 from eagercy.errors import _BadTypeError
 
-cdef extern from "support.h":
-    int ec_enable_vectorcall(PyTypeObject* cls, Py_ssize_t offset) except -1
-    Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
-    object PyObject_Vectorcall(object callable, PyObject** args, size_t nargsf, PyObject* kwnames)
+cdef extern from "Python.h":
+    const unsigned long Py_TPFLAGS_METHOD_DESCRIPTOR
 
+cdef enum:
+    MAX_PARAMETERS = 16
+
+cdef object REQUIRED = object()  # In place of a default.
 cdef tuple OPERATOR_NAMES = (
     "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift",
     "lt", "le", "eq", "ne", "gt", "ge", "neg", "abs", "invert", "getitem", "iter",
@@ -33,13 +37,24 @@ cdef list operators = [None] * OPERATORS
 
 
 @cython.final
+cdef class Shortcut:
+    """A C function for `fast`."""
+
+
+cdef Shortcut shortcut(Answer answer, bint binds=True):
+    cdef Shortcut result = Shortcut()
+    result.answer, result.binds = answer, binds
+    return result
+
+
+@cython.final
 @cython.trashcan(True)
-cdef class FastFunction:
-    """A function whose common calls are answered in C."""
+cdef class FastFunction(FastCallable):
+    """A Python function whose common calls are answered in C."""
 
     def __cinit__(self, function):
-        self.function = function
-        self.entry = <Vectorcall>fall_back
+        self.entry, self.function = enter, function
+        self.name = str(getattr(function, "__name__", type(function).__name__))
 
     def __get__(self, instance, owner):
         return self if instance is None else MethodType(self, instance)
@@ -51,50 +66,142 @@ cdef class FastFunction:
         return repr(self.function)
 
 
-cdef FastFunction fast_function(object function, Vectorcall entry):
-    cdef FastFunction fast = FastFunction(function)
-    fast.entry = entry
-    functools.update_wrapper(fast, function)
-    return fast
+cdef object enter(object callable, PyObject** args, size_t nargsf, PyObject* kwnames):
+    cdef PyObject* bound[MAX_PARAMETERS]
+    cdef Py_ssize_t n = positional_count(nargsf)
+    if (<FastFunction>callable).uniform and kwnames == NULL:
+        result = call_uniform((<FastFunction>callable).op, args, n)
+        if result is not NotImplemented:
+            return result
+    cdef FastFunction function = <FastFunction>callable
+    result = NotImplemented
+    if function.names is None:
+        if function.answer != NULL:
+            result = function.answer(function, args, n, kwnames)
+    elif bind(function, args, n, kwnames, bound):
+        result = function.answer(function, bound, len(function.names), NULL)
+    return fall_back(function, args, nargsf, kwnames) if result is NotImplemented else result
 
 
-cdef Py_ssize_t positional_count(size_t nargsf) noexcept:
-    return PyVectorcall_NARGS(nargsf)
+cdef bint bind(FastFunction function, PyObject** args, Py_ssize_t n, PyObject* kwnames, PyObject** bound) noexcept:
+    """Give each parameter its argument or its default. A call that does not fit is left for Python to refuse."""
+    cdef PyObject** names = PySequence_Fast_ITEMS(function.names)
+    cdef PyObject** defaults = PySequence_Fast_ITEMS(function.defaults)
+    cdef Py_ssize_t i, place, count = len(function.names)
+    if n > function.positional:
+        return False
+    for i in range(count):
+        bound[i] = args[i] if i < n else defaults[i]
+    for i in range(0 if kwnames == NULL else len(<tuple>kwnames)):
+        # Keywords that are written in source code are interned, as the names are.
+        place = max(n, function.positional_only)
+        while place < count and names[place] != PySequence_Fast_ITEMS(<tuple>kwnames)[i]:
+            place += 1
+        if place == count:
+            return False
+        bound[place] = args[n + i]
+    for i in range(n, count):
+        if bound[i] == <PyObject*>REQUIRED:
+            return False
+    return True
 
 
 cdef object fall_back(FastFunction function, PyObject** args, size_t nargsf, PyObject* kwnames):
-    cdef Py_ssize_t i
     cdef ThreadState state = active_state() if kwnames != NULL else None
     if state is None or not len(state.callbacks) or "name" not in <tuple>kwnames:
-        return PyObject_Vectorcall(function.function, args, nargsf, kwnames)
-    i = PyVectorcall_NARGS(nargsf) + (<tuple>kwnames).index("name")
-    state.op_name = <object>args[i]
+        return vectorcall(function.function, args, nargsf, kwnames)
+    state.op_name = <object>args[positional_count(nargsf) + <Py_ssize_t>(<tuple>kwnames).index("name")]
     try:
-        return PyObject_Vectorcall(function.function, args, nargsf, kwnames)
+        return vectorcall(function.function, args, nargsf, kwnames)
     finally:
         state.op_name = None
 
 
-cdef object enter_op_function(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
-    if kwnames == NULL:
-        result = call_uniform((<FastFunction>function).op, args, PyVectorcall_NARGS(nargsf))
-        if result is not NotImplemented:
+cdef object answer_by_op(FastFunction function, PyObject** args, Py_ssize_t n, PyObject* kwnames):
+    cdef Op op = function.op
+    cdef OpDef definition = op._definition
+    cdef PyObject* given[MAX_ATTRS]
+    cdef PyObject** defaults = PySequence_Fast_ITEMS(function.defaults)
+    cdef Py_ssize_t i, j, inputs = min(len(definition.inputs), n)
+    cdef bint has_attrs = False
+    cdef int code = operand_code(args[0])
+    for i in range(inputs, n):
+        if args[i] == defaults[i]:
+            continue
+        if function.attributes[i] is None or type(<object>args[i]) is not type(<object>defaults[i]):
+            return NotImplemented
+        if not has_attrs:
+            has_attrs = True
+            for j in range(len(definition.attrs)):
+                given[j] = NULL
+        given[<Py_ssize_t>function.attributes[i]] = args[i]
+    while inputs and <object>args[inputs - 1] is None:
+        inputs -= 1
+    if inputs < definition.required or code == NO_DTYPE or not function.mask >> code & 1:
+        return NotImplemented
+    if has_attrs:
+        op = definition.bind(given)
+    # Operands that share a dtype but need promoting are the Python function's business.
+    return call_uniform(op, args, inputs) if inputs <= op.uniform else call(op, args, inputs)
+
+
+cdef int read_signature(FastFunction fast, object function) except -1:
+    code = function.__code__
+    defaults, keyword_defaults = function.__defaults__ or (), function.__kwdefaults__ or {}
+    fast.positional_only, fast.positional = code.co_posonlyargcount, code.co_argcount
+    names = code.co_varnames[:code.co_argcount + code.co_kwonlyargcount]
+    if not 0 < len(names) <= MAX_PARAMETERS:
+        raise ValueError(f"A fast function needs from 1 to {MAX_PARAMETERS} parameters")
+    fast.defaults = ((REQUIRED,) * (fast.positional - len(defaults)) + defaults
+                     + tuple([keyword_defaults.get(name, REQUIRED) for name in names[fast.positional:]]))
+    fast.names = names
+    return 0
+
+
+def fast(target, /, dtypes=None, **attributes):
+    """Decorate a function, or a method, so that C answers its common calls. The function must do the same for those.
+
+    If `target` is an op, the function's first parameters are its inputs, and each keyword here names the parameter that
+    gives an attribute, as in `fast(SUM, keep_dims="keepdims")`. C takes a call whose first argument is a tensor or a
+    variable of a dtype that the op takes, or of one among `dtypes` such as "inexact", and whose other parameters are
+    left at their defaults. Otherwise `target` is a `Shortcut`.
+    """
+    cdef Op op = (<OpDef>target).default() if type(target) is OpDef else target if type(target) is Op else None
+
+    def decorate(function):
+        cdef FastFunction result = FastFunction(function)
+        functools.update_wrapper(result, function)
+        if op is None:
+            if (<Shortcut?>target).binds:
+                read_signature(result, function)
+            result.answer = (<Shortcut>target).answer
             return result
-    return fall_back(<FastFunction>function, args, nargsf, kwnames)
+        read_signature(result, function)
+        places = {parameter: op._definition.positions[name] - MAX_INPUTS for name, parameter in attributes.items()}
+        if not places.keys() <= set(result.names) or any([place < 0 for place in places.values()]):
+            raise ValueError(f"{attributes} must map attributes of the op to parameters of the function")
+        result.attributes = tuple([places.get(name) for name in result.names])
+        result.mask = op.mask if dtypes is None else op.mask & (<Attr>parse_attr(f"T: {{{dtypes}}}")).mask
+        result.op, result.answer, result.uniform = op, answer_by_op, dtypes is None
+        return result
+
+    return decorate
 
 
-cdef object enter_constant(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
-    cdef Py_ssize_t n = PyVectorcall_NARGS(nargsf)
-    if kwnames != NULL and n == 1 and len(<tuple>kwnames) == 1 and (<tuple>kwnames)[0] == "dtype":
-        n = 2
-    elif kwnames != NULL:
-        n = 0
-    if n == 1 or n == 2:
-        tensor = from_data(<object>args[0], NO_DTYPE if n == 1 or <object>args[1] is None else code_of(<object>args[1]),
-                           EXACT)
-        if tensor is not None:
-            return tensor if active_state() is None else placed(tensor)
-    return fall_back(<FastFunction>function, args, nargsf, kwnames)
+cdef object answer_constant(FastFunction function, PyObject** args, Py_ssize_t n, PyObject* kwnames):
+    """For `constant(value, dtype, shape, name)` of plain data."""
+    if <object>args[2] is not None or <object>args[3] is not None:
+        return NotImplemented
+    tensor = from_data(<object>args[0], NO_DTYPE if <object>args[1] is None else code_of(<object>args[1]), EXACT)
+    return NotImplemented if tensor is None else tensor if active_state() is None else placed(tensor)
+
+
+cdef object answer_execute(FastFunction function, PyObject** args, Py_ssize_t n, PyObject* kwnames):
+    return call_definition(find_definition(<object>args[0]), args + 1, n - 1, kwnames) if n else NotImplemented
+
+
+CONSTANT = shortcut(answer_constant)
+EXECUTE = shortcut(answer_execute, False)
 
 
 cdef object call_definition(OpDef definition, PyObject** args, Py_ssize_t n, PyObject* kwnames):
@@ -136,20 +243,13 @@ cdef object call_definition(OpDef definition, PyObject** args, Py_ssize_t n, PyO
 
 
 cdef object enter_definition(object definition, PyObject** args, size_t nargsf, PyObject* kwnames):
-    return call_definition(<OpDef>definition, args, PyVectorcall_NARGS(nargsf), kwnames)
+    return call_definition(<OpDef>definition, args, positional_count(nargsf), kwnames)
 
 
 cdef object enter_op(object op, PyObject** args, size_t nargsf, PyObject* kwnames):
     if kwnames != NULL and len(<tuple>kwnames):
         raise _BadTypeError(f"A prepared op takes only its inputs, by position [Op:{(<Op>op)._definition.name}]")
-    return call(<Op>op, args, PyVectorcall_NARGS(nargsf))
-
-
-cdef object enter_execute(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
-    cdef Py_ssize_t n = PyVectorcall_NARGS(nargsf)
-    if n == 0:
-        return fall_back(<FastFunction>function, args, nargsf, kwnames)
-    return call_definition(find_definition(<object>args[0]), args + 1, n - 1, kwnames)
+    return call(<Op>op, args, positional_count(nargsf))
 
 
 cdef object operate(Operator which, object a, object b):
@@ -157,13 +257,13 @@ cdef object operate(Operator which, object a, object b):
     cdef Py_ssize_t n = 1 if NEG <= which != GETITEM else 2
     args[0], args[1] = <PyObject*>a, <PyObject*>b
     function = operators[<int>which]
-    if type(function) is FastFunction and (<FastFunction>function).op is not None:
+    if type(function) is FastFunction and (<FastFunction>function).uniform:
         result = call_uniform((<FastFunction>function).op, args, n)
         if result is not NotImplemented:
             return result
     if which < NEG and not (convertible(a) and convertible(b)):
         return NotImplemented
-    return PyObject_Vectorcall(function, args, n, NULL)
+    return vectorcall(function, args, n, NULL)
 
 
 def set_operator(str name not None, function):
@@ -171,33 +271,6 @@ def set_operator(str name not None, function):
     operators[OPERATOR_NAMES.index(name)] = function
 
 
-def fast(op):
-    """Decorate a function so that `op` answers calls that pass only tensors, or numbers beside them, by position.
-
-    The function must do the same for those calls. It still gets the dtypes that `op` does not take.
-    """
-    cdef Op prepared = (<OpDef>op).default() if type(op) is OpDef else <Op?>op
-
-    def decorate(function):
-        cdef FastFunction result = fast_function(function, enter_op_function)
-        result.op = prepared
-        return result
-
-    return decorate
-
-
-def fast_constant(function):
-    """Decorate a function whose first arguments are plain data and a dtype, so that C converts them."""
-    return fast_function(function, enter_constant)
-
-
-def fast_execute(function):
-    """Decorate `execute`."""
-    return fast_function(function, enter_execute)
-
-
-cdef FastFunction sample = FastFunction(None)
-ec_enable_vectorcall(<PyTypeObject*>FastFunction, <char*>&sample.entry - <char*><PyObject*>sample)
-opdef.definition_entry = enter_definition
-opdef.op_entry = enter_op
-up.operate = operate
+# With this flag, calling a method makes no bound method object.
+(<PyTypeObject*>FastFunction).tp_flags |= Py_TPFLAGS_METHOD_DESCRIPTOR
+up.call_definition, up.call_op, up.operate = enter_definition, enter_op, operate

@@ -3,17 +3,12 @@
 cimport cython
 from cpython.ref cimport PyObject
 
+from eagercy._ext.dispatch.vectorcall cimport FastCallable
+
 cdef enum:
     MAX_INPUTS = 64
     MAX_ATTRS = 64
     RECENT_DERIVATIVES = 16
-
-cdef enum Role:
-    ORDINARY
-    READS_VARIABLE  # Tapes link its result to the variable in its attribute.
-    RUNS_INLINE  # Its kernel runs other ops, which tapes record in its place.
-
-ctypedef object (*Vectorcall)(object callable, PyObject** args, size_t nargsf, PyObject* kwnames)
 
 cdef class Op
 
@@ -29,10 +24,12 @@ cdef class Kernel:
     # Add what `run` would give to a tensor of that shape and dtype, which nothing else holds. False declines.
     cdef bint add_to(self, PyObject* total, PyObject** args) except -1
 
+    # What a foreign kernel returns in place of `result`, given the tracked values that it read besides its inputs.
+    cdef object block_hidden(self, Op op, list hidden, object result)
+
 
 @cython.final
-cdef class OpDef:
-    cdef Vectorcall entry
+cdef class OpDef(FastCallable):
     cdef readonly str name
     cdef readonly tuple inputs
     cdef readonly tuple outputs
@@ -42,8 +39,13 @@ cdef class OpDef:
     cdef readonly object _rule
     cdef readonly object _infer
     cdef readonly bint _builtin
+    # The traits, which `define_op` explains.
+    cdef readonly str _effect
+    cdef readonly str _kind
+    cdef readonly bint _runs_ops
+    cdef readonly bint _foreign
+    cdef bint reads_variable
     cdef object kernel
-    cdef Role role
     cdef bint single  # It has one output, which is one tensor.
     cdef bint cacheable
     cdef int lists
@@ -59,8 +61,7 @@ cdef class OpDef:
 
 
 @cython.final
-cdef class Op:
-    cdef Vectorcall entry
+cdef class Op(FastCallable):
     cdef readonly OpDef _definition
     cdef readonly dict _attrs  # The attributes that are not inferred from the inputs.
     cdef dict pinned  # Inferable attributes that the caller gave all the same.
@@ -81,10 +82,6 @@ cdef class Op:
     cpdef dict _all_attrs(self, list inputs)
     cpdef list _output_dtypes(self, list inputs)
 
-
-# Calling an OpDef or an Op goes up to the module that converts operands.
-cdef Vectorcall definition_entry
-cdef Vectorcall op_entry
 
 cdef OpDef find_definition(object name)
 cdef int name_op(object error, str name) except -1

@@ -21,6 +21,11 @@ class OpDef:
     _rule: Any
     _infer: Callable[..., Any] | None
     _builtin: bool
+    _effect: str | None
+    _kind: str | None
+    _runs_ops: bool
+    _foreign: bool
+    _pure: bool
     def __new__(
         cls,
         name: str,
@@ -29,10 +34,11 @@ class OpDef:
         attrs: Sequence[str],
         kernel: Kernel | type[Kernel],
         *,
-        stateful: bool,
         infer: Callable[..., Any] | None,
         builtin: bool,
-        role: str | None = None,
+        effect: str | None = None,
+        kind: str | None = None,
+        runs_ops: bool = False,
     ) -> Self: ...
     def __call__(self, *inputs: Any, **attrs: Any) -> Tensor: ...
     def _set_rule(self, rule: Any, differentiable: bool = True) -> None: ...
@@ -42,6 +48,8 @@ class OpDef:
 class Op:
     _definition: OpDef
     _attrs: dict[str, Any]
+    _variable: Any
+    _callable: Any
     def __init__(self, *args: Any, **kwargs: Any) -> None: ...
     def __call__(self, *inputs: Any) -> Tensor: ...
     def _group(self, inputs: list[Any]) -> list[Any]: ...

@@ -1,18 +1,17 @@
 """Op definitions, and ops prepared from them."""
 
 cimport cython
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport PyObject
 
 from eagercy._ext.dispatch.schema cimport (
     ANY_ATTR, FLOAT_ATTR, FUNC_ATTR, LIST, MIXED_LIST, SINGLE, Arg, Attr, parse_arg, parse_attr,
 )
+from eagercy._ext.dispatch.vectorcall cimport FastCallable
 from eagercy._ext.value.dtype cimport DType, complex_code, dtype_of, real_code
+from eagercy._ext.value.operators cimport up
 from eagercy._ext.value.tensor cimport VariableBase
 
 from eagercy.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError, OpError, _BadTypeError
-
-cdef extern from "support.h":
-    int ec_enable_vectorcall(PyTypeObject* cls, Py_ssize_t offset) except -1
 
 cdef enum:
     MAX_PREPARED = 512
@@ -23,7 +22,8 @@ cdef dict definitions = {}
 cdef set reserved_names = set()
 # Recent ops, each followed by the objects that were given for its attributes. The list itself marks a gap.
 cdef list memo = [None] * MEMO_SIZE
-cdef dict ROLES = {None: ORDINARY, "reads_variable": READS_VARIABLE, "runs_inline": RUNS_INLINE}
+cdef tuple EFFECTS = (None, "read", "write", "draw", "external")
+cdef tuple KINDS = (None, "copy", "reshape", "shape", "chain", "python")
 
 
 cdef class Kernel:
@@ -38,16 +38,24 @@ cdef class Kernel:
     cdef bint add_to(self, PyObject* total, PyObject** args) except -1:
         return False
 
+    cdef object block_hidden(self, Op op, list hidden, object result):
+        return result
+
 
 @cython.final
-cdef class OpDef:
+cdef class OpDef(FastCallable):
     """An op's declaration. Calling it with inputs and attributes runs the op."""
 
-    def __cinit__(self, str name not None, inputs, outputs, attrs, kernel, *, stateful, infer, builtin, role=None):
+    def __cinit__(self, str name not None, inputs, outputs, attrs, kernel, *, infer, builtin, effect=None, kind=None,
+                  runs_ops=False):
         cdef Arg arg
-        self.entry = definition_entry
-        self.name, self.kernel, self.stateful, self._infer, self._builtin = name, kernel, stateful, infer, builtin
-        self.role = ROLES[role]
+        if effect not in EFFECTS or kind not in KINDS:
+            raise ValueError(f"The effect of {name} must be one of {EFFECTS}, and its kind one of {KINDS}")
+        self.entry = up.call_definition
+        self.name, self.kernel, self._infer, self._builtin = name, kernel, infer, builtin
+        self._effect, self._kind, self._runs_ops = effect, kind, runs_ops
+        self.stateful, self.reads_variable = effect is not None, effect == "read"
+        self._foreign = not builtin or kind == "python"
         self.differentiable = True
         self.prepared = {}
         self.attrs = tuple([parse_attr(text) for text in attrs])
@@ -75,6 +83,11 @@ cdef class OpDef:
 
     def __repr__(self):
         return f"<op {self.name}: inputs={list(self.inputs)}, outputs={list(self.outputs)}, attrs={list(self.attrs)}>"
+
+    @property
+    def _pure(self):
+        """Whether the op may run at any time, anywhere and any number of times."""
+        return not self.stateful and not self._foreign
 
     def _set_rule(self, rule, bint differentiable=True):
         self._rule, self.differentiable = rule, differentiable
@@ -139,7 +152,7 @@ cdef size_t memo_slot(OpDef definition, PyObject** given) noexcept:
     """Where the op for these very objects may be remembered, or MEMO_SIZE if one of them could change or be large."""
     cdef size_t mixed = <size_t><PyObject*>definition
     cdef Py_ssize_t i
-    if given == NULL or not definition._builtin or not definition.cacheable:
+    if given == NULL or definition._foreign or not definition.cacheable:
         return MEMO_SIZE
     for i in range(len(definition.attrs)):
         if given[i] != NULL and type(<object>given[i]) not in (bool, int, float, DType, str):
@@ -172,8 +185,8 @@ cdef Op new_op(OpDef definition, tuple values):
         if (op._attrs.get(arg.number_attr) or 0) > MAX_OUTPUTS:
             raise InvalidArgumentError(f"{op._attrs[arg.number_attr]} outputs are over the limit of {MAX_OUTPUTS}")
     # Tapes, tracers and devices all look at this attribute before the kernel does.
-    if definition._builtin and "variable" in op._attrs and not isinstance(op._attrs["variable"], VariableBase):
-        raise _BadTypeError(f"Attribute 'variable' must be a Variable, not a {type(op._attrs['variable']).__name__}")
+    if definition._effect in ("read", "write") and not isinstance(op._variable, VariableBase):
+        raise _BadTypeError(f"Attribute 'variable' must be a Variable, not a {type(op._variable).__name__}")
     kernel = definition.kernel
     op.kernel = kernel(**op._attrs) if isinstance(kernel, type) else kernel
     if definition.inputs and not definition.lists and op.pinned is None:
@@ -189,11 +202,11 @@ cdef Op new_op(OpDef definition, tuple values):
 
 
 @cython.final
-cdef class Op:
+cdef class Op(FastCallable):
     """An op whose attributes have been checked. Calling it with the inputs runs it."""
 
     def __cinit__(self, OpDef definition not None):
-        self.entry = op_entry
+        self.entry = up.call_op
         self._definition = definition
         self._attrs = {}
         self.kernel = NO_KERNEL
@@ -203,6 +216,16 @@ cdef class Op:
 
     def __repr__(self):
         return f"<prepared op {self._definition.name}{''.join([f' {k}={v!r}' for k, v in self._attrs.items()])}>"
+
+    @property
+    def _variable(self):
+        """The variable that the op reads or writes, or None."""
+        return self._attrs.get("variable") if self._definition._effect in ("read", "write") else None
+
+    @property
+    def _callable(self):
+        """The user's callable that the op runs, or None."""
+        return self._attrs.get("func") if self._definition._kind == "python" else getattr(self.kernel, "function", None)
 
     cdef Op with_lengths(self, tuple lengths):
         cdef OpDef definition = self._definition
@@ -322,13 +345,3 @@ def list_ops():
 def prepare(op_name, /, **attrs):
     """Check an op's attributes once, and return a callable that runs it on its inputs."""
     return find_definition(op_name)._prepare(**attrs)
-
-
-cdef void enable_vectorcall():
-    cdef OpDef definition = OpDef("", (), (), (), None, stateful=False, infer=None, builtin=False)
-    cdef Op op = Op.__new__(Op, definition)
-    ec_enable_vectorcall(<PyTypeObject*>OpDef, <char*>&definition.entry - <char*><PyObject*>definition)
-    ec_enable_vectorcall(<PyTypeObject*>Op, <char*>&op.entry - <char*><PyObject*>op)
-
-
-enable_vectorcall()

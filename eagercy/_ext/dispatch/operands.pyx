@@ -7,6 +7,7 @@ from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.dispatch.apply cimport apply, apply_list, cast, read_variable
+from eagercy._ext.dispatch.handler cimport placed
 from eagercy._ext.dispatch.opdef cimport MAX_INPUTS, Op, OpDef, find_definition, name_op
 from eagercy._ext.dispatch.schema cimport LIST, MIXED_LIST, SINGLE, Arg, Attr
 from eagercy._ext.dispatch.sparse cimport SlicesBase, densify
@@ -17,17 +18,17 @@ from eagercy._ext.value.dtype cimport (
     DTYPES, FLOAT32, FLOAT_KIND, INT32, INT64, INT_KIND, NO_DTYPE, STRING_KIND, DType, code_of, dtype_name, dtype_of,
     kind, promote,
 )
-from eagercy._ext.value.tensor cimport Tensor, TensorLike, VariableBase, new_tensor
+from eagercy._ext.value.storage cimport new_tensor
+from eagercy._ext.value.tensor cimport Tensor, TensorLike, VariableBase
 
 import numpy as np
 
-from eagercy._ext.dispatch.thread import placed
 from eagercy.errors import InvalidArgumentError, OpError, _BadTypeError
 
 cnp.import_array()
 
 cdef list converters = []  # (priority, type, function), by priority.
-slow_conversions = 0
+cdef Py_ssize_t slow_count = 0
 
 
 cdef object converter_for(value):
@@ -125,7 +126,7 @@ cdef Tensor assemble(value, int code, Binding binding):
 
 cdef Tensor to_tensor(object value, int code, Binding binding):
     """Convert anything. Data takes the dtype `code`, if given; tensors keep theirs, for the caller to check."""
-    global slow_conversions
+    global slow_count
     if type(value) is Tensor:
         return <Tensor>value
     if isinstance(value, VariableBase):
@@ -137,7 +138,7 @@ cdef Tensor to_tensor(object value, int code, Binding binding):
     cdef list rows = alike_tensors(pack, value)
     if rows is not None and code in (NO_DTYPE, (<Tensor>rows[0]).code):
         return apply_list(pack.default(), rows)
-    slow_conversions += 1
+    slow_count += 1
     check_room(value)
     value = simplify(value, code, 0)
     cdef int own = tensors_code(value, NO_DTYPE)
@@ -248,12 +249,6 @@ cdef inline Tensor operand(PyObject* value, Op op):
             and not op.kernel.foreign and active_state() is None):
         return current
     return read_variable(<VariableBase>value)
-
-
-cdef inline int operand_code(PyObject* value) noexcept:
-    if type(<object>value) is Tensor:
-        return (<Tensor>value).code
-    return (<VariableBase>value).read_code if isinstance(<object>value, VariableBase) else NO_DTYPE
 
 
 cdef inline bint is_data_for(PyObject* value, int code) except -1:
@@ -394,12 +389,17 @@ def convert_to_tensor(value, dtype=None, dtype_hint=None, name=None):
     if code != NO_DTYPE and tensor.code != code:
         raise _BadTypeError(f"Expected dtype {dtype_name(code)}, but the tensor has {dtype_name(tensor.code)}; "
                             "use cast")
-    return tensor if active_state() is None or isinstance(value, TensorLike) else placed(tensor)
+    return tensor if isinstance(value, TensorLike) else placed(tensor)
 
 
 def convert_together(*values):
     """Convert values to tensors of one dtype, as an op does with operands that share it."""
     return convert_group(list(values), ~0U, NO_DTYPE, NO_DTYPE) if values else []
+
+
+def slow_conversions():
+    """Return how many values have needed the general conversion path."""
+    return slow_count
 
 
 def register_tensor_conversion_function(base_type, conversion_func, priority=100):

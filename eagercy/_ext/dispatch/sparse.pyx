@@ -3,7 +3,8 @@
 from eagercy._ext.dispatch.apply cimport apply_list, cast
 from eagercy._ext.dispatch.opdef cimport find_definition
 from eagercy._ext.value.dtype cimport INT64
-from eagercy._ext.value.tensor cimport Tensor, new_zeros
+from eagercy._ext.value.storage cimport new_zeros
+from eagercy._ext.value.tensor cimport Tensor
 
 cdef object public_class = SlicesBase
 

@@ -26,3 +26,12 @@ cdef inline tuple with_last(tuple items, object item):
     finally:
         if collecting:
             PyGC_Enable()
+
+
+cdef inline tuple without(tuple items, object item):
+    """Drop the last occurrence of `item`, wherever it stands: scopes may end in any order."""
+    cdef Py_ssize_t i
+    for i in reversed(range(len(items))):
+        if items[i] is item:
+            return spliced(items, i, items, i + 1)
+    return items

@@ -3,6 +3,8 @@
 
 cimport cython
 
+cdef class Suspension
+
 
 @cython.final
 cdef class ThreadState:
@@ -10,19 +12,30 @@ cdef class ThreadState:
     cdef tuple accumulators
     cdef tuple handlers
     cdef tuple callbacks
-    cdef bint active  # Whether any of those holds anything.
+    cdef object capture  # The innermost Capture, or None.
+    cdef bint capturing  # Whether that, or one around it, must hear of every value that is used.
+    cdef bint active  # Whether anything above needs to hear of ops.
+    cdef Suspension suspension  # The latest of those in force.
+    cdef tuple scopes  # (Scope, its handler, its entry), for each that is open.
+    cdef Py_ssize_t seen_epoch  # Of the shared handler.
     cdef object op_name  # The caller's `name=` for the op that is about to run.
-    cdef Py_ssize_t inline_runs  # Counts kernels that left their recording to the ops they ran.
-    cdef list tracked_reads  # While a user's kernel runs unrecorded: the variables and tracked tensors that it uses.
+    cdef object check_cancelled  # Loops call this, and it raises to end them.
+    cdef long long op_began, op_ended  # For callbacks: the times of the op that they are hearing of,
+    cdef object backward_step  # and the forward op that it serves.
 
     cdef void refresh(self) noexcept
 
 
 @cython.final
+@cython.freelist(8)
 cdef class Suspension:
     cdef bint recording, handling, observing
+    cdef bint inner  # It has set aside only the inner part of each stack.
     cdef ThreadState state
+    cdef Suspension earlier
     cdef tuple tapes, accumulators, handlers, callbacks
+    cdef object capture
+    cdef bint capturing
 
     cdef int begin(self) except -1
     cdef void end(self) noexcept
@@ -32,7 +45,8 @@ cdef Py_ssize_t active_threads
 
 cdef ThreadState thread_state()
 cdef Suspension suspend(bint recording, bint handling, bint observing)
-cdef tuple without(tuple items, object item)
+cdef int withdraw_from(ThreadState state, object item) except -1
+cdef int poll_cancellation() except -1
 
 
 cdef inline ThreadState active_state():
@@ -41,3 +55,8 @@ cdef inline ThreadState active_state():
         return None
     cdef ThreadState state = thread_state()
     return state if state.active else None
+
+
+cdef inline bint is_intercepted(ThreadState state) noexcept:
+    """Whether a handler or a callback must hear of every op. If not, a caller may run a kernel without the op."""
+    return state is not None and (len(state.handlers) or len(state.callbacks))

@@ -1,14 +1,9 @@
-"""Per-thread stacks of tapes, forward accumulators, handlers and callbacks.
-
-A handler is an object with `execute(op, inputs)`, which computes an op's outputs in place of its kernel. It runs with
-itself, recording and callbacks suspended, so it passes an op on by dispatching it again. By returning
-NotImplemented it leaves the stack for good, and the op goes to the next.
-"""
+"""All the state of one thread: its stacks of recorders, handlers and callbacks, and ways to set them aside."""
 
 cimport cython
 from cpython.ref cimport PyObject
 
-from eagercy._ext.dispatch.stacks cimport joined, spliced
+from eagercy._ext.dispatch.stacks cimport joined, without
 
 cdef extern from "support.h":
     PyObject* PyThreadState_GetDict()
@@ -16,23 +11,19 @@ cdef extern from "support.h":
 cdef extern from *:
     """
     static EC_THREAD_LOCAL PyObject *ec_thread_state;
-    static EC_THREAD_LOCAL Py_ssize_t ec_suspensions, ec_seen_epoch;
     """
     PyObject* current "ec_thread_state"  # Borrowed from the thread's Anchor.
-    Py_ssize_t suspensions "ec_suspensions"
-    Py_ssize_t seen_epoch "ec_seen_epoch"
 
 active_threads = 0
 cdef object shared = None  # The handler that every thread is to have at the bottom of its stack.
 cdef Py_ssize_t epoch = 0
-cdef list in_force = []  # The suspensions, of any thread, that have set a recorder or a callback aside.
 
 
 @cython.final
 @cython.no_gc_clear
 cdef class ThreadState:
     def __cinit__(self):
-        self.tapes = self.accumulators = self.handlers = self.callbacks = ()
+        self.tapes = self.accumulators = self.handlers = self.callbacks = self.scopes = ()
 
     def __dealloc__(self):
         global active_threads
@@ -42,7 +33,7 @@ cdef class ThreadState:
         """Call after replacing any of the tuples."""
         global active_threads
         cdef bint active = len(self.tapes) + len(self.accumulators) + len(self.handlers) + len(self.callbacks) > 0
-        active = active or self.tracked_reads is not None
+        active = active or self.capturing
         active_threads += active - self.active
         self.active = active
 
@@ -77,25 +68,16 @@ cdef ThreadState thread_state():
 
 cdef int adopt_shared(ThreadState state) except -1:
     # Only its own thread changes a stack, and not while part of it is set aside.
-    global seen_epoch
-    if seen_epoch != epoch and not suspensions:
-        seen_epoch = epoch
+    if state.seen_epoch != epoch and state.suspension is None:
+        state.seen_epoch = epoch
         if not any([type(handler) is type(shared) for handler in state.handlers]):
             state.handlers = (shared,) + state.handlers
             state.refresh()
     return 0
 
 
-cdef tuple without(tuple items, object item):
-    """Drop the last occurrence of `item`, wherever it stands: scopes may end in any order."""
-    cdef Py_ssize_t i
-    for i in reversed(range(len(items))):
-        if items[i] is item:
-            return spliced(items, i, items, i + 1)
-    return items
-
-
 @cython.final
+@cython.freelist(8)
 cdef class Suspension:
     """A context in which this thread's recorders, handlers or callbacks see nothing."""
 
@@ -111,17 +93,14 @@ cdef class Suspension:
         self.end()
 
     cdef int begin(self) except -1:
-        global suspensions
         if self.state is not None:
             raise RuntimeError("This suspension is already in force")
         cdef ThreadState state = thread_state()
-        # This alone can fail, so it comes first.
-        if self.recording and (state.tapes or state.accumulators) or self.observing and state.callbacks:
-            in_force.append(self)
-        self.state = state
-        suspensions += 1
+        self.state, self.earlier, state.suspension = state, state.suspension, self
+        self.tapes = self.accumulators = self.handlers = self.callbacks = ()
         if self.recording:
             self.tapes, self.accumulators, state.tapes, state.accumulators = state.tapes, state.accumulators, (), ()
+            self.capture, self.capturing, state.capture, state.capturing = state.capture, state.capturing, None, False
         if self.handling:
             self.handlers, state.handlers = state.handlers, ()
         if self.observing:
@@ -131,24 +110,28 @@ cdef class Suspension:
 
     cdef void end(self) noexcept:
         # What was opened meanwhile and is still open stays so.
-        global suspensions
         cdef ThreadState state = self.state
-        cdef Py_ssize_t i
         if state is None:
             return
-        self.state = None
-        for i in reversed(range(len(in_force))):
-            if in_force[i] is self:
-                del in_force[i]
-                break
-        suspensions -= <PyObject*>state == current
-        if self.recording:
+        cdef Suspension later = state.suspension
+        if later is self:
+            state.suspension = self.earlier
+        else:
+            while later.earlier is not self:
+                later = later.earlier
+            later.earlier = self.earlier
+        self.state = self.earlier = None
+        if self.inner:
+            state.tapes = joined(state.tapes, self.tapes)
+            state.accumulators = joined(state.accumulators, self.accumulators)
+            state.handlers = joined(state.handlers, self.handlers)
+        else:
             state.tapes = joined(self.tapes, state.tapes)
             state.accumulators = joined(self.accumulators, state.accumulators)
-        if self.handling:
             state.handlers = joined(self.handlers, state.handlers)
-        if self.observing:
-            state.callbacks = joined(self.callbacks, state.callbacks)
+        state.callbacks = joined(self.callbacks, state.callbacks)
+        if self.recording:
+            state.capture, state.capturing = self.capture, self.capturing
         state.refresh()
 
 
@@ -160,46 +143,27 @@ cdef Suspension suspend(bint recording, bint handling, bint observing):
     return suspension
 
 
-def withdraw(item, ThreadState state=None):
-    """Take a recorder or a callback off a thread for good, even while a suspension has set it aside."""
-    cdef Suspension other
-    if state is None:
-        state = thread_state()
+cdef int withdraw_from(ThreadState state, object item) except -1:
+    """Take a recorder, handler or callback off a thread for good, even while a suspension has set it aside."""
     state.tapes, state.accumulators = without(state.tapes, item), without(state.accumulators, item)
-    state.callbacks = without(state.callbacks, item)
+    state.handlers, state.callbacks = without(state.handlers, item), without(state.callbacks, item)
     state.refresh()
-    for other in list(in_force):
-        if other.state is state and other.recording:
-            other.tapes, other.accumulators = without(other.tapes, item), without(other.accumulators, item)
-        if other.state is state and other.observing:
-            other.callbacks = without(other.callbacks, item)
+    cdef Suspension other = state.suspension
+    while other is not None:
+        other.tapes, other.accumulators = without(other.tapes, item), without(other.accumulators, item)
+        other.handlers, other.callbacks = without(other.handlers, item), without(other.callbacks, item)
+        other = other.earlier
+    return 0
+
+
+def withdraw(item):
+    """Take a handler or a callback off this thread for good."""
+    withdraw_from(thread_state(), item)
 
 
 def handlers():
     """Return this thread's handlers, outermost first."""
     return thread_state().handlers
-
-
-def current_tracer():
-    """Return the handler of this thread's innermost `function` trace, which is one with `note_rule`, or None."""
-    for handler in reversed(thread_state().handlers):
-        if hasattr(handler, "note_rule"):
-            return handler
-    return None
-
-
-def push_handler(handler, bint outermost=False):
-    """Send this thread's ops to `handler`, or if it is `outermost` those that the others pass on."""
-    cdef ThreadState state = thread_state()
-    state.handlers = (handler,) + state.handlers if outermost else state.handlers + (handler,)
-    state.refresh()
-
-
-def pop_handler(handler):
-    """Undo `push_handler`."""
-    cdef ThreadState state = thread_state()
-    state.handlers = without(state.handlers, handler)
-    state.refresh()
 
 
 def share_handler(handler):
@@ -213,37 +177,55 @@ def share_handler(handler):
     shared = handler
 
 
+def only_tapes_record():
+    """Return whether this thread has a tape open, and no accumulator."""
+    cdef ThreadState state = thread_state()
+    return len(state.tapes) > 0 and len(state.accumulators) == 0
+
+
 def is_recording():
     """Return whether a tape or an accumulator is open on this thread."""
     cdef ThreadState state = thread_state()
     return len(state.tapes) + len(state.accumulators) > 0
 
 
-def placed(tensor, bint variable=False):
-    """Return a new constant, or a variable's first value, on the device that the innermost handler wants."""
-    cdef ThreadState state = active_state()
-    if state is None or not len(state.handlers):
-        return tensor
-    place = getattr(state.handlers[len(state.handlers) - 1], "place", None)
-    return tensor if place is None else place(tensor, variable)
+cdef int poll_cancellation() except -1:
+    """A kernel that loops for as long as its data says calls this on each turn, so that it can be cancelled."""
+    check = thread_state().check_cancelled
+    if check is not None:
+        check()
+    return 0
 
 
-def wait_for_stateful_ops():
-    """Wait for the stateful ops that this thread has queued, before state is touched other than by an op."""
-    for handler in thread_state().handlers:
-        if hasattr(handler, "wait_for_stateful_ops"):
-            handler.wait_for_stateful_ops()
+def run_polling(check, function, *arguments):
+    """Return `function(*arguments)`. Loops within it call `check`, which raises to end them."""
+    cdef ThreadState state = thread_state()
+    outer, state.check_cancelled = state.check_cancelled, check
+    try:
+        return function(*arguments)
+    finally:
+        state.check_cancelled = outer
+
+
+def op_span():
+    """Return when the op that callbacks are hearing of began and ended, by `time.perf_counter_ns`."""
+    cdef ThreadState state = thread_state()
+    return state.op_began, state.op_ended
+
+
+def current_step():
+    """In a backward pass, return the forward op's name and line and its gradient's id, each of which may be None."""
+    return thread_state().backward_step
 
 
 def callbacks(bint suspended=False):
     """Return the functions that are called after each of this thread's ops, on request with the `suspended` ones."""
     cdef ThreadState state = thread_state()
     cdef tuple found = state.callbacks
-    cdef Suspension other
-    if suspended:
-        for other in list(in_force):
-            if other.state is state and other.observing:
-                found += other.callbacks
+    cdef Suspension other = state.suspension if suspended else None
+    while other is not None:
+        found += other.callbacks
+        other = other.earlier
     return found
 
 

@@ -4,17 +4,16 @@ from cpython.ref cimport PyObject
 
 from eagercy._ext.dispatch.apply cimport apply1, cast, read_stored, read_variable
 from eagercy._ext.dispatch.elementwise cimport Elementwise
+from eagercy._ext.dispatch.handler cimport first_value, placed
 from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.value.convert cimport OPERAND
 from eagercy._ext.value.dtype cimport code_of, dtype_name, is_inexact
-from eagercy._ext.value.tensor cimport (
-    UNKNOWN, Tensor, VariableBase, alias, host_value, known_shape_of, new_proxy, same_shape,
-)
+from eagercy._ext.value.storage cimport alias, new_proxy
+from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, VariableBase, host_value, known_shape_of, same_shape
 
-from eagercy._ext.dispatch.thread import placed
-from eagercy._ext.value.tensor import Proxy
-from eagercy.errors import InvalidArgumentError, _BadTypeError
+from eagercy._ext.value.proxy import Proxy
+from eagercy.errors import InternalError, InvalidArgumentError, _BadTypeError
 
 cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
@@ -39,9 +38,10 @@ def initialise(VariableBase variable not None, Tensor value not None, bint train
         raise TypeError("The variable is already initialised; use assign")
     if read_code != value.code and not (is_inexact(read_code) and is_inexact(value.code)):
         raise _BadTypeError(f"A variable of dtype {dtype_name(value.code)} cannot be read as {dtype_name(read_code)}")
+    value = first_value(value)
     if value.count == UNKNOWN:
         value = host_value(value)
-    variable.current = alias(<Tensor?>placed(value, True))
+    variable.current = alias(placed(value, True))
     variable.read_code, variable.watchable = read_code, trainable
     device = None if variable.current.proxy == NULL else getattr(<object>variable.current.proxy, "device", None)
     variable.handle = new_proxy(ON_HOST if device is None else Handle(device), value.code, value.rank, value.dims)
@@ -55,6 +55,20 @@ def read(VariableBase variable not None):
 def read_uncast(VariableBase variable not None):
     """Return the value, in the stored dtype."""
     return read_stored(variable)
+
+
+def stored_value(VariableBase variable not None):
+    """Return the value, wherever it is, without an op."""
+    if variable.handle is None:
+        raise TypeError(f"This {type(variable).__name__} was never initialised")
+    return alias(variable.current)
+
+
+def store_value(VariableBase variable not None, Tensor value not None):
+    """Replace the value, without an op."""
+    if variable.handle is None or value.code != variable.handle.code or not same_shape(value, variable.handle):
+        raise InternalError("A variable cannot change its dtype or shape")
+    variable.current = alias(value)
 
 
 def change(OpDef definition not None, VariableBase variable not None, value):
@@ -105,7 +119,9 @@ cdef class Assign(Kernel):
         if not same_shape(value, variable.handle) and (self.combine is None or value.rank != 0):
             raise InvalidArgumentError(f"The variable has shape {known_shape_of(variable.handle)}, but the value has "
                                        f"{known_shape_of(value)}")
-        if variable.current.proxy != NULL and (<object>variable.current.proxy).execute(op, [value]) is not None:
+        handler = None if variable.current.proxy == NULL else (<object>variable.current.proxy).handler()
+        if handler is not None:
+            handler.execute(op, [value])
             return []
         if self.combine is None:
             variable.current = alias(value)

@@ -1,7 +1,8 @@
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+from eagercy._ext.dispatch.entry import Shortcut
 
-def fast_ufuncs(function: _F) -> _F: ...
+ARRAY_UFUNC: Shortcut
+
 def set_fast_ufuncs(functions: dict[Any, Callable[..., Any]]) -> None: ...

@@ -4,7 +4,8 @@ cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.ref cimport PyObject
 
-from eagercy._ext.dispatch.entry cimport FastFunction, fall_back, fast_function, positional_count
+from eagercy._ext.dispatch.entry cimport FastFunction, shortcut
+from eagercy._ext.dispatch.vectorcall cimport vectorcall
 from eagercy._ext.value.convert cimport OPERAND, from_data
 from eagercy._ext.value.dtype cimport FLOAT_KIND, NO_DTYPE, kind
 from eagercy._ext.value.tensor cimport Tensor, TensorLike, VariableBase
@@ -14,9 +15,6 @@ import numpy as np
 from eagercy.errors import _BadTypeError
 
 cnp.import_array()
-
-cdef extern from "Python.h":
-    object PyObject_Vectorcall(object callable, PyObject** args, size_t nargsf, PyObject* kwnames)
 
 cdef type FLOAT64_SCALAR = np.float64
 cdef type NUMPY_SCALAR = np.generic
@@ -45,9 +43,9 @@ cdef inline object operand(object value, object other):
     return PyFloat_AS_DOUBLE(value) if type(value) is FLOAT64_SCALAR else from_data(value, code, OPERAND)
 
 
-cdef object enter_ufunc(object hook, PyObject** args, size_t nargsf, PyObject* kwnames):
+cdef object answer_ufunc(FastFunction hook, PyObject** args, Py_ssize_t count, PyObject* kwnames):
     # The arguments are (self, ufunc, method, *inputs).
-    cdef Py_ssize_t n = positional_count(nargsf) - 3
+    cdef Py_ssize_t n = count - 3
     cdef PyObject* operands[2]
     if 1 <= n <= 2 and (kwnames == NULL or not len(<tuple>kwnames)) and <object>args[2] == "__call__":
         function = table.get(<object>args[1])
@@ -57,15 +55,14 @@ cdef object enter_ufunc(object hook, PyObject** args, size_t nargsf, PyObject* k
                 b = a if n == 1 else operand(<object>args[4], <object>args[3])
                 if a is not None and b is not None:
                     operands[0], operands[1] = <PyObject*>a, <PyObject*>b
-                    return PyObject_Vectorcall(function, operands, n, NULL)
+                    return vectorcall(function, operands, n, NULL)
             except _BadTypeError:
                 pass  # The general path may cast as NumPy does.
-    return fall_back(<FastFunction>hook, args, nargsf, kwnames)
+    return NotImplemented
 
 
-def fast_ufuncs(function):
-    """Decorate `__array_ufunc__`, so that C answers plain calls of the ufuncs given to `set_fast_ufuncs`."""
-    return fast_function(function, enter_ufunc)
+# For `__array_ufunc__`, so that C answers plain calls of the ufuncs given to `set_fast_ufuncs`.
+ARRAY_UFUNC = shortcut(answer_ufunc, False)
 
 
 def set_fast_ufuncs(dict functions not None):

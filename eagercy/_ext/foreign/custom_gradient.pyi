@@ -1,5 +1,3 @@
-from collections.abc import Callable
-from typing import Any
+from eagercy._ext.dispatch.entry import Shortcut
 
-def attach(name: Any, rule: Callable[..., Any], inputs: list[Any], outputs: list[Any]) -> None: ...
-def fast_custom_gradient(function: Callable[..., Any], name: str) -> Any: ...
+CUSTOM_GRADIENT: Shortcut

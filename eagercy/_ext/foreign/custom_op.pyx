@@ -1,39 +1,36 @@
 """The per-call side of `custom_op`: its entry, the kernel around a Python callable, and the call of its rule."""
 
 cimport cython
-from cpython.object cimport PyObject, PyTypeObject
-from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.object cimport PyObject
 
-from eagercy._ext.dispatch.apply cimport apply, apply2, apply_list, cast, record, shape_tensor
+from eagercy._ext.autodiff.user_rule cimport block
+from eagercy._ext.dispatch.apply cimport apply, apply2, apply_list, cast, shape_tensor
 from eagercy._ext.dispatch.capture cimport INLINE, OPAQUE, Capture, open_capture
-from eagercy._ext.dispatch.opdef cimport ORDINARY, RUNS_INLINE, Kernel, Op, OpDef, Vectorcall, find_definition, name_op
+from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef, find_definition, name_op
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.schema cimport Attr, parse_arg, parse_attr
-from eagercy._ext.dispatch.thread cimport ThreadState, active_state
-from eagercy._ext.foreign.py_func cimport call_user, checked_result, user_array
+from eagercy._ext.dispatch.thread cimport ThreadState, active_state, is_intercepted
+from eagercy._ext.dispatch.vectorcall cimport FastCallable, keywords_of, positional_count
+from eagercy._ext.foreign.py_func cimport ForeignKernel, block_rebuilt, call_user, checked_result, user_array
 from eagercy._ext.value.convert cimport EXACT, OPERAND
 from eagercy._ext.value.dtype cimport NO_DTYPE, is_inexact, kind
 from eagercy._ext.value.nest cimport flatten, is_nested
-from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, TensorLike, VariableBase, alias, same_shape
+from eagercy._ext.value.storage cimport alias
+from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, TensorLike, VariableBase, as_list, same_shape
 
-from types import SimpleNamespace
-
-from eagercy._ext.dispatch.thread import current_tracer
+from eagercy._ext.dispatch.apply import record_op
 from eagercy.errors import OpError, _BadTypeError
-
-cdef extern from "support.h":
-    int ec_enable_vectorcall(PyTypeObject* cls, Py_ssize_t offset) except -1
-    Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
 
 
 @cython.final
-cdef class CallableKernel(Kernel):
+cdef class CallableKernel(ForeignKernel):
     """Calls `function(*inputs, **attrs)`, whose results tell the number and dtypes of the outputs.
 
     For a handler that must know them sooner, `forecast` makes a promise, to which this kernel then holds the results.
     """
 
-    cdef object function, forecast
+    cdef readonly object function
+    cdef object forecast
     cdef bint numpy
     cdef unsigned long long last_seen
     cdef dict promised
@@ -50,9 +47,9 @@ cdef class CallableKernel(Kernel):
         return dtypes
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef ThreadState state = active_state() if op._definition.role == RUNS_INLINE else None
-        cdef list inputs = [<object>args[i] for i in range(n)]
-        cdef list outputs = self.compute(op, inputs) if state is None else self.compute_watched(state, op, inputs)
+        cdef bint watched = op._definition._runs_ops and active_state() is not None
+        cdef list inputs = as_list(args, n)
+        cdef list outputs = self.compute_watched(op, inputs) if watched else self.compute(op, inputs)
         return outputs[0] if op._definition.single else outputs
 
     cdef list compute(self, Op op, list inputs):
@@ -67,7 +64,7 @@ cdef class CallableKernel(Kernel):
             values = () if result is None else (result,)
         for i, value in enumerate(values):
             tensor = checked_result(value, code if type(value) is float else NO_DTYPE, False, i, name)
-            outputs.append(alias(tensor) if tensor is value and op._definition.role != RUNS_INLINE else tensor)
+            outputs.append(alias(tensor) if tensor is value and not op._definition._runs_ops else tensor)
         cdef unsigned long long seen = digest(outputs, digest(inputs, 1))
         if self.promised is not None:
             self.forecast.check(op, inputs, outputs, self.promised.get(tuple([x.dtype for x in inputs])))
@@ -78,29 +75,25 @@ cdef class CallableKernel(Kernel):
             declare_several(op._definition)
         return outputs
 
-    cdef list compute_watched(self, ThreadState state, Op op, list inputs):
+    cdef list compute_watched(self, Op op, list inputs):
         """Run a tensor callable where the recorders see its ops, and record it by its rule if it has one."""
         cdef bint ruled = op._definition._rule is not None
-        cdef Capture body = open_capture(OPAQUE, inputs) if ruled else open_capture(INLINE, [self.function])
+        cdef Capture capture = open_capture(OPAQUE, inputs) if ruled else open_capture(INLINE, [self.function])
         try:
             outputs = self.compute(op, inputs)
         finally:
-            body.close()
+            capture.close()
         if ruled:
             outputs = [alias(output) for output in outputs]
-            if first_inexact(outputs) != NO_DTYPE:
-                record(state, op, None, PySequence_Fast_ITEMS(inputs), len(inputs), PySequence_Fast_ITEMS(outputs),
-                       len(outputs))
-            if body.captured is not None:
-                outputs = block_captured(op._definition.name, body.captured, inputs, outputs)
-        elif body.leak is not None:
-            outputs = body.leak.block_results(outputs, self.function, f"op {op._definition.name}")
-        state.inline_runs += 1
+            record_op(op, inputs, outputs)
+            if capture.captured is not None:
+                outputs = block_captured(op._definition.name, capture.captured, inputs, outputs)
+        elif capture.leak is not None:
+            outputs = block_rebuilt(capture.leak, outputs, self.function, f"op {op._definition.name}")
         return outputs
 
 
 cdef list block_captured(str name, dict captured, list inputs, list outputs):
-    from eagercy._custom.leaks import block
     for tensor in inputs:
         captured.pop(id(tensor), None)
     message = (f"The rule of {name} gives no gradient for a variable or tracked tensor that the op closes over. Pass "
@@ -142,17 +135,16 @@ def set_defaults(OpDef definition not None, dict defaults not None):
             (<Attr>attr).default, (<Attr>attr).has_default = defaults[attr.name], True
 
 
-def set_inline(OpDef definition not None, bint inline):
+def set_runs_ops(OpDef definition not None, bint inline):
     """Say whether the recorders see the ops that an op's kernel runs."""
-    definition.role = RUNS_INLINE if inline else ORDINARY
+    definition._runs_ops = inline
 
 
 @cython.final
 @cython.trashcan(True)
-cdef class CustomOp:
+cdef class CustomOp(FastCallable):
     """An op made by `custom_op`. Call it with tensors by position and attributes by keyword."""
 
-    cdef Vectorcall entry
     cdef readonly OpDef definition
     cdef readonly object _signature
     cdef Op plain  # With the default attributes, if all have one.
@@ -205,9 +197,6 @@ cdef class CustomOp:
         for tensor in values:
             handled |= (<Tensor>tensor).proxy != NULL
         cdef Op op = self.bind(attrs, handled) if attrs or handled or self.plain is None else self.plain
-        if handled and self.definition.role == RUNS_INLINE and current_tracer() is not None:
-            from eagercy._custom.ops import trace_on_tensors
-            return trace_on_tensors(op, values, self.__wrapped__)
         if state is not None:
             state.op_name = label
         return apply_list(op, values)
@@ -233,18 +222,16 @@ cdef int convert_operands(list values, integer_inputs) except -1:
 
 
 cdef object enter(object custom, PyObject** args, size_t nargsf, PyObject* kwnames):
-    cdef Py_ssize_t i, n = PyVectorcall_NARGS(nargsf)
+    cdef Py_ssize_t i, n = positional_count(nargsf)
     cdef Op op = (<CustomOp>custom).plain
-    cdef ThreadState state = active_state()
-    cdef bint direct = (kwnames == NULL and op is not None and (state is None or not len(state.handlers))
+    cdef bint direct = (kwnames == NULL and op is not None and not is_intercepted(active_state())
                         and (<CustomOp>custom).fewest <= n <= (<CustomOp>custom).most)
     for i in range(n):
         direct = direct and type(<object>args[i]) is Tensor and (<Tensor>args[i]).proxy == NULL
     if direct:
         result = apply(op, args, n)
     else:
-        attrs = {} if kwnames == NULL else {key: <object>args[n + i] for i, key in enumerate(<tuple>kwnames)}
-        result = (<CustomOp>custom).call([<object>args[i] for i in range(n)], attrs)
+        result = (<CustomOp>custom).call(as_list(args, n), keywords_of(args, n, kwnames))
     if type(result) is Tensor:
         return result
     return result[0] if len(result) == 1 else tuple(result) or None
@@ -252,7 +239,7 @@ cdef object enter(object custom, PyObject** args, size_t nargsf, PyObject* kwnam
 
 @cython.final
 cdef class BoundRule:
-    """`rule(g, out, *inputs, **attrs)` as a derivative calls it. An `elementwise` one need not undo broadcasting."""
+    """`rule(g, out, *inputs, **attrs)` as a `CustomDerivative` calls it. An `elementwise` one need not undo broadcasting."""
 
     cdef object rule
     cdef dict attrs
@@ -280,12 +267,3 @@ cdef Tensor fit(Tensor gradient, Tensor x, Tensor out, bint broadcasts):
     if broadcasts and like_output and not same_shape(gradient, x):
         gradient = apply2(find_definition("SumTo").default(), gradient, shape_tensor(x))
     return cast(gradient, x.code) if gradient.code == out.code and kind(out.code) == kind(x.code) else gradient
-
-
-cdef void enable_vectorcall():
-    bare = SimpleNamespace(defaults={}, fewest=0, most=0, required=True)
-    cdef CustomOp sample = CustomOp(OpDef("", (), (), (), None, stateful=False, infer=None, builtin=False), bare)
-    ec_enable_vectorcall(<PyTypeObject*>CustomOp, <char*>&sample.entry - <char*><PyObject*>sample)
-
-
-enable_vectorcall()

@@ -2,7 +2,11 @@ from eagercy._ext.dispatch.opdef cimport Kernel
 from eagercy._ext.value.tensor cimport Tensor
 
 
-cdef class TensorKernel(Kernel):
+cdef class ForeignKernel(Kernel):
+    pass
+
+
+cdef class TensorKernel(ForeignKernel):
     cdef object function
 
 
@@ -10,8 +14,7 @@ cdef class ArrayKernel(TensorKernel):
     pass
 
 
-cdef Py_ssize_t python_op_calls
-
 cdef object call_user(object function, tuple arguments, dict attrs, str name)
 cdef object user_array(Tensor tensor)
 cdef Tensor checked_result(object value, int code, bint strict, Py_ssize_t index, str name)
+cdef object block_rebuilt(object leak, object result, object function, str what)

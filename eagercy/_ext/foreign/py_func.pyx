@@ -3,20 +3,24 @@
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
+from eagercy._ext.autodiff.user_rule cimport block
 from eagercy._ext.dispatch.capture cimport INLINE, Capture, open_capture
-from eagercy._ext.dispatch.entry cimport FastFunction, fall_back, fast_function, positional_count
+from eagercy._ext.dispatch.entry cimport FastFunction, shortcut
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.dispatch.operands cimport to_tensor
-from eagercy._ext.dispatch.thread cimport ThreadState, active_state, thread_state
+from eagercy._ext.dispatch.thread cimport active_state, is_intercepted
 from eagercy._ext.value.convert cimport EXACT, OPERAND, adopt_array, data_code
 from eagercy._ext.value.dtype cimport FLOAT32, NO_DTYPE, STRING, DType, code_of, dtype_name, dtype_of, is_half
 from eagercy._ext.value.nest cimport flatten, is_nested, pack_sequence_as
-from eagercy._ext.value.tensor cimport Tensor, TensorLike, alias, array_view, cast_data
+from eagercy._ext.value.storage cimport alias, cast_data
+from eagercy._ext.value.tensor cimport Tensor, TensorLike, array_view, as_list
 
 import numpy as np
 
-from eagercy._ext.value.spec import TensorSpec
+from eagercy._base.source import user_line
+from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.value.nest import flatten_up_to, present, refill
+from eagercy._ext.value.spec import TensorSpec
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 cnp.import_array()
@@ -25,12 +29,17 @@ cdef extern from "Python.h":
     int Py_EnterRecursiveCall(const char* where) except *
     void Py_LeaveRecursiveCall()
 
-python_op_calls = 0
+cdef Py_ssize_t call_count = 0
+
+
+def python_op_calls():
+    """Return how many times a Python callable has run as an op."""
+    return call_count
 
 
 cdef object call_user(object function, tuple arguments, dict attrs, str name):
-    global python_op_calls
-    python_op_calls += 1
+    global call_count
+    call_count += 1
     # A callable that is itself compiled would otherwise recurse until the C stack ends.
     Py_EnterRecursiveCall(b" in a Python op")
     try:
@@ -80,14 +89,24 @@ cdef list result_list(Op op, object result, Py_ssize_t count):
     return list(result)
 
 
-cdef class TensorKernel(Kernel):
+cdef class ForeignKernel(Kernel):
+    """Runs a user's code, which may use more than the op's inputs."""
+
+    cdef object block_hidden(self, Op op, list hidden, object result):
+        message = (f"{op._definition.name} at {user_line()} reads a variable or tracked tensor that is not among its "
+                   "inputs, and no gradient reaches that. Pass it as an input, use py_func, or wrap it in "
+                   "stop_gradient.")
+        return [block(y, hidden, message) for y in result] if type(result) is list else block(result, hidden, message)
+
+
+cdef class TensorKernel(ForeignKernel):
     """Calls `function(*inputs, **attrs)`, with tensors, and checks its results against the op's declaration."""
 
     def __cinit__(self, function, foreign=True):
         self.function, self.foreign = function, foreign
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef list inputs = [<object>args[i] for i in range(n)]
+        cdef list inputs = as_list(args, n)
         cdef list dtypes = op._output_dtypes(inputs)
         name = op._definition.name
         results = result_list(op, call_user(self.function, tuple(op._group(inputs)), op._attrs, name), len(dtypes))
@@ -103,7 +122,7 @@ cdef class ArrayKernel(TensorKernel):
     """
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef list inputs = [<object>args[i] for i in range(n)]
+        cdef list inputs = as_list(args, n)
         cdef list dtypes = op._output_dtypes(inputs), outputs = []
         name = op._definition.name
         if self.foreign:
@@ -198,15 +217,29 @@ cpdef object run_inline(object function, tuple arguments, object declared):
     """Run a `py_func` callable here and now. The tapes record its ops, which gives gradients of any order."""
     if active_state() is None:
         return conform(call_user(function, arguments, None, "EagerPyFunc"), declared, False, "EagerPyFunc")
-    cdef Capture body = open_capture(INLINE, [function])
+    cdef Capture capture = open_capture(INLINE, [function])
     try:
         result = conform(call_user(function, arguments, None, "EagerPyFunc"), declared, False, "EagerPyFunc")
     finally:
-        body.close()
-    return result if body.leak is None else body.leak.block_results(result, function)
+        capture.close()
+    return result if capture.leak is None else block_rebuilt(capture.leak, result, function, "py_func")
 
 
-cdef class FlatKernel(Kernel):
+cdef object block_rebuilt(object leak, object result, object function, str what):
+    """Make it an error to differentiate those results of a callable on tensors that have lost their history."""
+    message = (
+        f"No gradient can cross the {what} at {user_line()}: {getattr(function, '__qualname__', 'its callable')} read "
+        "a tracked value into Python or NumPy, and its result was rebuilt from there. Write it in eagercy's ops, give "
+        "it a rule with custom_gradient or with custom_op and defgrad, or cut the path with stop_gradient."
+    )
+    cdef list reads = list(leak.reads.values()), leaves = flatten(result)
+    for i, leaf in enumerate(leaves):
+        if leaf is not None and not leak.is_clean(leaf) and not should_record(leaf):
+            leaves[i] = block(leaf, reads, message)
+    return pack_sequence_as(result, leaves)
+
+
+cdef class FlatKernel(ForeignKernel):
     """The kernel of `EagerPyFunc` and `PyFunc`, whose attribute `func` maps flat tensors to flat tensors."""
 
     cdef bint numpy
@@ -223,10 +256,7 @@ cdef class FlatKernel(Kernel):
             if not is_conforming(result, declared):
                 result = present(conform(result, declared, True, "PyFunc"))
             return [alias(leaf) for leaf in result]
-        result = run_inline(function, tuple([<object>args[i] for i in range(n)]), declared)
-        state = thread_state()
-        state.inline_runs += 1
-        return present(result)
+        return present(run_inline(function, tuple(as_list(args, n)), declared))
 
 
 cdef bint is_conforming(object result, list dtypes) except -1:
@@ -239,53 +269,37 @@ cdef bint is_conforming(object result, list dtypes) except -1:
     return True
 
 
-cdef inline object plain_declaration(PyObject** args, size_t nargsf, PyObject* kwnames):
-    """The checked `Tout` of a call that gives `func`, `inp` and perhaps that, or NotImplemented for any other call."""
-    cdef Py_ssize_t n = positional_count(nargsf)
-    if kwnames != NULL:
-        n = 3 if n + len(<tuple>kwnames) == 3 and <tuple>kwnames == KEYWORDS[n:] else 0
-    if not 2 <= n <= 3 or not callable(<object>args[0]) or <object>args[1] is None:
-        return NotImplemented
-    declared = <object>args[2] if n == 3 else None
-    if declared is not None and type(declared) is not DType:
-        for spec in flatten(declared):
+cdef inline bint is_complete(PyObject** args) except -1:
+    """Whether a call gives `func` and `inp`. This also checks `Tout`."""
+    if not callable(<object>args[0]) or <object>args[1] is None:
+        return False
+    if <object>args[2] is not None and type(<object>args[2]) is not DType:
+        for spec in flatten(<object>args[2]):
             declared_code(spec)
-    return declared
+    return True
 
 
-cdef object enter_py_func(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+cdef object answer_py_func(FastFunction function, PyObject** args, Py_ssize_t n, PyObject* kwnames):
     """With nothing to intercept the op, its kernel can run without the op being built."""
-    cdef ThreadState state = active_state()
-    declared = plain_declaration(args, nargsf, kwnames)
-    if declared is NotImplemented or state is not None and (state.handlers or state.callbacks):
-        return fall_back(<FastFunction>function, args, nargsf, kwnames)
-    return run_inline(<object>args[0], to_arguments(<object>args[1]), declared)
+    if is_intercepted(active_state()) or not is_complete(args):
+        return NotImplemented
+    return run_inline(<object>args[0], to_arguments(<object>args[1]), <object>args[2])
 
 
-cdef object enter_numpy_func(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+cdef object answer_numpy_func(FastFunction function, PyObject** args, Py_ssize_t n, PyObject* kwnames):
     """The same for host tensors, but only while nothing records, since a tape needs the op."""
-    declared = plain_declaration(args, nargsf, kwnames)
-    if declared is NotImplemented or active_state() is not None or type(<object>args[1]) not in (list, tuple):
-        return fall_back(<FastFunction>function, args, nargsf, kwnames)
+    if active_state() is not None or type(<object>args[1]) not in (list, tuple) or not is_complete(args):
+        return NotImplemented
     cdef tuple inputs = tuple(<object>args[1])
     for x in inputs:
         if type(x) is not Tensor or (<Tensor>x).proxy != NULL:
-            return fall_back(<FastFunction>function, args, nargsf, kwnames)
+            return NotImplemented
     result = call_user(<object>args[0], tuple([user_array(<Tensor>x) for x in inputs]), None, "PyFunc")
-    result = conform(result, declared, True, "PyFunc")
+    result = conform(result, <object>args[2], True, "PyFunc")
     if type(result) is Tensor:
         return alias(<Tensor>result)
     return refill(result, [alias(<Tensor?>leaf) for leaf in present(result)])
 
 
-cdef tuple KEYWORDS = ("func", "inp", "Tout")
-
-
-def fast_py_func(function):
-    """Decorate `py_func`."""
-    return fast_function(function, enter_py_func)
-
-
-def fast_numpy_func(function):
-    """Decorate `numpy_func`."""
-    return fast_function(function, enter_numpy_func)
+RUN_PY_FUNC = shortcut(answer_py_func)
+RUN_NUMPY_FUNC = shortcut(answer_numpy_func)

@@ -6,11 +6,12 @@ from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.dispatch.elementwise cimport ONE_THREAD, broadcast_shape, find_ufunc_loop, run_loop
-from eagercy._ext.dispatch.opdef cimport Kernel, Op, name_op
-from eagercy._ext.foreign.py_func cimport call_user, checked_result
+from eagercy._ext.dispatch.opdef cimport Op, name_op
+from eagercy._ext.foreign.py_func cimport ForeignKernel, call_user, checked_result
 from eagercy._ext.kernels.native cimport MAX_OPERANDS, MAX_RANK, Loop
 from eagercy._ext.value.dtype cimport code_of, dtype_of, itemsize
-from eagercy._ext.value.tensor cimport Tensor, array_view, cast_data, new_tensor, same_shape
+from eagercy._ext.value.storage cimport cast_data, new_tensor
+from eagercy._ext.value.tensor cimport Tensor, array_view, same_shape
 
 from eagercy.errors import InvalidArgumentError, OpError
 
@@ -36,7 +37,7 @@ cdef class Choice:
 
 
 @cython.final
-cdef class UfuncKernel(Kernel):
+cdef class UfuncKernel(ForeignKernel):
     """`choose(*input_dtypes)` returns the input dtypes of the loop to run, or None for none, and the results' dtypes.
 
     A loop may be anyone's, so it keeps the GIL and one thread.

@@ -8,10 +8,9 @@ from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport as_tuple, checked_axis, read_ints
 from eagercy._ext.value.dtype cimport INT32, INT64, STRING, code_of, dtype_name, itemsize
+from eagercy._ext.value.storage cimport alias, cast_data, checked_count, int64_vector, new_tensor, reshaped
 from eagercy._ext.value.strides cimport copy_strided, gather_strided, product
-from eagercy._ext.value.tensor cimport (
-    Tensor, alias, cast_data, checked_count, int64_vector, new_tensor, reshaped, same_shape, shape_of,
-)
+from eagercy._ext.value.tensor cimport Tensor, same_shape, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 

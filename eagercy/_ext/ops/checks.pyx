@@ -3,7 +3,8 @@
 from cpython.ref cimport PyObject
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
-from eagercy._ext.value.tensor cimport Tensor, alias, array_view
+from eagercy._ext.value.storage cimport alias
+from eagercy._ext.value.tensor cimport Tensor, array_view
 
 import numpy as np
 

@@ -14,7 +14,8 @@ from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.value.convert cimport OPERAND, from_data
 from eagercy._ext.value.dtype cimport COMPLEX_KIND, FLOAT32, INT64, dtype_name, is_half, is_inexact, kind
-from eagercy._ext.value.tensor cimport Tensor, alias, byte_count, cast_data, new_tensor, reshaped, shape_of
+from eagercy._ext.value.storage cimport alias, cast_data, new_tensor, reshaped
+from eagercy._ext.value.tensor cimport Tensor, byte_count, shape_of
 
 import threading
 

@@ -4,7 +4,8 @@ from cpython.ref cimport PyObject
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.value.dtype cimport INT32
-from eagercy._ext.value.tensor cimport Tensor, cast_data
+from eagercy._ext.value.storage cimport cast_data
+from eagercy._ext.value.tensor cimport Tensor
 
 cdef int read_ints(Tensor tensor, Py_ssize_t* values, str what) except -1
 cdef int checked_axis(Py_ssize_t axis, int rank) except -1

@@ -7,7 +7,8 @@ from libc.string cimport memcpy
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.value.dtype cimport FLOAT32, is_half
-from eagercy._ext.value.tensor cimport Tensor, byte_count, cast_data, new_tensor, shape_of
+from eagercy._ext.value.storage cimport cast_data, new_tensor
+from eagercy._ext.value.tensor cimport Tensor, byte_count, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 

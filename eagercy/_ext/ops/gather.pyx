@@ -15,11 +15,9 @@ from eagercy._ext.ops.shaping cimport check_paddings, read_scalar
 from eagercy._ext.value.dtype cimport (
     BOOL, FLOAT32, FLOAT64, INT64, INT_KIND, STRING, dtype_name, is_half, itemsize, kind,
 )
+from eagercy._ext.value.storage cimport alias, cast_data, checked_count, new_tensor, new_zeros, seal
 from eagercy._ext.value.strides cimport NOGIL_COUNT, product
-from eagercy._ext.value.tensor cimport (
-    Tensor, VariableBase, alias, cast_data, checked_count, host_value, new_tensor, new_zeros, owns_data,
-    seal, shape_of,
-)
+from eagercy._ext.value.tensor cimport Tensor, VariableBase, host_value, owns_data, shape_of
 
 import numpy as np
 

@@ -14,8 +14,9 @@ from eagercy._ext.ops.matrices cimport (
 from eagercy._ext.value.dtype cimport (
     COMPLEX128, COMPLEX64, COMPLEX_KIND, FLOAT32, FLOAT64, is_half, itemsize, kind, real_code,
 )
+from eagercy._ext.value.storage cimport cast_data, new_tensor, new_zeros, reshaped
 from eagercy._ext.value.strides cimport gather_strided, product, row_major_strides
-from eagercy._ext.value.tensor cimport Tensor, byte_count, cast_data, new_tensor, new_zeros, reshaped, shape_of
+from eagercy._ext.value.tensor cimport Tensor, byte_count, shape_of
 
 import numpy as np
 from numpy.linalg import _umath_linalg as lapack

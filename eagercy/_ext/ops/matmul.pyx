@@ -9,8 +9,9 @@ from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.ops.common cimport run_in_float32
 from eagercy._ext.ops.matrices cimport conjugated
 from eagercy._ext.value.dtype cimport DTYPES, is_half, itemsize
+from eagercy._ext.value.storage cimport new_tensor
 from eagercy._ext.value.strides cimport product
-from eagercy._ext.value.tensor cimport Tensor, byte_count, new_tensor, shape_of
+from eagercy._ext.value.tensor cimport Tensor, byte_count, shape_of
 
 import numpy as np
 

@@ -8,8 +8,9 @@ from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport copy_of, index_at, read_ints
 from eagercy._ext.value.dtype cimport COMPLEX_KIND, INT64, itemsize, kind
+from eagercy._ext.value.storage cimport alias, cast_data, new_zeros
 from eagercy._ext.value.strides cimport copy_strided, gather_strided, product, row_major_strides
-from eagercy._ext.value.tensor cimport Tensor, alias, cast_data, new_zeros, shape_of
+from eagercy._ext.value.tensor cimport Tensor, shape_of
 
 import numpy as np
 

@@ -7,8 +7,9 @@ from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport index_at, run_in_float32
 from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, INT32, INT64, complex_code, is_half, itemsize, real_code
+from eagercy._ext.value.storage cimport alias, new_tensor
 from eagercy._ext.value.strides cimport copy_strided, gather_strided, row_major_strides
-from eagercy._ext.value.tensor cimport Tensor, alias, new_tensor, same_shape, shape_of
+from eagercy._ext.value.tensor cimport Tensor, same_shape, shape_of
 
 import numpy as np
 

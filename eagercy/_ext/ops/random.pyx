@@ -10,7 +10,8 @@ from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.ops.common cimport ensure_dtype, index_at, read_ints
 from eagercy._ext.value.convert cimport adopt_array
 from eagercy._ext.value.dtype cimport FLOAT16, FLOAT32, FLOAT64, INT64, code_of, is_half, numpy_dtype
-from eagercy._ext.value.tensor cimport Tensor, array_view, new_tensor, shape_of
+from eagercy._ext.value.storage cimport new_tensor
+from eagercy._ext.value.tensor cimport Tensor, array_view, shape_of
 
 import os
 

@@ -9,8 +9,9 @@ from eagercy._ext.kernels.native cimport EC_ALL, EC_ANY, EC_MAX, EC_MEAN, EC_MIN
 from eagercy._ext.ops.common cimport as_tuple, checked_axis, ensure_dtype, index_at, read_ints, run_in_float32
 from eagercy._ext.value.convert cimport OPERAND, from_data
 from eagercy._ext.value.dtype cimport FLOAT32, INT32, INT64, INT_KIND, code_of, is_half, is_inexact, itemsize, kind
+from eagercy._ext.value.storage cimport cast_data, checked_count, new_tensor, reshaped
 from eagercy._ext.value.strides cimport NOGIL_COUNT, gather_strided, product, row_major_strides
-from eagercy._ext.value.tensor cimport Tensor, cast_data, checked_count, new_tensor, reshaped, shape_of
+from eagercy._ext.value.tensor cimport Tensor, shape_of
 
 import numpy as np
 

@@ -7,8 +7,9 @@ from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.ops.common cimport ensure_dtype, run_in_float32
 from eagercy._ext.ops.reduce cimport single_axis, widened
 from eagercy._ext.value.dtype cimport COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, is_half
+from eagercy._ext.value.storage cimport new_tensor
 from eagercy._ext.value.strides cimport NOGIL_COUNT, product
-from eagercy._ext.value.tensor cimport Tensor, new_tensor, same_shape, shape_of
+from eagercy._ext.value.tensor cimport Tensor, same_shape, shape_of
 
 from eagercy.errors import InvalidArgumentError
 

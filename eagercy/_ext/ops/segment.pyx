@@ -11,8 +11,9 @@ from eagercy._ext.ops.common cimport ensure_dtype, index_at
 from eagercy._ext.ops.reduce cimport widened
 from eagercy._ext.value.convert cimport EXACT, from_data
 from eagercy._ext.value.dtype cimport COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, INT64, dtype_of, itemsize, real_code
+from eagercy._ext.value.storage cimport new_zeros
 from eagercy._ext.value.strides cimport NOGIL_COUNT, product
-from eagercy._ext.value.tensor cimport Tensor, array_view, new_zeros, shape_of
+from eagercy._ext.value.tensor cimport Tensor, array_view, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 

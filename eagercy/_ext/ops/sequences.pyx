@@ -10,8 +10,9 @@ from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport checked_axis, ensure_dtype, index_at
 from eagercy._ext.ops.shaping cimport read_scalar
 from eagercy._ext.value.dtype cimport BOOL, FLOAT64, INT64, INT_KIND, itemsize, kind
+from eagercy._ext.value.storage cimport new_tensor
 from eagercy._ext.value.strides cimport gather_strided, product
-from eagercy._ext.value.tensor cimport Tensor, new_tensor, shape_of
+from eagercy._ext.value.tensor cimport Tensor, shape_of
 
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
 

@@ -9,8 +9,9 @@ from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport as_tuple, checked_axis, index_at, read_ints
 from eagercy._ext.value.dtype cimport INT32, INT64, code_of, itemsize
+from eagercy._ext.value.storage cimport alias, cast_data, new_tensor, reshaped
 from eagercy._ext.value.strides cimport copy_strided, gather_strided, product, row_major_strides
-from eagercy._ext.value.tensor cimport Tensor, alias, cast_data, new_tensor, reshaped, shape_of
+from eagercy._ext.value.tensor cimport Tensor, shape_of
 
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
 

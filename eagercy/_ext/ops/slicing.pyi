@@ -1,8 +1,9 @@
-from collections.abc import Callable
+import weakref
 from typing import Any
 
 from typing_extensions import disjoint_base
 
+from eagercy._ext.dispatch.entry import Shortcut
 from eagercy._ext.dispatch.opdef import Kernel
 from eagercy._ext.value.tensor import Tensor
 
@@ -14,5 +15,9 @@ class StridedSliceGrad(StridedSlice): ...
 
 class Slice(Kernel): ...
 
-def fast_getitem(function: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]: ...
+class SliceOrigin(weakref.ref[Tensor]):
+    __slots__ = ("key", "variable")
+
+GETITEM: Shortcut
+
 def slice_origin(x: Tensor) -> tuple[Any, Any] | None: ...

@@ -4,25 +4,23 @@ cimport numpy as cnp
 from cpython.pyport cimport PY_SSIZE_T_MAX, PY_SSIZE_T_MIN
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
-from cpython.weakref cimport PyWeakref_NewRef
 from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.apply cimport apply, apply_list, cast
 from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
-from eagercy._ext.dispatch.entry cimport FastFunction, fall_back, fast_function, positional_count
+from eagercy._ext.dispatch.entry cimport FastFunction, shortcut
 from eagercy._ext.dispatch.opdef cimport Kernel, Op, find_definition, name_op
 from eagercy._ext.dispatch.operands cimport to_tensor
-from eagercy._ext.dispatch.thread cimport ThreadState, active_state
+from eagercy._ext.dispatch.thread cimport ThreadState, active_state, is_intercepted
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport as_tuple, index_at, read_ints
 from eagercy._ext.value.convert cimport EXACT
 from eagercy._ext.value.dtype cimport INT64, INT_KIND, NO_DTYPE, STRING, is_half, itemsize, kind
+from eagercy._ext.value.storage cimport checked_count, int64_vector, new_over, new_tensor, new_zeros, seal
 from eagercy._ext.value.strides cimport NOGIL_COUNT, copy_strided, gather_strided, product, row_major_strides
-from eagercy._ext.value.tensor cimport (
-    Tensor, TensorLike, VariableBase, checked_count, int64_vector, new_over, new_tensor, new_zeros, seal, shape_of,
-)
+from eagercy._ext.value.tensor cimport Tensor, TensorLike, VariableBase, shape_of
 
-from _thread import _local
+import weakref
 
 from eagercy.errors import InvalidArgumentError, OpError, _BadIndexError, _BadTypeError
 
@@ -395,7 +393,7 @@ cdef Tensor take_arrays(Tensor x, PyObject** items, Py_ssize_t count):
 cdef inline bint is_unseen(Tensor x) except -1:
     """Whether nothing would hear of an op on `x`, so that its other inputs need not become tensors."""
     cdef ThreadState state = active_state()
-    return x.proxy == NULL and (state is None or x.node == NULL and not len(state.handlers) + len(state.callbacks))
+    return x.proxy == NULL and (state is None or x.node == NULL and not is_intercepted(state))
 
 
 cdef Tensor index_any(FastFunction function, Tensor x, key):
@@ -426,15 +424,29 @@ cdef Tensor index_any(FastFunction function, Tensor x, key):
     return x
 
 
-# Each thread's latest slice of a variable, for `v[key].assign(...)`. Tensors have no room to remember their origin.
-cdef object this_thread = _local()
+class SliceOrigin(weakref.ref):
+    """Remembers, for `v[key].assign(...)`, where a slice came from. A tensor has no room for that itself."""
+
+    __slots__ = ("key", "variable")
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+
+cdef int remember_origin(Tensor result, VariableBase variable, key) except -1:
+    if variable.slices is None:
+        variable.slices = set()
+    origin = SliceOrigin(result, (<object>variable.slices).discard)
+    origin.key, origin.variable = key, weakref.ref(variable)
+    variable.slices.add(origin)
+    return 0
 
 
 def slice_origin(Tensor x not None):
-    """Return the variable and the key if `x` is this thread's latest basic slice of a variable that still exists."""
-    sliced_id, reference, key = getattr(this_thread, "slice", (0, None, None))
-    variable = reference() if x.id == sliced_id else None
-    return None if variable is None else (variable, key)
+    """Return the variable and the key if `x` is a basic slice of a variable that still exists."""
+    for origin in weakref.getweakrefs(x):
+        if type(origin) is SliceOrigin and origin.variable() is not None:
+            return origin.variable(), origin.key
+    return None
 
 
 cdef bint holds_array(key) except -1:
@@ -444,15 +456,13 @@ cdef bint holds_array(key) except -1:
     return False
 
 
-cdef object enter_getitem(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
-    if kwnames != NULL or positional_count(nargsf) != 2:
-        return fall_back(<FastFunction>function, args, nargsf, kwnames)
+cdef object answer_getitem(FastFunction function, PyObject** args, Py_ssize_t n, PyObject* kwnames):
     value, key = <object>args[0], <object>args[1]
     if type(value) is Tensor:
-        return subscript(<FastFunction>function, <Tensor>value, key)
-    result = subscript(<FastFunction>function, to_tensor(value, NO_DTYPE, EXACT), key)
+        return subscript(function, <Tensor>value, key)
+    result = subscript(function, to_tensor(value, NO_DTYPE, EXACT), key)
     if isinstance(value, VariableBase) and (type(key) is int or not holds_array(key)):
-        this_thread.slice = ((<Tensor?>result).id, PyWeakref_NewRef(value, None), key)
+        remember_origin(<Tensor?>result, <VariableBase>value, key)
     return result
 
 
@@ -466,6 +476,5 @@ cdef inline object subscript(FastFunction function, Tensor x, key):
     return index_any(function, x, key)
 
 
-def fast_getitem(function):
-    """Decorate `function(x, key)`, so that it gets only the keys that mix index arrays with other entries."""
-    return fast_function(function, enter_getitem)
+# For `function(x, key)`, which then gets only the keys that mix index arrays with other entries.
+GETITEM = shortcut(answer_getitem)

@@ -10,8 +10,9 @@ from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.ops.common cimport ensure_dtype, run_in_float32
 from eagercy._ext.ops.reduce cimport axis_mask, reduced_dims, to_rows
 from eagercy._ext.value.dtype cimport FLOAT32, INT64, is_half
+from eagercy._ext.value.storage cimport new_tensor
 from eagercy._ext.value.strides cimport NOGIL_COUNT, product
-from eagercy._ext.value.tensor cimport Tensor, new_tensor, same_shape, shape_of
+from eagercy._ext.value.tensor cimport Tensor, same_shape, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 

@@ -11,8 +11,9 @@ from eagercy._ext.ops.common cimport ensure_dtype, index_at, read_ints, run_in_f
 from eagercy._ext.ops.reduce cimport single_axis, widened
 from eagercy._ext.value.convert cimport adopt_array
 from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, INT32, INT64, code_of, is_half
+from eagercy._ext.value.storage cimport cast_data, new_tensor, new_zeros
 from eagercy._ext.value.strides cimport NOGIL_COUNT, product
-from eagercy._ext.value.tensor cimport Tensor, array_view, cast_data, new_tensor, new_zeros, same_shape, shape_of
+from eagercy._ext.value.tensor cimport Tensor, array_view, same_shape, shape_of
 
 import numpy as np
 

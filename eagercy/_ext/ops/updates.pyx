@@ -8,7 +8,8 @@ from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport lib
 from eagercy._ext.ops.common cimport run_in_float32
 from eagercy._ext.value.dtype cimport is_half
-from eagercy._ext.value.tensor cimport Tensor, new_tensor, same_shape, shape_of
+from eagercy._ext.value.storage cimport new_tensor
+from eagercy._ext.value.tensor cimport Tensor, same_shape, shape_of
 
 from eagercy.errors import InvalidArgumentError
 

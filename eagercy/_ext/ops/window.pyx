@@ -13,8 +13,9 @@ from eagercy._ext.kernels.native cimport (
 )
 from eagercy._ext.ops.common cimport as_tuple, ensure_dtype, read_ints
 from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, is_half, itemsize
+from eagercy._ext.value.storage cimport cast_data, checked_count, new_tensor
 from eagercy._ext.value.strides cimport copy_strided, product
-from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, cast_data, checked_count, new_tensor, shape_of
+from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, shape_of
 
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
 

@@ -1,28 +1,26 @@
 """Calling a traced function: from the arguments to a trace, and from its outputs to the results."""
 
 cimport cython
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
-from eagercy._ext.dispatch.opdef cimport Vectorcall
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.thread cimport ThreadState, active_state
+from eagercy._ext.dispatch.vectorcall cimport FastCallable, keywords_of, positional_count
 from eagercy._ext.program.interpreter cimport Program, Replay
 from eagercy._ext.program.signature cimport Parameters, fill, key_of
 from eagercy._ext.value.convert cimport EXACT
-from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, alias
+from eagercy._ext.value.storage cimport alias
+from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, as_list
 
 from types import MethodType
 
 from eagercy.errors import InvalidArgumentError
 
-cdef extern from "support.h":
-    int ec_enable_vectorcall(PyTypeObject* cls, Py_ssize_t offset) except -1
-    Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
+cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
 cdef bint eagerly = False
-cdef object observer = None
 cdef unsigned long long clock = 0
 
 
@@ -94,10 +92,8 @@ cdef class Trace:
         clock += 1
         self._last_used = clock
         if state is not None and len(state.handlers):
-            outputs = self._inline([<object>args[i] for i in range(n)])
+            outputs = offer_call(state, self, as_list(args, n))
         if outputs is None:
-            if observer is not None:
-                observer(self)
             program = replay.choose(args, n)
             outputs = program.run(args, n)
             # A plan merges and drops ops, but each result must be a tensor of its own for the tapes to come.
@@ -108,6 +104,15 @@ cdef class Trace:
                 ):
                     outputs[i] = alias(<Tensor>output)
         return outputs[0] if type(self._template) is Tensor and outputs else fill(self._template, outputs)
+
+
+cdef list offer_call(ThreadState state, Trace function, list inputs):
+    """The outputs from the first handler that takes the call as a whole, or None."""
+    for handler in reversed(state.handlers):
+        outputs = handler.call(function, inputs)
+        if outputs is not NotImplemented:
+            return list(outputs)
+    return None
 
 
 cdef class Cache:
@@ -145,13 +150,12 @@ cdef class Cache:
 
 @cython.final
 @cython.trashcan(True)
-cdef class Function:
+cdef class Function(FastCallable):
     """A Python function that is traced once for each kind of arguments, and replayed from then on.
 
     As a method, it keeps separate traces for each instance, which die with it.
     """
 
-    cdef Vectorcall entry
     cdef Cache cache
     cdef object instance  # Kept alive while it is bound; the cache refers to it weakly.
     cdef dict __dict__
@@ -212,15 +216,13 @@ cdef class Function:
 
 
 cdef object enter(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
-    cdef Py_ssize_t i, n = PyVectorcall_NARGS(nargsf)
+    cdef Py_ssize_t n = positional_count(nargsf)
     cdef Cache cache = (<Function>function).cache
     cdef Trace recent = cache.recent
     if kwnames == NULL and recent is not None and not eagerly and recent.takes(args, n):
         return recent.run(args, n)
-    cdef tuple positional = tuple([<object>args[i] for i in range(n)])
-    cdef dict named = {}
-    for i in range(0 if kwnames == NULL else len(<tuple>kwnames)):
-        named[(<tuple>kwnames)[i]] = <object>args[n + i]
+    cdef tuple positional = tuple(as_list(args, n))
+    cdef dict named = keywords_of(args, n, kwnames)
     return cache.run_eagerly(positional, named) if eagerly else cache.call(positional, named)
 
 
@@ -233,17 +235,3 @@ def run_functions_eagerly(run_eagerly):
 def functions_run_eagerly():
     """Return what `run_functions_eagerly` last set."""
     return eagerly
-
-
-def set_observer(function):
-    """Have `function(concrete)` called before each replay on any thread, or with None nothing."""
-    global observer
-    observer = function
-
-
-cdef int enable_vectorcall() except -1:
-    cdef Function sample = Function(Cache())
-    return ec_enable_vectorcall(<PyTypeObject*>Function, <char*>&sample.entry - <char*><PyObject*>sample)
-
-
-enable_vectorcall()

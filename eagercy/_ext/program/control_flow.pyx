@@ -7,7 +7,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.dispatch.apply cimport apply_list
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
-from eagercy._ext.foreign.hooks cimport poll_cancellation
+from eagercy._ext.dispatch.thread cimport poll_cancellation
 from eagercy._ext.kernels.gil cimport share_gil
 from eagercy._ext.program.interpreter cimport Action
 from eagercy._ext.value.dtype cimport BOOL

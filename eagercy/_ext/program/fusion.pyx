@@ -15,7 +15,8 @@ from eagercy._ext.kernels.native cimport MAX_RANK, Loop, lib
 from eagercy._ext.program.interpreter cimport Action
 from eagercy._ext.value.dtype cimport INT_KIND, STRING, DType, dtype_of, itemsize, kind
 from eagercy._ext.value.memory cimport Buffer, new_buffer, release_buffer
-from eagercy._ext.value.tensor cimport Tensor, new_tensor, new_zeros, same_shape
+from eagercy._ext.value.storage cimport new_tensor, new_zeros
+from eagercy._ext.value.tensor cimport Tensor, same_shape
 
 cdef extern from * nogil:
     """
@@ -67,7 +68,7 @@ MAX_FUSED_OPS, MAX_FUSED_INPUTS = 32, 24
 
 
 cdef TypedLoop* loop_of(Op op, int code) except? NULL:
-    if type(op.kernel) is not Elementwise or not op._definition._builtin or code == STRING:
+    if type(op.kernel) is not Elementwise or op._definition._foreign or code == STRING:
         return NULL
     cdef Elementwise kernel = <Elementwise>op.kernel
     cdef TypedLoop* loop = kernel.loop_for(code)

@@ -22,8 +22,9 @@ from collections.abc import Mapping
 from types import BuiltinMethodType, MethodType
 
 from eagercy._base.shape import TensorShape
+from eagercy._ext.value.proxy import Proxy
 from eagercy._ext.value.spec import TensorSpec
-from eagercy._ext.value.tensor import Proxy, proxy_tensor
+from eagercy._ext.value.storage import proxy_tensor
 
 cnp.import_array()
 

@@ -14,7 +14,8 @@ from eagercy._ext.value.dtype cimport (
     UINT8, code_of_descr, complex_code, dtype_name, itemsize, kind, numpy_dtype, promote,
 )
 from eagercy._ext.value.memory cimport Buffer, borrow_buffer, release_buffer
-from eagercy._ext.value.tensor cimport Tensor, array_view, byte_count, cast_data, new_over, new_tensor, reshaped, seal
+from eagercy._ext.value.storage cimport cast_data, new_over, new_tensor, reshaped, seal
+from eagercy._ext.value.tensor cimport Tensor, array_view, byte_count
 
 import numpy as np
 

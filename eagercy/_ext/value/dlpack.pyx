@@ -10,10 +10,10 @@ from libc.string cimport memcpy
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.value.dtype cimport DTYPES, STRING, dtype_name, itemsize, real_code
 from eagercy._ext.value.memory cimport Buffer, borrow_buffer, release_buffer
+from eagercy._ext.value.operators cimport up
+from eagercy._ext.value.storage cimport checked_count, new_over, new_tensor
 from eagercy._ext.value.strides cimport gather_strided, row_major_strides
-from eagercy._ext.value.tensor cimport (
-    Tensor, TensorLike, byte_count, checked_count, host_value, new_over, new_tensor, up,
-)
+from eagercy._ext.value.tensor cimport Tensor, TensorLike, byte_count, host_value
 
 cdef extern from "Python.h":
     bint Py_IsInitialized() nogil

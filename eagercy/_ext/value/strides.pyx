@@ -2,7 +2,8 @@
 
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.value.dtype cimport itemsize
-from eagercy._ext.value.tensor cimport Tensor, new_tensor
+from eagercy._ext.value.storage cimport new_tensor
+from eagercy._ext.value.tensor cimport Tensor
 
 
 cdef void copy_strided(int code, int rank, const Py_ssize_t* dims, char* target, const Py_ssize_t* target_strides,

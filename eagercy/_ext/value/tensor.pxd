@@ -5,24 +5,19 @@ from cpython.ref cimport PyObject
 
 from eagercy._ext.value.dtype cimport itemsize
 from eagercy._ext.value.memory cimport Buffer
+from eagercy._ext.value.operators cimport Operators
 
 cdef enum:
-    UNKNOWN = -1  # A rank, size or count of a proxy tensor.
-
-cdef enum Operator:
-    ADD, SUB, MUL, TRUEDIV, FLOORDIV, MOD, POW, MATMUL, AND, OR, XOR, LSHIFT, RSHIFT
-    LT, LE, EQ, NE, GT, GE  # In the order of Py_LT and the rest.
-    NEG, ABS, INVERT, GETITEM, ITER
-    OPERATORS
+    UNKNOWN = -1  # A rank, size or count that is not known, as only that of a proxy can be.
 
 
-cdef class TensorLike:
+cdef class TensorLike(Operators):
     pass
 
 
 @cython.final
 cdef class Tensor(TensorLike):
-    cdef char* data  # Contiguous, in row-major order. NULL if proxy.
+    cdef char* data  # Contiguous, in row-major order. NULL if there is a proxy.
     cdef Py_ssize_t count
     cdef Py_ssize_t* dims
     cdef int rank
@@ -40,31 +35,15 @@ cdef class VariableBase(TensorLike):
     cdef Tensor handle  # Has no data. It stands for the variable on tapes.
     cdef int read_code
     cdef bint watchable
+    cdef set slices  # A SliceOrigin for each slice of it that is alive.
 
 
-# The calls that go up to later modules, which fill them in at import.
-ctypedef struct Upcalls:
-    object (*operate)(Operator which, object a, object b)
-    Tensor (*read)(VariableBase variable)
-    int (*leave_tape)(TensorLike value, bint implicit) except -1
-    void (*forget)(PyObject* tensor) noexcept
-
-cdef Upcalls up
-
-cdef Tensor new_tensor(int code, int rank, const Py_ssize_t* dims)
-cdef Tensor new_zeros(int code, int rank, const Py_ssize_t* dims)
-cdef Tensor new_over(Buffer* buffer, int code, int rank, const Py_ssize_t* dims)
-cdef Tensor new_proxy(object proxy, int code, int rank, const Py_ssize_t* dims)
-cdef Tensor reshaped(Tensor source, int rank, const Py_ssize_t* dims)
-cdef Tensor alias(Tensor source)
-cdef Tensor cast_data(Tensor source, int code)
-cdef Tensor int64_vector(Py_ssize_t count, const Py_ssize_t* values)
-cdef Py_ssize_t checked_count(int rank, const Py_ssize_t* dims) except -1
-cdef void seal(Tensor strings) noexcept
 cdef Tensor host_value(TensorLike value)
 cdef object array_view(Tensor tensor)
 cdef object shape_of(Tensor tensor)
 cdef object known_shape_of(Tensor tensor)
+cdef Tensor stand_in(object value, str role)
+cdef list as_list(PyObject** items, Py_ssize_t count)
 
 
 cdef inline Py_ssize_t byte_count(Tensor tensor) noexcept:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import eagercy as ec
-from eagercy._ext.value.tensor import live_tensors
+from eagercy._ext.value.storage import live_tensors
 from eagercy.errors import InvalidArgumentError
 
 

@@ -11,37 +11,20 @@ import gc
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from eagercy._base.source import user_line, user_stack_level
-from eagercy._define.rules import is_inexact
-from eagercy._ext.autodiff.derivative import Blocked
-from eagercy._ext.autodiff.tape import record_operation, should_record
-from eagercy._ext.autodiff.taping import handle_of
-from eagercy._ext.dispatch.capture import has_history, resume_leak
+from eagercy._base.source import user_stack_level
 from eagercy._ext.dispatch.opdef import op_def
-from eagercy._ext.value.nest import flatten, pack_sequence_as
-from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase, tensor_id
-from eagercy._ops.indexed_slices import IndexedSlices
+from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase, handle_of, has_history, is_inexact, tensor_id
 from eagercy.errors import GradientWarning, NotFoundError
 
 _FRAMES = 6  # How far up the stack, and
 _ITEMS = 64  # how far into a container, older numbers are looked for.
 _NUMBERS = (float, complex, np.inexact)
-
-
-def block(value: Tensor, sources: Sequence[Tensor], message: str) -> Tensor:
-    """Return `value`, as if it also depended on `sources` in a way that raises `LookupError` when differentiated."""
-    if not is_inexact(value) or not should_record(sources):
-        return value
-    result = op_def("Identity")(value)
-    blocked = [Blocked(message)] * len(sources)
-    record_operation("Identity", [result], [value, *sources], lambda g: [g, *blocked])
-    return result
 
 
 def _collect(values: Iterable[Any], numbers: dict[int, Any], depth: int) -> None:
@@ -125,7 +108,8 @@ class Leak:
             return value.dtype.kind in "biuSU"
         return not hasattr(value, "__array__") or isinstance(value, TensorLike | np.generic)
 
-    def _is_clean(self, tensor: Tensor) -> bool:
+    def is_clean(self, tensor: Tensor) -> bool:
+        """Return whether a tensor is known not to depend on what was read."""
         return not is_inexact(tensor) or tensor_id(tensor) < self.start or tensor_id(tensor) in self.clean
 
     def is_rebuilt(self, tensor: Tensor) -> bool:
@@ -139,7 +123,7 @@ class Leak:
             if any(map(self.is_rebuilt, inputs)) or (self.rebuilt and tensor_id(handle) > self.start):
                 self.rebuilt.add(tensor_id(handle))
             (self.rebuilt if self.is_rebuilt(handle) else self.clean).update(map(tensor_id, outputs))
-        elif not _is_differentiable(op_type) or all(map(self._is_clean, inputs)):
+        elif not _is_differentiable(op_type) or all(map(self.is_clean, inputs)):
             self.clean.update(map(tensor_id, outputs))
         elif any(map(self.is_rebuilt, inputs)):
             self.rebuilt.update(map(tensor_id, outputs))
@@ -152,43 +136,6 @@ class Leak:
                     GradientWarning,
                     user_stack_level(),
                 )
-
-    def block_results(self, result: Any, function: Any, what: str = "py_func") -> Any:
-        """Make it an error to differentiate those results of a `py_func` that have lost their history."""
-        message = (
-            f"No gradient can cross the {what} at {user_line()}: {getattr(function, '__qualname__', 'its callable')} "
-            "read a tracked value into Python or NumPy, and its result was rebuilt from there. Write it in eagercy's "
-            "ops, give it a rule with custom_gradient or with custom_op and defgrad, or cut the path with "
-            "stop_gradient."
-        )
-        reads = list(self.reads.values())
-        leaves = [
-            leaf if leaf is None or self._is_clean(leaf) or should_record(leaf) else block(leaf, reads, message)
-            for leaf in flatten(result)
-        ]
-        return pack_sequence_as(result, leaves)
-
-    def guard(self, derivative: Any, name: str) -> Any:
-        """Make it an error to differentiate a rule's result, if it was rebuilt, for the values that were read."""
-        if isinstance(derivative, IndexedSlices):
-            return IndexedSlices(self.guard(derivative.values, name), derivative.indices, derivative.dense_shape)
-        if not self.is_rebuilt(derivative):
-            return derivative
-        message = (
-            f"The rule of {name} is first order and reverse mode only, since it computes with values that were read "
-            "into Python or NumPy. Write it in eagercy's ops, or in custom ops that have rules of their own."
-        )
-        return block(derivative, list(self.reads.values()), message)
-
-    def carry_into(self, rule: Callable[..., Any], outputs: list[Tensor]) -> Callable[..., Any]:
-        """Return `rule`, made to remember this leak. The `outputs` have a history of their own by then."""
-        self.rebuilt.difference_update(map(tensor_id, outputs))
-
-        def resumed(*grads: Any) -> Any:
-            resume_leak(self)
-            return rule(*grads)
-
-        return resumed
 
 
 def _is_differentiable(op_type: str) -> bool:

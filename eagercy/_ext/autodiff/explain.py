@@ -4,33 +4,28 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._define.rules import is_inexact
-from eagercy._ext.autodiff.derivative import Blocked, CustomDerivative
+from eagercy._ext.value.tensor import is_inexact
+from eagercy._ext.autodiff.node import Blocked
+from eagercy._ext.autodiff.user_rule import CustomDerivative
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.autodiff.tape_graph import history_of, key_of, nodes_of
 from eagercy._ext.value.nest import flatten
 from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape
-
-_SHAPE_OPS = {"Shape", "ShapeN", "Size", "Rank"}  # Nobody expects a gradient through these.
 
 
 def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
-def to_dot(tape: GradientTape) -> str:
+def to_dot(tape: Any) -> str:
     """Do the work of `GradientTape.to_dot`."""
-    if history_of(tape)[0]:
-        raise RuntimeError(
-            "The tape let go of its graph when it gave a gradient; call to_dot before, or make it persistent"
-        )
     nodes = nodes_of(tape)
     numbers = {key: i for i, key in enumerate(nodes)}
     variables = {key_of(tape, variable)[0]: variable.name for variable in tape.watched_variables()}
     lines = ["digraph tape {"]
-    for key, (name, plan, inputs, tensor) in nodes.items():
+    for key, (name, derivative, inputs, tensor) in nodes.items():
         label = variables.get(key, name) + ("" if tensor is None else f"\n{tensor.dtype.name} {known_shape(tensor)}")
-        style = f"shape={'box' if inputs else 'ellipse'}{', color=red' if isinstance(plan, Blocked) else ''}"
+        style = f"shape={'box' if inputs else 'ellipse'}{', color=red' if isinstance(derivative, Blocked) else ''}"
         lines.append(f"  n{numbers[key]} [label={_quoted(label)}, {style}];")
         lines += [f"  n{numbers[source]} -> n{numbers[key]};" for source in inputs if source is not None]
     return "\n".join([*lines, "}"])
@@ -53,7 +48,7 @@ def _cuts(cuts: list[str | None]) -> str:
     names = [
         "stop_gradient (StopGradient)" if name == "StopGradient" else name or "a read such as .numpy() or float()"
         for name in cuts
-        if name not in _SHAPE_OPS
+        if name is None or op_def(name)._kind != "shape"  # Nobody expects a gradient through a shape.
     ]
     return f" No gradient comes back through these, which took tracked values: {', '.join(names)}." if names else ""
 
@@ -88,28 +83,27 @@ def _connected(nodes: dict[int, Any], path: list[int]) -> str:
     return text + (f" The gradient is None only if the rule of {' or '.join(custom)} returns None." if custom else "")
 
 
-def explain(tape: GradientTape, target: Any, source: Any) -> str:
+def explain(tape: NodeOwner, target: Any, source: Any, spent: bool, automatic: bool, cuts: list[str | None], last_answer: Any) -> str:
     """Do the work of `GradientTape.explain`."""
-    spent, automatic, cuts, verdict = history_of(tape)
     targets = flatten(target)
     if not isinstance(source, Tensor | VariableBase):
         return f"The source is a {type(source).__name__}, but only one tensor or variable can be explained."
     for value in targets:
         if not isinstance(value, Tensor | VariableBase):
             return f"The target is a {type(value).__name__}, not a tensor, so the tape knows nothing of it."
-    if not is_inexact(source):  # type: ignore[arg-type]
+    if not is_inexact(source):
         return f"The source has dtype {source.dtype.name}; only floating-point and complex values have a gradient."
     if targets and not any(map(is_inexact, targets)):
         return f"The target has dtype {targets[0].dtype.name}; only floating-point and complex values have a gradient."
     (key, source_id), ends = key_of(tape, source), [key_of(tape, value) for value in targets]
     if spent:
-        if verdict is None or source_id not in verdict[1] or any(end[1] not in verdict[0] for end in ends):
+        if last_answer is None or source_id not in last_answer[1] or any(end[1] not in last_answer[0] for end in ends):
             return (
                 "The tape has given its gradient, which was not None for this target and source, and has let go of its "
                 "graph. To learn more, call explain before gradient, or make the tape persistent."
             )
-        watched, used = verdict[1][source_id]
-        recorded = any(verdict[0][end[1]] for end in ends)
+        watched, used = last_answer[1][source_id]
+        recorded = any(last_answer[0][end[1]] for end in ends)
     else:
         nodes = nodes_of(tape)
         if key is not None and (path := _between(nodes, [end[0] for end in ends], key)):

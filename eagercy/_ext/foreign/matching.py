@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from eagercy._ext.autodiff.derivative import Blocked
+from eagercy._ext.autodiff.node import Blocked
 from eagercy._ext.dispatch.sparse import SlicesBase
 from eagercy._ext.value.nest import flatten, is_nested, pack_sequence_as
 from eagercy._ext.value.tensor import TensorLike

@@ -1,0 +1,134 @@
+"""Handlers: the one way to run ops differently, as tracers and devices do.
+
+A thread's handlers form a stack, and each op is offered to them from the innermost out. Levels say where a handler
+stands among the recorders. Those opened at its level or inside it record the op that it takes. Those opened outside
+record the ops that it runs in its place.
+"""
+
+from eagercy._ext.dispatch.stacks cimport joined, with_last, without
+from eagercy._ext.dispatch.thread cimport ThreadState, active_state, thread_state, withdraw_from
+from eagercy._ext.value.storage cimport next_id
+from eagercy._ext.value.tensor cimport Tensor
+
+
+cdef class Handler:
+    """Intercepts this thread's ops inside a `with` block. Each method passes on, by returning NotImplemented.
+
+    A handler that `opens_level` gives tensors of its own, which recorders from outside its block must not see. Any
+    other shares the level around it. One that `stages` keeps ops for later instead of computing them.
+
+    Entering and leaving are C calls, so Ctrl-C cannot come between them and the change to the stack.
+    """
+
+    def __cinit__(self):
+        self.entries = ()
+
+    def __init__(self, *, opens_level=False, stages=False):
+        self.opens_level, self.own_stages = opens_level, stages
+        self.level = next_id() if opens_level else 0
+
+    def __enter__(self):
+        cdef ThreadState state = thread_state()
+        if not self.opens_level:
+            self.level = current_level(state)
+        self.stages = self.own_stages or is_staging(state)
+        state.handlers = with_last(state.handlers, self)
+        state.refresh()
+        return self
+
+    def __exit__(self, *exception):
+        cdef ThreadState state = thread_state()
+        cdef tuple others = without(state.handlers, self)
+        if others is state.handlers:
+            withdraw_from(state, self)
+        else:
+            state.handlers = others
+            state.refresh()
+
+    def execute(self, op, inputs):
+        """Return the outputs of an op, as new tensors that nothing else holds.
+
+        It runs with this handler, all inside it and the callbacks set aside, so `dispatch` reaches the next handler.
+        """
+        return NotImplemented
+
+    def attach_rule(self, rule, inputs, outputs):
+        """Hear, in the same way, that a `UserRule` is the history of `outputs`."""
+        return NotImplemented
+
+    def call(self, function, inputs):
+        """Return the flat outputs of a concrete function. If all pass on, its ops are dispatched one by one."""
+        return NotImplemented
+
+    def place(self, tensor, variable):
+        """Return a new constant, or a `variable`'s first value, on the device where it belongs."""
+        return NotImplemented
+
+    def first_value(self, tensor):
+        """Return the value that a tensor has outside this handler, for a new variable, which outlives the handler."""
+        return tensor
+
+    def wait_for_stateful_ops(self):
+        """Wait for the stateful ops that this handler has queued."""
+
+
+cdef class Scope:
+    """A context manager that gives a handler one more of its `entries`, as safely as a handler is entered.
+
+    A subclass has `_opening()`, which changes nothing and returns the handler, the entry and the value for `as`; and
+    `_closed()`. A handler that is not on the thread's stack becomes its outermost.
+    """
+
+    def __enter__(self):
+        cdef ThreadState state = thread_state()
+        cdef Handler handler
+        handler, entry, result = self._opening()
+        if handler is None:
+            raise TypeError("A scope needs a handler")
+        cdef tuple scopes = with_last(state.scopes, (self, handler, entry))
+        cdef tuple entries = with_last(handler.entries, entry)
+        if handler not in state.handlers:
+            state.handlers = joined((handler,), state.handlers)
+            state.refresh()
+        state.scopes, handler.entries = scopes, entries
+        return result
+
+    def __exit__(self, kind, error, traceback):
+        cdef ThreadState state = thread_state()
+        cdef Handler handler
+        for record in reversed(state.scopes):
+            scope, handler, entry = <tuple>record
+            if scope is self:
+                state.scopes, handler.entries = without(state.scopes, record), without(handler.entries, entry)
+                return self._closed()
+        raise RuntimeError(f"This thread is not in the scope of {self!r}")
+
+
+cpdef Tensor placed(Tensor tensor, bint variable=False):
+    """Return a new constant, or a variable's first value, where the handlers want it."""
+    cdef ThreadState state = active_state()
+    for handler in reversed(() if state is None else state.handlers):
+        result = handler.place(tensor, variable)
+        if result is not NotImplemented:
+            return <Tensor?>result
+    return tensor
+
+
+cdef Tensor first_value(Tensor tensor):
+    for handler in reversed(thread_state().handlers):
+        tensor = <Tensor?>handler.first_value(tensor)
+    return tensor
+
+
+def wait_for_stateful_ops():
+    """Wait for the stateful ops that this thread has queued, before state is touched other than by an op."""
+    for handler in thread_state().handlers:
+        handler.wait_for_stateful_ops()
+
+
+def innermost(type cls not None):
+    """Return this thread's innermost handler of a class, or None."""
+    for handler in reversed(thread_state().handlers):
+        if isinstance(handler, cls):
+            return handler
+    return None
