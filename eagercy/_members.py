@@ -9,8 +9,8 @@ from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._devices import members as devices
-from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.entry import set_operator
+from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.value.dlpack import export
 from eagercy._ext.value.tensor import Tensor, TensorLike, add_member
 from eagercy._numpy import arithmetic as numpy_arithmetic

@@ -15,11 +15,11 @@ from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.program.fusion import MAX_FUSED_INPUTS, MAX_FUSED_OPS, Block, Fused, has_small_matmul, loop_output
 from eagercy._ext.program.interpreter import Action, Program
 from eagercy._ext.value.proxy import Proxy
-from eagercy._ext.value.tensor import Tensor
 from eagercy._ext.value.storage import proxy_tensor
-from eagercy._function.tracer import program_of
+from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.graph import Construct, Graph, GraphNode
 from eagercy._graph.simplify import is_view, simplify
+from eagercy._graph.tracer import program_of
 
 _SMALL = 1 << 12  # Elements. A smaller op is bound by call overhead, and a larger one by memory bandwidth.
 _SMALL_MATMUL = 1 << 15  # Multiplications.

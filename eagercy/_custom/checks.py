@@ -13,13 +13,12 @@ import numpy as np
 
 from eagercy._custom.mismatch import Side, describe_mismatch
 from eagercy._custom.numeric import Array, epsilon, widened
-from eagercy._ext.value.tensor import is_inexact
 from eagercy._ext.autodiff.forward import ForwardAccumulator
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.nest import flatten, is_nested, pack_sequence_as
-from eagercy._ext.value.tensor import Tensor, TensorLike, host_array
+from eagercy._ext.value.tensor import Tensor, TensorLike, host_array, is_inexact
 from eagercy._ops.basic import identity
 from eagercy.errors import GradientCheckError
 

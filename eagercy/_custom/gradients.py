@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from eagercy._ext.foreign.custom_gradient import CUSTOM_GRADIENT
 from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.foreign.custom_gradient import CUSTOM_GRADIENT
 
 
 def custom_gradient(f: Callable[..., Any] | None = None) -> Any:

@@ -8,13 +8,11 @@ from typing import Any, TypeVar, overload
 
 from eagercy._custom.closures import reachable
 from eagercy._custom.numeric import Differences
-from eagercy._custom.op_rules import CustomRule, FirstOrder, as_list, numpy_grad, numpy_jvp
-from eagercy._custom.python_ops import py_func
+from eagercy._custom.op_rules import CustomRule, FirstOrder, numpy_grad, numpy_jvp
 from eagercy._custom.signatures import Forecast, Signature
 from eagercy._custom.ufuncs import find_ufunc, integer_inputs, ufunc_kernel
-from eagercy._ext.dispatch.apply import dispatch
-from eagercy._ext.dispatch.opdef import Kernel, Op, OpDef, add_definition
-from eagercy._ext.foreign.custom_op import CallableKernel, CustomOp, declare_outputs, set_defaults, set_inline
+from eagercy._ext.dispatch.opdef import Kernel, OpDef, add_definition
+from eagercy._ext.foreign.custom_op import CallableKernel, CustomOp, declare_outputs, set_defaults, set_runs_ops
 from eagercy._ext.foreign.ufunc_kernel import MOST_OPERANDS
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, add_member
@@ -40,13 +38,15 @@ def _build(function: _Function, name: str, numpy: bool, stateful: bool, infer: _
         kernel, infer = CallableKernel(function, not on_tensors, forecast), forecast
         outputs = ["output"]
     inputs, attrs = signature.declarations()
-    definition = OpDef(name, inputs, [], attrs, kernel, stateful=stateful, infer=infer, builtin=False)
+    definition = OpDef(
+        name, inputs, [], attrs, kernel, infer=infer, builtin=False, effect="external" if stateful else None
+    )
     declare_outputs(definition, outputs)
     set_defaults(definition, signature.defaults)
     op = CustomOp(definition, signature)
     functools.update_wrapper(op, function, updated=())
     op._on_tensors, op._elementwise = on_tensors, elementwise
-    set_inline(definition, op._on_tensors)
+    set_runs_ops(definition, op._on_tensors)
     return op
 
 
@@ -99,14 +99,6 @@ def custom_op(
     return op
 
 
-def trace_on_tensors(op: Op, inputs: list[Tensor], function: _Function) -> Any:
-    """Put an op on tensors into a trace: as a `py_func`, if tapes must look inside it for more than its rule gives."""
-    if op._definition._rule is not None and not reachable(function):
-        return dispatch(op, inputs)
-    specs = [TensorSpec(known.shape, known.dtype) for known in infer_outputs(op, inputs)]
-    return py_func(lambda *values: as_list(dispatch(op, values)), inputs, specs)
-
-
 def _first_order_op(op: CustomOp, suffix: str, kernel: _Function, infer: _Function) -> CustomOp:
     """Make the op that runs a NumPy rule, so that the rule can be traced and never be differentiated unnoticed."""
     name = op.definition.name
@@ -120,7 +112,7 @@ def _update(op: CustomOp, **parts: _Function) -> None:
     old = op.definition._rule
     rules = {"grad": getattr(old, "grad", None), "jvp": getattr(old, "jvp", None)} | parts
     op.definition._set_rule(CustomRule(op._signature, op._elementwise, **rules))
-    set_inline(op.definition, op._on_tensors)
+    set_runs_ops(op.definition, op._on_tensors)
 
 
 def _define(op: CustomOp, part: str, rule: Any, numpy: bool) -> Any:
@@ -155,7 +147,7 @@ def defjvp(self: CustomOp, rule: _F | None = None, *, numpy: bool = False) -> An
 def not_differentiable(self: CustomOp) -> CustomOp:
     """Make the op's outputs constants, as `stop_gradient` does, and return the op."""
     self.definition._set_rule(None, False)
-    set_inline(self.definition, False)
+    set_runs_ops(self.definition, False)
     return self
 
 

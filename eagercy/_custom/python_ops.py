@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
-from eagercy._ext.foreign.py_func import FlatKernel, conform, fast_numpy_func, fast_py_func, to_arguments
+from eagercy._ext.foreign.py_func import RUN_NUMPY_FUNC, RUN_PY_FUNC, FlatKernel, conform, to_arguments
 from eagercy._ext.value.dtype import DType, as_dtype
 from eagercy._ext.value.nest import flatten, present, refill
 from eagercy._ext.value.spec import TensorSpec
@@ -49,8 +50,9 @@ def _python_op(name: str, numpy: bool, stateful: bool) -> OpDef:
         attrs=["func: func", "Tin: list(type)", "Tout: list(type) = None"],
         kernel=FlatKernel(numpy),
         infer=_declared_shapes,
-        stateful=stateful,
-        role=None if numpy else "runs_inline",
+        effect="external" if stateful else None,
+        kind="python",
+        runs_ops=not numpy,
     )
 
 
@@ -98,7 +100,7 @@ def _with_keywords(func: Callable[..., Any], names: list[str]) -> Callable[..., 
     return by_position
 
 
-@fast_py_func
+@fast(RUN_PY_FUNC)
 def py_func(func: Any = None, inp: Sequence[Any] | None = None, Tout: Any = None, name: str | None = None) -> Any:
     """Run `func(*inp)`, a Python callable from tensors to tensors, as one op.
 
@@ -109,7 +111,7 @@ def py_func(func: Any = None, inp: Sequence[Any] | None = None, Tout: Any = None
     return _run(EAGER_PY_FUNC, func, inp, Tout, name)
 
 
-@fast_numpy_func
+@fast(RUN_NUMPY_FUNC)
 def numpy_func(
     func: Any = None, inp: Sequence[Any] | None = None, Tout: Any = None, stateful: bool = True, name: str | None = None
 ) -> Any:

@@ -9,12 +9,10 @@ import numpy as np
 
 from eagercy._base.source import user_line
 from eagercy._debugging.callbacks import add_op_callback, remove_op_callback
-from eagercy._ext.value.tensor import is_inexact
-from eagercy._ext.dispatch.thread import current_step
 from eagercy._ext.autodiff.provenance import watch_origins
 from eagercy._ext.dispatch.opdef import op_def
-from eagercy._ext.dispatch.thread import Suspension, callbacks
-from eagercy._ext.value.tensor import Tensor, host_array, proxy_of, tensor_id
+from eagercy._ext.dispatch.thread import Suspension, callbacks, current_step
+from eagercy._ext.value.tensor import Tensor, host_array, is_inexact, proxy_of, tensor_id
 from eagercy._graph.inference import Symbol
 from eagercy._ops.basic import ones_like
 from eagercy.errors import InvalidArgumentError, NotFoundError
@@ -47,8 +45,7 @@ def _masked_non_finite(op_type: str, inputs: Sequence[Tensor], attrs: dict[str, 
         definition = op_def(op_type)
     except NotFoundError:
         return set()
-    fused = op_type.endswith("Grad") or op_type in ("ZeroMul", "ZeroDiv")
-    if not definition._builtin or not fused or any(arg.is_list for arg in definition.inputs):
+    if definition._kind != "chain":
         return set()
     result = definition(
         *(ones_like(x) if replace else x for x, replace in zip(inputs, is_incoming, strict=True)), **attrs

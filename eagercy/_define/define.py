@@ -9,7 +9,7 @@ from eagercy._base.typing import Operand
 from eagercy._define.reserved import RESERVED_NAMES
 from eagercy._define.rules import General, Partials
 from eagercy._ext.autodiff.list_derivatives import ListDerivative
-from eagercy._ext.dispatch.entry import fast_execute
+from eagercy._ext.dispatch.entry import EXECUTE, fast
 from eagercy._ext.dispatch.opdef import Kernel, OpDef, add_definition, op_def
 from eagercy._ext.foreign.py_func import ArrayKernel, TensorKernel
 
@@ -29,11 +29,22 @@ def define_op(
     partials: Callable[..., Any] | None = None,
     linear: bool | str = False,
     differentiable: bool = True,
-    stateful: bool = False,
-    role: str | None = None,
+    effect: str | None = None,
+    kind: str | None = None,
+    runs_ops: bool = False,
     list_derivative: type[ListDerivative] | None = None,
 ) -> OpDef:
-    """Do the work of `register_op`. A `builtin` op's rule is traced."""
+    """Do the work of `register_op`. A `builtin` op's rule is traced.
+
+    What a transform asks of an op is declared here, and never guessed from its name:
+
+    - `effect` is why it must run on every call and in order: it does a "read" or a "write" of the variable in its
+      attribute `variable`, a "draw" of random numbers, or something "external".
+    - `kind` is "copy" if it returns its input's value; "reshape" if it does so whenever it keeps the number of
+      elements; "shape" if it needs only its input's shape; "chain" if it multiplies a gradient by a slope, and zero
+      wins; and "python" if it calls the user's callable in its attribute `func`.
+    - `runs_ops` means that recorders see the ops that its kernel runs, in its place.
+    """
     if not isinstance(name, str) or not name:
         raise ValueError(f"An op's name must be a string that is not empty, not {name!r}")
     if linear not in (False, True, "each"):
@@ -48,7 +59,9 @@ def define_op(
             raise TypeError(f"The kernel of {name} must be callable, not {kernel!r}")
         kernel = (ArrayKernel if numpy else TensorKernel)(kernel, foreign=not builtin)
     inputs, outputs, attrs = ([text] if isinstance(text, str) else text for text in (inputs, outputs, attrs))
-    definition = OpDef(name, inputs, outputs, attrs, kernel, stateful=stateful, infer=infer, builtin=builtin, role=role)
+    definition = OpDef(
+        name, inputs, outputs, attrs, kernel, infer=infer, builtin=builtin, effect=effect, kind=kind, runs_ops=runs_ops
+    )
     if partials:
         definition._set_rule(Partials(partials, traced=builtin))
     else:
@@ -99,10 +112,11 @@ def register_op(
             when a gradient must cross it.
         stateful: Whether a traced function must run the op on every call, in program order.
     """
-    return define_op(**locals(), builtin=False)
+    arguments = dict(locals())
+    return define_op(effect="external" if arguments.pop("stateful") else None, builtin=False, **arguments)
 
 
-@fast_execute
+@fast(EXECUTE)
 def execute(op_name: str, /, *inputs: Operand, name: str | None = None, **attrs: Any) -> Any:
     """Run the op of this name. It returns a tensor, or a flat list of them if it has several outputs or a list."""
     return op_def(op_name)(*inputs, name=name, **attrs)

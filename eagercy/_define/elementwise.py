@@ -23,7 +23,14 @@ UFUNC_OPS: dict[np.ufunc, OpDef] = {}
 
 
 def elementwise_op(
-    name: str, kernel: np.ufunc | str | Kernel, dtypes: str, partials: Partials, *, inputs: str = "x", output: str = "T"
+    name: str,
+    kernel: np.ufunc | str | Kernel,
+    dtypes: str,
+    partials: Partials,
+    *,
+    inputs: str = "x",
+    output: str = "T",
+    kind: str | None = None,
 ) -> OpDef:
     """Define a built-in elementwise op whose inputs share a dtype.
 
@@ -35,6 +42,7 @@ def elementwise_op(
         partials: `partials(out, *inputs)` returns each input's slope. With None the op is not differentiable.
         inputs: The inputs' names, with spaces between them.
         output: The result's dtype.
+        kind: As in `define_op`.
     """
     ufunc = kernel if isinstance(kernel, np.ufunc) else None
     if not isinstance(kernel, Kernel):
@@ -48,6 +56,7 @@ def elementwise_op(
         infer=broadcast,
         partials=partials,
         differentiable=partials is not None,
+        kind=kind,
     )
     if ufunc is not None:
         UFUNC_OPS[ufunc] = op

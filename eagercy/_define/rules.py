@@ -9,17 +9,12 @@ from typing import Any
 from eagercy._ext.autodiff.forward import transpose
 from eagercy._ext.autodiff.list_derivatives import ListDerivative
 from eagercy._ext.dispatch.opdef import Op, op_def
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._graph.rule_trace import trace_rule
 from eagercy.errors import InvalidArgumentError
 
 Derivatives = list[Any]  # One per flat input or output: a Tensor, IndexedSlices or None.
 FullShape = Sequence[bool] | None  # For each input of an elementwise op, whether it is known not to be broadcast.
-
-
-def is_inexact(tensor: Tensor) -> bool:
-    """Return whether a tensor can have a derivative."""
-    return tensor.dtype.is_floating or tensor.dtype.is_complex
 
 
 def _shape(tensor: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ class NamespaceDevice(PayloadDevice):
         name = op._definition.name
         if name in _SHAPE_OPS:
             return [convert_to_tensor(_SHAPE_OPS[name](inputs[0].shape), op._output_dtypes(inputs)[0])]
-        lowering = LOWERINGS.get(name) if op._definition._builtin else None
+        lowering = None if op._definition._foreign else LOWERINGS.get(name)
         if lowering is None:
             return NotImplemented
         dtypes = op._output_dtypes(inputs)
@@ -121,7 +121,7 @@ class NamespaceDevice(PayloadDevice):
         return super()._run(op, inputs, options)
 
     def _belongs_on_host(self, op: Op, inputs: list[Tensor]) -> bool:
-        if op._definition.stateful or not op._definition._builtin or "func" in op._attrs or not inputs:
+        if not op._definition._pure or not inputs:
             return False
         if any(tensor.dtype.name == "string" for tensor in inputs):
             return True

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from eagercy._devices.names import HOST_NAME, Name
 from eagercy._devices.worker import Worker
+from eagercy._ext.autodiff.user_rule import attach_rule
 from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.dispatch.recorder import UserRule, should_record
 from eagercy._ext.value.proxy import Proxy
 from eagercy._ext.value.tensor import Tensor, proxy_of
 from eagercy.errors import CancelledError
@@ -165,3 +167,14 @@ def component_for(device: Device, tensor: Tensor) -> Tensor:
         return tensor
     component = proxy.component_on(device)
     return tensor if component is None else component
+
+
+def record_transfer(
+    name: str, outputs: list[Tensor], inputs: list[Tensor], backward: Callable[..., Any], forward: Callable[..., Any]
+) -> None:
+    """Record a linear map between devices, given as `forward(*tangents)` and its transpose `backward(*gradients)`.
+
+    Forward mode cannot derive the one from the other here, since it would not know where its probes should live.
+    """
+    if should_record(inputs):
+        attach_rule(UserRule(name, backward, lambda tangents, *_: forward(*tangents)), inputs, outputs)

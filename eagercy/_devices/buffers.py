@@ -11,9 +11,8 @@ from eagercy._base.typing import DTypeLike, Operand
 from eagercy._devices.base import on_host
 from eagercy._ext.dispatch.operands import register_tensor_conversion_function
 from eagercy._ext.dispatch.thread import Suspension
-from eagercy._ext.value.tensor import writable_view
 from eagercy._ext.value.dtype import as_dtype
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor, writable_view
 from eagercy._ops.basic import zeros
 from eagercy.errors import _BadTypeError
 

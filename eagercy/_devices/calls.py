@@ -31,16 +31,15 @@ CALL = OpDef(
     ["output: Tout"],
     ["f: any", "Tin: list(type)", "Tout: list(type)"],
     Kernel(),
-    stateful=True,
+    effect="external",
     infer=lambda args, f, Tout: _result_types(f),
     builtin=True,
-    role="runs_inline",
+    runs_ops=True,
 )
 
 
 def as_op(function: ConcreteFunction) -> Op:
     """Return the op that calls a concrete function on its flat inputs."""
-    note_graph(function)
     return CALL._prepare(f=function, Tout=[abstract.dtype for abstract in _result_types(function)])
 
 
@@ -56,7 +55,7 @@ def run(op: Op, inputs: list[Tensor]) -> list[Tensor]:
     if definition is CALL:
         outputs: list[Tensor] = op._attrs["f"]._replay(inputs)
         return outputs
-    if not switches.run_ops_as_functions or definition.stateful or not definition._builtin or "func" in op._attrs:
+    if not switches.run_ops_as_functions or not definition._pure:
         return compute(op, inputs)
     inputs = [on_host(tensor) for tensor in inputs]
     try:

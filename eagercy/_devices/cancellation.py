@@ -6,14 +6,14 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Self
+from typing import Any
 
 from eagercy._devices import scope
 from eagercy._devices.base import OpQueue
 from eagercy.errors import AlreadyExistsError, InvalidArgumentError
 
 
-class CancellationManager:
+class CancellationManager(scope.OptionScope):
     """A context manager whose ops any thread can cancel, once and for good.
 
     They then end with `CancelledError`: those that are queued, traced loops that are running, and any started later. A
@@ -29,12 +29,8 @@ class CancellationManager:
         self._canceller: int | None = None
         self._done = threading.Event()
 
-    def __enter__(self) -> Self:
-        scope.enter(self, "managers", self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        scope.leave(self)
+    def _opening(self) -> tuple[Any, ...]:
+        return scope.opening("managers", self, self)
 
     @property
     def is_cancelled(self) -> bool:

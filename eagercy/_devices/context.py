@@ -9,9 +9,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from eagercy._devices import calls, scope, switches
+from eagercy._devices import scope, switches
 from eagercy._devices.names import HOST_NAME
-from eagercy._ext.program.call import set_observer
 from eagercy._ext.program.interpreter import get_fusion_default, set_fusion_default
 from eagercy.errors import NotFoundError
 
@@ -23,7 +22,6 @@ def _update_switch(name: str, change: Callable[[Any], Any]) -> None:
     with _changing:
         setattr(switches, name, change(getattr(switches, name)))
         scope.publish_switches()
-        set_observer(calls.note_graph if switches.graph_logs else None)
 
 
 @contextlib.contextmanager

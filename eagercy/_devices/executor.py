@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import operator
-from typing import Self
+from typing import Any
 
 from eagercy._devices import placement, scope, worker
 from eagercy._devices.base import HOST, Device, RunOptions
 from eagercy._devices.proxies import Pending
 from eagercy._devices.worker import Failure, Job, Worker
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.foreign.hooks import runs_inline
 from eagercy._ext.dispatch.variable import stored_value
-from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape, proxy_of
 from eagercy._ext.value.storage import proxy_tensor
+from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of
 from eagercy._graph.inference import AbstractTensor, infer_outputs
 from eagercy.errors import CancelledError, InvalidArgumentError
 
@@ -48,7 +47,7 @@ class _QueuedOp:
         pending.result = result
 
 
-class Executor:
+class Executor(scope.OptionScope):
     """Decides when the ops of the thread that enters it run. Leaving it does not wait.
 
     Args:
@@ -73,12 +72,8 @@ class Executor:
         """The most ops that may be unfinished, or 0."""
         return self._limit
 
-    def __enter__(self) -> Self:
-        scope.enter(self, "executor", self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        scope.leave(self)
+    def _opening(self) -> tuple[Any, ...]:
+        return scope.opening("executor", self, self)
 
     def wait(self) -> None:
         """Wait for every op that is queued now, and raise the executor's error if it has one."""
@@ -103,7 +98,7 @@ class Executor:
         assert stateful_tickets is not None
         outputs = _inferred_outputs(op, inputs)
         if outputs is None:
-            if runs_inline(op):
+            if op._definition._runs_ops:
                 return placement.run_kernel(op, inputs, options)
             for other, ticket in list(stateful_tickets.items()):
                 other.wait_for(ticket)
@@ -111,7 +106,7 @@ class Executor:
             return placement.run(op, inputs, options._replace(executor=None))
 
         others = {other: ticket for other, ticket in stateful_tickets.items() if other is not self._worker}
-        ordered = definition.stateful and definition.name not in placement.PYTHON_OPS
+        ordered = definition.stateful and definition._kind != "python"
         queued = _QueuedOp(
             op,
             inputs,
@@ -163,8 +158,8 @@ def _inferred_outputs(op: Op, inputs: list[Tensor]) -> list[AbstractTensor] | No
 
 def _inferred_device(op: Op, inputs: list[Tensor], options: RunOptions) -> Device | None:
     """Return the outputs' device if it is sure to be a CPU or a parallel device, neither of which lacks an op."""
-    variable = op._attrs.get("variable")
-    if isinstance(variable, VariableBase):
+    variable = op._variable
+    if variable is not None:
         found = getattr(proxy_of(stored_value(variable)), "device", HOST)
     elif options.device is not None:
         found = options.device
@@ -174,5 +169,5 @@ def _inferred_device(op: Op, inputs: list[Tensor], options: RunOptions) -> Devic
         not_cpus = [device for device in input_devices if device is None or not device._is_cpu]
         parallel = (device for device in not_cpus if device is not None and device._components)
         found = next(parallel, None) if not_cpus else HOST
-    sure = found is not None and (found._components or (found._is_cpu and not runs_inline(op)))
+    sure = found is not None and (found._components or (found._is_cpu and not op._definition._runs_ops))
     return found if sure else None

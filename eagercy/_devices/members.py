@@ -5,10 +5,11 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from eagercy._ext.dispatch.handler import Scope
 from eagercy._ext.value.tensor import TensorLike
 
 
-class device:
+class device(Scope):
     """A context manager in which this thread's ops run, and its new constants and variables live, on one device.
 
     `device_name` is a full or partial name, whose open parts come from the enclosing scope, or a device. None undoes
@@ -18,18 +19,18 @@ class device:
     def __init__(self, device_name: Any) -> None:
         self._target = device_name
 
-    def __enter__(self) -> None:
+    def _opening(self) -> tuple[Any, ...]:
         from eagercy._devices import devices, scope
 
         found = outer = scope.current_options().device
         if self._target != "":
             found = None if self._target is None else devices.find(self._target, outer, soft=True)
-        scope.enter(self, "device", found)
+        return scope.opening("device", found)
 
-    def __exit__(self, *exception: object) -> None:
+    def _closed(self) -> None:
         from eagercy._devices import scope
 
-        scope.leave(self)
+        scope.remove_idle_handler()
 
 
 def _queries() -> Any:

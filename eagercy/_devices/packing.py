@@ -11,9 +11,8 @@ from eagercy._devices.names import HOST_NAME
 from eagercy._devices.proxies import OnDevice
 from eagercy._ext.autodiff.user_rule import record_operation
 from eagercy._ext.dispatch.operands import convert_to_tensor
-from eagercy._ext.foreign.hooks import renamed
+from eagercy._ext.value.storage import fresh, proxy_tensor
 from eagercy._ext.value.tensor import Tensor
-from eagercy._ext.value.storage import proxy_tensor
 from eagercy.errors import InvalidArgumentError
 
 
@@ -51,7 +50,7 @@ def pack_tensors(tensors: Iterable[Operand]) -> Tensor:
     If instead they are all on one custom device, that device's `pack` makes the value.
     """
     given = [convert_to_tensor(tensor) for tensor in tensors]
-    parts = [renamed(resolved(tensor)) for tensor in given]
+    parts = [fresh(resolved(tensor)) for tensor in given]
     if not parts:
         raise InvalidArgumentError("pack_tensors needs at least one tensor")
     kinds = dict.fromkeys(f"{part.dtype.name} {part.shape}" for part in parts)

@@ -5,28 +5,27 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from eagercy._base.typing import Operand
 from eagercy._devices import devices, packing, placement, scope, worker
-from eagercy._devices.base import HOST, RunOptions, component_for, device_of, on_host, resolved
+from eagercy._devices.base import HOST, RunOptions, component_for, device_of, on_host, record_transfer, resolved
 from eagercy._devices.cancellation import CancellationManager
 from eagercy._devices.custom import CustomDevice, Operation
 from eagercy._devices.worker import Job, Worker
-from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.variable import Handle
-from eagercy._ext.foreign.hooks import record_transfer, renamed
+from eagercy._ext.value.storage import fresh, proxy_tensor
 from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
-from eagercy._ext.value.storage import proxy_tensor
 from eagercy._ops.basic import zeros_like
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 
-class ParallelDevice(CustomDevice):
+class ParallelDevice(CustomDevice, scope.OptionScope):
     """Runs each op on every one of `components`, which are devices or their names, each on a thread of its own.
 
     A tensor on it holds one value per component, and any other input is given to them all. It is a context manager,
@@ -49,12 +48,8 @@ class ParallelDevice(CustomDevice):
         """The full name of each component."""
         return tuple(component.name for component in self._components)
 
-    def __enter__(self) -> Self:
-        scope.enter(self, "device", self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        scope.leave(self)
+    def _opening(self) -> tuple[Any, ...]:
+        return scope.opening("device", self, self)
 
     def pack(self, tensors: Iterable[Operand]) -> Tensor:
         """Return the parallel tensor with these values, one per component, of one dtype. It is differentiable."""
@@ -81,7 +76,7 @@ class ParallelDevice(CustomDevice):
         return parts
 
     def _on_components(self, parts: list[Tensor]) -> list[Tensor]:
-        return [renamed(component._transfer_in(part)) for component, part in zip(self._components, parts, strict=True)]
+        return [fresh(component._transfer_in(part)) for component, part in zip(self._components, parts, strict=True)]
 
     def _pack_tangents(self, tangents: Iterable[Tensor | None], like: list[Tensor]) -> Tensor:
         return self.pack(
@@ -152,7 +147,7 @@ class ParallelDevice(CustomDevice):
                 manager.start_cancel()
 
         # Random draws share a stream, so they run one after another to be repeatable.
-        sequential = op._op._definition._builtin and "seed" in op._op._attrs
+        sequential = op._op._definition._effect == "draw"
         if sequential or worker.exiting or any(each.is_current() for each in self._workers):
             for index in range(len(results)):
                 run(index)
@@ -181,7 +176,7 @@ class ParallelDevice(CustomDevice):
         proxy = proxy_of(tensor)
         if isinstance(proxy, packing.Packed):
             return self._from_components(self._on_components(self._components_of(tensor)))
-        return tensor if self._owns_tensor(tensor) else self._from_components(self.copy_in(renamed(on_host(tensor))))
+        return tensor if self._owns_tensor(tensor) else self._from_components(self.copy_in(fresh(on_host(tensor))))
 
     def _place_constant(self, tensor: Tensor) -> Tensor:
         # Only a value that can have a gradient needs an identity on each component.

@@ -13,10 +13,9 @@ from eagercy._devices.proxies import OnDevice, labelled
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension
-from eagercy._ext.foreign.hooks import renamed, runs_inline
 from eagercy._ext.value.dtype import DType, as_dtype
+from eagercy._ext.value.storage import fresh, proxy_tensor
 from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of
-from eagercy._ext.value.storage import proxy_tensor
 from eagercy.errors import InvalidArgumentError, UnimplementedError, _BadTypeError
 
 
@@ -104,10 +103,10 @@ class PayloadDevice(Device):
             packed = self.pack(tensors)
         if packed is not NotImplemented and not isinstance(packed, Tensor):
             raise _BadTypeError(f"pack of {self.name} must return a tensor, not {packed!r:.60}")
-        return None if packed is NotImplemented else renamed(packed)
+        return None if packed is NotImplemented else fresh(packed)
 
     def _run(self, op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor] | None:
-        if runs_inline(op):
+        if op._definition._runs_ops:
             # The ops in its body come here one by one.
             return placement.run_kernel(op, inputs, options)
         return self._execute_checked(op, inputs, options)

@@ -9,38 +9,36 @@ from typing import Any
 
 from eagercy._devices import calls, switches, variables
 from eagercy._devices.base import HOST, Device, DeviceValue, RunOptions, component_for, device_of, resolved
+from eagercy._ext.dispatch.handler import Handler
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.dispatch.thread import Suspension, callbacks, is_recording, pop_handler, push_handler
-from eagercy._ext.foreign.hooks import as_result, renamed, runs_inline
-from eagercy._ext.dispatch.thread import run_polling
+from eagercy._ext.dispatch.thread import Suspension, callbacks, is_recording, run_polling, withdraw
 from eagercy._ext.value.dtype import DType
-from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of
+from eagercy._ext.value.storage import fresh
+from eagercy._ext.value.tensor import Tensor, proxy_of
 from eagercy.errors import InvalidArgumentError
 
-PYTHON_OPS = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless"})
 
-
-class DeviceHandler:
+class DeviceHandler(Handler):
     """Places and queues a thread's ops. As a context manager it carries `base` into a kernel that runs other ops."""
 
     def __init__(self, base: RunOptions | None = None) -> None:
+        super().__init__()
         self.inherited = base is not None
         base = base or RunOptions()
         self.stateful_tickets = {} if base.stateful_tickets is None else base.stateful_tickets
-        self.base = self.options = base._replace(stateful_tickets=self.stateful_tickets)
-        self.entries: list[tuple[str, Any]] = []
+        self.base = base._replace(stateful_tickets=self.stateful_tickets)
+        self._latest: tuple[tuple[Any, ...], RunOptions] = (), self.base
 
-    def __enter__(self) -> None:
-        push_handler(self)
-
-    def __exit__(self, *exception: object) -> None:
-        pop_handler(self)
-
-    def refresh(self) -> None:
-        """Recompute the options after `entries` has changed."""
-        fields: dict[str, Any] = dict(self.entries)
-        fields["managers"] = (*self.base.managers, *(value for field, value in self.entries if field == "managers"))
-        self.options = self.base._replace(**fields)
+    @property
+    def options(self) -> RunOptions:
+        """What the open scopes ask for. Each of `entries` is a field's name and its value."""
+        entries, options = self._latest
+        if entries is not self.entries:
+            fields: dict[str, Any] = dict(self.entries)
+            fields["managers"] = (*self.base.managers, *(value for field, value in self.entries if field == "managers"))
+            options = self.base._replace(**fields)
+            self._latest = self.entries, options
+        return options
 
     def is_idle(self) -> bool:
         """Return whether ops would run just the same without this handler."""
@@ -52,29 +50,33 @@ class DeviceHandler:
     def execute(self, op: Op, inputs: list[Tensor]) -> Any:
         """Queue an op, or run it."""
         if not self.entries and self.is_idle():
+            withdraw(self)
             return NotImplemented
         options, definition = self.options, op._definition
         options.check_cancelled(op)
         for log in switches.op_logs:
             log.append(definition.name)
-        if runs_inline(op) and is_recording():
+        if op._definition._runs_ops and is_recording():
             # Tapes belong to this thread, so the body runs here. Each op in it is placed and queued on its own.
-            return as_result(op, run_kernel(op, inputs, options))
-        return as_result(op, self._start(op, inputs))
+            return run_kernel(op, inputs, options)
+        outputs = self._start(op, inputs)
+        # A device may hand back a tensor that it keeps, or an input. What a kernel made by running ops is its own.
+        return outputs if definition._runs_ops else list(map(fresh, outputs))
 
-    def call(self, function: Any, inputs: list[Tensor]) -> list[Tensor] | None:
-        """Queue or run a concrete function as a whole, or return None to have its ops dispatched one by one."""
+    def call(self, function: Any, inputs: list[Tensor]) -> Any:
+        """Queue or run a concrete function as a whole, unless something must see its ops."""
+        calls.note_graph(function)
         if not self.entries or is_recording() or callbacks():
-            return None
+            return NotImplemented
         op = calls.as_op(function)
         self.options.check_cancelled(op)
-        return [renamed(tensor) for tensor in self._start(op, inputs)]
+        return [fresh(tensor) for tensor in self._start(op, inputs)]
 
     def _start(self, op: Op, inputs: list[Tensor]) -> list[Tensor]:
         options = self.options
         if options.executor is not None and options.executor._should_queue():
             return options.executor._submit(op, inputs, options)
-        if self.stateful_tickets and op._definition.stateful and op._definition.name not in PYTHON_OPS:
+        if self.stateful_tickets and op._definition.stateful and op._definition._kind != "python":
             self.wait_for_stateful_ops()
         return run(op, inputs, options)
 
@@ -98,8 +100,8 @@ def run(op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor]:
     if options.component is not None:
         parallel, index = options.component
         inputs = [parallel._component_of(tensor, index) for tensor in inputs]
-    variable = op._attrs.get("variable")
-    if isinstance(variable, VariableBase):
+    variable = op._variable
+    if variable is not None:
         return variables.run(op, variable, inputs, options, run)
     device = options.device or _device_of_inputs(op, inputs)
     inputs = [component_for(device, tensor) for tensor in inputs]
@@ -108,7 +110,7 @@ def run(op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor]:
         device = device if device._is_cpu else HOST
         switches.report_placement(op, device)
         outputs = run_kernel(op, inputs, options)
-        if device is not HOST and not runs_inline(op):
+        if device is not HOST and not op._definition._runs_ops:
             return [device._transfer_in(tensor) for tensor in outputs]
     return outputs
 
@@ -145,10 +147,10 @@ def run_kernel(op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor
         # Nothing needs to see its ops, so it runs as its optimised program.
         with Suspension(handling=True):
             return _run_cancellable(op, inputs, options)
-    if runs_inline(op):
+    if op._definition._runs_ops:
         with DeviceHandler(options):
             return _run_cancellable(op, inputs, options)
-    if options.component is not None or op._definition.name in PYTHON_OPS:
+    if options.component is not None or op._definition._kind == "python":
         with DeviceHandler(options._replace(device=None, executor=None)):
             return _run_cancellable(op, inputs, options)
     return _run_cancellable(op, inputs, options)

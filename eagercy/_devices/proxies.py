@@ -9,11 +9,10 @@ from eagercy._devices import placement
 from eagercy._devices.base import Device, DeviceValue, RunOptions, resolved
 from eagercy._devices.worker import Job
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.foreign.hooks import as_result
 from eagercy._ext.value.dtype import as_dtype
 from eagercy._ext.value.proxy import Proxy
-from eagercy._ext.value.tensor import Tensor, proxy_of
 from eagercy._ext.value.storage import proxy_tensor
+from eagercy._ext.value.tensor import Tensor, proxy_of
 
 
 class DeviceProxy(DeviceValue):
@@ -25,7 +24,7 @@ class DeviceProxy(DeviceValue):
     def recorded(self, name: str | None, inputs: list[Tensor]) -> list[Tensor]:
         return inputs if self.device is None else self.device._inputs_for_tape(name, inputs)
 
-    def beside(self, tensor: Tensor) -> Tensor:
+    def like_gradient(self, tensor: Tensor) -> Tensor:
         if self.device is None or not self.device._components:
             return tensor
         return self.device._transfer_in(resolved(tensor))
@@ -42,8 +41,8 @@ class DeviceProxy(DeviceValue):
                 self._outline = outline
         return self._outline
 
-    def execute(self, op: Op, inputs: list[Tensor]) -> Any:
-        return as_result(op, placement.run(op, inputs, RunOptions()))
+    def handler(self) -> placement.DeviceHandler:
+        return placement.DeviceHandler(RunOptions())
 
 
 class OnDevice(DeviceProxy):

@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 
 from eagercy._devices import devices, packing, scope
-from eagercy._devices.base import HOST, Device, component_for, device_of, resolved
+from eagercy._devices.base import HOST, Device, component_for, device_of, record_transfer, resolved
 from eagercy._devices.names import Name
 from eagercy._devices.placement import DeviceHandler
 from eagercy._devices.proxies import InHostMemory, Pending
-from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.thread import handlers
-from eagercy._ext.foreign.hooks import record_transfer, renamed
 from eagercy._ext.dispatch.variable import stored_value
+from eagercy._ext.value.storage import fresh
 from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase, proxy_of
 from eagercy._ops.basic import identity
 
@@ -68,7 +68,7 @@ def to_device(value: TensorLike, name: object) -> Tensor:
         with scope.on_device(target):
             return identity(tensor)
     if is_ready(tensor):
-        copy = renamed(target._transfer_in(component_for(target, resolved(tensor))))
+        copy = fresh(target._transfer_in(component_for(target, resolved(tensor))))
     else:
         with scope.on_device(target):
             copy = identity(tensor)

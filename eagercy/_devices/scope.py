@@ -5,25 +5,14 @@ That handler stands outermost, so a tracer sees an op first, and different kinds
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 from eagercy._devices import switches
 from eagercy._devices.base import Device, RunOptions
 from eagercy._devices.placement import DeviceHandler
-from eagercy._ext.dispatch.thread import handlers, pop_handler, push_handler, share_handler
-from eagercy._ext.value.tensor import Tensor
-
-
-class _OpenScopes(threading.local):
-    def __init__(self) -> None:
-        self.entries: list[tuple[object, DeviceHandler, tuple[str, Any]]] = []
-
-
-_open = _OpenScopes()
+from eagercy._ext.dispatch.handler import Scope, innermost
+from eagercy._ext.dispatch.thread import share_handler, withdraw
 
 
 @functools.cache
@@ -32,61 +21,41 @@ def _shared_handler() -> DeviceHandler:
     return DeviceHandler()
 
 
-def _innermost_handler() -> DeviceHandler | None:
-    return next((handler for handler in reversed(handlers()) if type(handler) is DeviceHandler), None)
-
-
 def current_options() -> RunOptions:
     """Return what this thread's scopes ask for."""
-    return (_innermost_handler() or _shared_handler()).options
+    return (innermost(DeviceHandler) or _shared_handler()).options
 
 
-def enter(owner: object, field: str, value: Any) -> None:
-    """Set one field of this thread's options, until `leave(owner)`."""
-    handler = _innermost_handler()
+def opening(field: str, value: Any, result: Any = None) -> tuple[DeviceHandler, tuple[str, Any], Any]:
+    """Return what a `Scope` needs in order to set one field of this thread's options."""
+    handler = innermost(DeviceHandler)
     if handler is None or handler is _shared_handler():
-        pop_handler(_shared_handler())
         handler = DeviceHandler()
-        push_handler(handler, outermost=True)
-    entry = (field, value)
-    handler.entries.append(entry)
-    handler.refresh()
-    _open.entries.append((owner, handler, entry))
+    return handler, (field, value), result
 
 
-def leave(owner: object) -> None:
-    """Undo this thread's latest `enter(owner, ...)`. Scopes may end in any order."""
-    positions = [i for i, (entered, _, _) in enumerate(_open.entries) if entered is owner]
-    if not positions:
-        raise RuntimeError(f"This thread is not in the scope of {owner!r}")
-    _, handler, entry = _open.entries.pop(positions[-1])
-    handler.entries = [other for other in handler.entries if other is not entry]
-    handler.refresh()
-    remove_idle_handler()
+class OptionScope(Scope):
+    """The base of the context managers that set a field of the options. They may end in any order."""
+
+    def _closed(self) -> None:
+        remove_idle_handler()
 
 
-@contextlib.contextmanager
-def on_device(device: Device) -> Iterator[None]:
-    """Run this thread's ops on `device`."""
-    owner = object()
-    enter(owner, "device", device)
-    try:
-        yield
-    finally:
-        leave(owner)
+class on_device(OptionScope):
+    """Runs this thread's ops on a device."""
 
+    def __init__(self, device: Device) -> None:
+        self._device = device
 
-def place_traced_variable(tensor: Tensor) -> Tensor:
-    """Place a variable that is made while a tracer hides this thread's scopes."""
-    with_device = [handler for _, handler, (field, _) in _open.entries if field == "device"]
-    return with_device[-1].place(tensor, True) if with_device else tensor
+    def _opening(self) -> tuple[Any, ...]:
+        return opening("device", self._device)
 
 
 def remove_idle_handler() -> None:
     """Remove this thread's handler, if nothing needs it. Other threads do so at their next op."""
-    handler = _innermost_handler()
+    handler = innermost(DeviceHandler)
     if handler is not None and handler.is_idle():
-        pop_handler(handler)
+        withdraw(handler)
 
 
 def publish_switches() -> None:

@@ -20,7 +20,7 @@ logger = logging.getLogger("eagercy.placement")
 
 def intercepting() -> bool:
     """Return whether some switch needs to see the ops of every thread."""
-    return log_placement or run_ops_as_functions or bool(op_logs)
+    return log_placement or run_ops_as_functions or bool(op_logs or graph_logs)
 
 
 def report_placement(op: Op, device: Device) -> None:

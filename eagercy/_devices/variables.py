@@ -11,9 +11,7 @@ from eagercy._devices.base import HOST, RunOptions, device_of, is_pending, on_ho
 from eagercy._ext.dispatch.apply import compute
 from eagercy._ext.dispatch.opdef import Op, prepare
 from eagercy._ext.dispatch.thread import Suspension
-from eagercy._ext.dispatch.variable import initialise
-from eagercy._ext.foreign.hooks import reads_variable
-from eagercy._ext.dispatch.variable import store_value, stored_value
+from eagercy._ext.dispatch.variable import initialise, store_value, stored_value
 from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape, proxy_of
 from eagercy.errors import FailedPreconditionError
 
@@ -40,7 +38,7 @@ def run(op: Op, variable: VariableBase, inputs: list[Tensor], options: RunOption
     device = device_of(stored_value(variable))
     parallel, index = options.component or (None, 0)
     switches.report_placement(op, device)
-    if reads_variable(op):
+    if op._definition._effect == "read":
         outputs = compute(op, inputs)
         return outputs if parallel is None else [parallel._component_of(tensor, index) for tensor in outputs]
     if parallel is not None and parallel is not device and not op._definition.outputs:

@@ -10,8 +10,8 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.program.signature import Parameters, describe_call, fill, fill_specs
 from eagercy._ext.value.nest import flatten
 from eagercy._ext.value.proxy import Proxy
-from eagercy._ext.value.tensor import Tensor, known_shape
 from eagercy._ext.value.storage import proxy_tensor
+from eagercy._ext.value.tensor import Tensor, known_shape
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _NO_DATA = Proxy()

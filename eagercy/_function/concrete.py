@@ -12,7 +12,6 @@ import numpy as np
 from eagercy._base.shape import TensorShape
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
-from eagercy._ext.dispatch.thread import current_tracer, handlers
 from eagercy._ext.program.call import Trace
 from eagercy._ext.program.interpreter import Action, WeakOp
 from eagercy._ext.program.signature import Parameters, describe_call, fill_specs, map_leaves
@@ -20,8 +19,9 @@ from eagercy._ext.value.nest import map_structure
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape
 from eagercy._function.arguments import Argument, are_plain, argument_name, outlined
-from eagercy._function.tracer import Tracer, trace
+from eagercy._function.tracer import trace
 from eagercy._graph.graph import Construct, Graph
+from eagercy._graph.tracer import Tracer, current_tracer
 from eagercy.errors import _BadTypeError
 
 # Every concrete function that is alive, by its name.
@@ -94,14 +94,6 @@ class ConcreteFunction(Trace):
     def __repr__(self) -> str:
         return f"<ec.ConcreteFunction {self.name}>"
 
-    def _inline(self, inputs: list[Tensor]) -> list[Tensor] | None:
-        """Copy the graph into the trace in progress, if there is one, or offer the call to the runtime's handler."""
-        tracer: Tracer | None = current_tracer()
-        if tracer is None:
-            call = getattr(handlers()[-1], "call", None)
-            return None if call is None else call(self, inputs)
-        return tracer.inline(self._graph, [*inputs, *self._graph.captures.values()])
-
     def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any], narrow: bool = True) -> list[Tensor]:
         """Return the tensors of a call, which must fit this trace."""
         given: dict[Any, Any] = dict(enumerate(args))
@@ -160,6 +152,6 @@ class _WeakAccess(Construct):
 
 def _weaken(graph: Graph, ids: set[int]) -> None:
     for i, node in enumerate(graph.nodes):
-        variable = node.op._attrs.get("variable") if isinstance(node.op, Op) else None
+        variable = node.op._variable if isinstance(node.op, Op) else None
         if isinstance(node.op, Op) and isinstance(variable, VariableBase) and id(variable) in ids:
             graph.nodes[i] = node._replace(op=_WeakAccess(node.op))

@@ -9,15 +9,16 @@ from typing import Any
 from eagercy._base.shape import TensorShape
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
-from eagercy._ext.dispatch.thread import current_tracer
 from eagercy._ext.foreign.py_func import to_arguments
 from eagercy._ext.program.control_flow import Branch, Loop, Scan, is_true
 from eagercy._ext.program.interpreter import Action, Call, Replay
 from eagercy._ext.value.nest import flatten, flatten_up_to, map_structure, pack_sequence_as, present, refill
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, proxy_of
+from eagercy._function.regions import Region
 from eagercy._function.tracer import trace
 from eagercy._graph.inference import AbstractTensor, Symbol
+from eagercy._graph.tracer import current_tracer
 from eagercy._ops.basic import cast, stop_gradient, zeros
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -85,8 +86,6 @@ def _trace_carrying(
 def _emit(
     name: str, action: Action, inputs: list[Tensor], specs: list[AbstractTensor], **bodies: Replay
 ) -> list[Tensor]:
-    from eagercy._function.regions import Region
-
     captures = [tensor for body in bodies.values() for tensor in body.graph.captures.values()]
     return Region(name, action, specs, bodies).emit(current_tracer(), inputs + captures)
 

@@ -6,8 +6,8 @@ from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.program.interpreter import FRAME
 from eagercy._ext.value.tensor import Tensor, proxy_of
-from eagercy._function.tracer import Tracer, program_of
 from eagercy._graph.graph import GraphNode, Value
+from eagercy._graph.tracer import Tracer, program_of
 
 _REMEDY = "Make the variable before the function is traced, or from values that are known then."
 
@@ -43,4 +43,4 @@ def evaluate(tracer: Tracer | None, tensor: Tensor) -> Tensor:
 
 
 def _variable(node: GraphNode) -> object:
-    return node.op._attrs.get("variable") if isinstance(node.op, Op) else None
+    return node.op._variable if isinstance(node.op, Op) else None

@@ -14,21 +14,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from eagercy._custom.closures import reachable
-from eagercy._ext.value.tensor import is_inexact
 from eagercy._ext.autodiff.tape import GradientTape
-from eagercy._ext.value.tensor import handle_of
-from eagercy._ext.dispatch.recorder import is_tracked
-from eagercy._ext.autodiff.taping import link
-from eagercy._ext.dispatch.capture import note_use
+from eagercy._ext.autodiff.user_rule import attach_rule
 from eagercy._ext.dispatch.apply import dispatch
+from eagercy._ext.dispatch.capture import note_use
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
-from eagercy._ext.dispatch.thread import current_tracer, is_recording
+from eagercy._ext.dispatch.recorder import UserRule, is_tracked
+from eagercy._ext.dispatch.thread import is_recording
 from eagercy._ext.program.interpreter import Action, Call, Replay
-from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape, proxy_of, tensor_id
-from eagercy._function.tracer import Tracer
+from eagercy._ext.value.tensor import Tensor, VariableBase, handle_of, is_inexact, known_shape, proxy_of, tensor_id
 from eagercy._graph.graph import Construct, Value
 from eagercy._graph.inference import AbstractTensor, abstract_of
+from eagercy._graph.tracer import Tracer, current_tracer
 from eagercy._ops.basic import identity
 from eagercy.errors import InternalError, InvalidArgumentError, UnimplementedError
 
@@ -43,6 +41,10 @@ class _AbstractRecord(AbstractTensor):
     def __init__(self, sources: list[Any]) -> None:
         super().__init__((), "int64")
         self.sources = sources
+
+
+class RegionRule(UserRule):
+    """Is for the recorders alone, since a region attaches it anew in each trace."""
 
 
 class Record(NamedTuple):
@@ -131,7 +133,7 @@ class PythonRegion(Region):
     def ambient(self) -> Sequence[Source]:  # type: ignore[override]
         if self._found is None:
             inexact = any(known.dtype.is_floating or known.dtype.is_complex for known in self.specs)
-            self._found = _differentiable(reachable(self.op._attrs["func"])) if inexact else []
+            self._found = _differentiable(reachable(self.op._callable)) if inexact else []
         return self._found
 
     def step(self) -> Op | Action:
@@ -198,4 +200,4 @@ def _link(name: str, record: Tensor, sources: list[Any], outputs: list[Tensor]) 
         return Pullback(f"{name}Grad", specs, used).emit(tracer, [record, *(grads[i] for i in used)])
 
     if sources:
-        link(name, backward, sources, [y for y in outputs if is_inexact(y)])
+        attach_rule(RegionRule(name, backward), sources, [y for y in outputs if is_inexact(y)])

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from eagercy._ext.dispatch.thread import current_tracer
+from eagercy._graph.tracer import current_tracer
 
 
 def inside_function() -> bool:

@@ -1,160 +1,73 @@
-"""The handler that takes down a Python function's ops as a graph."""
+"""Tracing a user's function, which may call Python ops, attach rules and make variables."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from eagercy._base.source import user_line
-from eagercy._ext.autodiff.taping import count_inline_run
-from eagercy._ext.dispatch.apply import dispatch
-from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.dispatch.operands import convert_to_tensor
-from eagercy._ext.dispatch.thread import Suspension, current_tracer, pop_handler, push_handler
-from eagercy._ext.program.interpreter import FRAME, Program, Replay
 from eagercy._ext.value.spec import TensorSpec
-from eagercy._ext.value.tensor import Tensor, host_array, proxy_of, tensor_id
-from eagercy._ext.value.storage import proxy_tensor
-from eagercy._graph.graph import Construct, Graph, GraphNode, TraceScope, Value
-from eagercy._graph.inference import AbstractTensor, abstract_of, infer_outputs
-from eagercy.errors import InvalidArgumentError, OpError
+from eagercy._base.source import user_line
+from eagercy._compile.planner import plan
+from eagercy._custom.closures import ClosedCall, reachable
+from eagercy._custom.python_ops import FlatCall, py_func
+from eagercy._ext.dispatch.apply import dispatch, record_op
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.dispatch.recorder import UserRule
+from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.program.interpreter import Program, Replay
+from eagercy._ext.value.nest import flatten
+from eagercy._ext.value.tensor import Tensor
+from eagercy._function.initial_values import evaluate
+from eagercy._function.regions import PythonRegion, RegionRule
+from eagercy._function.user_rules import add_rule
+from eagercy._graph.graph import Graph, TraceScope
+from eagercy._graph.inference import AbstractTensor, infer_outputs
+from eagercy._graph.tracer import Tracer, current_tracer, program_of
+from eagercy.errors import InvalidArgumentError
 
-_MAX_EARLY = 128  # Elements of an integer result that is worked out while tracing.
 
-
-class Tracer:
-    """Builds one graph. The tapes sit above it, so what they compute is traced like anything else."""
-
-    def __init__(self, name: str, outer: Tracer | None, scope: TraceScope | None, fuse: bool | None) -> None:
-        self.graph, self.outer = Graph(TraceScope(name, scope), fuse), outer
-        self.line: str | None = None  # Stands in for the user's line while another graph is copied in.
-        self.examples: dict[int, Tensor] = {}  # The values that are known for the call that is being traced.
-        self.spent: set[int] = set()  # The nodes that have already run to give a new variable its value.
-        self.made_variables = False
-        self.op_outputs: set[int] = set()  # Tensor ids. On replay, each is a tensor that nothing else has made.
-        self.zeros: set[int] = set()  # The values that are known to be all zero.
-
-    def new_value(self, known: AbstractTensor, line: str) -> Tensor:
-        """Return a tensor for the graph's next value."""
-        self.graph.specs.append(known)
-        symbol = Value(known, self.graph.scope, len(self.graph.specs) - 1, line)
-        return proxy_tensor(symbol, known.dtype, known.shape)
-
-    def index(self, tensor: Tensor) -> int:
-        """Return the value that a tensor stands for, and take in one from outside as a capture or a constant."""
-        graph, scope = self.graph, self.graph.scope
-        index = scope.find(tensor)
-        if index is None:
-            symbol = proxy_of(tensor)
-            captured = scope.outer is not None and scope.outer.encloses(tensor)
-            if isinstance(symbol, Value) and not captured:
-                raise symbol.escape()
-            index = scope.by_id[tensor_id(tensor)] = len(graph.specs)
-            graph.specs.append(abstract_of(tensor))
-            (graph.captures if captured else graph.constants)[index] = tensor
-        return index
-
-    def add(self, op: Op | Construct, inputs: Iterable[Tensor], specs: Iterable[AbstractTensor]) -> list[Tensor]:
-        """Append a node, and return its outputs."""
-        line = self.line or user_line()
-        indices = tuple(map(self.index, inputs))
-        start = len(self.graph.specs)
-        outputs = [self.new_value(known, line) for known in specs]
-        self.graph.nodes.append(GraphNode(op, indices, tuple(range(start, start + len(outputs))), line))
-        return outputs
+class FunctionTracer(Tracer):
+    """Adds what only users' code needs."""
 
     def execute(self, op: Op, inputs: list[Tensor]) -> Any:
-        """Take down an op. This is the handler's side of dispatch."""
         definition = op._definition
-        if "func" in op._attrs and op._attrs.get("Tout", ()) is None:
+        if definition._kind == "python" and op._attrs["Tout"] is None:
             raise InvalidArgumentError(
                 f"A traced function needs Tout, since the callable does not run while tracing [Op:{definition.name}]"
             )
-        specs = infer_outputs(op, inputs)
-        if definition.name == "EagerPyFunc":
-            return self._python_op(op, inputs, specs)
-        outputs = _early_result(op, inputs, specs)
-        if outputs is None:
+        if not definition._runs_ops:
+            return super().execute(op, inputs)
+        with Suspension(recording=True, handling=True, observing=True):
+            specs = infer_outputs(op, inputs)
+        # Dispatch has set this handler aside, but recording the op may run more ops.
+        with self:
+            if definition._kind == "python":
+                return self._python_op(op, inputs, specs)
+            if definition._rule is None or reachable(op._callable):
+                # Tapes must look inside it for more than a rule gives.
+                declared = [TensorSpec(spec.shape, spec.dtype) for spec in specs]
+                return py_func(lambda *values: flatten(dispatch(op, values)), inputs, declared)
             outputs = self.add(op, inputs, specs)
-            self.op_outputs.update(map(tensor_id, outputs))
-            if definition.name == "Fill" and proxy_of(inputs[1]) is None and not host_array(inputs[1]).any():
-                self.zeros.add(self.index(outputs[0]))
-        declared = definition.outputs
-        return outputs[0] if len(declared) == 1 and not declared[0].is_list else outputs
+            record_op(op, inputs, outputs)
+            return outputs
 
     def _python_op(self, op: Op, inputs: list[Tensor], specs: list[AbstractTensor]) -> list[Tensor]:
-        from eagercy._custom.closures import ClosedCall
-        from eagercy._custom.python_ops import FlatCall
-        from eagercy._function.regions import PythonRegion
-
-        call = op._attrs["func"]
+        call = op._callable
         if isinstance(call, FlatCall) and (closed := ClosedCall(call, self.graph.scope)).tensors:
-            op, inputs = (
-                op._definition._prepare(func=closed, Tout=op._attrs["Tout"]),
-                [*inputs, *closed.tensors.values()],
-            )
-        # Dispatch has set this handler aside, but recording the op may run more ops.
-        push_handler(self)
-        try:
-            outputs = PythonRegion(op, specs).emit(self, inputs)
-        finally:
-            pop_handler(self)
-        count_inline_run()
-        return outputs
+            op = op._definition._prepare(func=closed, Tout=op._attrs["Tout"])
+            inputs = [*inputs, *closed.tensors.values()]
+        return PythonRegion(op, specs).emit(self, inputs)
 
-    def note_rule(
-        self, name: Any, backward: Callable[..., Any], inputs: list[Any], outputs: list[Tensor], covers_body: bool
-    ) -> None:
-        """Hear from `record_operation` or `custom_gradient` that a rule is the history of `outputs`."""
-        from eagercy._function.user_rules import add_rule
+    def attach_rule(self, rule: UserRule, inputs: list[Any], outputs: list[Tensor]) -> None:
+        if not isinstance(rule, RegionRule):
+            add_rule(self, rule, inputs, outputs, trace)
 
-        add_rule(self, name, backward, inputs, outputs, covers_body)
+    def call(self, function: Any, inputs: list[Tensor]) -> list[Tensor]:
+        return self.inline(function._graph, [*inputs, *function._graph.captures.values()])
 
-    def check_targets(self, scopes: Iterable[TraceScope], targets: list[Tensor]) -> None:
-        """Hear that a gradient is asked of a tape that was open in these scopes, and can have recorded no other."""
-        for target in targets:
-            symbol = proxy_of(target)
-            if isinstance(symbol, Value) and not any(scope.encloses(target) for scope in scopes):
-                raise InvalidArgumentError(
-                    f"The tape was opened outside {symbol.scope.name}, so while that is traced it knows nothing of the "
-                    f"tensor from {symbol.line}. Open the tape inside it, or ask for the gradient outside it."
-                )
-
-    def initial_value(self, tensor: Tensor) -> Tensor:
-        """Hear that a variable is being made, and return the actual value of its first tensor."""
-        from eagercy._function.initial_values import evaluate
-
-        tracer: Tracer | None = self
-        while tracer is not None:
-            tracer.made_variables, tracer = True, tracer.outer
+    def first_value(self, tensor: Tensor) -> Tensor:
+        self.made_variables = True
         return evaluate(self, tensor)
-
-    def place(self, tensor: Tensor, variable: bool) -> Tensor:
-        """Put a variable's first value on the device whose scope the trace has set aside."""
-        if not variable:
-            return tensor
-        from eagercy._devices.scope import place_traced_variable
-
-        return place_traced_variable(tensor)
-
-    def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """Copy in a graph, op for op, and return its results."""
-        frame: list[Any] = [None] * len(graph.specs)
-        for index, tensor in [*graph.constants.items(), *zip(graph.arguments, arguments, strict=True)]:
-            frame[index] = tensor
-        outer_line = self.line
-        try:
-            for node in graph.nodes:
-                self.line = node.line
-                inputs: list[Any] = [frame if i == FRAME else frame[i] for i in node.inputs]
-                result = dispatch(node.op, inputs) if isinstance(node.op, Op) else node.op.emit(self, inputs)
-                for index, tensor in zip(node.outputs, result if isinstance(result, list) else [result], strict=True):
-                    frame[index] = tensor
-        finally:
-            self.line = outer_line
-        return [frame[i] for i in graph.results]
 
     def finish(self) -> Replay:
         """Return what replays the graph, without the nodes that served only to initialise variables."""
@@ -169,27 +82,6 @@ class Tracer:
         return Replay(graph, build_program, graph.fuse)
 
 
-def _early_result(op: Op, inputs: list[Tensor], specs: list[AbstractTensor]) -> list[Tensor] | None:
-    """Work out sizes, axes and the like now, so that shapes stay known. No gradient can pass through them."""
-    if op._definition.stateful or not op._definition._builtin or "func" in op._attrs or not specs:
-        return None
-    try:
-        if all(known.ints is not None and None not in known.ints for known in specs):
-            return [convert_to_tensor(np.array(k.ints, k.dtype.as_numpy_dtype).reshape(k.shape)) for k in specs]
-        sizes = [known.shape.num_elements() for known in specs]
-        if (
-            all(size is not None and size <= _MAX_EARLY for size in sizes)
-            and all(proxy_of(x) is None and not x.dtype.is_floating and not x.dtype.is_complex for x in inputs)
-            and all(known.dtype.is_integer or known.dtype.is_bool for known in specs)
-        ):
-            with Suspension(handling=True):
-                result = dispatch(op, inputs)
-            return result if isinstance(result, list) else [result]
-    except (OpError, OverflowError):
-        pass  # The op may be in a branch that is never taken.
-    return None
-
-
 def trace(
     name: str,
     function: Callable[[list[Tensor]], Sequence[Tensor]],
@@ -198,45 +90,27 @@ def trace(
     fuse: bool | None = None,
     scope: TraceScope | None = None,
     examples: Sequence[Tensor] = (),
-) -> Tracer:
+) -> FunctionTracer:
     """Run `function` on placeholders. It may use the tensors of `scope`, or by default of the trace in progress."""
     outer = current_tracer()
     if outer is not None:
         scope, fuse = scope or outer.graph.scope, outer.graph.fuse if fuse is None else fuse
-    tracer, line = Tracer(name, outer, scope, fuse), user_line()
+    tracer, line = FunctionTracer(name, outer, scope, fuse), user_line()
     placeholders = [tracer.new_value(AbstractTensor(spec.shape, spec.dtype), line) for spec in specs]
     tracer.graph.parameters = list(range(len(placeholders)))
     tracer.examples = dict(enumerate(examples))
-    with Suspension(recording=True, handling=True, observing=True):
-        push_handler(tracer)
+    with Suspension(recording=True, observing=True), tracer:
         try:
             tracer.graph.results = [tracer.index(tensor) for tensor in function(placeholders)]
         finally:
-            pop_handler(tracer)
             tracer.graph.scope.is_open = False
     return tracer
 
 
-def replay(body: Replay, arguments: Sequence[Tensor]) -> list[Tensor]:
-    """Run a graph, or copy it into the trace in progress."""
-    tracer: Tracer | None = current_tracer()
-    return body(arguments) if tracer is None else tracer.inline(body.graph, arguments)
-
-
-def program_of(graph: Graph, nodes: Iterable[GraphNode], arguments: list[int], constants: Any, results: Any) -> Program:
-    """Return the program that runs these nodes as they are."""
-    steps = []
-    for op, inputs, outputs, line in nodes:
-        declared = isinstance(op, Op) and not op._definition._builtin and op._definition._infer is not None
-        shapes = tuple(graph.specs[i].shape for i in outputs) if declared else None
-        steps.append((op if isinstance(op, Op) else op.step(), inputs, outputs, line, shapes))
-    return Program(arguments, constants, steps, list(results))
-
-
 def build_program(graph: Graph, optimise: bool, fuse: bool) -> Program:
     """Compile a graph."""
-    if not optimise:
-        return program_of(graph, graph.nodes, graph.arguments, graph.constants, graph.results)
-    from eagercy._compile.planner import plan
-
-    return plan(graph, fuse)
+    return (
+        plan(graph, fuse)
+        if optimise
+        else program_of(graph, graph.nodes, graph.arguments, graph.constants, graph.results)
+    )

@@ -10,28 +10,29 @@ from collections.abc import Callable
 from typing import Any
 
 from eagercy._base.source import user_line
-from eagercy._ext.value.tensor import is_inexact
-from eagercy._ext.autodiff.user_rule import record_operation
-from eagercy._ext.dispatch.recorder import should_record
-from eagercy._ext.value.storage import fresh
+from eagercy._custom.closures import reachable
+from eagercy._ext.autodiff.user_rule import attach_rule
 from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.recorder import UserRule, should_record
 from eagercy._ext.dispatch.sparse import SlicesBase
-from eagercy._ext.foreign.custom_gradient import attach
 from eagercy._ext.program.interpreter import FRAME, Action, Call, Replay
 from eagercy._ext.program.signature import describe_call, fill
 from eagercy._ext.value.nest import flatten
-from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase, proxy_of, tensor_id
-from eagercy._function.tracer import Tracer, replay, trace
+from eagercy._ext.value.storage import fresh
+from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase, is_inexact, proxy_of, tensor_id
 from eagercy._graph.graph import Construct, GraphNode, TraceScope, Value
+from eagercy._graph.tracer import Tracer, replay
 
 
 class RuleNode(Construct):
     """Takes the outputs, the tensors that they came from, and the frame. Gives the outputs with their rule attached."""
 
     name = "CustomGradient"
+    copies = True
 
-    def __init__(self, rule_name: Any, backward: Callable[..., Any], scope: TraceScope, covers_body: bool) -> None:
-        self.rule_name, self.backward, self.scope, self.covers_body = rule_name, backward, scope, covers_body
+    def __init__(self, rule: UserRule, scope: TraceScope, trace: Callable[..., Any]) -> None:
+        self.rule_name, self.backward, self.covers_body = rule.name, rule.backward, rule.covers_body
+        self.scope, self.trace = scope, trace
         self.specs: list[Any] = []  # Of the outputs.
         self.first_result = 0
         self.own: list[bool] = []  # For each output, whether its history can be replaced in place.
@@ -62,10 +63,7 @@ class RuleNode(Construct):
             values = iter(replay(body, [*(g for g in grads if g is not None), *(frame[i] for i in captures)]))
             return [g if count == 0 else fill(g, [next(values) for _ in range(count)]) for g, count in gradients]
 
-        if self.covers_body:
-            attach(self.rule_name, backward, sources, outputs)
-        else:
-            record_operation(self.rule_name, outputs, sources, backward)
+        attach_rule(UserRule(self.rule_name, backward, None, self.covers_body), sources, outputs)
         return outputs
 
     def _trace(self) -> tuple[Replay, list[int], list[Any]]:
@@ -83,7 +81,7 @@ class RuleNode(Construct):
             return results
 
         specs = [known for known in self.specs if is_inexact(known)]
-        body = trace(f"the gradient rule of {self.rule_name}", run, specs, scope=self.scope).finish()
+        body = self.trace(f"the gradient rule of {self.rule_name}", run, specs, scope=self.scope).finish()
         captures = []
         for tensor in body.graph.captures.values():
             index, symbol = self.scope.find(tensor), proxy_of(tensor)
@@ -95,20 +93,18 @@ class RuleNode(Construct):
 
 
 def add_rule(
-    tracer: Tracer, name: Any, backward: Callable[..., Any], inputs: list[Any], outputs: list[Tensor], covers_body: bool
+    tracer: Tracer, rule: UserRule, inputs: list[Any], outputs: list[Tensor], trace: Callable[..., Any]
 ) -> None:
     """Add a node for a rule, and make the output tensors stand for its results from here on."""
     graph, scope = tracer.graph, tracer.graph.scope
     if not any(map(is_inexact, outputs)):
         return
     if scope.outer is not None:
-        from eagercy._custom.closures import reachable
-
         # A branch or a loop body has only what it captures, and the rule may need more than the forward pass did.
-        for value in reachable(backward):
+        for value in reachable(rule.backward):
             if isinstance(value, Tensor) and scope.outer.encloses(value):
                 tracer.index(value)
-    node = RuleNode(name, backward, scope, covers_body)
+    node = RuleNode(rule, scope, trace)
     node.variables = {i: x for i, x in enumerate(inputs) if isinstance(x, VariableBase)}
     node.ambient = list(node.variables.values())
     node.own = [tensor_id(y) in tracer.op_outputs for y in outputs]

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.program.interpreter import Action, Replay
 from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of, tensor_id
 from eagercy._graph.inference import AbstractTensor, Symbol
-from eagercy.errors import _BadTypeError
-
-if TYPE_CHECKING:
-    from eagercy._function.tracer import Tracer
+from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 
 class TraceScope:
@@ -21,8 +18,8 @@ class TraceScope:
     Tensors are not garbage collected and refer to their scope, so a scope holds no tensor and no node.
     """
 
-    def __init__(self, name: str, outer: TraceScope | None) -> None:
-        self.name, self.outer, self.is_open = name, outer, True
+    def __init__(self, name: str, outer: TraceScope | None, level: int) -> None:
+        self.name, self.outer, self.level, self.is_open = name, outer, level, True
         self.by_id: dict[int, int] = {}  # Constants, captures, and tensors that were given a rule.
         self.ruled: set[int] = set()  # The ids of the last kind.
 
@@ -63,8 +60,15 @@ class Value(Symbol):
             "and NumPy cannot use it. Use cond or while_loop for control flow, and py_func for Python code."
         )
 
-    def execute(self, op: Op, inputs: list[Tensor]) -> Any:
+    def handler(self) -> Any:
         raise self.escape()
+
+    def check_target(self, level: int) -> None:
+        if level < self.scope.level:
+            raise InvalidArgumentError(
+                f"The tape was opened outside {self.scope.name}, so while that is traced it knows nothing of the "
+                f"tensor from {self.line}. Open the tape inside it, or ask for the gradient outside it."
+            )
 
 
 class Construct:
@@ -72,6 +76,7 @@ class Construct:
 
     name: str
     stateful = False
+    copies = False  # Its outputs have the values of its first inputs.
     bodies: Mapping[str, Replay] = {}  # The graphs inside it, by role.
     ambient: Sequence[Tensor | VariableBase] = ()  # What it may read besides its inputs and its bodies' own.
     calls_python = False  # It runs tensor code that was not traced, and so may read more than `ambient`.
@@ -80,7 +85,7 @@ class Construct:
         """Return what a program runs."""
         raise NotImplementedError
 
-    def emit(self, tracer: Tracer, inputs: list[Tensor]) -> list[Tensor]:
+    def emit(self, tracer: Any, inputs: list[Tensor]) -> list[Tensor]:
         """Add this to the graph that is being traced, and tell the open recorders."""
         raise NotImplementedError
 
@@ -139,5 +144,5 @@ class Graph:
             for node in graph.nodes:
                 if not isinstance(node.op, Op):
                     yield from node.op.ambient
-                elif node.outputs and isinstance(node.op._attrs.get("variable"), VariableBase):
-                    yield node.op._attrs["variable"]
+                elif node.op._definition._effect == "read":
+                    yield node.op._variable

@@ -10,12 +10,12 @@ from typing import Any
 
 from eagercy._ext.autodiff.derivative import TracedDerivative
 from eagercy._ext.autodiff.routine import Routine
-from eagercy._ext.dispatch.apply import dispatch
+from eagercy._ext.dispatch.handler import Handler
 from eagercy._ext.dispatch.opdef import Op, op_def
 from eagercy._ext.dispatch.sparse import SlicesBase
-from eagercy._ext.dispatch.thread import Suspension, pop_handler, push_handler
-from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of
+from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.storage import proxy_tensor
+from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of
 from eagercy._graph.inference import AbstractTensor, Symbol, infer_outputs
 from eagercy.errors import InternalError
 
@@ -42,17 +42,18 @@ def _like(tensor: Tensor, save: _Save | None = None) -> Tensor:
     return _placeholder(AbstractTensor(None if rank is None else (None,) * rank, tensor.dtype), save)
 
 
-class _Trace:
+class _Trace(Handler):
     """The handler that takes down a rule's ops."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.steps: list[tuple[Op, list[Tensor], list[Tensor]]] = []
         self.shapes: dict[int, Tensor] = {}
 
     def execute(self, op: Op, inputs: list[Tensor]) -> Any:
         values = [proxy_of(tensor) for tensor in inputs]
         if not any(values):
-            return dispatch(op, inputs)
+            return NotImplemented
         outputs = infer_outputs(op, inputs)
         save = getattr(values[0], "save", None)
         if op._definition.name == "Shape" and save is not None and not save[1]:
@@ -64,8 +65,7 @@ class _Trace:
             op, inputs = op_def("Cast")._prepare(DstT=outputs[0].dtype), [shape]
         tensors = [_placeholder(known) for known in outputs]
         self.steps.append((op, inputs, tensors))
-        declared = op._definition.outputs
-        return tensors[0] if len(declared) == 1 and not declared[0].is_list else tensors
+        return tensors
 
 
 def _key(tensor: Tensor) -> object:
@@ -91,19 +91,15 @@ def trace_rule(
     """Return the plan for all runs of `op` whose operands have these dtypes and ranks, and are tracked alike."""
     n, trace = len(inputs), _Trace()
     operands = [_like(tensor, (i, False)) for i, tensor in enumerate(inputs + outputs)]
-    with Suspension(recording=True, handling=True, observing=True):
-        push_handler(trace)
-        try:
-            if forward:
-                seeds = [_like(x) if moves else None for x, moves in zip(inputs, tracked, strict=True)]
-                results = rule.forward(op, seeds, operands[n:], operands[:n], full_shape)
-                seeds, receivers = [seed for seed in seeds if seed is not None], outputs
-            else:
-                seeds = [_like(y) if y.dtype.is_floating or y.dtype.is_complex else None for y in outputs]
-                results = rule.reverse(op, list(seeds), operands[n:], operands[:n], full_shape)
-                results, receivers = [r if moves else None for r, moves in zip(results, tracked, strict=True)], inputs
-        finally:
-            pop_handler(trace)
+    with Suspension(recording=True, handling=True, observing=True), trace:
+        if forward:
+            seeds = [_like(x) if moves else None for x, moves in zip(inputs, tracked, strict=True)]
+            results = rule.forward(op, seeds, operands[n:], operands[:n], full_shape)
+            seeds, receivers = [seed for seed in seeds if seed is not None], outputs
+        else:
+            seeds = [_like(y) if y.dtype.is_floating or y.dtype.is_complex else None for y in outputs]
+            results = rule.reverse(op, list(seeds), operands[n:], operands[:n], full_shape)
+            results, receivers = [r if moves else None for r, moves in zip(results, tracked, strict=True)], inputs
     for result, receiver in zip(results, receivers, strict=True):
         if result is not None and _parts(result)[0].dtype != receiver.dtype:
             raise InternalError(f"The rule gives {result.dtype} for {receiver.dtype} [Op:{op._definition.name}]")

@@ -8,15 +8,11 @@ from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op, prepare
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
-from eagercy._function.user_rules import RuleNode
 from eagercy._graph.graph import Graph, GraphNode
 from eagercy.errors import OpError
 
 _MAX_FOLDED = 1 << 16  # Elements. A trace would keep a larger result for life.
 _MAX_MERGED = 256  # Bytes of a constant that is compared with the others.
-_COPIES = {"Identity", "StopGradient"}
-# These leave a tensor as it is if they leave its shape as it is.
-_RESHAPERS = {"Reshape", "SumTo", "BroadcastTo", "Spread", "EnsureShape"}
 
 
 def simplify(graph: Graph) -> tuple[list[GraphNode], dict[int, Tensor], list[int]]:
@@ -58,8 +54,9 @@ def live(nodes: list[GraphNode], results: list[int]) -> list[GraphNode]:
     """Return the nodes that have effects or lead to the results."""
     used, kept = set(results), []
     for node in reversed(nodes):
-        if (node.stateful and node.name != "ReadVariableOp") or not used.isdisjoint(node.outputs):
-            if isinstance(node.op, RuleNode):
+        only_reads = isinstance(node.op, Op) and node.op._definition._effect == "read"
+        if (node.stateful and not only_reads) or not used.isdisjoint(node.outputs):
+            if not isinstance(node.op, Op) and node.op.copies:
                 node = node._replace(inputs=node.inputs[: len(node.outputs)])
             used.update(node.inputs)
             kept.append(node)
@@ -83,15 +80,19 @@ def _plainer(
 def _copies(graph: Graph, node: GraphNode, constants: dict[int, Tensor], inputs: tuple[int, ...]) -> bool:
     """Return whether the node's outputs are its first inputs."""
     if not isinstance(node.op, Op):
-        return isinstance(node.op, RuleNode)
-    return node.name in _COPIES or (
+        return node.op.copies
+    return node.op._definition._kind == "copy" or (
         is_view(graph, node, constants, inputs) and graph.specs[inputs[0]].shape == graph.specs[node.outputs[0]].shape
     )
 
 
 def is_view(graph: Graph, node: GraphNode, constants: dict[int, Tensor], inputs: tuple[int, ...]) -> bool:
     """Return whether a node is known to give the elements of its first input in their order, and never to fail."""
-    if node.name not in _RESHAPERS | {"ExpandDims", "Squeeze"} or not all(i in constants for i in inputs[1:]):
+    if (
+        not isinstance(node.op, Op)
+        or node.op._definition._kind != "reshape"
+        or not all(i in constants for i in inputs[1:])
+    ):
         return False
     before, after = graph.specs[inputs[0]].shape, graph.specs[node.outputs[0]].shape
     if not before.is_fully_defined() or before.num_elements() != after.num_elements():
@@ -100,11 +101,11 @@ def is_view(graph: Graph, node: GraphNode, constants: dict[int, Tensor], inputs:
     if node.name in ("SumTo", "BroadcastTo"):
         short, long = (after, before) if node.name == "SumTo" else (before, after)
         return tuple(long) == (1,) * (len(long) - len(short)) + tuple(short)
-    return node.name != "Spread" and (node.name != "EnsureShape" or before == after)
+    return node.name != "EnsureShape" or before == after
 
 
 def _folded(graph: Graph, node: GraphNode, op: Op, inputs: list[Any]) -> list[Tensor] | None:
-    if not op._definition._builtin or "func" in op._attrs or any(x is None or proxy_of(x) for x in inputs):
+    if not op._definition._pure or any(x is None or proxy_of(x) for x in inputs):
         return None
     sizes = [graph.specs[i].shape.num_elements() for i in node.outputs]
     if any(size is None or size > _MAX_FOLDED for size in sizes):

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.foreign.array_ufunc import fast_ufuncs
+from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.foreign.array_ufunc import ARRAY_UFUNC
 from eagercy._ext.value.tensor import TensorLike
 
 
-@fast_ufuncs
+@fast(ARRAY_UFUNC)
 def __array_ufunc__(self: TensorLike, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
     """Run a NumPy ufunc as differentiable ops, or else on arrays."""
     from eagercy._numpy.ufuncs import run_ufunc

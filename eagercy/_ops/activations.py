@@ -35,7 +35,12 @@ def _gelu_tanh_slope(out: Tensor, x: Tensor) -> Tensor:
 
 
 RELU_GRAD: OpDef = elementwise_op(
-    "ReluGrad", "relu_grad", "floating", lambda out, dy, x: (lambda g: RELU_GRAD(g, x), 0), inputs="gradients features"
+    "ReluGrad",
+    "relu_grad",
+    "floating",
+    lambda out, dy, x: (lambda g: RELU_GRAD(g, x), 0),
+    inputs="gradients features",
+    kind="chain",
 )
 LEAKY_RELU = elementwise_op(
     "LeakyRelu",
@@ -56,6 +61,7 @@ LOGISTIC_SLOPE = elementwise_op(
     "floating",
     lambda out, z, x: (-1, SIGMOID(x) * SIGMOID(-x)),
     inputs="labels logits",
+    kind="chain",
 )
 LOGISTIC_LOSS = elementwise_op(
     "SigmoidCrossEntropy",

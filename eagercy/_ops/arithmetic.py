@@ -43,8 +43,8 @@ def _squared_difference_slopes(out: Tensor, x: Tensor, y: Tensor) -> tuple[Any, 
 
 # The product and quotient in which a zero factor wins over inf and NaN. They must be primitives: built from `where`,
 # they would lose the slope of a gradient that happens to be zero.
-ZERO_MUL = elementwise_op("ZeroMul", "zero_mul", "inexact", lambda out, x, y: (y, x), inputs="x y")
-ZERO_DIV: OpDef = elementwise_op("ZeroDiv", "zero_div", "inexact", _quotient_slopes, inputs="x y")
+ZERO_MUL = elementwise_op("ZeroMul", "zero_mul", "inexact", lambda out, x, y: (y, x), inputs="x y", kind="chain")
+ZERO_DIV: OpDef = elementwise_op("ZeroDiv", "zero_div", "inexact", _quotient_slopes, inputs="x y", kind="chain")
 REAL_DIV = elementwise_op("RealDiv", Elementwise(np.divide), "inexact", _quotient_slopes, inputs="x y")
 DIV_NO_NAN: OpDef = elementwise_op(
     "DivNoNan", "divide_no_nan", "inexact", lambda out, x, y: (DIV_NO_NAN(1, y), -DIV_NO_NAN(out, y)), inputs="x y"

@@ -9,7 +9,7 @@ from typing import Any
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define.define import define_op
 from eagercy._ext.autodiff import list_derivatives
-from eagercy._ext.dispatch.entry import fast, fast_constant
+from eagercy._ext.dispatch.entry import CONSTANT, fast
 from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.sparse import SlicesBase
@@ -28,7 +28,7 @@ def is_tensor(x: object) -> bool:
     return isinstance(x, Tensor | VariableBase | SlicesBase)
 
 
-@fast_constant
+@fast(CONSTANT)
 def constant(value: Operand, dtype: DTypeLike = None, shape: Operand = None, name: str | None = None) -> Tensor:
     """Return a tensor with a copy of `value`. With `shape`, a single element is repeated and more are reshaped."""
     tensor = convert_to_tensor(value, dtype)
@@ -50,6 +50,7 @@ IDENTITY = define_op(
     kernel=kernels.Identity(),
     infer=lambda x: x,
     partials=lambda out, x: 1,
+    kind="copy",
 )
 STOP_GRADIENT = define_op(
     "StopGradient",
@@ -59,6 +60,7 @@ STOP_GRADIENT = define_op(
     kernel=kernels.Identity(),
     infer=lambda x: x,
     differentiable=False,
+    kind="copy",
 )
 
 
@@ -121,6 +123,7 @@ SHAPE = define_op(
     kernel=kernels.Shape,
     infer=lambda x, out_type: (None,) if x.shape.rank is None else AbstractTensor([x.rank], out_type, x.shape),
     differentiable=False,
+    kind="shape",
 )
 # For rules and for code that may be traced: the shape as an int64 tensor. A tape then saves no more than that.
 shape_of: Op = SHAPE._prepare(out_type="int64")
@@ -165,6 +168,7 @@ RESHAPE: OpDef = define_op(
     infer=_infer_reshape,
     grad=lambda g, out, x, shape: RESHAPE(g, shape_of(x)),
     linear=True,
+    kind="reshape",
 )
 EXPAND_DIMS = define_op(
     "ExpandDims",
@@ -175,6 +179,7 @@ EXPAND_DIMS = define_op(
     infer=_infer_expand_dims,
     grad=lambda g, out, x, axis: RESHAPE(g, shape_of(x)),
     linear=True,
+    kind="reshape",
 )
 BROADCAST_TO = define_op(
     "BroadcastTo",
@@ -185,6 +190,7 @@ BROADCAST_TO = define_op(
     infer=lambda x, shape: given_shape(shape),
     grad=lambda g, out, x, shape: SUM_TO(g, shape_of(x)),
     linear=True,
+    kind="reshape",
 )
 SUM_TO: OpDef = define_op(
     "SumTo",
@@ -195,6 +201,7 @@ SUM_TO: OpDef = define_op(
     infer=lambda x, shape: given_shape(shape),
     grad=lambda g, out, x, shape: BROADCAST_TO(g, shape_of(x)),
     linear=True,
+    kind="reshape",
 )
 FILL = define_op(
     "Fill",

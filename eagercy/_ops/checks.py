@@ -23,7 +23,7 @@ CHECK_NUMERICS = define_op(
     infer=same_shape,
     grad=lambda g, out, x, message: _check_derivative(g, message),
     jvp=lambda tangents, out, x, message: _check_derivative(tangents[0], message),
-    stateful=True,
+    effect="external",
 )
 
 

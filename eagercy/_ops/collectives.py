@@ -25,7 +25,7 @@ def _collective(name: str, kernel: Any, dtypes: str, attrs: list[str], **rule: A
         # `structure` describes the nesting around the inputs, on which the ranks must agree too.
         attrs=[*attrs, "structure: string = ''", "N: int", f"T: {{{dtypes}}}"],
         kernel=kernel,
-        stateful=True,
+        effect="external",
         infer=rule.pop("infer", lambda inputs, **_: [x.shape for x in inputs]),
         **rule,
     )

@@ -6,11 +6,12 @@ from typing import Any
 
 from eagercy._base.typing import Operand
 from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import gather as kernels
 from eagercy._ext.ops import sequences as sequence_kernels
-from eagercy._ext.ops.slicing import fast_getitem
+from eagercy._ext.ops.slicing import GETITEM
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, broadcast_shapes, checked_axis
 from eagercy._ops.basic import RESHAPE, given_shape, shape_of
@@ -72,7 +73,7 @@ def _index_array(item: Any) -> Tensor:
     return tensor
 
 
-@fast_getitem
+@fast(GETITEM)
 def getitem(x: Tensor, key: Any) -> Tensor:
     """Slice first, keeping whole the axes that arrays index, and then take from those."""
     items = key if isinstance(key, tuple) else (key,)

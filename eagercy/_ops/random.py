@@ -8,9 +8,9 @@ from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define.define import define_op
+from eagercy._ext.dispatch.handler import wait_for_stateful_ops
 from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
-from eagercy._ext.dispatch.handler import wait_for_stateful_ops
 from eagercy._ext.ops import random as kernels
 from eagercy._ext.value.dtype import as_dtype
 from eagercy._ext.value.tensor import Tensor, TensorLike, known_shape, proxy_of
@@ -33,7 +33,7 @@ def _random_op(name: str, kernel: Any, inputs: list[str], output: str, attrs: li
         kernel=kernel,
         infer=infer or (lambda shape, *_, **__: given_shape(shape)),
         differentiable=False,
-        stateful=True,
+        effect="draw",
     )
 
 

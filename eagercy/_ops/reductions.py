@@ -11,10 +11,10 @@ from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define.define import define_op
 from eagercy._define.elementwise import elementwise_op
 from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import reduce as kernels
-from eagercy._ext.ops.axis_calls import fast_along, fast_reduction
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, same_shape
 from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, conj
@@ -176,37 +176,37 @@ def reduce_with(definition: OpDef, x: Operand, axis: Operand, keepdims: bool) ->
     return definition(x) if axis is None else definition(x, axis)
 
 
-@fast_reduction(SUM)
+@fast(SUM, keep_dims="keepdims")
 def reduce_sum(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """Return the sum over the axes `axis`, or over all."""
     return reduce_with(SUM, input_tensor, axis, keepdims)
 
 
-@fast_reduction(MEAN)
+@fast(MEAN, keep_dims="keepdims")
 def reduce_mean(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """Return the mean over the axes `axis`, or over all. A mean of integers is truncated."""
     return reduce_with(MEAN, input_tensor, axis, keepdims)
 
 
-@fast_reduction(MAX)
+@fast(MAX, keep_dims="keepdims")
 def reduce_max(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """Return the maximum over the axes `axis`, or over all. Entries that tie share the gradient equally."""
     return reduce_with(MAX, input_tensor, axis, keepdims)
 
 
-@fast_reduction(MIN)
+@fast(MIN, keep_dims="keepdims")
 def reduce_min(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """Return the minimum over the axes `axis`, or over all. Entries that tie share the gradient equally."""
     return reduce_with(MIN, input_tensor, axis, keepdims)
 
 
-@fast_reduction(ANY)
+@fast(ANY, keep_dims="keepdims")
 def reduce_any(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """Return whether any element is true over the axes `axis`, or over all."""
     return reduce_with(ANY, input_tensor, axis, keepdims)
 
 
-@fast_reduction(ALL)
+@fast(ALL, keep_dims="keepdims")
 def reduce_all(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """Return whether every element is true over the axes `axis`, or over all."""
     return reduce_with(ALL, input_tensor, axis, keepdims)
@@ -239,14 +239,14 @@ def count_nonzero(
     return cast(reduce_sum(cast(x != zeros((), x.dtype), "int64"), axis, bool(keepdims)), dtype)
 
 
-@fast_along(ARG_MAX)
+@fast(ARG_MAX)
 def argmax(input: Operand, axis: Operand = None, output_type: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """Return the position of the first maximum, or of the first NaN, along an axis, which by default is 0."""
     axis = 0 if axis is None else axis
     return ARG_MAX(input, axis) if output_type == "int64" else ARG_MAX(input, axis, output_type=output_type)
 
 
-@fast_along(ARG_MIN)
+@fast(ARG_MIN)
 def argmin(input: Operand, axis: Operand = None, output_type: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """Return the position of the first minimum, or of the first NaN, along an axis, which by default is 0."""
     axis = 0 if axis is None else axis

@@ -6,9 +6,9 @@ from typing import Any
 
 from eagercy._base.typing import Operand
 from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops import scan as kernels
-from eagercy._ext.ops.axis_calls import fast_along, fast_reduction
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import same_shape
 from eagercy._ops.arithmetic import ZERO_MUL, conj
@@ -66,7 +66,7 @@ def _product_of_others(rows: Tensor) -> Tensor:
 PROD = reduction("Prod", "numeric", **weighted_rule(lambda x, *axis: by_rows(_product_of_others, x, *axis)))
 
 
-@fast_along(CUMSUM)
+@fast(CUMSUM)
 def cumsum(
     x: Operand, axis: Operand = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
 ) -> Tensor:
@@ -74,7 +74,7 @@ def cumsum(
     return CUMSUM(x, axis, exclusive=exclusive, reverse=reverse) if exclusive or reverse else CUMSUM(x, axis)
 
 
-@fast_along(CUMPROD)
+@fast(CUMPROD)
 def cumprod(
     x: Operand, axis: Operand = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
 ) -> Tensor:
@@ -82,7 +82,7 @@ def cumprod(
     return CUMPROD(x, axis, exclusive=exclusive, reverse=reverse) if exclusive or reverse else CUMPROD(x, axis)
 
 
-@fast_reduction(PROD)
+@fast(PROD, keep_dims="keepdims")
 def reduce_prod(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """Return the product over the axes `axis`, or over all."""
     return reduce_with(PROD, input_tensor, axis, keepdims)

@@ -88,7 +88,7 @@ def _variable_scatter(name: str, dtypes: str, combine: Elementwise | None) -> Op
         attrs=["variable: any", f"T: {dtypes}", _INDICES],
         kernel=kernels.VariableScatter(combine),
         differentiable=False,
-        stateful=True,
+        effect="write",
     )
 
 

@@ -24,6 +24,7 @@ SIZE: OpDef = define_op(
     kernel=kernels.Size,
     infer=lambda x, out_type: AbstractTensor((), out_type, [x.shape.num_elements()]),
     differentiable=False,
+    kind="shape",
 )
 RANK: OpDef = define_op(
     "Rank",
@@ -33,6 +34,7 @@ RANK: OpDef = define_op(
     kernel=kernels.Rank(),
     infer=lambda x: AbstractTensor((), "int32", [x.shape.rank]),
     differentiable=False,
+    kind="shape",
 )
 
 
@@ -63,6 +65,7 @@ ENSURE_SHAPE: OpDef = define_op(
     infer=_infer_ensure_shape,
     grad=lambda g, out, x, shape: g,
     linear=True,
+    kind="reshape",
 )
 
 
@@ -89,6 +92,7 @@ SQUEEZE: OpDef = define_op(
     infer=_infer_squeeze,
     grad=lambda g, out, x, squeeze_dims: RESHAPE(g, shape_of(x)),
     linear=True,
+    kind="reshape",
 )
 
 

@@ -10,7 +10,6 @@ from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import softmax as kernels
-from eagercy._ext.ops.axis_calls import fast_reduction
 from eagercy._ext.value.tensor import Tensor, TensorLike, known_shape
 from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes, same_shape
 from eagercy._ops.arithmetic import ZERO_MUL
@@ -39,7 +38,7 @@ _SOFTMAX_RULE: dict[str, Any] = {
     "jvp": lambda tangents, out, x: SOFTMAX_GRAD(out, tangents[0]),
 }
 SOFTMAX = _row_op("Softmax", "logits: T", **_SOFTMAX_RULE)
-SOFTMAX_GRAD: OpDef = _row_op("SoftmaxGrad", "y: T", "dy: T", grad=_softmax_grad_grad)
+SOFTMAX_GRAD: OpDef = _row_op("SoftmaxGrad", "y: T", "dy: T", grad=_softmax_grad_grad, kind="chain")
 LOG_SOFTMAX = _row_op(
     "LogSoftmax",
     "logits: T",
@@ -77,6 +76,7 @@ SPARSE_SLOPE: OpDef = _row_op(
     "labels: Tlabels",
     grad=lambda g, out, x, labels: SOFTMAX_GRAD(SOFTMAX(x), g),
     jvp=lambda tangents, out, x, labels: SOFTMAX_GRAD(SOFTMAX(x), tangents[0]),
+    kind="chain",
 )
 
 
@@ -98,7 +98,7 @@ def log_softmax(logits: Operand, axis: Operand = None, name: str | None = None) 
     return LOG_SOFTMAX(x) if _is_last(axis, x) else by_rows(LOG_SOFTMAX, x, axis)
 
 
-@fast_reduction(LOGSUMEXP)
+@fast(LOGSUMEXP, keep_dims="keepdims")
 def reduce_logsumexp(
     input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define.define import define_op
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops import sort as kernels
-from eagercy._ext.ops.axis_calls import fast_along
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, same_shape
 from eagercy._ops.basic import given_shape, shape_of
@@ -114,13 +114,13 @@ def _is_descending(direction: str) -> bool:
     return direction == "DESCENDING"
 
 
-@fast_along(SORT)
+@fast(SORT)
 def sort(values: Operand, axis: Operand = -1, direction: str = "ASCENDING", name: str | None = None) -> Tensor:
     """Sort along an axis, in the `direction` "ASCENDING" or "DESCENDING". The gradient follows each element."""
     return SORT(values, axis, descending=True) if _is_descending(direction) else SORT(values, axis)
 
 
-@fast_along(ARG_SORT)
+@fast(ARG_SORT)
 def argsort(
     values: Operand, axis: Operand = -1, direction: str = "ASCENDING", stable: bool = False, name: str | None = None
 ) -> Tensor:

@@ -21,6 +21,7 @@ SIGMOID_GRAD: OpDef = elementwise_op(
     "floating",
     lambda out, y, dy: (ZERO_MUL(dy, 1 - (y + y)), lambda g: SIGMOID_GRAD(y, g)),
     inputs="y dy",
+    kind="chain",
 )
 SIGMOID = elementwise_op("Sigmoid", "sigmoid", "floating", lambda out, x: lambda g: SIGMOID_GRAD(out, g))
 

@@ -35,6 +35,7 @@ TANH_GRAD: OpDef = elementwise_op(
     "floating",
     lambda out, y, dy: (ZERO_MUL(dy, y * -2), lambda g: TANH_GRAD(y, g)),
     inputs="y dy",
+    kind="chain",
 )
 
 

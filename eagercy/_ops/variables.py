@@ -13,10 +13,10 @@ from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define.define import define_op
 from eagercy._ext.dispatch import variable as storage
 from eagercy._ext.dispatch.elementwise import Elementwise
+from eagercy._ext.dispatch.handler import wait_for_stateful_ops
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
-from eagercy._ext.dispatch.thread import Suspension, current_tracer
-from eagercy._ext.dispatch.handler import wait_for_stateful_ops
+from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.ops.slicing import slice_origin
 from eagercy._ext.value.tensor import Tensor, VariableBase, host_array, proxy_of
 from eagercy._ops.basic import broadcast_to, reshape, shape_of, zeros
@@ -33,8 +33,7 @@ define_op(
     attrs=["variable: any", "dtype: type"],
     kernel=storage.Read(),
     infer=lambda variable, dtype: variable.shape,
-    stateful=True,
-    role="reads_variable",
+    effect="read",
 )
 
 
@@ -46,7 +45,7 @@ def _assigning(name: str, dtypes: str, combine: Elementwise | None) -> OpDef:
         attrs=["variable: any", f"T: {dtypes}"],
         kernel=storage.Assign(combine),
         differentiable=False,
-        stateful=True,
+        effect="write",
     )
 
 
@@ -97,7 +96,7 @@ class Variable(VariableBase):
             if not TensorShape(shape).is_fully_defined():
                 raise UnimplementedError(f"A variable's shape is fixed, so it cannot be {TensorShape(shape)}")
             tensor.set_shape(shape)
-        storage.initialise(self, _actual(tensor), self._trainable, read_dtype)
+        storage.initialise(self, tensor, self._trainable, read_dtype)
 
     @property
     def name(self) -> str:

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.value.tensor import is_inexact
 from eagercy._ext.autodiff.tape import GradientTape, UnconnectedGradients
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.nest import flatten, pack_sequence_as
-from eagercy._ext.value.tensor import Tensor, VariableBase, add_member
+from eagercy._ext.value.tensor import Tensor, VariableBase, add_member, is_inexact
 from eagercy._ops.basic import BROADCAST_TO, PACK, RESHAPE, constant, shape_of, zeros, zeros_like
 from eagercy._ops.sizes import sizes_of
 from eagercy.errors import InvalidArgumentError, _BadTypeError

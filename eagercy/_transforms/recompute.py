@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.value.tensor import is_inexact
-from eagercy._ext.dispatch.thread import only_tapes_record
-from eagercy._ext.dispatch.capture import run_finding_sources
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.autodiff.user_rule import record_operation
-from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.apply import dispatch
+from eagercy._ext.dispatch.capture import run_finding_sources
+from eagercy._ext.dispatch.handler import Handler
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.dispatch.thread import pop_handler, push_handler
+from eagercy._ext.dispatch.recorder import should_record
+from eagercy._ext.dispatch.thread import only_tapes_record
 from eagercy._ext.value.nest import flatten, pack_sequence_as
-from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
+from eagercy._ext.value.tensor import Tensor, host_array, is_inexact, proxy_of
 from eagercy._ops.basic import IDENTITY, STOP_GRADIENT
 from eagercy.errors import FailedPreconditionError
 
@@ -35,26 +34,24 @@ def _detached(result: Any) -> Any:
     return STOP_GRADIENT(result) if isinstance(result, Tensor) else [STOP_GRADIENT(each) for each in result]
 
 
-class _Journal:
+class _Journal(Handler):
     """A handler that keeps what draws, reads and assignments gave, or replays that without running them again."""
 
     def __init__(self, earlier: _Journal | None = None) -> None:
+        super().__init__()
         self.replays = earlier is not None
         self.results: dict[Any, collections.deque[Any]] = collections.defaultdict(collections.deque)
         if earlier is not None:
             self.results.update((key, queue.copy()) for key, queue in earlier.results.items())
 
     def run(self, function: Callable[[], Any]) -> Any:
-        push_handler(self)
-        try:
+        with self:
             return function()
-        finally:
-            pop_handler(self)
 
     def execute(self, op: Op, inputs: list[Tensor]) -> Any:
-        definition, variable = op._definition, op._attrs.get("variable")
+        definition, variable = op._definition, op._variable
         if not definition.stateful or (definition.differentiable and variable is None):
-            return dispatch(op, inputs)
+            return NotImplemented
         queue = self.results[definition.name, id(variable)]
         if not self.replays:
             result = dispatch(op, inputs)

@@ -11,12 +11,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagercy._ext.value.tensor import is_inexact
 from eagercy._ext.autodiff.forward import ForwardAccumulator
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.nest import flatten, flatten_up_to, is_nested, present, refill
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import IDENTITY
 from eagercy._transforms.jacobians import sweep_rows

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import eagercy as ec
 from eagercy._define.rules import Rule
-from eagercy._ext.dispatch.thread import pop_handler, push_handler
+from eagercy._ext.dispatch.handler import Handler
 from eagercy._ext.value.storage import proxy_tensor
 from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of, infer_outputs
 from eagercy.errors import InvalidArgumentError
@@ -160,7 +160,7 @@ def test_no_rule_is_traced_per_index(monkeypatch):
         monkeypatch.setattr(Rule, "trace", None)
 
 
-class Inferring:
+class Inferring(Handler):
     def execute(self, op, inputs):
         outputs = [
             proxy_tensor(Symbol(abstract), abstract.dtype, abstract.shape) for abstract in infer_outputs(op, inputs)
@@ -170,8 +170,7 @@ class Inferring:
 
 def test_inference_carries_sizes_through_shape_vectors():
     x, i = (proxy_tensor(Symbol(AbstractTensor(shape, ec.int32)), ec.int32, shape) for shape in ([None, 3, 4], []))
-    push_handler(handler := Inferring())
-    try:
+    with Inferring():
         shape = ec.shape(x)
         sizes = ec.concat([shape[::-2], ec.gather(shape, [1]), shape[[-1]], ec.slice(shape, [1], [1]), [shape[2]]], 0)
         assert abstract_of(sizes).ints == (4, None, 3, 4, 3, 4)
@@ -179,8 +178,6 @@ def test_inference_carries_sizes_through_shape_vectors():
         assert x[:, i].shape == (None, 4)
         assert x[[0, 1], :, i].shape == (2, 3)
         assert ec.eye(shape[1], shape[0]).shape == (3, None)
-    finally:
-        pop_handler(handler)
 
 
 @quick

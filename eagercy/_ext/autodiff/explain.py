@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from eagercy._ext.value.tensor import is_inexact
-from eagercy._ext.autodiff.node import Blocked
+from eagercy._ext.autodiff.node import Blocked, NodeOwner
+from eagercy._ext.autodiff.tape_graph import key_of, nodes_of
 from eagercy._ext.autodiff.user_rule import CustomDerivative
-from eagercy._ext.autodiff.tape import GradientTape
-from eagercy._ext.autodiff.tape_graph import history_of, key_of, nodes_of
+from eagercy._ext.dispatch.opdef import op_def
 from eagercy._ext.value.nest import flatten
-from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape
+from eagercy._ext.value.tensor import Tensor, VariableBase, is_inexact, known_shape
 
 
 def _quoted(text: str) -> str:
@@ -73,17 +72,19 @@ def _between(nodes: dict[int, Any], targets: list[int | None], source: int) -> l
 
 
 def _connected(nodes: dict[int, Any], path: list[int]) -> str:
-    plans = [nodes[key][1] for key in path[1:]]
-    for plan in plans:
-        if isinstance(plan, Blocked):
-            return f"The gradient raises LookupError. {plan.message}"
-    names = list(dict.fromkeys(plan.name for plan in plans if getattr(plan, "name", None)))
-    custom = list(dict.fromkeys(plan.name for plan in plans if isinstance(plan, CustomDerivative)))
+    derivatives = [nodes[key][1] for key in path[1:]]
+    for derivative in derivatives:
+        if isinstance(derivative, Blocked):
+            return f"The gradient raises LookupError. {derivative.message}"
+    names = list(dict.fromkeys(each.name for each in derivatives if getattr(each, "name", None)))
+    custom = list(dict.fromkeys(each.name for each in derivatives if isinstance(each, CustomDerivative)))
     text = f"The target is connected to the source{' through ' if names else ''}{', '.join(names)}."
     return text + (f" The gradient is None only if the rule of {' or '.join(custom)} returns None." if custom else "")
 
 
-def explain(tape: NodeOwner, target: Any, source: Any, spent: bool, automatic: bool, cuts: list[str | None], last_answer: Any) -> str:
+def explain(
+    tape: NodeOwner, target: Any, source: Any, spent: bool, automatic: bool, cuts: list[str | None], last_answer: Any
+) -> str:
     """Do the work of `GradientTape.explain`."""
     targets = flatten(target)
     if not isinstance(source, Tensor | VariableBase):

@@ -1,9 +1,9 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from eagercy._ext.autodiff.user_rule import CustomDerivative
 from eagercy._ext.autodiff.node import NodeOwner
 from eagercy._ext.autodiff.tape import UnconnectedGradients
+from eagercy._ext.autodiff.user_rule import CustomDerivative
 from eagercy._ext.value.tensor import Tensor
 
 class ForwardAccumulator(NodeOwner):

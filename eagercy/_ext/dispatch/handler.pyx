@@ -6,7 +6,7 @@ record the ops that it runs in its place.
 """
 
 from eagercy._ext.dispatch.stacks cimport joined, with_last, without
-from eagercy._ext.dispatch.thread cimport ThreadState, active_state, thread_state, withdraw_from
+from eagercy._ext.dispatch.thread cimport ThreadState, active_state, shared_handler, thread_state, withdraw_from
 from eagercy._ext.value.storage cimport next_id
 from eagercy._ext.value.tensor cimport Tensor
 
@@ -76,7 +76,7 @@ cdef class Scope:
     """A context manager that gives a handler one more of its `entries`, as safely as a handler is entered.
 
     A subclass has `_opening()`, which changes nothing and returns the handler, the entry and the value for `as`; and
-    `_closed()`. A handler that is not on the thread's stack becomes its outermost.
+    `_closed()`. A handler that is not on the thread's stack becomes its outermost, in place of the shared one.
     """
 
     def __enter__(self):
@@ -88,7 +88,7 @@ cdef class Scope:
         cdef tuple scopes = with_last(state.scopes, (self, handler, entry))
         cdef tuple entries = with_last(handler.entries, entry)
         if handler not in state.handlers:
-            state.handlers = joined((handler,), state.handlers)
+            state.handlers = joined((handler,), without(state.handlers, shared_handler()))
             state.refresh()
         state.scopes, handler.entries = scopes, entries
         return result

@@ -44,6 +44,7 @@ cdef class Suspension:
 cdef Py_ssize_t active_threads
 
 cdef ThreadState thread_state()
+cdef object shared_handler()
 cdef Suspension suspend(bint recording, bint handling, bint observing)
 cdef int withdraw_from(ThreadState state, object item) except -1
 cdef int poll_cancellation() except -1

@@ -66,6 +66,10 @@ cdef ThreadState thread_state():
     return <ThreadState>current
 
 
+cdef object shared_handler():
+    return shared
+
+
 cdef int adopt_shared(ThreadState state) except -1:
     # Only its own thread changes a stack, and not while part of it is set aside.
     if state.seen_epoch != epoch and state.suspension is None:
