@@ -23,12 +23,12 @@ from eagercy._exports import publish_lazily as _publish_lazily
 from eagercy._ext.autodiff.tape import GradientTape as GradientTape
 from eagercy._ext.autodiff.tape import UnconnectedGradients as UnconnectedGradients
 from eagercy._ext.autodiff.user_rule import record_operation as record_operation
-from eagercy._ext.dispatch.recorder import should_record as should_record
 from eagercy._ext.dispatch.opdef import list_ops as list_ops
 from eagercy._ext.dispatch.opdef import op_def as op_def
 from eagercy._ext.dispatch.opdef import prepare as prepare
 from eagercy._ext.dispatch.operands import convert_to_tensor as convert_to_tensor
 from eagercy._ext.dispatch.operands import register_tensor_conversion_function as register_tensor_conversion_function
+from eagercy._ext.dispatch.recorder import should_record as should_record
 from eagercy._ext.value.dtype import DType as DType
 from eagercy._ext.value.dtype import as_dtype as as_dtype
 from eagercy._ext.value.spec import TensorSpec as TensorSpec

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from eagercy._custom.closures import reachable
 from eagercy._custom.numeric import Differences
 from eagercy._custom.op_rules import CustomRule, FirstOrder, numpy_grad, numpy_jvp
 from eagercy._custom.signatures import Forecast, Signature
@@ -14,9 +13,8 @@ from eagercy._custom.ufuncs import find_ufunc, integer_inputs, ufunc_kernel
 from eagercy._ext.dispatch.opdef import Kernel, OpDef, add_definition
 from eagercy._ext.foreign.custom_op import CallableKernel, CustomOp, declare_outputs, set_defaults, set_runs_ops
 from eagercy._ext.foreign.ufunc_kernel import MOST_OPERANDS
-from eagercy._ext.value.spec import TensorSpec
-from eagercy._ext.value.tensor import Tensor, add_member
-from eagercy._graph.inference import broadcast, infer_outputs
+from eagercy._ext.value.tensor import add_member
+from eagercy._graph.inference import broadcast
 
 _Function = Callable[..., Any]
 _F = TypeVar("_F", bound=_Function)

@@ -87,7 +87,9 @@ def _emit(
     name: str, action: Action, inputs: list[Tensor], specs: list[AbstractTensor], **bodies: Replay
 ) -> list[Tensor]:
     captures = [tensor for body in bodies.values() for tensor in body.graph.captures.values()]
-    return Region(name, action, specs, bodies).emit(current_tracer(), inputs + captures)
+    tracer = current_tracer()
+    assert tracer is not None
+    return Region(name, action, specs, bodies).emit(tracer, inputs + captures)
 
 
 def cond(

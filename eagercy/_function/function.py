@@ -31,6 +31,8 @@ trace_total = CounterCell()
 class Traces(Cache):
     """The traces of one function, or of one method for one instance."""
 
+    traces: dict[Any, ConcreteFunction]
+
     def __init__(
         self, function: Callable[..., Any], input_signature: Any, fuse: bool | None, owner: Any = None
     ) -> None:

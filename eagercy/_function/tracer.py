@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from eagercy._ext.value.spec import TensorSpec
 from eagercy._base.source import user_line
 from eagercy._compile.planner import plan
 from eagercy._custom.closures import ClosedCall, reachable
@@ -16,6 +15,7 @@ from eagercy._ext.dispatch.recorder import UserRule
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.program.interpreter import Program, Replay
 from eagercy._ext.value.nest import flatten
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor
 from eagercy._function.initial_values import evaluate
 from eagercy._function.regions import PythonRegion, RegionRule

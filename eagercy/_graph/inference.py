@@ -12,8 +12,8 @@ from typing import Any
 from eagercy._base.shape import TensorShape, UnknownRankError
 from eagercy._base.typing import DTypeLike
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.proxy import Proxy
+from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.storage import proxy_tensor
 from eagercy._ext.value.tensor import Tensor, host_array, known_shape, proxy_of
 from eagercy.errors import InvalidArgumentError, OpError, ResourceExhaustedError, _BadIndexError

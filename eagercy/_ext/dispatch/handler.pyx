@@ -93,7 +93,7 @@ cdef class Scope:
         state.scopes, handler.entries = scopes, entries
         return result
 
-    def __exit__(self, kind, error, traceback):
+    def __exit__(self, *exception):
         cdef ThreadState state = thread_state()
         cdef Handler handler
         for record in reversed(state.scopes):

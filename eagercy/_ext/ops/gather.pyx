@@ -386,7 +386,9 @@ cdef class VariableScatter(TensorScatter):
         if updates.rank:
             check_part(&s, updates)
         cdef Tensor value = variable.current
-        if value.proxy != NULL and (<object>value.proxy).execute(op, [<object>args[0], updates]) is not None:
+        handler = None if value.proxy == NULL else (<object>value.proxy).handler()
+        if handler is not None:
+            handler.execute(op, [<object>args[0], updates])
             return []
         while value.proxy != NULL:
             # Waiting lets other threads run, so the result counts only if the variable is as it was.

@@ -25,8 +25,7 @@ class Cache:
     recent: Trace | None
     parameters: Parameters
     has_signature: bool
-    @property
-    def traces(self) -> dict[Any, Any]: ...
+    traces: dict[Any, Any]
 
 @final
 class Function:
