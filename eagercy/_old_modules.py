@@ -30,6 +30,7 @@ _MOVED_TO = {
     "config": "_ext.function _ext.native _runtime.context _runtime.devices",
     "debugging": "_ext.tensor _runtime.context",
     "distribute": "_distribute.world",
+    "linalg": "_ops.linalg.functions",
     "monitoring": "_monitoring.histogram",
     "nest": "_nest",
     "runtime": """

@@ -1,5 +1,10 @@
 """Linear algebra on the matrices in a tensor's last two axes."""
 
+from eagercy._composite.linalg import expm as expm
+from eagercy._composite.linalg import lstsq as lstsq
+from eagercy._composite.linalg import matrix_rank as matrix_rank
+from eagercy._composite.linalg import normalize as normalize
+from eagercy._composite.linalg import pinv as pinv
 from eagercy._exports import publish as _publish
 from eagercy._ops.contraction import einsum as einsum
 from eagercy._ops.contraction import tensordot as tensordot
@@ -8,11 +13,6 @@ from eagercy._ops.linalg.decompositions import eigh as eigh
 from eagercy._ops.linalg.decompositions import eigvalsh as eigvalsh
 from eagercy._ops.linalg.decompositions import qr as qr
 from eagercy._ops.linalg.decompositions import svd as svd
-from eagercy._ops.linalg.functions import expm as expm
-from eagercy._ops.linalg.functions import lstsq as lstsq
-from eagercy._ops.linalg.functions import matrix_rank as matrix_rank
-from eagercy._ops.linalg.functions import normalize as normalize
-from eagercy._ops.linalg.functions import pinv as pinv
 from eagercy._ops.linalg.matrices import adjoint as adjoint
 from eagercy._ops.linalg.matrices import band_part as band_part
 from eagercy._ops.linalg.matrices import cross as cross

@@ -30,8 +30,10 @@ LAYERS = [
     "_custom",
     "_compile",
     "_function",
+    "_composite",
     "_devices",
     "_numpy",
+    "_array_api",
     "_members",
     "_debugging _distribute _fitting _monitoring _exports _old_modules",
 ]

@@ -66,11 +66,9 @@ def _group_runs(
     run_key = None
     for node in nodes:
         node_key = key(node)
-        if node_key is None:
-            ends_run = not produced.isdisjoint(node.inputs)
-        else:
-            ends_run = node_key != run_key or is_full(run)
-        if run and ends_run:
+        needs_run = node_key is None and not produced.isdisjoint(node.inputs)
+        starts_another = node_key is not None and (node_key != run_key or is_full(run))
+        if run and (needs_run or starts_another):
             yield run
             run, produced = [], set()
         if node_key is None:

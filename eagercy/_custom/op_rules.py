@@ -15,7 +15,7 @@ from eagercy._ext.autodiff.forward import transpose
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.foreign.custom_op import BoundRule
 from eagercy._ext.value.spec import TensorSpec
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._ops.basic import BROADCAST_TO, shape_of, zeros_like
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 

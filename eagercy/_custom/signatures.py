@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagercy._base.shape import UnknownRankError
-from eagercy._custom.matching import parameters
 from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.foreign.matching import parameters
 from eagercy._ext.value.dtype import DType, as_dtype
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, known_shape

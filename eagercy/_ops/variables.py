@@ -231,7 +231,7 @@ class Variable(VariableBase):
     def _unpickle(cls, subclass: type[Variable], value: Tensor, trainable: bool, read_dtype: DTypeLike) -> Variable:
         # Pickles name this method.
         variable = subclass.__new__(subclass)
-        storage.initialise(variable, _actual(value), trainable, read_dtype)
+        storage.initialise(variable, value, trainable, read_dtype)
         return variable
 
     def __repr__(self) -> str:
@@ -252,9 +252,3 @@ def slice_assigner(tensor: Tensor) -> Any:
     if origin is None:
         raise AttributeError("A tensor is immutable; use variable.assign(value) or variable[slices].assign(value)")
     return functools.partial(Variable._assign_slice, *origin)
-
-
-def _actual(tensor: Tensor) -> Tensor:
-    """A variable that is made in a traced function outlives the trace, so it needs a real value."""
-    tracer = current_tracer()
-    return tensor if tracer is None else tracer.initial_value(tensor)

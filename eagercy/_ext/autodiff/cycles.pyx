@@ -2,9 +2,9 @@
 
 A node lives while its tensor does, so the two form a cycle if the node holds the tensor: through a rule that closes
 over its output, as one of several saved outputs, or through a tangent that a tape recorded. Python's collector sees
-neither tensors nor nodes. So such outputs are listed, and now and then each gets a trial deletion: pretend that its nodes
-release what they hold, and follow the reference counts that would reach zero. If the nodes would then die, nothing else
-can reach them, and they release it for real.
+neither tensors nor nodes. So such outputs are listed, and now and then each gets a trial deletion: pretend that its
+nodes release what they hold, and follow the reference counts that would reach zero. If the nodes would then die,
+nothing else can reach them, and they release it for real.
 """
 
 cimport cython

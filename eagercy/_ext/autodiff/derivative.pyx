@@ -60,7 +60,7 @@ cdef inline bint has_full_shape(PyObject** args, Py_ssize_t n, Py_ssize_t index,
 
 
 cdef int forget_derivatives(Op op) except -1:
-    # Making and dropping objects can run code that differentiates this op, so neither happens while the fields disagree.
+    # Making and dropping objects can run code that uses this op, so neither happens while the fields disagree.
     cdef dict fresh = {}
     rule = op._definition._rule
     cdef bint elementwise = rule is not None and rule.elementwise

@@ -16,6 +16,6 @@ def transpose(
     backward: Callable[[list[Any]], Any],
     tangents: list[Any],
     outputs: list[Tensor],
-    derivative: CustomDerivative | None = None,
+    rule: CustomDerivative | None = None,
     inputs: list[Tensor] | None = None,
 ) -> list[Any]: ...

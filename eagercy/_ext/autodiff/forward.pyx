@@ -203,33 +203,33 @@ cdef list run_traced(TracedDerivative derivative, list tangents, list values, Py
             Py_XDECREF(results[i])
 
 
-cdef list run_custom(CustomDerivative derivative, list tangents, list inputs, list outputs):
+cdef list run_custom(CustomDerivative rule, list tangents, list inputs, list outputs):
     cdef Capture capture = open_capture(DERIVATIVE, None)
     try:
-        return [guard(capture, tangent, derivative.name) for tangent in call_forward(derivative, tangents, inputs, outputs)]
+        return [guard(capture, tangent, rule.name) for tangent in call_forward(rule, tangents, inputs, outputs)]
     finally:
         capture.close()
 
 
-cdef list call_forward(CustomDerivative derivative, list tangents, list inputs, list outputs):
+cdef list call_forward(CustomDerivative rule, list tangents, list inputs, list outputs):
     try:
-        if derivative.forward is not None:
-            given = derivative.forward(tangents, outputs, inputs)
-        elif derivative.takes_values:
-            given = transpose(lambda grads: derivative.function(grads, outputs, inputs), tangents, outputs, derivative, inputs)
+        if rule.forward is not None:
+            given = rule.forward(tangents, outputs, inputs)
+        elif rule.takes_values:
+            given = transpose(lambda grads: rule.function(grads, outputs, inputs), tangents, outputs, rule, inputs)
         else:
-            given = transpose(lambda grads: derivative.function(*grads), tangents, outputs, derivative, inputs)
+            given = transpose(lambda grads: rule.function(*grads), tangents, outputs, rule, inputs)
     except Exception as error:
-        error.add_note(f"Raised by the forward-mode rule of {derivative.name}.")
+        error.add_note(f"Raised by the forward-mode rule of {rule.name}.")
         raise
     cdef list results = list(given) if isinstance(given, (list, tuple)) else [given]
     if len(results) != len(outputs):
         raise InvalidArgumentError(
-            f"The forward rule returned {len(results)} tangents for {len(outputs)} outputs [Op:{derivative.name}]"
+            f"The forward rule returned {len(results)} tangents for {len(outputs)} outputs [Op:{rule.name}]"
         )
     for i, output in enumerate(outputs):
         if results[i] is not None and is_inexact((<Tensor>output).code):
-            result = checked_derivative(derivative, "tangent for output", i, results[i], (<Tensor>output).code,
+            result = checked_derivative(rule, "tangent for output", i, results[i], (<Tensor>output).code,
                                         shape_tensor(output))
             results[i] = densify(result) if isinstance(result, SlicesBase) else result
         else:
@@ -237,14 +237,14 @@ cdef list call_forward(CustomDerivative derivative, list tangents, list inputs, 
     return results
 
 
-def transpose(backward, list tangents not None, list outputs not None, CustomDerivative derivative=None, list inputs=None):
+def transpose(backward, list tangents not None, list outputs not None, CustomDerivative rule=None, list inputs=None):
     """Get forward mode from a reverse rule. `backward(grads)` is linear, so its own gradient is its transpose.
 
-    With a user's `derivative`, the rule's results are checked against `inputs`.
+    With a user's `rule`, the rule's results are checked against `inputs`.
     """
     cdef Capture capture = open_capture(DERIVATIVE, None)
     try:
-        return transpose_in(capture, backward, tangents, outputs, derivative, inputs)
+        return transpose_in(capture, backward, tangents, outputs, rule, inputs)
     finally:
         capture.close()
 
@@ -254,8 +254,8 @@ cdef Tensor probe_for(Tensor output):
     return alias(zeros if output.proxy == NULL else <Tensor?>(<object>output.proxy).like_gradient(zeros))
 
 
-cdef list transpose_in(Capture capture, backward, list tangents, list outputs, CustomDerivative derivative, list inputs):
-    name = "the op" if derivative is None else derivative.name
+cdef list transpose_in(Capture capture, backward, list tangents, list outputs, CustomDerivative rule, list inputs):
+    name = "the op" if rule is None else rule.name
     cdef list grads = [probe_for(output) if is_inexact((<Tensor?>output).code) else None for output in outputs]
     cdef list sources = [grad for grad in grads if grad is not None], targets = [], seeds = []
     cdef GradientTape tape = GradientTape(False, False)
@@ -265,8 +265,8 @@ cdef list transpose_in(Capture capture, backward, list tangents, list outputs, C
     tape.level = current_level(tape.state)
     try:
         given = backward(grads)
-        if derivative is not None:
-            given = one_per_input(derivative, given, len(tangents))
+        if rule is not None:
+            given = one_per_input(rule, given, len(tangents))
         given = list(given) if isinstance(given, (list, tuple)) else [given]
         if len(given) != len(tangents):
             raise InvalidArgumentError(f"The rule returned {len(given)} derivatives for {len(tangents)} tensors")
@@ -275,8 +275,8 @@ cdef list transpose_in(Capture capture, backward, list tangents, list outputs, C
                 continue
             if type(gradient) is Blocked:
                 raise LookupError(gradient.message)
-            if derivative is not None:
-                gradient = checked_derivative(derivative, "gradient for input", i, gradient, (<Tensor?>inputs[i]).code,
+            if rule is not None:
+                gradient = checked_derivative(rule, "gradient for input", i, gradient, (<Tensor?>inputs[i]).code,
                                               shape_tensor(inputs[i]))
             targets.append(guard(capture, densify(gradient) if isinstance(gradient, SlicesBase) else gradient, name))
             seeds.append(tangent)

@@ -71,7 +71,8 @@ cdef class NodeOwner(Recorder):
 
 cdef Derivative LEAF_DERIVATIVE, PASS_DERIVATIVE, PART_DERIVATIVE
 
-cdef TapeNode* add_node(NodeOwner recorder, Derivative derivative, PyObject** args, Py_ssize_t n, Py_ssize_t saves) except NULL
+cdef TapeNode* add_node(NodeOwner recorder, Derivative derivative, PyObject** args, Py_ssize_t n,
+                        Py_ssize_t saves) except NULL
 cdef void consume(TapeNode* node) noexcept
 cdef void release(TapeNode* node) noexcept
 cdef void clear_nodes(NodeOwner recorder) noexcept

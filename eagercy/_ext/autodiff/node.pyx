@@ -1,7 +1,7 @@
 """Making and freeing tape nodes.
 
-Nodes are freed in two steps. The first unlinks them and runs no Python code, so the graph is never seen half changed. It
-leaves each dead node holding nothing but owned objects, which the second step releases in a loop, without recursion.
+Nodes are freed in two steps. The first unlinks them and runs no Python code, so the graph is never seen half changed.
+It leaves each dead node holding nothing but owned objects, which the second step releases in a loop, without recursion.
 """
 
 cimport cython
@@ -77,14 +77,17 @@ cdef Derivative plain_derivative(DerivativeKind kind):
     return derivative
 
 
-LEAF_DERIVATIVE, PASS_DERIVATIVE, PART_DERIVATIVE = plain_derivative(LEAF), plain_derivative(PASS), plain_derivative(PART)
+LEAF_DERIVATIVE = plain_derivative(LEAF)
+PASS_DERIVATIVE = plain_derivative(PASS)
+PART_DERIVATIVE = plain_derivative(PART)
 
 
 cdef inline size_t class_of(size_t slots) noexcept:
     return (sizeof(TapeNode) + slots * sizeof(void*) + BLOCK_STEP - 1) // BLOCK_STEP
 
 
-cdef TapeNode* add_node(NodeOwner recorder, Derivative derivative, PyObject** args, Py_ssize_t n, Py_ssize_t saves) except NULL:
+cdef TapeNode* add_node(NodeOwner recorder, Derivative derivative, PyObject** args, Py_ssize_t n,
+                        Py_ssize_t saves) except NULL:
     """A node that consumes the nodes of `args`, if given. The caller fills its saves, and attaches or consumes it."""
     cdef TapeNode* node = <TapeNode*>ec_take_block(class_of(n + saves))
     cdef TapeNode* source

@@ -331,7 +331,8 @@ cdef list match_seeds(target, list targets, output_gradients):
     return seeds
 
 
-cdef int add_nodes(NodeOwner tape, Derivative derivative, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
+cdef int add_nodes(NodeOwner tape, Derivative derivative, PyObject** args, Py_ssize_t n, PyObject** outs,
+                   Py_ssize_t m) except -1:
     cdef Py_ssize_t i, source, count = 0
     cdef PyObject* on_stack[ON_STACK]
     cdef PyObject** saves = on_stack

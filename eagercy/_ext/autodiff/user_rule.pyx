@@ -303,8 +303,8 @@ cdef CustomDerivative custom_derivative(object name, object function, object for
                                         PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m):
     cdef CustomDerivative derivative = CustomDerivative.__new__(CustomDerivative)
     cdef Py_ssize_t i
-    derivative.name, derivative.function, derivative.forward, derivative.takes_values = name, function, forward, takes_values
-    derivative.collectable = True
+    derivative.name, derivative.function, derivative.forward = name, function, forward
+    derivative.takes_values, derivative.collectable = takes_values, True
     derivative.pins = takes_values and m == 1
     derivative.input_codes = codes_of(args, n)
     derivative.reserve(2 * (n + m))

@@ -103,7 +103,7 @@ cdef object offer_op(ThreadState state, Op op, list inputs, unsigned long long* 
 
 
 cdef object run_proxied(Op op, list inputs):
-    """Run an op that the thread's handlers have passed on: by the handler of a proxy among its inputs, or on the host."""
+    """Run an op that the thread's handlers have passed on: by the handler of an input's proxy, or on the host."""
     for tensor in inputs:
         handler = None if (<Tensor>tensor).proxy == NULL else (<object>(<Tensor>tensor).proxy).handler()
         if handler is not None:

@@ -116,7 +116,7 @@ cdef tuple split_at(tuple recorders, unsigned long long level):
 
 
 cdef Suspension step_outside(ThreadState state, Py_ssize_t depth, bint recording):
-    """Set aside the handlers from `depth` in, and if `recording` also the callbacks and the recorders of their levels."""
+    """Set aside the handlers from `depth` in, and if `recording` the callbacks and the recorders of their levels."""
     cdef unsigned long long level = (<Handler>state.handlers[depth]).level
     cdef Suspension suspension = suspend(recording, True, recording)
     cdef tuple handlers = suspension.handlers

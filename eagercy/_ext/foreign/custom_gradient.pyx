@@ -101,7 +101,7 @@ cdef tuple match(Capture capture, function, name, rule, tuple positional, dict k
     """The flat rule and all of its inputs: the arguments, the variables that were read, and what was captured."""
     cdef dict variables = capture.variables or {}, captured = capture.captured or {}
     if capture.leak is not None and any([capture.leak.is_rebuilt(output) for output in outputs]):
-        captured.update({id(tensor): tensor for tensor in capture.leak.reads.values() if (<Tensor>tensor).id < capture.start})
+        captured.update({id(x): x for x in capture.leak.reads.values() if (<Tensor>x).id < capture.start})
     for value in leaves + capture.inputs + list(variables.values()):
         captured.pop(id((<VariableBase>value).handle if isinstance(value, VariableBase) else value), None)
     for value in leaves:

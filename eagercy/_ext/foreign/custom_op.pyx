@@ -239,7 +239,7 @@ cdef object enter(object custom, PyObject** args, size_t nargsf, PyObject* kwnam
 
 @cython.final
 cdef class BoundRule:
-    """`rule(g, out, *inputs, **attrs)` as a `CustomDerivative` calls it. An `elementwise` one need not undo broadcasting."""
+    """`rule(g, out, *inputs, **attrs)` as the sweep calls it. An `elementwise` one need not undo broadcasting."""
 
     cdef object rule
     cdef dict attrs

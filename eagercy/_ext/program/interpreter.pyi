@@ -5,7 +5,6 @@ from typing_extensions import disjoint_base
 
 from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.value.tensor import Tensor
-from eagercy._graph.graph import Graph
 
 FRAME: int
 
@@ -30,9 +29,9 @@ class Program(Action):
 
 @final
 class Replay(Action):
-    def __new__(cls, graph: Graph, build: Callable[[Graph, bool, bool], Program], fuse: bool | None) -> Self: ...
+    def __new__(cls, graph: Any, build: Callable[[Any, bool, bool], Program], fuse: bool | None) -> Self: ...
     @property
-    def graph(self) -> Graph: ...
+    def graph(self) -> Any: ...
 
 def get_fusion_default() -> bool: ...
 def set_fusion_default(enabled: bool) -> None: ...

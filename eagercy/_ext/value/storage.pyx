@@ -10,7 +10,7 @@ from eagercy._ext.value cimport memory
 from eagercy._ext.value.dtype cimport BOOL, INT64, STRING, DType, itemsize
 from eagercy._ext.value.memory cimport Buffer, new_buffer, release_buffer
 from eagercy._ext.value.operators cimport up
-from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, byte_count
+from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, byte_count, sizes
 
 from eagercy._base.shape import TensorShape
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
@@ -97,9 +97,9 @@ cdef Py_ssize_t checked_count(int rank, const Py_ssize_t* dims) except -1:
         if dims[i] == 0:
             empty = True
         elif dims[i] < 0:
-            raise InvalidArgumentError(f"A shape cannot have a negative size: {[dims[j] for j in range(rank)]}")
+            raise InvalidArgumentError(f"A shape cannot have a negative size: {sizes(rank, dims)}")
         elif ec_multiply_overflows(count, dims[i], &count) or count > PY_SSIZE_T_MAX // 32:
-            raise ResourceExhaustedError(f"Shape {[dims[j] for j in range(rank)]} is too large: a tensor must fit in memory")
+            raise ResourceExhaustedError(f"Shape {sizes(rank, dims)} is too large: a tensor must fit in memory")
     return 0 if empty else count
 
 

@@ -64,3 +64,7 @@ cdef inline bint same_shape(Tensor a, Tensor b) noexcept:
 cdef inline bint owns_data(Tensor tensor) noexcept:
     """Whether no other tensor or library sees this tensor's data."""
     return tensor.proxy == NULL and (tensor.buffer == NULL or tensor.buffer.refs == 1 and tensor.buffer.lender == NULL)
+
+
+cdef inline list sizes(int rank, const Py_ssize_t* dims):
+    return [dims[i] for i in range(rank)]

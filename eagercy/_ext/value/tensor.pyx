@@ -231,10 +231,6 @@ cdef object array_view(Tensor tensor):
     return view
 
 
-cdef list sizes(int rank, const Py_ssize_t* dims):
-    return [dims[i] for i in range(rank)]
-
-
 cdef object shape_of(Tensor tensor):
     if tensor.count == UNKNOWN:
         return (<object>tensor.proxy).shape(known_shape_of(tensor))
