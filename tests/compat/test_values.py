@@ -73,11 +73,11 @@ def test_slice_assignment_is_traced():
     assert variable.tolist() == [2, 2, 12]
 
 
-def test_only_the_latest_slice_of_a_live_variable_can_be_assigned():
+def test_any_slice_of_a_live_variable_can_be_assigned():
     variable = ec.Variable([1.0, 2.0])
     first, second = variable[0], variable[1]
     reference = weakref.ref(variable)
-    assert [hasattr(x, "assign") for x in (first, second, second + 1)] == [False, True, False]
+    assert [hasattr(x, "assign") for x in (first, second, second + 1)] == [True, True, False]
     del variable
     assert reference() is None
     assert not hasattr(second, "assign")

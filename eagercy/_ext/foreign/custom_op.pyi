@@ -7,6 +7,7 @@ from eagercy._ext.value.tensor import Tensor
 
 @final
 class CallableKernel(Kernel):
+    function: Callable[..., Any]
     def __new__(cls, function: Callable[..., Any], numpy: bool, forecast: Any) -> Self: ...
     def output_dtypes(self, op: Op, inputs: list[Tensor]) -> list[DType]: ...
 

@@ -17,6 +17,8 @@ class Slice(Kernel): ...
 
 class SliceOrigin(weakref.ref[Tensor]):
     __slots__ = ("key", "variable")
+    key: Any
+    variable: Any
 
 GETITEM: Shortcut
 
