@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import checked_axis
 from eagercy._numpy.arguments import Axes, along, inexact, operand
@@ -27,7 +28,7 @@ def reducer(reduce: Callable[..., Tensor], combine: Callable[..., Tensor], ident
     def function(x: Tensor, axis: Axes, keepdims: bool, initial: Operand = None, where: Operand = True) -> Tensor:
         if where is not True:
             x = SELECT(where, x, cast(identity, x.dtype))  # An infinity saturates to an integer dtype's limit.
-        result = reduce(x, None if x.ndim == 0 and axis in (0, -1) else axis, bool(keepdims))
+        result = reduce(x, axis, bool(keepdims))
         return result if initial is None else combine(result, cast(initial, result.dtype))
 
     return function
@@ -48,6 +49,7 @@ def _summand(a: Operand, dtype: DTypeLike, out: None) -> Tensor:
     return x
 
 
+@fast(reductions.SUM, "inexact", keep_dims="keepdims")
 def sum(
     a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False, **options: Any
 ) -> Tensor:
@@ -55,6 +57,7 @@ def sum(
     return _sum(_summand(a, dtype, out), axis, keepdims, **options)
 
 
+@fast(scans.PROD, "inexact", keep_dims="keepdims")
 def prod(
     a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False, **options: Any
 ) -> Tensor:
@@ -62,23 +65,27 @@ def prod(
     return _prod(_summand(a, dtype, out), axis, keepdims, **options)
 
 
+@fast(reductions.MAX, keep_dims="keepdims")
 def max(a: Operand, axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any) -> Tensor:
     """Return the maximum."""
     x = operand(a, None, out)
     return (_any if x.dtype.is_bool else _max)(x, axis, keepdims, **options)
 
 
+@fast(reductions.MIN, keep_dims="keepdims")
 def min(a: Operand, axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any) -> Tensor:
     """Return the minimum."""
     x = operand(a, None, out)
     return (_all if x.dtype.is_bool else _min)(x, axis, keepdims, **options)
 
 
+@fast(reductions.ANY, keep_dims="keepdims")
 def any(a: Operand, axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any) -> Tensor:
     """Return whether any element is not zero."""
     return _any(operand(a, "bool", out), axis, keepdims, **options)
 
 
+@fast(reductions.ALL, keep_dims="keepdims")
 def all(a: Operand, axis: Axes = None, out: None = None, keepdims: bool = False, **options: Any) -> Tensor:
     """Return whether no element is zero."""
     return _all(operand(a, "bool", out), axis, keepdims, **options)
@@ -89,6 +96,7 @@ def count_nonzero(a: Operand, axis: Axes = None, *, keepdims: bool = False) -> T
     return reductions.count_nonzero(a, axis, keepdims)
 
 
+@fast(reductions.MEAN, "inexact", keep_dims="keepdims")
 def mean(a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False) -> Tensor:
     """Return the mean, which is float64 for integers and booleans."""
     return reductions.reduce_mean(inexact(a, dtype, out), axis, keepdims)

@@ -119,6 +119,7 @@ def _outer(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
 def _reduce(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False, **options: Any) -> Any:
     if ufunc not in REDUCTIONS:
         return NotImplemented
+    axis = None if np.ndim(x) == 0 and axis in (0, -1) else axis
     return operand(REDUCTIONS[ufunc](operand(x, dtype), axis=axis, keepdims=keepdims, **options), dtype)
 
 

@@ -93,7 +93,7 @@ def test_common_calls_enter_no_python_function():
     np.sin(x)
     sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_name) if event == "call" else None)
     try:
-        np.sin(x), scalar * x, Y * x, Y / x, np.add(x, 1)
+        np.sin(x), scalar * x, Y * x, Y / x, np.add(x, 1), x.sum(), x.mean(axis=0, out=None, keepdims=True)
     finally:
         sys.setprofile(None)
     assert calls == []
