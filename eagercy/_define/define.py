@@ -18,7 +18,7 @@ def define_op(
     name: str,
     *,
     inputs: Sequence[str],
-    outputs: Sequence[str],
+    outputs: Sequence[str] = ("output: T",),
     kernel: Any,
     builtin: bool = True,
     attrs: Sequence[str] = (),
@@ -34,7 +34,7 @@ def define_op(
     runs_ops: bool = False,
     list_derivative: type[ListDerivative] | None = None,
 ) -> OpDef:
-    """Do the work of `register_op`. A `builtin` op's rule is traced.
+    """Do the work of `register_op`. By default there is one output, of dtype `T`. A `builtin` op's rule is traced.
 
     What a transform asks of an op is declared here, and never guessed from its name:
 

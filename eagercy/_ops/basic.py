@@ -45,7 +45,6 @@ def constant(value: Operand, dtype: DTypeLike = None, shape: Operand = None, nam
 IDENTITY = define_op(
     "Identity",
     inputs=["input: T"],
-    outputs=["output: T"],
     attrs=["T: type"],
     kernel=kernels.Identity(),
     infer=lambda x: x,
@@ -55,7 +54,6 @@ IDENTITY = define_op(
 STOP_GRADIENT = define_op(
     "StopGradient",
     inputs=["input: T"],
-    outputs=["output: T"],
     attrs=["T: type"],
     kernel=kernels.Identity(),
     infer=lambda x: x,
@@ -162,7 +160,6 @@ def given_shape(shape: AbstractTensor) -> Sizes:
 RESHAPE: OpDef = define_op(
     "Reshape",
     inputs=["tensor: T", "shape: Tidx"],
-    outputs=["output: T"],
     attrs=["T: type", _INDEX],
     kernel=kernels.Reshape(),
     infer=_infer_reshape,
@@ -173,7 +170,6 @@ RESHAPE: OpDef = define_op(
 EXPAND_DIMS = define_op(
     "ExpandDims",
     inputs=["input: T", "axis: Tidx"],
-    outputs=["output: T"],
     attrs=["T: type", _INDEX],
     kernel=kernels.ExpandDims(),
     infer=_infer_expand_dims,
@@ -184,7 +180,6 @@ EXPAND_DIMS = define_op(
 BROADCAST_TO = define_op(
     "BroadcastTo",
     inputs=["input: T", "shape: Tidx"],
-    outputs=["output: T"],
     attrs=["T: type", _INDEX],
     kernel=kernels.BroadcastTo(),
     infer=lambda x, shape: given_shape(shape),
@@ -195,7 +190,6 @@ BROADCAST_TO = define_op(
 SUM_TO: OpDef = define_op(
     "SumTo",
     inputs=["input: T", "shape: Tidx"],
-    outputs=["output: T"],
     attrs=["T: {numeric}", _INDEX],
     kernel=reduce_kernels.SumTo(),
     infer=lambda x, shape: given_shape(shape),
@@ -206,7 +200,6 @@ SUM_TO: OpDef = define_op(
 FILL = define_op(
     "Fill",
     inputs=["dims: Tidx", "value: T"],
-    outputs=["output: T"],
     attrs=["T: type", _INDEX],
     kernel=kernels.Fill(),
     infer=lambda dims, value: given_shape(dims),
@@ -277,7 +270,6 @@ def _infer_unstack(x: AbstractTensor, num: int, axis: int) -> list[AbstractTenso
 PACK = define_op(
     "Pack",
     inputs=["values: N * T"],
-    outputs=["output: T"],
     attrs=["N: int", "T: type", "axis: int = 0"],
     kernel=kernels.Pack,
     infer=_infer_stack,

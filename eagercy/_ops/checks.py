@@ -17,7 +17,6 @@ def _check_derivative(value: Tensor, message: str) -> Tensor:
 CHECK_NUMERICS = define_op(
     "CheckNumerics",
     inputs=["tensor: T"],
-    outputs=["output: T"],
     attrs=["T: {inexact}", "message: string"],
     kernel=CheckNumerics,
     infer=same_shape,

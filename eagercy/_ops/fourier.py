@@ -52,7 +52,6 @@ def _rfft_grad(g: Tensor, out: Tensor, x: Tensor, fft_length: Tensor | None = No
 FFT = define_op(
     "FFT",
     inputs=["input: T"],
-    outputs=["output: T"],
     attrs=[_ADJOINT, "T: {complex}"],
     kernel=kernels.fft,
     numpy=True,
@@ -63,7 +62,6 @@ FFT = define_op(
 IFFT: OpDef = define_op(
     "IFFT",
     inputs=["input: T"],
-    outputs=["output: T"],
     attrs=[_ADJOINT, "T: {complex}"],
     kernel=kernels.ifft,
     numpy=True,

@@ -63,7 +63,6 @@ GATHER: OpDef = define_op(
 SLICES_TO_DENSE: OpDef = define_op(
     "SlicesToDense",
     inputs=["values: T", "indices: Tindices", "dense_shape: Tshape"],
-    outputs=["output: T"],
     attrs=["T: {numeric}", _INDICES, _SHAPE],
     kernel=kernels.GatherGrad,
     infer=lambda values, indices, shape: given_shape(shape),
@@ -83,7 +82,6 @@ GATHER_V2: OpDef = define_op(
 GATHER_V2_GRAD: OpDef = define_op(
     "GatherV2Grad",
     inputs=["values: T", "indices: Tindices", "shape: Tshape", "axis: Taxis"],
-    outputs=["output: T"],
     attrs=["batch_dims: int = 0", "T: {numeric}", _INDICES, _SHAPE, "Taxis: {index} = int32"],
     kernel=kernels.GatherGrad,
     infer=lambda values, indices, shape, axis, batch_dims: given_shape(shape),
@@ -136,7 +134,6 @@ GATHER_ND: OpDef = define_op(
 SCATTER_ND: OpDef = define_op(
     "ScatterNd",
     inputs=["indices: Tindices", "updates: T", "shape: Tshape"],
-    outputs=["output: T"],
     attrs=["batch_dims: int = 0", "T: {numeric, bool}", _INDICES, _SHAPE],
     kernel=kernels.ScatterNd,
     infer=lambda indices, updates, shape, batch_dims: given_shape(shape),

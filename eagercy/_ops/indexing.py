@@ -44,7 +44,6 @@ def _infer_take(x: AbstractTensor, indices: list[AbstractTensor], axis: int) -> 
 TAKE: OpDef = define_op(
     "Take",
     inputs=["input: T", "indices: Tindices"],
-    outputs=["output: T"],
     attrs=["axis: int = 0", "T: type", "Tindices: list(type)"],
     kernel=kernels.Take,
     infer=_infer_take,
@@ -54,7 +53,6 @@ TAKE: OpDef = define_op(
 TAKE_GRAD: OpDef = define_op(
     "TakeGrad",
     inputs=["values: T", "shape: Tshape", "indices: Tindices"],
-    outputs=["output: T"],
     attrs=["axis: int = 0", "T: {numeric}", "Tshape: {index} = int32", "Tindices: list(type)"],
     kernel=kernels.TakeGrad,
     infer=lambda values, shape, indices, axis: given_shape(shape),

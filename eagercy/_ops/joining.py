@@ -63,7 +63,6 @@ def _infer_split_by_sizes(
 CONCAT: OpDef = define_op(
     "ConcatV2",
     inputs=["values: N * T", "axis: Tidx"],
-    outputs=["output: T"],
     attrs=["N: int", "T: type", "Tidx: {index} = int32"],
     kernel=kernels.Concat(),
     infer=_infer_concat,

@@ -6,8 +6,8 @@ scatters them to those positions, or gathers them from there.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.opdef import OpDef
@@ -19,6 +19,7 @@ from eagercy._ops.basic import given_shape, shape_of
 from eagercy._ops.windows import FORMATS, Padding, PerAxis, define_window_op, dilations_attr, window_attrs
 from eagercy.errors import InvalidArgumentError
 
+_Function = TypeVar("_Function", bound=Callable[..., Tensor])
 _ORDERED = "T: {floating, int8, int16, int32, uint8, uint16, uint32}"
 
 
@@ -151,42 +152,6 @@ def max_pool(
     return _pool(_MAX, None, input, padding, data_format, ksize=ksize, strides=strides)
 
 
-def max_pool1d(
-    input: Operand,
-    ksize: PerAxis,
-    strides: PerAxis,
-    padding: Padding,
-    data_format: str | None = "NWC",
-    name: str | None = None,
-) -> Tensor:
-    """Return the maximum of each window over the width, as `max_pool` does."""
-    return _pool(_MAX, 1, input, padding, data_format, ksize=ksize, strides=strides)
-
-
-def max_pool2d(
-    input: Operand,
-    ksize: PerAxis,
-    strides: PerAxis,
-    padding: Padding,
-    data_format: str | None = "NHWC",
-    name: str | None = None,
-) -> Tensor:
-    """Return the maximum of each window over the height and width, as `max_pool` does."""
-    return _pool(_MAX, 2, input, padding, data_format, ksize=ksize, strides=strides)
-
-
-def max_pool3d(
-    input: Operand,
-    ksize: PerAxis,
-    strides: PerAxis,
-    padding: Padding,
-    data_format: str | None = "NDHWC",
-    name: str | None = None,
-) -> Tensor:
-    """Return the maximum of each window over the depth, height and width, as `max_pool` does."""
-    return _pool(_MAX, 3, input, padding, data_format, ksize=ksize, strides=strides)
-
-
 def avg_pool(
     input: Operand,
     ksize: PerAxis,
@@ -202,40 +167,27 @@ def avg_pool(
     return _pool(_AVERAGE, None, input, padding, data_format, ksize=ksize, strides=strides)
 
 
-def avg_pool1d(
-    input: Operand,
-    ksize: PerAxis,
-    strides: PerAxis,
-    padding: Padding,
-    data_format: str | None = "NWC",
-    name: str | None = None,
-) -> Tensor:
-    """Return the mean of each window over the width, as `avg_pool` does."""
-    return _pool(_AVERAGE, 1, input, padding, data_format, ksize=ksize, strides=strides)
+def _with_fixed_rank(general: _Function, ops: dict[int, OpDef], spatial: int) -> _Function:
+    """Return the variant of `max_pool` or `avg_pool` for one number of spatial axes."""
+
+    def variant(
+        input: Operand,
+        ksize: PerAxis,
+        strides: PerAxis,
+        padding: Padding,
+        data_format: str | None = FORMATS[spatial][0],
+        name: str | None = None,
+    ) -> Tensor:
+        return _pool(ops, spatial, input, padding, data_format, ksize=ksize, strides=strides)
+
+    axes = {1: "width", 2: "height and width", 3: "depth, height and width"}[spatial]
+    variant.__name__ = variant.__qualname__ = f"{general.__name__}{spatial}d"
+    variant.__doc__ = f"Pool each window over the {axes}, as `{general.__name__}` does."
+    return cast(_Function, variant)
 
 
-def avg_pool2d(
-    input: Operand,
-    ksize: PerAxis,
-    strides: PerAxis,
-    padding: Padding,
-    data_format: str | None = "NHWC",
-    name: str | None = None,
-) -> Tensor:
-    """Return the mean of each window over the height and width, as `avg_pool` does."""
-    return _pool(_AVERAGE, 2, input, padding, data_format, ksize=ksize, strides=strides)
-
-
-def avg_pool3d(
-    input: Operand,
-    ksize: PerAxis,
-    strides: PerAxis,
-    padding: Padding,
-    data_format: str | None = "NDHWC",
-    name: str | None = None,
-) -> Tensor:
-    """Return the mean of each window over the depth, height and width, as `avg_pool` does."""
-    return _pool(_AVERAGE, 3, input, padding, data_format, ksize=ksize, strides=strides)
+max_pool1d, max_pool2d, max_pool3d = (_with_fixed_rank(max_pool, _MAX, spatial) for spatial in (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = (_with_fixed_rank(avg_pool, _AVERAGE, spatial) for spatial in (1, 2, 3))
 
 
 def pool(

@@ -42,7 +42,6 @@ def reduction(name: str, dtypes: str, kernel: Any = kernels.Reduce, **rule: Any)
     return define_op(
         name,
         inputs=["input: T", "axis: Tidx?"],
-        outputs=["output: T"],
         attrs=["keep_dims: bool = False", "T: {bool} = bool" if dtypes == "bool" else f"T: {{{dtypes}}}", INDEX],
         kernel=kernel,
         infer=reduced_shape,
@@ -78,7 +77,6 @@ MEAN = reduction(
 SPREAD: OpDef = define_op(
     "Spread",
     inputs=["input: T", "shape: Tshape", "axis: Tidx?"],
-    outputs=["output: T"],
     attrs=["keep_dims: bool = False", "mean: bool = False", "T: {numeric}", _SHAPE, INDEX],
     kernel=kernels.Spread,
     infer=lambda x, shape, axis=None, **_: given_shape(shape),
@@ -90,7 +88,6 @@ MIN = reduction("Min", "real", **weighted_rule(lambda x, *axis: EXTREMUM_SHARES(
 EXTREMUM_SHARES: OpDef = define_op(
     "ExtremumShares",
     inputs=["input: T", "axis: Tidx?"],
-    outputs=["output: T"],
     attrs=["largest: bool", "T: {floating}", INDEX],
     kernel=kernels.ExtremumShares,
     infer=same_shape,
@@ -130,7 +127,6 @@ def _rows_shape(x: AbstractTensor, axis: AbstractTensor | None = None) -> Sizes:
 TO_ROWS = define_op(
     "AxesToRows",
     inputs=["input: T", "axis: Tidx?"],
-    outputs=["output: T"],
     attrs=["T: {numeric}", INDEX],
     kernel=kernels.ToRows(),
     infer=_rows_shape,
@@ -140,7 +136,6 @@ TO_ROWS = define_op(
 FROM_ROWS: OpDef = define_op(
     "RowsToAxes",
     inputs=["input: T", "shape: Tshape", "axis: Tidx?"],
-    outputs=["output: T"],
     attrs=["T: {numeric}", _SHAPE, INDEX],
     kernel=kernels.FromRows(),
     infer=lambda x, shape, axis=None: given_shape(shape),

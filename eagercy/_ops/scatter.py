@@ -25,7 +25,6 @@ def _tensor_scatter(name: str, dtypes: str, combine: Elementwise | None, grad: A
     return define_op(
         name,
         inputs=["tensor: T", "indices: Tindices", "updates: T"],
-        outputs=["output: T"],
         attrs=[f"T: {dtypes}", _INDICES],
         kernel=kernels.TensorScatter(combine),
         infer=same_shape,
@@ -56,7 +55,6 @@ TENSOR_SUB: OpDef = _tensor_scatter(
 GATHER_LAST: OpDef = define_op(
     "GatherNdLast",
     inputs=["params: T", "indices: Tindices"],
-    outputs=["output: T"],
     attrs=["T: {numeric}", _INDICES],
     kernel=kernels.GatherLast(),
     infer=gathered_nd_shape,

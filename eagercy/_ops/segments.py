@@ -53,7 +53,6 @@ def _sorted_and_unsorted(name: str, dtypes: str, rule: dict[str, Any]) -> list[O
         define_op(
             f"{prefix}Segment{name}",
             inputs=["data: T", "segment_ids: Tindices", *(["num_segments: Tnumsegments"] if prefix else [])],
-            outputs=["output: T"],
             attrs=[f"T: {{{dtypes}}}", _IDS, *(["Tnumsegments: {index} = int32"] if prefix else [])],
             kernel=kernels.SegmentReduce(),
             infer=_segmented_shape,
@@ -70,7 +69,6 @@ SORTED_MIN, UNSORTED_MIN = _sorted_and_unsorted("Min", "real", _EXTREMUM_RULE)
 SEGMENT_SPREAD: OpDef = define_op(
     "SegmentSpread",
     inputs=["data: T", "segment_ids: Tindices"],
-    outputs=["output: T"],
     attrs=["mean: bool = False", "T: {inexact}", _IDS],
     kernel=kernels.SegmentSpread,
     infer=lambda x, ids, mean: (*ids.shape, *tuple(x.shape)[1:]),

@@ -28,7 +28,6 @@ def _select_slopes(first: Tensor) -> tuple[Any, Any]:
 SELECT: OpDef = define_op(
     "SelectV2",
     inputs=["condition: bool", "t: T", "e: T"],
-    outputs=["output: T"],
     attrs=["T: type"],
     kernel=Elementwise(own="select"),
     infer=broadcast,

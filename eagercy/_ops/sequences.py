@@ -106,7 +106,6 @@ def _one_hot_grad(g: Tensor, out: Tensor, indices: Tensor, depth: Tensor, *_: Te
 ONE_HOT: OpDef = define_op(
     "OneHot",
     inputs=["indices: TI", "depth: Tdepth", "on_value: T", "off_value: T"],
-    outputs=["output: T"],
     attrs=["axis: int = -1", "T: type", "TI: {integer} = int32", "Tdepth: {index} = int32"],
     kernel=kernels.OneHot,
     infer=_one_hot_shape,

@@ -59,7 +59,6 @@ def _infer_ensure_shape(x: AbstractTensor, shape: TensorShape) -> AbstractTensor
 ENSURE_SHAPE: OpDef = define_op(
     "EnsureShape",
     inputs=["input: T"],
-    outputs=["output: T"],
     attrs=["shape: shape", "T: type"],
     kernel=kernels.EnsureShape(),
     infer=_infer_ensure_shape,
@@ -86,7 +85,6 @@ def _infer_squeeze(x: AbstractTensor, squeeze_dims: tuple[int, ...]) -> Abstract
 SQUEEZE: OpDef = define_op(
     "Squeeze",
     inputs=["input: T"],
-    outputs=["output: T"],
     attrs=["T: type", "squeeze_dims: list(int) = []"],
     kernel=kernels.Squeeze,
     infer=_infer_squeeze,
@@ -152,7 +150,6 @@ def invert_permutation(x: Operand, name: str | None = None) -> Tensor:
 REVERSE: OpDef = define_op(
     "ReverseV2",
     inputs=["tensor: T", "axis: Tidx"],
-    outputs=["output: T"],
     attrs=["T: type", "Tidx: {index} = int32"],
     kernel=kernels.Reverse(),
     infer=same_shape,
@@ -162,7 +159,6 @@ REVERSE: OpDef = define_op(
 ROLL: OpDef = define_op(
     "Roll",
     inputs=["input: T", "shift: Tshift", "axis: Taxis"],
-    outputs=["output: T"],
     attrs=["T: type", "Tshift: {index} = int32", "Taxis: {index} = int32"],
     kernel=kernels.Roll(),
     infer=same_shape,
@@ -201,7 +197,6 @@ def _tile_grad(g: Tensor, out: Tensor, x: Tensor, multiples: Tensor) -> Tensor:
 TILE: OpDef = define_op(
     "Tile",
     inputs=["input: T", "multiples: Tmultiples"],
-    outputs=["output: T"],
     attrs=["T: type", "Tmultiples: {index} = int32"],
     kernel=kernels.Tile(),
     infer=_infer_tile,

@@ -63,7 +63,6 @@ def _infer_strided_slice(
 STRIDED_SLICE: OpDef = define_op(
     "StridedSlice",
     inputs=["input: T", "begin: Index", "end: Index", "strides: Index"],
-    outputs=["output: T"],
     attrs=["T: type", "Index: {index} = int32", *_MASKS],
     kernel=kernels.StridedSlice,
     infer=_infer_strided_slice,
@@ -73,7 +72,6 @@ STRIDED_SLICE: OpDef = define_op(
 STRIDED_SLICE_GRAD: OpDef = define_op(
     "StridedSliceGrad",
     inputs=["shape: Tshape", "begin: Index", "end: Index", "strides: Index", "dy: T"],
-    outputs=["output: T"],
     attrs=["T: {numeric}", "Tshape: {index} = int32", "Index: {index} = int32", *_MASKS],
     kernel=kernels.StridedSliceGrad,
     infer=lambda shape, *_, **__: given_shape(shape),
@@ -152,7 +150,6 @@ def _pad_grad(g: Tensor, out: Tensor, x: Tensor, paddings: Tensor, value: Tensor
 SLICE: OpDef = define_op(
     "Slice",
     inputs=["input: T", "begin: Index", "size: Index"],
-    outputs=["output: T"],
     attrs=["T: type", "Index: {index} = int32"],
     kernel=kernels.Slice(),
     infer=_infer_slice,
@@ -162,7 +159,6 @@ SLICE: OpDef = define_op(
 PAD: OpDef = define_op(
     "PadV2",
     inputs=["input: T", "paddings: Tpaddings", "constant_values: T"],
-    outputs=["output: T"],
     attrs=["T: type", "Tpaddings: {index} = int32"],
     kernel=shaping_kernels.Pad(),
     infer=_infer_pad,
@@ -172,7 +168,6 @@ PAD: OpDef = define_op(
 MIRROR_PAD: OpDef = define_op(
     "MirrorPad",
     inputs=["input: T", "paddings: Tpaddings"],
-    outputs=["output: T"],
     attrs=["T: type", "Tpaddings: {index} = int32", "mode: {'REFLECT', 'SYMMETRIC'}"],
     kernel=gather_kernels.MirrorPad,
     infer=_infer_pad,
@@ -182,7 +177,6 @@ MIRROR_PAD: OpDef = define_op(
 MIRROR_PAD_GRAD: OpDef = define_op(
     "MirrorPadGrad",
     inputs=["input: T", "paddings: Tpaddings"],
-    outputs=["output: T"],
     attrs=["T: {numeric}", "Tpaddings: {index} = int32", "mode: {'REFLECT', 'SYMMETRIC'}"],
     kernel=gather_kernels.MirrorPadGrad,
     infer=lambda x, paddings, mode: _infer_pad(x, paddings, sign=-1),

@@ -21,7 +21,7 @@ from eagercy.errors import InvalidArgumentError
 
 def _row_op(name: str, *inputs: str, infer: Any = same_shape, **rule: Any) -> OpDef:
     attrs = ["T: {floating}", *["Tlabels: {integer} = int64" for each in inputs if each.endswith("Tlabels")]]
-    return define_op(name, inputs=inputs, outputs=["output: T"], attrs=attrs, kernel=kernels.Rows, infer=infer, **rule)
+    return define_op(name, inputs=inputs, attrs=attrs, kernel=kernels.Rows, infer=infer, **rule)
 
 
 def _row_sum(x: Tensor) -> Tensor:

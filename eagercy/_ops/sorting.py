@@ -34,7 +34,6 @@ class Unique(NamedTuple):
 PICK = define_op(
     "PickAlongAxis",
     inputs=["input: T", "indices: Tindices", "axis: Tidx"],
-    outputs=["output: T"],
     attrs=["T: {floating}", "Tindices: {index} = int32", INDEX],
     kernel=kernels.Reorder(),
     infer=lambda x, indices, axis: indices.shape,
@@ -44,7 +43,6 @@ PICK = define_op(
 PLACE: OpDef = define_op(
     "PlaceAlongAxis",
     inputs=["input: T", "indices: Tindices", "axis: Tidx", "shape: Tshape"],
-    outputs=["output: T"],
     attrs=["T: {floating}", "Tindices: {index} = int32", INDEX, "Tshape: {index} = int32"],
     kernel=kernels.Reorder(),
     infer=lambda x, indices, axis, shape: given_shape(shape),
@@ -63,7 +61,6 @@ ARG_SORT = define_op(
 SORT = define_op(
     "Sort",
     inputs=["values: T", "axis: Tidx"],
-    outputs=["output: T"],
     attrs=["descending: bool = False", "T: {real, bool, string}", INDEX],
     kernel=kernels.Sort,
     infer=same_shape,

@@ -23,7 +23,6 @@ def _flags(adj_x: bool, adj_y: bool) -> dict[str, Any]:
 define_op(
     "BatchMatMulV2",
     inputs=["x: T", "y: T"],
-    outputs=["output: T"],
     attrs=["adj_x: bool = False", "adj_y: bool = False", "T: {numeric}"],
     kernel=lambda x, y, **attrs: MAT_MUL(x, y, **_flags(**attrs)),
     infer=lambda x, y, **attrs: product_shape(x, y, **_flags(**attrs)),

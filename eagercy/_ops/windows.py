@@ -44,7 +44,6 @@ def define_window_op(
     return define_op(
         name,
         inputs=inputs,
-        outputs=["output: T"],
         attrs=[
             "strides: list(int)",
             "padding: {'SAME', 'VALID', 'EXPLICIT'}",

@@ -9,7 +9,7 @@ nothing else can reach them, and they release it for real.
 
 cimport cython
 from cpython.object cimport Py_TYPE, PyObject, visitproc
-from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.ref cimport Py_INCREF, Py_XDECREF, _Py_REFCNT
 
 from eagercy._ext.autodiff.node cimport PART, RULE, Blocked, Derivative, NodeOwner, TapeNode, node_inputs, node_saves
 from eagercy._ext.value cimport memory
@@ -21,7 +21,6 @@ from weakref import ref
 from eagercy.errors import FailedPreconditionError
 
 cdef extern from "Python.h":
-    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
     bint is_container "PyObject_IS_GC" (PyObject* value)
 
 cdef enum:
@@ -73,7 +72,7 @@ cdef class TrialDeletion:
     cdef int drop(self, PyObject* value) except -1:
         # A recorder's own traversal would count its nodes' derivatives a second time.
         if type(<object>value) is Tensor or is_container(value) and not isinstance(<object>value, NodeOwner):
-            if self.would_die(value, reference_count(value)):
+            if self.would_die(value, _Py_REFCNT(value)):
                 self.objects.append(<size_t>value)
         return 0
 

@@ -1,7 +1,7 @@
 """Forward mode. An accumulator's nodes are leaves, each of which saves its tensor's tangent."""
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject, _Py_REFCNT
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.autodiff.cycles cimport watch_for_cycle
@@ -28,9 +28,6 @@ from eagercy._ext.value.tensor cimport Tensor, as_list, known_shape_of, stand_in
 
 from eagercy._ext.value.nest import flatten_up_to
 from eagercy.errors import InvalidArgumentError, _BadTypeError
-
-cdef extern from "Python.h":
-    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
 
 cdef class ForwardAccumulator(NodeOwner):
@@ -130,7 +127,7 @@ cdef class ForwardAccumulator(NodeOwner):
 cdef inline Py_ssize_t references_to(PyObject** tensors, Py_ssize_t count) noexcept:
     cdef Py_ssize_t i, total = 0
     for i in range(count):
-        total += reference_count(tensors[i])
+        total += _Py_REFCNT(tensors[i])
     return total
 
 

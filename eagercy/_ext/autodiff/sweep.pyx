@@ -6,7 +6,7 @@ alone. So a rule may do anything, a second sweep of the same tape included.
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF, PyObject
+from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF, PyObject, _Py_REFCNT
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.autodiff cimport provenance
@@ -25,7 +25,6 @@ from eagercy._ext.value.dtype cimport FLOAT32, NO_DTYPE, is_half, is_inexact
 from eagercy._ext.value.tensor cimport Tensor, owns_data
 
 cdef extern from "Python.h":
-    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
     int Py_EnterRecursiveCall(const char* where) except *
     void Py_LeaveRecursiveCall()
 
@@ -115,7 +114,7 @@ cdef int search(Sweep* work, unsigned int index) except -1:
 
 
 cdef inline bint is_private(PyObject* tensor) noexcept:
-    return reference_count(tensor) == 1 and (<Tensor>tensor).node == NULL and (<Tensor>tensor).weak_references == NULL
+    return _Py_REFCNT(tensor) == 1 and (<Tensor>tensor).node == NULL and (<Tensor>tensor).weak_references == NULL
 
 
 cdef inline void replace_sum(SweepStep* step, object total) noexcept:

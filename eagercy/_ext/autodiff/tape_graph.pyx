@@ -2,15 +2,12 @@
 
 import gc
 
-from cpython.ref cimport PyObject
+from cpython.ref cimport PyObject, _Py_REFCNT
 
 from eagercy._ext.autodiff.node cimport (
     LEAF, PART, PASS, Derivative, NodeOwner, TapeNode, node_inputs, node_of, node_saves,
 )
 from eagercy._ext.value.tensor cimport Tensor, stand_in
-
-cdef extern from "Python.h":
-    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
 
 def nodes_of(NodeOwner tape not None):
@@ -33,7 +30,7 @@ def nodes_of(NodeOwner tape not None):
                 name = getattr(derivative, "name", None)
             inputs = [<size_t>node_inputs(node)[i] or None for i in range(node.inputs)]
             # While a dying tensor's weak references are called, it still has its nodes.
-            tensor = None if node.tensor == NULL or not reference_count(node.tensor) else <object>node.tensor
+            tensor = None if node.tensor == NULL or not _Py_REFCNT(node.tensor) else <object>node.tensor
             found.append((<size_t>node, (name or "op", derivative, inputs, tensor)))
             node = node.previous
     finally:

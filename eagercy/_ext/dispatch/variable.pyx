@@ -1,6 +1,6 @@
 """A variable's storage, and the kernels that read and change it."""
 
-from cpython.ref cimport PyObject
+from cpython.ref cimport PyObject, _Py_REFCNT
 
 from eagercy._ext.dispatch.apply cimport apply1, cast, read_stored, read_variable
 from eagercy._ext.dispatch.elementwise cimport Elementwise
@@ -14,9 +14,6 @@ from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, VariableBase, host_value
 
 from eagercy._ext.value.proxy import Proxy
 from eagercy.errors import InternalError, InvalidArgumentError, _BadTypeError
-
-cdef extern from "Python.h":
-    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
 
 class Handle(Proxy):
@@ -126,7 +123,7 @@ cdef class Assign(Kernel):
         if self.combine is None:
             variable.current = alias(value)
             return []
-        if (reference_count(<PyObject*>variable.current) == 1
+        if (_Py_REFCNT(<PyObject*>variable.current) == 1
                 and self.combine.update(<Tensor>variable.current, value, True)):
             return []
         while True:

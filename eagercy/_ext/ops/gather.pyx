@@ -3,7 +3,7 @@
 Every kind of index is first checked and reduced to flat positions. Then one loop takes the rows and one puts them.
 """
 
-from cpython.ref cimport PyObject
+from cpython.ref cimport PyObject, _Py_REFCNT
 from libc.string cimport memcpy, memset
 
 from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
@@ -22,9 +22,6 @@ from eagercy._ext.value.tensor cimport Tensor, VariableBase, host_value, owns_da
 import numpy as np
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError, _BadTypeError
-
-cdef extern from "Python.h":
-    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
 
 ctypedef struct Shape:
     int rank
@@ -397,7 +394,7 @@ cdef class VariableScatter(TensorScatter):
                 variable.current = host
             value = variable.current
         # The variable and `value` make two references. Strings need a new tensor to own them.
-        if reference_count(<PyObject*>value) > 2 or not owns_data(value) or value.code == STRING:
+        if _Py_REFCNT(<PyObject*>value) > 2 or not owns_data(value) or value.code == STRING:
             value = copy_of(value)
         put(&s, value, positions, updates, self.combine)
         if value.code == STRING:

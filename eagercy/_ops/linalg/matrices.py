@@ -59,7 +59,6 @@ def _diagonal_matrix_shape(x: AbstractTensor, k: AbstractTensor | None = None) -
 DIAG = define_op(
     "MatrixDiag",
     inputs=["diagonal: T", "k: Tidx?"],
-    outputs=["output: T"],
     attrs=_ATTRS,
     kernel=kernels.Diag(),
     infer=_diagonal_matrix_shape,
@@ -79,7 +78,6 @@ DIAG_PART: OpDef = define_op(
 SET_DIAG: OpDef = define_op(
     "MatrixSetDiag",
     inputs=["input: T", "diagonal: T", "k: Tidx?"],
-    outputs=["output: T"],
     attrs=_ATTRS,
     kernel=kernels.SetDiag(),
     infer=same_shape,
@@ -110,7 +108,6 @@ def _resized_shape(x: AbstractTensor, sizes: AbstractTensor) -> Sizes:
 CROP_OR_PAD: OpDef = define_op(
     "CropOrPad",
     inputs=["input: T", "sizes: Tidx"],
-    outputs=["output: T"],
     attrs=_ATTRS,
     kernel=kernels.CropOrPad(),
     infer=_resized_shape,

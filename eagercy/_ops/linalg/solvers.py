@@ -65,7 +65,6 @@ def _cholesky_grad(g: Tensor, factor: Tensor, a: Tensor) -> Tensor:
 SOLVE: OpDef = define_op(
     "MatrixSolve",
     inputs=["matrix: T", "rhs: T"],
-    outputs=["output: T"],
     attrs=[_ADJOINT, INEXACT],
     kernel=kernels.Solve,
     infer=_solution_shape,
@@ -74,7 +73,6 @@ SOLVE: OpDef = define_op(
 TRIANGULAR_SOLVE = define_op(
     "MatrixTriangularSolve",
     inputs=["matrix: T", "rhs: T"],
-    outputs=["output: T"],
     attrs=["lower: bool = True", _ADJOINT, INEXACT],
     kernel=kernels.TriangularSolve,
     infer=_solution_shape,
@@ -83,7 +81,6 @@ TRIANGULAR_SOLVE = define_op(
 INVERSE = define_op(
     "MatrixInverse",
     inputs=["input: T"],
-    outputs=["output: T"],
     attrs=[_ADJOINT, INEXACT],
     kernel=kernels.Inverse,
     infer=_square_shape,
@@ -92,7 +89,6 @@ INVERSE = define_op(
 CHOLESKY = define_op(
     "Cholesky",
     inputs=["input: T"],
-    outputs=["output: T"],
     attrs=[INEXACT],
     kernel=kernels.Cholesky(),
     infer=_square_shape,
@@ -131,7 +127,6 @@ def _log_determinant_grad(g: list[Tensor], out: list[Tensor], a: Tensor) -> Tens
 DETERMINANT = define_op(
     "MatrixDeterminant",
     inputs=["input: T"],
-    outputs=["output: T"],
     attrs=[INEXACT],
     kernel=kernels.Determinant(),
     infer=_batch_shape,
@@ -140,7 +135,6 @@ DETERMINANT = define_op(
 COFACTORS: OpDef = define_op(
     "MatrixCofactors",
     inputs=["input: T", "direction: T?"],
-    outputs=["output: T"],
     attrs=[INEXACT],
     kernel=multilinear.cofactors,
     numpy=True,
