@@ -19,8 +19,8 @@ from eagercy.errors import _BadTypeError
 class Operation:
     """An op, as a custom device is asked to run it."""
 
-    def __init__(self, op: Op, inputs: list[Tensor], setting: RunOptions) -> None:
-        self._op, self._inputs, self._options = op, inputs, setting
+    def __init__(self, op: Op, inputs: list[Tensor], options: RunOptions) -> None:
+        self._op, self._inputs, self._options = op, inputs, options
 
     @property
     def name(self) -> str:

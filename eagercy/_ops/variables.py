@@ -238,7 +238,7 @@ class Variable(VariableBase):
         wait_for_stateful_ops()
         with Suspension(handling=True):
             tensor = self._snapshot()
-        text = None if (remote := proxy_of(tensor)) is None else remote.describe()
+        text = None if (proxy := proxy_of(tensor)) is None else proxy.describe()
         if text is None:
             value = host_array(tensor)
             text = repr(value) if value.ndim else str(value[()])

@@ -11,12 +11,12 @@ import numpy as np
 
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.autodiff.user_rule import record_operation
-from eagercy._ext.dispatch.apply import dispatch
+from eagercy._ext.dispatch.apply import compute, dispatch
 from eagercy._ext.dispatch.capture import run_finding_sources
 from eagercy._ext.dispatch.handler import Handler
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.recorder import should_record
-from eagercy._ext.dispatch.thread import only_tapes_record
+from eagercy._ext.dispatch.thread import is_recording, only_tapes_record
 from eagercy._ext.value.nest import flatten, pack_sequence_as
 from eagercy._ext.value.tensor import Tensor, host_array, is_inexact, proxy_of
 from eagercy._ops.basic import IDENTITY, STOP_GRADIENT
@@ -50,6 +50,10 @@ class _Journal(Handler):
 
     def execute(self, op: Op, inputs: list[Tensor]) -> Any:
         definition, variable = op._definition, op._variable
+        if definition._runs_ops and not self.level and is_recording():
+            # A device's handler would run the kernel with this one set aside. A tracer, which has a level, must get it.
+            with self:
+                return compute(op, inputs)
         if not definition.stateful or (definition.differentiable and variable is None):
             return NotImplemented
         queue = self.results[definition.name, id(variable)]

@@ -99,3 +99,18 @@ def test_a_function_that_changes_is_an_error():
     rng = np.random.default_rng(0)
     with pytest.raises(FailedPreconditionError, match="another result"):
         ec.grad(ec.recompute_grad(lambda x: x * rng.random()))(1.0)
+
+
+@pytest.mark.parametrize("scope", [lambda: ec.device("CPU:0"), lambda: ec.runtime.Executor(True)])
+def test_a_python_op_is_replayed_when_only_the_first_run_is_in_a_scope(scope):
+    w, calls, x = ec.Variable(3.0), ec.Variable(0), ec.constant(2.0)
+
+    def body(x):
+        calls.assign_add(1)
+        return x * x * w
+
+    with ec.GradientTape() as tape, scope():
+        tape.watch(x)
+        y = ec.recompute_grad(lambda x: ec.py_func(body, [x], ec.float32))(x)
+    assert [float(gradient) for gradient in tape.gradient(y, [x, w])] == [12, 4]
+    assert int(calls) == 1

@@ -41,9 +41,9 @@ cdef class Shortcut:
     """A C function for `fast`."""
 
 
-cdef Shortcut shortcut(Answer answer, bint binds=True):
+cdef Shortcut shortcut(Answer answer, Py_ssize_t parameters):
     cdef Shortcut result = Shortcut()
-    result.answer, result.binds = answer, binds
+    result.answer, result.parameters = answer, parameters
     return result
 
 
@@ -122,7 +122,7 @@ cdef object answer_by_op(FastFunction function, PyObject** args, Py_ssize_t n, P
     cdef OpDef definition = op._definition
     cdef PyObject* given[MAX_ATTRS]
     cdef PyObject** defaults = PySequence_Fast_ITEMS(function.defaults)
-    cdef Py_ssize_t i, j, inputs = min(len(definition.inputs), n)
+    cdef Py_ssize_t i, j, inputs = function.inputs
     cdef bint has_attrs = False
     cdef int code = operand_code(args[0])
     for i in range(inputs, n):
@@ -161,10 +161,10 @@ cdef int read_signature(FastFunction fast, object function) except -1:
 def fast(target, /, dtypes=None, **attributes):
     """Decorate a function, or a method, so that C answers its common calls. The function must do the same for those.
 
-    If `target` is an op, the function's first parameters are its inputs, and each keyword here names the parameter that
-    gives an attribute, as in `fast(SUM, keep_dims="keepdims")`. C takes a call whose first argument is a tensor or a
-    variable of a dtype that the op takes, or of one among `dtypes` such as "inexact", and whose other parameters are
-    left at their defaults. Otherwise `target` is a `Shortcut`.
+    If `target` is an op, the function's first parameters, up to `name`, are its inputs, and each keyword here names the
+    parameter that gives an attribute, as in `fast(SUM, keep_dims="keepdims")`. C takes a call whose first argument is a
+    tensor or a variable of a dtype that the op takes, or of one among `dtypes` such as "inexact", and whose other
+    parameters are left at their defaults. Otherwise `target` is a `Shortcut`.
     """
     cdef Op op = (<OpDef>target).default() if type(target) is OpDef else target if type(target) is Op else None
 
@@ -172,11 +172,15 @@ def fast(target, /, dtypes=None, **attributes):
         cdef FastFunction result = FastFunction(function)
         functools.update_wrapper(result, function)
         if op is None:
-            if (<Shortcut?>target).binds:
+            if (<Shortcut?>target).parameters:
                 read_signature(result, function)
+                if len(result.names) != (<Shortcut>target).parameters:
+                    raise ValueError(f"This shortcut is for a function of {(<Shortcut>target).parameters} parameters")
             result.answer = (<Shortcut>target).answer
             return result
         read_signature(result, function)
+        leading = result.names[:len(op._definition.inputs)]
+        result.inputs = leading.index("name") if "name" in leading else len(leading)
         places = {parameter: op._definition.positions[name] - MAX_INPUTS for name, parameter in attributes.items()}
         if not places.keys() <= set(result.names) or any([place < 0 for place in places.values()]):
             raise ValueError(f"{attributes} must map attributes of the op to parameters of the function")
@@ -189,10 +193,13 @@ def fast(target, /, dtypes=None, **attributes):
 
 
 cdef object answer_constant(FastFunction function, PyObject** args, Py_ssize_t n, PyObject* kwnames):
-    """For `constant(value, dtype, shape, name)` of plain data."""
-    if <object>args[2] is not None or <object>args[3] is not None:
+    """For `constant(value, dtype)` of plain data. `bind` would add a tenth to the cost of a small constant."""
+    if kwnames != NULL and n == 1 and <tuple>kwnames == ("dtype",):
+        n = 2
+    elif kwnames != NULL or not 1 <= n <= 2:
         return NotImplemented
-    tensor = from_data(<object>args[0], NO_DTYPE if <object>args[1] is None else code_of(<object>args[1]), EXACT)
+    cdef int code = NO_DTYPE if n == 1 or <object>args[1] is None else code_of(<object>args[1])
+    tensor = from_data(<object>args[0], code, EXACT)
     return NotImplemented if tensor is None else tensor if active_state() is None else placed(tensor)
 
 
@@ -200,8 +207,8 @@ cdef object answer_execute(FastFunction function, PyObject** args, Py_ssize_t n,
     return call_definition(find_definition(<object>args[0]), args + 1, n - 1, kwnames) if n else NotImplemented
 
 
-CONSTANT = shortcut(answer_constant)
-EXECUTE = shortcut(answer_execute, False)
+CONSTANT = shortcut(answer_constant, 0)
+EXECUTE = shortcut(answer_execute, 0)
 
 
 cdef object call_definition(OpDef definition, PyObject** args, Py_ssize_t n, PyObject* kwnames):

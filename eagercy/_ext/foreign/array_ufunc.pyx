@@ -62,7 +62,7 @@ cdef object answer_ufunc(FastFunction hook, PyObject** args, Py_ssize_t count, P
 
 
 # For `__array_ufunc__`, so that C answers plain calls of the ufuncs given to `set_fast_ufuncs`.
-ARRAY_UFUNC = shortcut(answer_ufunc, False)
+ARRAY_UFUNC = shortcut(answer_ufunc, 0)
 
 
 def set_fast_ufuncs(dict functions not None):

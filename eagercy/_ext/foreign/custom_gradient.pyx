@@ -113,4 +113,4 @@ cdef tuple match(Capture capture, function, name, rule, tuple positional, dict k
     return rule, capture.inputs + [read_variable(variable) for variable in read] + list(captured.values())
 
 
-CUSTOM_GRADIENT = shortcut(answer, False)
+CUSTOM_GRADIENT = shortcut(answer, 0)

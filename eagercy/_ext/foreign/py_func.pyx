@@ -301,5 +301,5 @@ cdef object answer_numpy_func(FastFunction function, PyObject** args, Py_ssize_t
     return refill(result, [alias(<Tensor?>leaf) for leaf in present(result)])
 
 
-RUN_PY_FUNC = shortcut(answer_py_func)
-RUN_NUMPY_FUNC = shortcut(answer_numpy_func)
+RUN_PY_FUNC = shortcut(answer_py_func, 4)
+RUN_NUMPY_FUNC = shortcut(answer_numpy_func, 5)

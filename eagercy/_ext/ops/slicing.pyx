@@ -477,4 +477,4 @@ cdef inline object subscript(FastFunction function, Tensor x, key):
 
 
 # For `function(x, key)`, which then gets only the keys that mix index arrays with other entries.
-GETITEM = shortcut(answer_getitem)
+GETITEM = shortcut(answer_getitem, 2)
