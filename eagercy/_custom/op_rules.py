@@ -84,8 +84,11 @@ class FirstOrder(Rule):
     forward = reverse
 
 
-class _ArrayRule:
-    """Runs a rule on arrays as an op, whose inputs are the derivatives that exist, the outputs and the inputs."""
+class ArrayRule:
+    """Runs a rule on arrays as an op, whose inputs are the derivatives that exist, the outputs and the inputs.
+
+    `make(suffix, kernel, infer)` returns that op.
+    """
 
     def __init__(self, rule: _Function, signature: Signature, reverse: bool, broadcasts: bool, make: _Function) -> None:
         self.rule, self.reverse, self.broadcasts = rule, reverse, broadcasts
@@ -109,7 +112,7 @@ class _ArrayRule:
     def _infer(self, *specs: TensorSpec, layout: Any, attrs: Any) -> list[TensorSpec]:
         _, outputs, inputs = self._split(specs, layout)
         receivers = inputs if self.reverse else outputs
-        return [TensorSpec(x.shape, x.dtype) for x in receivers if x.dtype.is_floating or x.dtype.is_complex]
+        return [TensorSpec(x.shape, x.dtype) for x in receivers if is_inexact(x)]
 
     def _kernel(self, *arrays: Any, layout: Any, attrs: Any) -> tuple[Any, ...]:
         seeds, outputs, inputs = self._split(arrays, layout)
@@ -140,13 +143,3 @@ class _ArrayRule:
                 f"The rule's {what} has shape {value.shape}, but must have {like.shape} [Op:{self.name}]"
             )
         return np.asarray(value, like.dtype)
-
-
-def numpy_grad(rule: _Function, signature: Signature, broadcasts: bool, make: _Function) -> _Function:
-    """Return a reverse rule on tensors that runs `rule` on arrays, in the op from `make(suffix, kernel, infer)`."""
-    return _ArrayRule(rule, signature, True, broadcasts, make)
-
-
-def numpy_jvp(rule: _Function, signature: Signature, broadcasts: bool, make: _Function) -> _Function:
-    """Do as `numpy_grad` does, for a forward rule."""
-    return _ArrayRule(rule, signature, False, broadcasts, make)

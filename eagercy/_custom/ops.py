@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from eagercy._custom.numeric import Differences
-from eagercy._custom.op_rules import CustomRule, FirstOrder, numpy_grad, numpy_jvp
+from eagercy._custom.op_rules import ArrayRule, CustomRule, FirstOrder
 from eagercy._custom.signatures import Forecast, Signature
 from eagercy._custom.ufuncs import find_ufunc, integer_inputs, ufunc_kernel
 from eagercy._ext.dispatch.opdef import Kernel, OpDef, add_definition
@@ -118,9 +118,8 @@ def _define(op: CustomOp, part: str, rule: Any, numpy: bool) -> Any:
         return lambda function: _define(op, part, function, numpy)
     if not callable(rule):
         raise TypeError(f"A rule must be callable, not {rule!r}")
-    wrap = numpy_grad if part == "grad" else numpy_jvp
     make = functools.partial(_first_order_op, op)
-    _update(op, **{part: wrap(rule, op._signature, op._elementwise, make) if numpy else rule})
+    _update(op, **{part: ArrayRule(rule, op._signature, part == "grad", op._elementwise, make) if numpy else rule})
     return rule
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from eagercy._ext.foreign.py_func import ArrayKernel, TensorKernel
 def define_op(
     name: str,
     *,
-    inputs: Sequence[str],
+    inputs: Sequence[str] = ("input: T",),
     outputs: Sequence[str] = ("output: T",),
     kernel: Any,
     builtin: bool = True,
@@ -34,7 +35,7 @@ def define_op(
     runs_ops: bool = False,
     list_derivative: type[ListDerivative] | None = None,
 ) -> OpDef:
-    """Do the work of `register_op`. By default there is one output, of dtype `T`. A `builtin` op's rule is traced.
+    """Do the work of `register_op`. By default it has one input and one output. A `builtin` op's rule is traced.
 
     What a transform asks of an op is declared here, and never guessed from its name:
 
@@ -70,6 +71,10 @@ def define_op(
         definition._rule.list_derivative = list_derivative
     add_definition(definition, builtin and name in RESERVED_NAMES)
     return definition
+
+
+# For the many ops that only move or add up values. Forward mode applies such an op to the tangents.
+linear_op = functools.partial(define_op, linear=True)
 
 
 def register_op(

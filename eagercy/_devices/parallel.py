@@ -20,7 +20,7 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.variable import Handle
 from eagercy._ext.value.storage import fresh, proxy_tensor
-from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
+from eagercy._ext.value.tensor import Tensor, host_array, is_inexact, proxy_of
 from eagercy._ops.basic import zeros_like
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -180,7 +180,7 @@ class ParallelDevice(CustomDevice, scope.OptionScope):
 
     def _place_constant(self, tensor: Tensor) -> Tensor:
         # Only a value that can have a gradient needs an identity on each component.
-        return self._transfer_in(tensor) if tensor.dtype.is_floating or tensor.dtype.is_complex else tensor
+        return self._transfer_in(tensor) if is_inexact(tensor) else tensor
 
     def _pack_on_device(self, tensors: list[Tensor]) -> None:
         return None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import linear_op
 from eagercy._define.elementwise import elementwise, elementwise_op
 from eagercy._ext.autodiff import list_derivatives
 from eagercy._ext.dispatch.elementwise import Elementwise
@@ -52,7 +52,7 @@ DIV_NO_NAN: OpDef = elementwise_op(
 SQUARED_DIFFERENCE = elementwise_op(
     "SquaredDifference", "squared_difference", "real", _squared_difference_slopes, inputs="x y"
 )
-ADD_N = define_op(
+ADD_N = linear_op(
     "AddN",
     inputs=["inputs: N * T"],
     outputs=["sum: T"],
@@ -60,7 +60,6 @@ ADD_N = define_op(
     kernel=kernels.AddN(),
     infer=lambda xs: merge_shapes(*([x.shape for x in xs if x.shape.rank is not None] or [xs[0].shape])),
     grad=lambda g, out, xs: [g] * len(xs),
-    linear=True,
     list_derivative=list_derivatives.Summed,
 )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import define_op, linear_op
 from eagercy._ext.autodiff import list_derivatives
 from eagercy._ext.dispatch.entry import CONSTANT, fast
 from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
@@ -44,7 +44,6 @@ def constant(value: Operand, dtype: DTypeLike = None, shape: Operand = None, nam
 
 IDENTITY = define_op(
     "Identity",
-    inputs=["input: T"],
     attrs=["T: type"],
     kernel=kernels.Identity(),
     infer=lambda x: x,
@@ -53,7 +52,6 @@ IDENTITY = define_op(
 )
 STOP_GRADIENT = define_op(
     "StopGradient",
-    inputs=["input: T"],
     attrs=["T: type"],
     kernel=kernels.Identity(),
     infer=lambda x: x,
@@ -81,7 +79,7 @@ def _infer_cast(x: AbstractTensor, DstT: Any, Truncate: bool) -> AbstractTensor:
     return AbstractTensor(x.shape, DstT, x.ints if fits else None)
 
 
-CAST = define_op(
+CAST = linear_op(
     "Cast",
     inputs=["x: SrcT"],
     outputs=["y: DstT"],
@@ -89,7 +87,6 @@ CAST = define_op(
     kernel=kernels.Cast,
     infer=_infer_cast,
     grad=lambda g, out, x, **_: cast(g, x.dtype),
-    linear=True,
 )
 
 
@@ -115,7 +112,6 @@ def _convert_for_cast(value: Operand, dtype: Any) -> Tensor:
 
 SHAPE = define_op(
     "Shape",
-    inputs=["input: T"],
     outputs=["output: out_type"],
     attrs=["T: type", "out_type: {index} = int32"],
     kernel=kernels.Shape,
@@ -157,54 +153,49 @@ def given_shape(shape: AbstractTensor) -> Sizes:
     return shape.sizes()
 
 
-RESHAPE: OpDef = define_op(
+RESHAPE: OpDef = linear_op(
     "Reshape",
     inputs=["tensor: T", "shape: Tidx"],
     attrs=["T: type", _INDEX],
     kernel=kernels.Reshape(),
     infer=_infer_reshape,
     grad=lambda g, out, x, shape: RESHAPE(g, shape_of(x)),
-    linear=True,
     kind="reshape",
 )
-EXPAND_DIMS = define_op(
+EXPAND_DIMS = linear_op(
     "ExpandDims",
     inputs=["input: T", "axis: Tidx"],
     attrs=["T: type", _INDEX],
     kernel=kernels.ExpandDims(),
     infer=_infer_expand_dims,
     grad=lambda g, out, x, axis: RESHAPE(g, shape_of(x)),
-    linear=True,
     kind="reshape",
 )
-BROADCAST_TO = define_op(
+BROADCAST_TO = linear_op(
     "BroadcastTo",
     inputs=["input: T", "shape: Tidx"],
     attrs=["T: type", _INDEX],
     kernel=kernels.BroadcastTo(),
     infer=lambda x, shape: given_shape(shape),
     grad=lambda g, out, x, shape: SUM_TO(g, shape_of(x)),
-    linear=True,
     kind="reshape",
 )
-SUM_TO: OpDef = define_op(
+SUM_TO: OpDef = linear_op(
     "SumTo",
     inputs=["input: T", "shape: Tidx"],
     attrs=["T: {numeric}", _INDEX],
     kernel=reduce_kernels.SumTo(),
     infer=lambda x, shape: given_shape(shape),
     grad=lambda g, out, x, shape: BROADCAST_TO(g, shape_of(x)),
-    linear=True,
     kind="reshape",
 )
-FILL = define_op(
+FILL = linear_op(
     "Fill",
     inputs=["dims: Tidx", "value: T"],
     attrs=["T: type", _INDEX],
     kernel=kernels.Fill(),
     infer=lambda dims, value: given_shape(dims),
     grad=lambda g, out, dims, value: (None, op_def("Sum")(g)),
-    linear=True,
 )
 
 
@@ -267,17 +258,16 @@ def _infer_unstack(x: AbstractTensor, num: int, axis: int) -> list[AbstractTenso
     return [AbstractTensor(sizes, x.dtype)] * num
 
 
-PACK = define_op(
+PACK = linear_op(
     "Pack",
     inputs=["values: N * T"],
     attrs=["N: int", "T: type", "axis: int = 0"],
     kernel=kernels.Pack,
     infer=_infer_stack,
     grad=lambda g, out, values, axis: UNPACK(g, num=len(values), axis=axis),
-    linear=True,
     list_derivative=list_derivatives.Stacked,
 )
-UNPACK: Any = define_op(
+UNPACK: Any = linear_op(
     "Unpack",
     inputs=["value: T"],
     outputs=["output: num * T"],
@@ -285,7 +275,6 @@ UNPACK: Any = define_op(
     kernel=kernels.Unpack,
     infer=_infer_unstack,
     grad=lambda g, out, value, num, axis: PACK(g, axis=axis),
-    linear=True,
     list_derivative=list_derivatives.Unstacked,
 )
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import define_op, linear_op
 from eagercy._define.elementwise import elementwise_op
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.entry import fast
@@ -21,27 +21,23 @@ from eagercy._ops.basic import SUM_TO, cast, constant, shape_of, zeros_like
 from eagercy._ops.selection import SELECT
 from eagercy._ops.trigonometric import atan2
 
-REAL = define_op(
+REAL = linear_op(
     "Real",
-    inputs=["input: T"],
     outputs=["output: real(T)"],
     attrs=["T: {complex}"],
     kernel=kernels.ComplexPart(imaginary=False),
     infer=same_shape,
     grad=lambda g, out, z: cast(g, z.dtype),
-    linear=True,
 )
-IMAG: OpDef = define_op(
+IMAG: OpDef = linear_op(
     "Imag",
-    inputs=["input: T"],
     outputs=["output: real(T)"],
     attrs=["T: {complex}"],
     kernel=kernels.ComplexPart(imaginary=True),
     infer=same_shape,
     grad=lambda g, out, z: COMPLEX(0, g),
-    linear=True,
 )
-COMPLEX: OpDef = define_op(
+COMPLEX: OpDef = linear_op(
     "Complex",
     inputs=["real: T", "imag: T"],
     outputs=["out: complex(T)"],
@@ -49,7 +45,6 @@ COMPLEX: OpDef = define_op(
     kernel=kernels.Complex(),
     infer=broadcast,
     grad=lambda g, out, x, y: (SUM_TO(REAL(g), shape_of(x)), SUM_TO(IMAG(g), shape_of(y))),
-    linear=True,
 )
 COMPLEX_ABS = define_op(
     "ComplexAbs",

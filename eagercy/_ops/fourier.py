@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import linear_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -49,27 +49,23 @@ def _rfft_grad(g: Tensor, out: Tensor, x: Tensor, fft_length: Tensor | None = No
     return CROP_OR_PAD(cast(signal, x.dtype), shape_of(x))
 
 
-FFT = define_op(
+FFT = linear_op(
     "FFT",
-    inputs=["input: T"],
     attrs=[_ADJOINT, "T: {complex}"],
     kernel=kernels.fft,
     numpy=True,
     infer=same_shape,
     grad=lambda g, out, x, adjoint: IFFT(g, adjoint=not adjoint),
-    linear=True,
 )
-IFFT: OpDef = define_op(
+IFFT: OpDef = linear_op(
     "IFFT",
-    inputs=["input: T"],
     attrs=[_ADJOINT, "T: {complex}"],
     kernel=kernels.ifft,
     numpy=True,
     infer=same_shape,
     grad=lambda g, out, x, adjoint: FFT(g, adjoint=not adjoint),
-    linear=True,
 )
-RFFT = define_op(
+RFFT = linear_op(
     "RFFT",
     inputs=["input: T", "fft_length: Tidx?"],
     outputs=["output: complex(T)"],
@@ -78,9 +74,8 @@ RFFT = define_op(
     numpy=True,
     infer=_spectrum_shape,
     grad=_rfft_grad,
-    linear=True,
 )
-IRFFT = define_op(
+IRFFT = linear_op(
     "IRFFT",
     inputs=["input: T", "fft_length: Tidx?"],
     outputs=["output: real(T)"],
@@ -89,7 +84,6 @@ IRFFT = define_op(
     numpy=True,
     infer=_signal_shape,
     grad=lambda g, out, x, *fft_length, adjoint: CROP_OR_PAD(RFFT(g, adjoint=not adjoint), shape_of(x)),
-    linear=True,
 )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import linear_op
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import gather as kernels
@@ -50,7 +50,7 @@ def _sparse_grad(g: Tensor, out: Tensor, params: Tensor, indices: Tensor) -> Ind
 
 
 # A rule cannot read an axis, so the first axis, whose gradient is sparse, has an op of its own.
-GATHER: OpDef = define_op(
+GATHER: OpDef = linear_op(
     "Gather",
     inputs=["params: Tparams", "indices: Tindices"],
     outputs=["output: Tparams"],
@@ -58,18 +58,16 @@ GATHER: OpDef = define_op(
     kernel=kernels.Gather,
     infer=_infer_gather,
     grad=_sparse_grad,
-    linear=True,
 )
-SLICES_TO_DENSE: OpDef = define_op(
+SLICES_TO_DENSE: OpDef = linear_op(
     "SlicesToDense",
     inputs=["values: T", "indices: Tindices", "dense_shape: Tshape"],
     attrs=["T: {numeric}", _INDICES, _SHAPE],
     kernel=kernels.GatherGrad,
     infer=lambda values, indices, shape: given_shape(shape),
     grad=lambda g, out, values, indices, shape: GATHER(g, indices),
-    linear=True,
 )
-GATHER_V2: OpDef = define_op(
+GATHER_V2: OpDef = linear_op(
     "GatherV2",
     inputs=["params: Tparams", "indices: Tindices", "axis: Taxis"],
     outputs=["output: Tparams"],
@@ -77,16 +75,14 @@ GATHER_V2: OpDef = define_op(
     kernel=kernels.Gather,
     infer=_infer_gather,
     grad=lambda g, out, x, indices, axis, **attrs: GATHER_V2_GRAD(g, indices, shape_of(x), axis, **attrs),
-    linear=True,
 )
-GATHER_V2_GRAD: OpDef = define_op(
+GATHER_V2_GRAD: OpDef = linear_op(
     "GatherV2Grad",
     inputs=["values: T", "indices: Tindices", "shape: Tshape", "axis: Taxis"],
     attrs=["batch_dims: int = 0", "T: {numeric}", _INDICES, _SHAPE, "Taxis: {index} = int32"],
     kernel=kernels.GatherGrad,
     infer=lambda values, indices, shape, axis, batch_dims: given_shape(shape),
     grad=lambda g, out, values, indices, shape, axis, **attrs: GATHER_V2(g, indices, axis, **attrs),
-    linear=True,
 )
 
 
@@ -121,7 +117,7 @@ def gathered_nd_shape(x: AbstractTensor, indices: AbstractTensor, batch_dims: in
     return None if depth is None else (*indices.shape[:-1], *x.shape[batch_dims + depth :])
 
 
-GATHER_ND: OpDef = define_op(
+GATHER_ND: OpDef = linear_op(
     "GatherNd",
     inputs=["params: Tparams", "indices: Tindices"],
     outputs=["output: Tparams"],
@@ -129,16 +125,14 @@ GATHER_ND: OpDef = define_op(
     kernel=kernels.GatherNd,
     infer=gathered_nd_shape,
     grad=lambda g, out, x, indices, batch_dims: SCATTER_ND(indices, g, shape_of(x), batch_dims=batch_dims),
-    linear=True,
 )
-SCATTER_ND: OpDef = define_op(
+SCATTER_ND: OpDef = linear_op(
     "ScatterNd",
     inputs=["indices: Tindices", "updates: T", "shape: Tshape"],
     attrs=["batch_dims: int = 0", "T: {numeric, bool}", _INDICES, _SHAPE],
     kernel=kernels.ScatterNd,
     infer=lambda indices, updates, shape, batch_dims: given_shape(shape),
     grad=lambda g, out, indices, updates, shape, batch_dims: (None, GATHER_ND(g, indices, batch_dims=batch_dims)),
-    linear=True,
 )
 
 

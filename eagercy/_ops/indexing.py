@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -41,23 +41,21 @@ def _infer_take(x: AbstractTensor, indices: list[AbstractTensor], axis: int) -> 
 
 
 # `input[:, ..., :, *indices]`, with `axis` colons.
-TAKE: OpDef = define_op(
+TAKE: OpDef = linear_op(
     "Take",
     inputs=["input: T", "indices: Tindices"],
     attrs=["axis: int = 0", "T: type", "Tindices: list(type)"],
     kernel=kernels.Take,
     infer=_infer_take,
     grad=lambda g, out, x, indices, axis: (TAKE_GRAD(g, shape_of(x), indices, axis=axis), None),
-    linear=True,
 )
-TAKE_GRAD: OpDef = define_op(
+TAKE_GRAD: OpDef = linear_op(
     "TakeGrad",
     inputs=["values: T", "shape: Tshape", "indices: Tindices"],
     attrs=["axis: int = 0", "T: {numeric}", "Tshape: {index} = int32", "Tindices: list(type)"],
     kernel=kernels.TakeGrad,
     infer=lambda values, shape, indices, axis: given_shape(shape),
     grad=lambda g, out, values, shape, indices, axis: (TAKE(g, indices, axis=axis), None, None),
-    linear=True,
 )
 
 

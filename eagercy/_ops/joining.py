@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import linear_op
 from eagercy._ext.autodiff import list_derivatives
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -60,17 +60,16 @@ def _infer_split_by_sizes(
     return [_resized(x.shape, position, size) for size in parts]
 
 
-CONCAT: OpDef = define_op(
+CONCAT: OpDef = linear_op(
     "ConcatV2",
     inputs=["values: N * T", "axis: Tidx"],
     attrs=["N: int", "T: type", "Tidx: {index} = int32"],
     kernel=kernels.Concat(),
     infer=_infer_concat,
     grad=lambda g, out, values, axis: (SPLIT_LIKE(g, axis, [shape_of(x) for x in values]), None),
-    linear=True,
     list_derivative=list_derivatives.Joined,
 )
-SPLIT_LIKE: Any = define_op(
+SPLIT_LIKE: Any = linear_op(
     "SplitLike",
     inputs=["value: T", "axis: Tidx", "shapes: N * Tshape"],
     outputs=["output: N * T"],
@@ -78,10 +77,9 @@ SPLIT_LIKE: Any = define_op(
     kernel=kernels.SplitLike(),
     infer=lambda x, axis, shapes: [given_shape(shape) for shape in shapes],
     grad=lambda g, out, x, axis, shapes: (CONCAT(g, axis), None, None),
-    linear=True,
     list_derivative=list_derivatives.Parted,
 )
-SPLIT: Any = define_op(
+SPLIT: Any = linear_op(
     "Split",
     inputs=["axis: Tidx", "value: T"],
     outputs=["output: num_split * T"],
@@ -89,10 +87,9 @@ SPLIT: Any = define_op(
     kernel=kernels.Split,
     infer=_infer_split,
     grad=lambda g, out, axis, x, num_split: (None, CONCAT(g, axis)),
-    linear=True,
     list_derivative=list_derivatives.Parted,
 )
-SPLIT_V: Any = define_op(
+SPLIT_V: Any = linear_op(
     "SplitV",
     inputs=["value: T", "size_splits: Tlen", "axis: Tidx"],
     outputs=["output: num_split * T"],
@@ -100,7 +97,6 @@ SPLIT_V: Any = define_op(
     kernel=kernels.SplitV,
     infer=_infer_split_by_sizes,
     grad=lambda g, out, x, sizes, axis, num_split: CONCAT(g, axis),
-    linear=True,
     list_derivative=list_derivatives.Parted,
 )
 

@@ -10,7 +10,7 @@ from typing import Any
 from eagercy._base.typing import Operand
 from eagercy._define.define import execute
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._graph.inference import checked_axis
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import PACK, cast, constant
@@ -23,7 +23,7 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 
 def _widened(x: Tensor) -> Tensor:
-    if not (x.dtype.is_floating or x.dtype.is_complex):
+    if not is_inexact(x):
         raise _BadTypeError(f"A norm needs floating-point or complex values, not {x.dtype.name} [Op:Norm]")
     return cast(x, "float32") if x.dtype.size == 2 else x
 

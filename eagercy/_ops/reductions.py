@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import DTypeLike, Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import define_op, linear_op
 from eagercy._define.elementwise import elementwise_op
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.entry import fast
@@ -74,14 +74,13 @@ MEAN = reduction(
     grad=lambda g, out, x, *axis, keep_dims: SPREAD(g, shape_of(x), *axis, keep_dims=keep_dims, mean=True),
     linear=True,
 )
-SPREAD: OpDef = define_op(
+SPREAD: OpDef = linear_op(
     "Spread",
     inputs=["input: T", "shape: Tshape", "axis: Tidx?"],
     attrs=["keep_dims: bool = False", "mean: bool = False", "T: {numeric}", _SHAPE, INDEX],
     kernel=kernels.Spread,
     infer=lambda x, shape, axis=None, **_: given_shape(shape),
     grad=lambda g, out, x, shape, *axis, keep_dims, mean: (MEAN if mean else SUM)(g, *axis, keep_dims=keep_dims),
-    linear=True,
 )
 MAX = reduction("Max", "real", **weighted_rule(lambda x, *axis: EXTREMUM_SHARES(x, *axis, largest=True)))
 MIN = reduction("Min", "real", **weighted_rule(lambda x, *axis: EXTREMUM_SHARES(x, *axis, largest=False)))
@@ -124,23 +123,21 @@ def _rows_shape(x: AbstractTensor, axis: AbstractTensor | None = None) -> Sizes:
     return tuple(None if None in sizes else math.prod(sizes) for sizes in sides)
 
 
-TO_ROWS = define_op(
+TO_ROWS = linear_op(
     "AxesToRows",
     inputs=["input: T", "axis: Tidx?"],
     attrs=["T: {numeric}", INDEX],
     kernel=kernels.ToRows(),
     infer=_rows_shape,
     grad=lambda g, out, x, *axis: FROM_ROWS(g, shape_of(x), *axis),
-    linear=True,
 )
-FROM_ROWS: OpDef = define_op(
+FROM_ROWS: OpDef = linear_op(
     "RowsToAxes",
     inputs=["input: T", "shape: Tshape", "axis: Tidx?"],
     attrs=["T: {numeric}", _SHAPE, INDEX],
     kernel=kernels.FromRows(),
     infer=lambda x, shape, axis=None: given_shape(shape),
     grad=lambda g, out, x, shape, *axis: TO_ROWS(g, *axis),
-    linear=True,
 )
 
 

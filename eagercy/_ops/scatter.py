@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops import gather as kernels
@@ -22,14 +22,13 @@ _INDICES = "Tindices: {integer} = int32"
 
 
 def _tensor_scatter(name: str, dtypes: str, combine: Elementwise | None, grad: Any) -> OpDef:
-    return define_op(
+    return linear_op(
         name,
         inputs=["tensor: T", "indices: Tindices", "updates: T"],
         attrs=[f"T: {dtypes}", _INDICES],
         kernel=kernels.TensorScatter(combine),
         infer=same_shape,
         grad=grad,
-        linear=True,
     )
 
 
@@ -52,14 +51,13 @@ TENSOR_SUB: OpDef = _tensor_scatter(
     lambda g, out, x, indices, updates: (g, None, -GATHER_ND(g, indices)),
 )
 # An update that a later one overwrote has no effect, and so no gradient.
-GATHER_LAST: OpDef = define_op(
+GATHER_LAST: OpDef = linear_op(
     "GatherNdLast",
     inputs=["params: T", "indices: Tindices"],
     attrs=["T: {numeric}", _INDICES],
     kernel=kernels.GatherLast(),
     infer=gathered_nd_shape,
     grad=lambda g, out, x, indices: TENSOR_UPDATE(zeros_like(x), indices, g),
-    linear=True,
 )
 
 

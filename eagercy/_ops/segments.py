@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import segment as kernels
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL
 from eagercy._ops.basic import cast, given_shape, ones_like, reshape, shape_of, unstack
@@ -66,14 +66,13 @@ SORTED_SUM, UNSORTED_SUM = _sorted_and_unsorted("Sum", "numeric", _linear_rule(m
 SORTED_MEAN, UNSORTED_MEAN = _sorted_and_unsorted("Mean", "numeric", _linear_rule(mean=True))
 SORTED_MAX, UNSORTED_MAX = _sorted_and_unsorted("Max", "real", _EXTREMUM_RULE)
 SORTED_MIN, UNSORTED_MIN = _sorted_and_unsorted("Min", "real", _EXTREMUM_RULE)
-SEGMENT_SPREAD: OpDef = define_op(
+SEGMENT_SPREAD: OpDef = linear_op(
     "SegmentSpread",
     inputs=["data: T", "segment_ids: Tindices"],
     attrs=["mean: bool = False", "T: {inexact}", _IDS],
     kernel=kernels.SegmentSpread,
     infer=lambda x, ids, mean: (*ids.shape, *tuple(x.shape)[1:]),
     grad=lambda g, out, x, ids, mean: (UNSORTED_MEAN if mean else UNSORTED_SUM)(g, ids, leading_size(x)),
-    linear=True,
 )
 
 
@@ -143,7 +142,7 @@ def unsorted_segment_sqrt_n(
 
 def _inexact(data: Operand) -> Tensor:
     x = convert_to_tensor(data)
-    if not (x.dtype.is_floating or x.dtype.is_complex):
+    if not is_inexact(x):
         raise _BadTypeError(f"The data must be floating-point or complex, not {x.dtype.name} [Op:SegmentSqrtN]")
     return x
 

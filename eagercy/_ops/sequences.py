@@ -6,7 +6,7 @@ import builtins
 from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.opdef import OpDef, op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import sequences as kernels
@@ -103,14 +103,13 @@ def _one_hot_grad(g: Tensor, out: Tensor, indices: Tensor, depth: Tensor, *_: Te
     return None, None, _weighted_sum(g, on), _weighted_sum(g, 1 - on)
 
 
-ONE_HOT: OpDef = define_op(
+ONE_HOT: OpDef = linear_op(
     "OneHot",
     inputs=["indices: TI", "depth: Tdepth", "on_value: T", "off_value: T"],
     attrs=["axis: int = -1", "T: type", "TI: {integer} = int32", "Tdepth: {index} = int32"],
     kernel=kernels.OneHot,
     infer=_one_hot_shape,
     grad=_one_hot_grad,
-    linear=True,
 )
 
 

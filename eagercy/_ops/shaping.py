@@ -7,7 +7,7 @@ from typing import Any
 
 from eagercy._base.shape import TensorShape
 from eagercy._base.typing import DTypeLike, Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef, op_def
 from eagercy._ext.ops import shaping as kernels
@@ -18,7 +18,6 @@ from eagercy.errors import InvalidArgumentError
 
 SIZE: OpDef = define_op(
     "Size",
-    inputs=["input: T"],
     outputs=["output: out_type"],
     attrs=["T: type", "out_type: {index} = int32"],
     kernel=kernels.Size,
@@ -28,7 +27,6 @@ SIZE: OpDef = define_op(
 )
 RANK: OpDef = define_op(
     "Rank",
-    inputs=["input: T"],
     outputs=["output: int32"],
     attrs=["T: type"],
     kernel=kernels.Rank(),
@@ -56,14 +54,12 @@ def _infer_ensure_shape(x: AbstractTensor, shape: TensorShape) -> AbstractTensor
     return AbstractTensor(merge_shapes(*shapes) if shapes else None, x.dtype, x.ints)
 
 
-ENSURE_SHAPE: OpDef = define_op(
+ENSURE_SHAPE: OpDef = linear_op(
     "EnsureShape",
-    inputs=["input: T"],
     attrs=["shape: shape", "T: type"],
     kernel=kernels.EnsureShape(),
     infer=_infer_ensure_shape,
     grad=lambda g, out, x, shape: g,
-    linear=True,
     kind="reshape",
 )
 
@@ -82,14 +78,12 @@ def _infer_squeeze(x: AbstractTensor, squeeze_dims: tuple[int, ...]) -> Abstract
     return AbstractTensor([n for i, n in enumerate(x.shape) if i not in axes], x.dtype, x.ints)
 
 
-SQUEEZE: OpDef = define_op(
+SQUEEZE: OpDef = linear_op(
     "Squeeze",
-    inputs=["input: T"],
     attrs=["T: type", "squeeze_dims: list(int) = []"],
     kernel=kernels.Squeeze,
     infer=_infer_squeeze,
     grad=lambda g, out, x, squeeze_dims: RESHAPE(g, shape_of(x)),
-    linear=True,
     kind="reshape",
 )
 
@@ -114,7 +108,7 @@ def _infer_transpose(x: AbstractTensor, perm: AbstractTensor | None = None) -> S
     return tuple(None if axis is None else x.shape[axis] for axis in perm.ints)
 
 
-TRANSPOSE: OpDef = define_op(
+TRANSPOSE: OpDef = linear_op(
     "Transpose",
     inputs=["x: T", "perm: Tperm?"],
     outputs=["y: T"],
@@ -122,7 +116,6 @@ TRANSPOSE: OpDef = define_op(
     kernel=kernels.Transpose(),
     infer=_infer_transpose,
     grad=lambda g, out, x, *perm: TRANSPOSE(g, *map(INVERT_PERMUTATION, perm)),
-    linear=True,
 )
 INVERT_PERMUTATION: OpDef = define_op(
     "InvertPermutation",
@@ -147,23 +140,21 @@ def invert_permutation(x: Operand, name: str | None = None) -> Tensor:
     return INVERT_PERMUTATION(x)
 
 
-REVERSE: OpDef = define_op(
+REVERSE: OpDef = linear_op(
     "ReverseV2",
     inputs=["tensor: T", "axis: Tidx"],
     attrs=["T: type", "Tidx: {index} = int32"],
     kernel=kernels.Reverse(),
     infer=same_shape,
     grad=lambda g, out, x, axis: REVERSE(g, axis),
-    linear=True,
 )
-ROLL: OpDef = define_op(
+ROLL: OpDef = linear_op(
     "Roll",
     inputs=["input: T", "shift: Tshift", "axis: Taxis"],
     attrs=["T: type", "Tshift: {index} = int32", "Taxis: {index} = int32"],
     kernel=kernels.Roll(),
     infer=same_shape,
     grad=lambda g, out, x, shift, axis: ROLL(g, -cast(shift, "int64"), axis),
-    linear=True,
 )
 
 
@@ -194,14 +185,13 @@ def _tile_grad(g: Tensor, out: Tensor, x: Tensor, multiples: Tensor) -> Tensor:
     return RESHAPE(SUM_TO(tiles, interleaved_with_sizes(ones_like(sizes))), sizes)
 
 
-TILE: OpDef = define_op(
+TILE: OpDef = linear_op(
     "Tile",
     inputs=["input: T", "multiples: Tmultiples"],
     attrs=["T: type", "Tmultiples: {index} = int32"],
     kernel=kernels.Tile(),
     infer=_infer_tile,
     grad=_tile_grad,
-    linear=True,
 )
 
 

@@ -6,7 +6,7 @@ import builtins
 from typing import Any
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import linear_op
 from eagercy._ext.dispatch.opdef import OpDef, op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import gather as gather_kernels
@@ -60,23 +60,21 @@ def _infer_strided_slice(
     return AbstractTensor((*sizes, *x.shape[axis:]), x.dtype, ints)
 
 
-STRIDED_SLICE: OpDef = define_op(
+STRIDED_SLICE: OpDef = linear_op(
     "StridedSlice",
     inputs=["input: T", "begin: Index", "end: Index", "strides: Index"],
     attrs=["T: type", "Index: {index} = int32", *_MASKS],
     kernel=kernels.StridedSlice,
     infer=_infer_strided_slice,
     grad=lambda g, out, x, *bounds, **masks: STRIDED_SLICE_GRAD(shape_of(x), *bounds, g, **masks),
-    linear=True,
 )
-STRIDED_SLICE_GRAD: OpDef = define_op(
+STRIDED_SLICE_GRAD: OpDef = linear_op(
     "StridedSliceGrad",
     inputs=["shape: Tshape", "begin: Index", "end: Index", "strides: Index", "dy: T"],
     attrs=["T: {numeric}", "Tshape: {index} = int32", "Index: {index} = int32", *_MASKS],
     kernel=kernels.StridedSliceGrad,
     infer=lambda shape, *_, **__: given_shape(shape),
     grad=lambda g, out, *inputs, **masks: (*[None] * 4, STRIDED_SLICE(g, *inputs[1:4], **masks)),
-    linear=True,
 )
 
 
@@ -147,41 +145,37 @@ def _pad_grad(g: Tensor, out: Tensor, x: Tensor, paddings: Tensor, value: Tensor
     return SLICE(g, paddings[:, 0], shape_of(x)), None, op_def("Sum")(op_def("ZeroMul")(border, g))
 
 
-SLICE: OpDef = define_op(
+SLICE: OpDef = linear_op(
     "Slice",
     inputs=["input: T", "begin: Index", "size: Index"],
     attrs=["T: type", "Index: {index} = int32"],
     kernel=kernels.Slice(),
     infer=_infer_slice,
     grad=_slice_grad,
-    linear=True,
 )
-PAD: OpDef = define_op(
+PAD: OpDef = linear_op(
     "PadV2",
     inputs=["input: T", "paddings: Tpaddings", "constant_values: T"],
     attrs=["T: type", "Tpaddings: {index} = int32"],
     kernel=shaping_kernels.Pad(),
     infer=_infer_pad,
     grad=_pad_grad,
-    linear=True,
 )
-MIRROR_PAD: OpDef = define_op(
+MIRROR_PAD: OpDef = linear_op(
     "MirrorPad",
     inputs=["input: T", "paddings: Tpaddings"],
     attrs=["T: type", "Tpaddings: {index} = int32", "mode: {'REFLECT', 'SYMMETRIC'}"],
     kernel=gather_kernels.MirrorPad,
     infer=_infer_pad,
     grad=lambda g, out, x, paddings, mode: MIRROR_PAD_GRAD(g, paddings, mode=mode),
-    linear=True,
 )
-MIRROR_PAD_GRAD: OpDef = define_op(
+MIRROR_PAD_GRAD: OpDef = linear_op(
     "MirrorPadGrad",
     inputs=["input: T", "paddings: Tpaddings"],
     attrs=["T: {numeric}", "Tpaddings: {index} = int32", "mode: {'REFLECT', 'SYMMETRIC'}"],
     kernel=gather_kernels.MirrorPadGrad,
     infer=lambda x, paddings, mode: _infer_pad(x, paddings, sign=-1),
     grad=lambda g, out, x, paddings, mode: MIRROR_PAD(g, paddings, mode=mode),
-    linear=True,
 )
 
 

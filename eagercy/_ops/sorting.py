@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from eagercy._base.typing import DTypeLike, Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops import sort as kernels
@@ -31,23 +31,21 @@ class Unique(NamedTuple):
     idx: Tensor
 
 
-PICK = define_op(
+PICK = linear_op(
     "PickAlongAxis",
     inputs=["input: T", "indices: Tindices", "axis: Tidx"],
     attrs=["T: {floating}", "Tindices: {index} = int32", INDEX],
     kernel=kernels.Reorder(),
     infer=lambda x, indices, axis: indices.shape,
     grad=lambda g, out, x, indices, axis: PLACE(g, indices, axis, shape_of(x)),
-    linear=True,
 )
-PLACE: OpDef = define_op(
+PLACE: OpDef = linear_op(
     "PlaceAlongAxis",
     inputs=["input: T", "indices: Tindices", "axis: Tidx", "shape: Tshape"],
     attrs=["T: {floating}", "Tindices: {index} = int32", INDEX, "Tshape: {index} = int32"],
     kernel=kernels.Reorder(),
     infer=lambda x, indices, axis, shape: given_shape(shape),
     grad=lambda g, out, x, indices, axis, shape: PICK(g, indices, axis),
-    linear=True,
 )
 ARG_SORT = define_op(
     "ArgSort",

@@ -432,19 +432,14 @@ cdef class MirrorPad(Kernel):
         for axis in range(x.rank):
             if index_at(paddings, 2 * axis) or index_at(paddings, 2 * axis + 1):
                 select_from(&s, x)
-                x = take(&s, x, self.mirrored(&s, axis, paddings))
+                x = self.along_axis(&s, x, axis, paddings)
         return x
+
+    cdef Tensor along_axis(self, Selection* s, Tensor x, int axis, Tensor paddings):
+        return take(s, x, self.mirrored(s, axis, paddings))
 
 
 cdef class MirrorPadGrad(MirrorPad):
-    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Tensor x = alias(<Tensor>args[0]), paddings = <Tensor>args[1]
-        cdef Selection s
-        cdef int axis
-        check_paddings(x, paddings)
-        for axis in range(x.rank):
-            if index_at(paddings, 2 * axis) or index_at(paddings, 2 * axis + 1):
-                select_from(&s, x)
-                s.whole.dims[axis] -= index_at(paddings, 2 * axis) + index_at(paddings, 2 * axis + 1)
-                x = scatter_add(&s, self.mirrored(&s, axis, paddings), x)
-        return x
+    cdef Tensor along_axis(self, Selection* s, Tensor x, int axis, Tensor paddings):
+        s.whole.dims[axis] -= index_at(paddings, 2 * axis) + index_at(paddings, 2 * axis + 1)
+        return scatter_add(s, self.mirrored(s, axis, paddings), x)

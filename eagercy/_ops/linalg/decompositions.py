@@ -103,7 +103,6 @@ def _qr_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, full_matrices:
 
 EIGH: Any = define_op(
     "SelfAdjointEigV2",
-    inputs=["input: T"],
     outputs=["e: T", "v: T"],
     attrs=["compute_v: bool = True", INEXACT],
     kernel=kernels.Eigh,
@@ -112,7 +111,6 @@ EIGH: Any = define_op(
 )
 SVD: Any = define_op(
     "Svd",
-    inputs=["input: T"],
     outputs=["s: real(T)", "u: T", "v: T"],
     attrs=["compute_uv: bool = True", _FULL, INEXACT],
     kernel=kernels.Svd,
@@ -121,7 +119,6 @@ SVD: Any = define_op(
 )
 QR: Any = define_op(
     "Qr",
-    inputs=["input: T"],
     outputs=["q: T", "r: T"],
     attrs=[_FULL, INEXACT],
     kernel=kernels.Qr,

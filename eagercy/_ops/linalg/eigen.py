@@ -38,7 +38,6 @@ def _grad(g: list[Tensor], out: list[Tensor], x: Tensor) -> Tensor:
 
 EIG: Any = define_op(
     "Eig",
-    inputs=["input: T"],
     outputs=["e: complex(T)", "v: complex(T)"],
     attrs=["T: {float32, float64, complex}"],
     kernel=kernels.eig,

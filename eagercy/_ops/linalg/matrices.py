@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
-from eagercy._define.define import define_op
+from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
@@ -56,16 +56,15 @@ def _diagonal_matrix_shape(x: AbstractTensor, k: AbstractTensor | None = None) -
     return (*x.shape[:-1], size, size)
 
 
-DIAG = define_op(
+DIAG = linear_op(
     "MatrixDiag",
     inputs=["diagonal: T", "k: Tidx?"],
     attrs=_ATTRS,
     kernel=kernels.Diag(),
     infer=_diagonal_matrix_shape,
     grad=lambda g, out, x, *k: DIAG_PART(g, *k),
-    linear=True,
 )
-DIAG_PART: OpDef = define_op(
+DIAG_PART: OpDef = linear_op(
     "MatrixDiagPart",
     inputs=["input: T", "k: Tidx?"],
     outputs=["diagonal: T"],
@@ -73,18 +72,16 @@ DIAG_PART: OpDef = define_op(
     kernel=kernels.DiagPart(),
     infer=_diagonal_shape,
     grad=lambda g, out, x, *k: SET_DIAG(zeros_like(x), g, *k),
-    linear=True,
 )
-SET_DIAG: OpDef = define_op(
+SET_DIAG: OpDef = linear_op(
     "MatrixSetDiag",
     inputs=["input: T", "diagonal: T", "k: Tidx?"],
     attrs=_ATTRS,
     kernel=kernels.SetDiag(),
     infer=same_shape,
     grad=lambda g, out, x, diagonal, *k: (SET_DIAG(g, zeros_like(diagonal), *k), DIAG_PART(g, *k)),
-    linear=True,
 )
-BAND_PART: OpDef = define_op(
+BAND_PART: OpDef = linear_op(
     "MatrixBandPart",
     inputs=["input: T", "num_lower: Tidx", "num_upper: Tidx"],
     outputs=["band: T"],
@@ -92,7 +89,6 @@ BAND_PART: OpDef = define_op(
     kernel=kernels.BandPart(),
     infer=same_shape,
     grad=lambda g, out, x, lower, upper: BAND_PART(g, lower, upper),
-    linear=True,
 )
 
 
@@ -105,14 +101,13 @@ def _resized_shape(x: AbstractTensor, sizes: AbstractTensor) -> Sizes:
 
 # Gives the last axes new sizes, by cutting their ends off or adding zeros there. With it a rule, which cannot see
 # sizes, treats tall and wide matrices, or long and short signals, alike.
-CROP_OR_PAD: OpDef = define_op(
+CROP_OR_PAD: OpDef = linear_op(
     "CropOrPad",
     inputs=["input: T", "sizes: Tidx"],
     attrs=_ATTRS,
     kernel=kernels.CropOrPad(),
     infer=_resized_shape,
     grad=lambda g, out, x, sizes: CROP_OR_PAD(g, shape_of(x)),
-    linear=True,
 )
 CROSS: OpDef = define_op(
     "Cross",

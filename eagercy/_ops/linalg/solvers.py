@@ -80,7 +80,6 @@ TRIANGULAR_SOLVE = define_op(
 )
 INVERSE = define_op(
     "MatrixInverse",
-    inputs=["input: T"],
     attrs=[_ADJOINT, INEXACT],
     kernel=kernels.Inverse,
     infer=_square_shape,
@@ -88,7 +87,6 @@ INVERSE = define_op(
 )
 CHOLESKY = define_op(
     "Cholesky",
-    inputs=["input: T"],
     attrs=[INEXACT],
     kernel=kernels.Cholesky(),
     infer=_square_shape,
@@ -126,7 +124,6 @@ def _log_determinant_grad(g: list[Tensor], out: list[Tensor], a: Tensor) -> Tens
 
 DETERMINANT = define_op(
     "MatrixDeterminant",
-    inputs=["input: T"],
     attrs=[INEXACT],
     kernel=kernels.Determinant(),
     infer=_batch_shape,
@@ -143,7 +140,6 @@ COFACTORS: OpDef = define_op(
 )
 LOG_DETERMINANT: Any = define_op(
     "LogMatrixDeterminant",
-    inputs=["input: T"],
     outputs=["sign: T", "log_abs_determinant: T"],
     attrs=[INEXACT],
     kernel=kernels.LogDeterminant(),
