@@ -13,7 +13,6 @@ from eagercy import errors as errors
 from eagercy import raw_ops as raw_ops
 from eagercy._base.shape import TensorShape as TensorShape
 from eagercy._base.shape import UnknownRankError as _UnknownRankError
-from eagercy._custom.gradients import custom_gradient as custom_gradient
 from eagercy._custom.python_ops import numpy_func as numpy_func
 from eagercy._custom.python_ops import py_func as py_func
 from eagercy._define.define import execute as execute
@@ -137,7 +136,6 @@ from eagercy._ops.trigonometric import sinh as sinh
 from eagercy._ops.trigonometric import tan as tan
 from eagercy._ops.trigonometric import tanh as tanh
 from eagercy._ops.variables import Variable as Variable
-from eagercy._transforms.recompute import recompute_grad as recompute_grad
 from eagercy._transforms.transforms import grad as grad
 from eagercy._transforms.transforms import hessian as hessian
 from eagercy._transforms.transforms import jacobian as jacobian
@@ -166,6 +164,7 @@ if _typing.TYPE_CHECKING:
     from eagercy import sparse as sparse
     from eagercy._custom.checks import _NoDerivativeError as _NoDerivativeError
     from eagercy._custom.checks import check_gradients as check_gradients
+    from eagercy._custom.gradients import custom_gradient as custom_gradient
     from eagercy._custom.ops import custom_op as custom_op
     from eagercy._debugging.asserts import Assert as Assert
     from eagercy._debugging.asserts import assert_equal as assert_equal
@@ -208,6 +207,7 @@ if _typing.TYPE_CHECKING:
     from eagercy._ops.sorting import sort as sort
     from eagercy._ops.sorting import unique as unique
     from eagercy._ops.special import sigmoid as sigmoid
+    from eagercy._transforms.recompute import recompute_grad as recompute_grad
 
 
 __version__ = "0.1.0"

@@ -1,7 +1,5 @@
 """`custom_gradient`: a function that brings its own rule."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Say how a derivative differs from finite differences, and guess why."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

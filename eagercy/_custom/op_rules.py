@@ -1,7 +1,5 @@
 """The rules of custom ops, on tensors or on arrays."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn

@@ -1,7 +1,5 @@
 """`custom_op`: an op from a tensor callable, a NumPy callable or a ufunc, and the methods that give it a rule."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, overload

@@ -1,7 +1,5 @@
 """What a custom op takes and gives, read off its callable."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any

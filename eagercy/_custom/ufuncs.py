@@ -1,7 +1,5 @@
 """Choose a ufunc's loop for the dtypes that a custom op is given."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Functions that are called after every op."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Find the op that first makes an inf or a NaN."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Count each op's calls, time and bytes."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

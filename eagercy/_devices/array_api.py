@@ -1,7 +1,5 @@
 """A device whose arrays belong to an Array API library."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any
 

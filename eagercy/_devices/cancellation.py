@@ -1,7 +1,5 @@
 """Cancelling ops that are queued or looping, and telling others of it."""
 
-from __future__ import annotations
-
 import itertools
 import threading
 import weakref

@@ -1,7 +1,5 @@
 """The process's context, and the functions that set its switches."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os

@@ -1,7 +1,5 @@
 """Devices written in Python."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The registry of devices: logical CPUs, GPUs, and finding a device by name."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import operator

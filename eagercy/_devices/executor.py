@@ -1,7 +1,5 @@
 """Executors: ops run at once, or are queued for a worker and return pending tensors."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

@@ -4,8 +4,6 @@ A worker needs the GIL before and after each kernel. Beside a busy Python thread
 5 ms by default, which is longer than most kernels and would leave little to overlap.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import threading

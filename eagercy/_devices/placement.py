@@ -3,8 +3,6 @@
 The two belong together, since a kernel that runs other ops does so under a new handler.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from eagercy._devices import calls, switches, variables

@@ -1,7 +1,5 @@
 """The proxies of tensors that are on a device, or that an executor has yet to compute."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from eagercy._base.shape import TensorShape

@@ -1,7 +1,5 @@
 """Where a tensor is, whether it is ready, and copying it elsewhere."""
 
-from __future__ import annotations
-
 import functools
 
 from eagercy._devices import devices, packing, scope

@@ -3,8 +3,6 @@
 That handler stands outermost, so a tracer sees an op first, and different kinds of scope may nest in any order.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The settings that hold for every thread, and the logs that they fill."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 

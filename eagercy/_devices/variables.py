@@ -1,7 +1,5 @@
 """Ops on variables run where the variable lives, and leave it there."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable

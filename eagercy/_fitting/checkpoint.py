@@ -1,7 +1,5 @@
 """`save` and `load`: from modules and optimizers to a plain tree, and back into their variables."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Callable, Mapping
