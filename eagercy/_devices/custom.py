@@ -17,8 +17,8 @@ from eagercy.errors import _BadTypeError
 class Operation:
     """An op, as a custom device is asked to run it."""
 
-    def __init__(self, op: Op, inputs: list[Tensor], options: RunOptions) -> None:
-        self._op, self._inputs, self._options = op, inputs, options
+    def __init__(self, op: Op, inputs: list[Tensor], setting: RunOptions) -> None:
+        self._op, self._inputs, self._options = op, inputs, setting
 
     @property
     def name(self) -> str:
