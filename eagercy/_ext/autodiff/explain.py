@@ -7,7 +7,7 @@ from typing import Any
 from eagercy._ext.autodiff.node import Blocked, NodeOwner
 from eagercy._ext.autodiff.tape_graph import key_of, nodes_of
 from eagercy._ext.autodiff.user_rule import CustomDerivative
-from eagercy._ext.dispatch.opdef import op_def
+from eagercy._ext.dispatch.opdef import is_reserved, op_def
 from eagercy._ext.value.nest import flatten
 from eagercy._ext.value.tensor import Tensor, VariableBase, is_inexact, known_shape
 
@@ -43,11 +43,16 @@ def _unwatched(source: Any, automatic: bool) -> str:
     return "The tape does not watch the source, since that variable was never read while the tape was recording."
 
 
+def _is_shape_op(name: str | None) -> bool:
+    """Nobody expects a gradient through one."""
+    return name is not None and is_reserved(name) and op_def(name)._kind == "shape"
+
+
 def _cuts(cuts: list[str | None]) -> str:
     names = [
         "stop_gradient (StopGradient)" if name == "StopGradient" else name or "a read such as .numpy() or float()"
         for name in cuts
-        if name is None or op_def(name)._kind != "shape"  # Nobody expects a gradient through a shape.
+        if not _is_shape_op(name)
     ]
     return f" No gradient comes back through these, which took tracked values: {', '.join(names)}." if names else ""
 
