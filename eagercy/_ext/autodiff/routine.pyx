@@ -142,4 +142,5 @@ cdef class Routine:
                 inputs[i] = rest[register - 1] if register else first
             if (<Tensor>inputs[i]).proxy != NULL:
                 return False
-        return (<Op>self.instructions.op).kernel.add_to(total, inputs)
+        cdef Op op = <Op>self.instructions.op
+        return op.kernel.add_to(op, total, inputs, self.instructions.input_count)

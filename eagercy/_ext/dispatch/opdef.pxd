@@ -15,14 +15,18 @@ cdef class Op
 
 cdef class Kernel:
     cdef bint foreign  # It runs a user's code, whose exceptions must pass through unchanged.
-    cdef bint adds_in_place  # Its result is mostly zeros, and it has `add_to`.
+    cdef readonly bint adds_in_place  # Its result is mostly zeros, and it has `add_to`.
+    cdef readonly bint updates_in_place  # Its result is mostly its first input, and it has `run_in_place`.
 
     # `args` are host tensors that fit the declaration. Return a new Tensor, or a list of them if the op has several
     # outputs or a list output. Raise InvalidArgumentError for bad values; dispatch adds the op's name.
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n)
 
-    # Add what `run` would give to a tensor of that shape and dtype, which nothing else holds. False declines.
-    cdef bint add_to(self, PyObject* total, PyObject** args) except -1
+    # These two write to a host tensor that nothing else holds and that owns its data. Their errors are those of `run`.
+    # False declines, and changes nothing. Add what `run` would give to `total`, if it has that shape and dtype:
+    cdef bint add_to(self, Op op, PyObject* total, PyObject** args, Py_ssize_t n) except -1
+    # Turn `args[0]` into the op's only result:
+    cdef bint run_in_place(self, Op op, PyObject** args, Py_ssize_t n) except -1
 
     # What a foreign kernel returns in place of `result`, given the tracked values that it read besides its inputs.
     cdef object block_hidden(self, Op op, list hidden, object result)

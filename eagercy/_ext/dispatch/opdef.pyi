@@ -8,7 +8,9 @@ from eagercy._ext.value.dtype import DType
 from eagercy._ext.value.tensor import Tensor
 
 @disjoint_base
-class Kernel: ...
+class Kernel:
+    adds_in_place: bool
+    updates_in_place: bool
 
 @final
 class OpDef:
@@ -48,6 +50,7 @@ class OpDef:
 class Op:
     _definition: OpDef
     _attrs: dict[str, Any]
+    _kernel: Kernel
     _variable: Any
     _callable: Any
     def __init__(self, *args: Any, **kwargs: Any) -> None: ...

@@ -35,7 +35,10 @@ cdef class Kernel:
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         raise NotImplementedError
 
-    cdef bint add_to(self, PyObject* total, PyObject** args) except -1:
+    cdef bint add_to(self, Op op, PyObject* total, PyObject** args, Py_ssize_t n) except -1:
+        return False
+
+    cdef bint run_in_place(self, Op op, PyObject** args, Py_ssize_t n) except -1:
         return False
 
     cdef object block_hidden(self, Op op, list hidden, object result):
@@ -216,6 +219,10 @@ cdef class Op(FastCallable):
 
     def __repr__(self):
         return f"<prepared op {self._definition.name}{''.join([f' {k}={v!r}' for k, v in self._attrs.items()])}>"
+
+    @property
+    def _kernel(self):
+        return self.kernel
 
     @property
     def _variable(self):

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.pyport cimport PY_SSIZE_T_MAX, PY_SSIZE_T_MIN
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from eagercy._ext.dispatch.apply cimport apply, apply_list, cast
 from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
@@ -238,12 +238,15 @@ cdef class StridedSliceGrad(StridedSlice):
         copy_strided(part.code, part.rank, part.dims, out.data + view.offset, view.strides, part.data, strides)
         return out
 
-    cdef bint add_to(self, PyObject* total, PyObject** args) except -1:
+    cdef bint add_to(self, Op op, PyObject* total, PyObject** args, Py_ssize_t n) except -1:
         cdef Tensor out = <Tensor>total, part = <Tensor>args[4]
+        cdef Py_ssize_t dims[MAX_RANK]
         cdef Py_ssize_t strides[MAX_RANK]
         cdef View view
         # Sums of 16-bit floats are taken in float32. And most of a large tensor is added sooner on several threads.
         if out.code != part.code or is_half(part.code) or part.count >= max(<Py_ssize_t>NOGIL_COUNT, out.count // 4):
+            return False
+        if read_ints(<Tensor>args[0], dims, "shape") != out.rank or memcmp(dims, out.dims, out.rank * sizeof(dims[0])):
             return False
         if self.add is None:
             self.add = find_definition("Add").default().kernel
