@@ -107,8 +107,10 @@ def test_an_interrupt_leaves_no_handler_behind(case):
     for _ in range(1000):
         try:
             signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3))
-            while True:
+            # An interrupt that lands in a finaliser is swallowed, so this must end by itself.
+            for _ in range(300):
                 work()
+            signal.setitimer(signal.ITIMER_REAL, 0)
         except KeyboardInterrupt:
             pass
         # An idle device handler leaves at the next op.
@@ -143,6 +145,7 @@ def test_traits_are_declared_and_not_guessed_from_attributes():
     prepared = op._prepare(variable=ec.Variable(1.0), seed=1, func=abs)
     assert (op._effect, op._kind, op._pure, prepared._variable) == (None, None, False, None)
     effects = [
-        ec.op_def(name)._effect for name in ("ReadVariableOp", "AssignVariableOp", "RandomUniform", "Assert", "Sin")
+        ec.op_def(name)._effect
+        for name in ("ReadVariableOp", "AssignVariableOp", "RandomUniform", "EagerPyFunc", "Sin")
     ]
     assert effects == ["read", "write", "draw", "external", None]
