@@ -10,5 +10,7 @@ from eagercy._ext.kernels.native import get_num_threads as get_num_threads
 from eagercy._ext.kernels.native import set_num_threads as set_num_threads
 from eagercy._ext.program.call import functions_run_eagerly as functions_run_eagerly
 from eagercy._ext.program.call import run_functions_eagerly as run_functions_eagerly
+from eagercy._ext.value.dtype import get_default_float as get_default_float
+from eagercy._ext.value.dtype import set_default_float as set_default_float
 
 _publish(globals())

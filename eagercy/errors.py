@@ -157,6 +157,10 @@ class GradientWarning(UserWarning):
     """A value that a tape is tracking left it, so a gradient may be incomplete."""
 
 
+class ScalarWarning(UserWarning):
+    """A tracked value became a Python number before the target was computed, so a gradient may be incomplete."""
+
+
 class _InvalidArgumentSubclass(InvalidArgumentError):
     """A private subclass, which a traceback shows under the name that a program can catch."""
 

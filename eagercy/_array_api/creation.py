@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from eagercy._array_api.dtypes import DEFAULTS, placed
+from eagercy._array_api.dtypes import default_dtypes, placed
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -23,15 +23,14 @@ from eagercy.errors import InvalidArgumentError
 
 Shape: TypeAlias = int | Sequence[int]
 
-_FLOAT = DEFAULTS["real floating"]
 _NUMBERS = (bool, int, float, complex)
 
 
 def _default_dtype(kinds: set[type]) -> Any:
     """Return the dtype for Python numbers of these types."""
     if complex in kinds:
-        return DEFAULTS["complex floating"]
-    return _FLOAT if float in kinds or not kinds else DEFAULTS["integral"] if int in kinds else as_dtype("bool")
+        return default_dtypes()["complex floating"]
+    return as_dtype(float if float in kinds or not kinds else "int64" if int in kinds else "bool")
 
 
 def _converted(value: Any, dtype: DTypeLike) -> Tensor:
@@ -102,12 +101,12 @@ def full(shape: Shape, fill_value: Operand, *, dtype: DTypeLike = None, device: 
 
 def zeros(shape: Shape, *, dtype: DTypeLike = None, device: Any = None) -> Tensor:
     """Return a tensor of zeros."""
-    return full(shape, 0, dtype=_FLOAT if dtype is None else dtype, device=device)
+    return full(shape, 0, dtype=float if dtype is None else dtype, device=device)
 
 
 def ones(shape: Shape, *, dtype: DTypeLike = None, device: Any = None) -> Tensor:
     """Return a tensor of ones."""
-    return full(shape, 1, dtype=_FLOAT if dtype is None else dtype, device=device)
+    return full(shape, 1, dtype=float if dtype is None else dtype, device=device)
 
 
 def full_like(x: Operand, /, fill_value: Operand, *, dtype: DTypeLike = None, device: Any = None) -> Tensor:
@@ -136,7 +135,7 @@ def eye(
 ) -> Tensor:
     """Return a matrix with ones on diagonal `k`, counted upward, and zeros elsewhere."""
     on_diagonal = heights([n_rows, n_rows if n_cols is None else n_cols], k) == 0
-    return placed(cast(on_diagonal, _FLOAT if dtype is None else dtype), device)
+    return placed(cast(on_diagonal, float if dtype is None else dtype), device)
 
 
 def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Tensor, ...]:
@@ -146,7 +145,7 @@ def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Tensor, ...]:
 
 def _frequencies(bins: Tensor, n: int, d: float, dtype: DTypeLike, device: Any) -> Tensor:
     exact = cast(bins, "float64") / (n * cast(d, "float64"))
-    return placed(cast(exact, _FLOAT if dtype is None else dtype), device)
+    return placed(cast(exact, float if dtype is None else dtype), device)
 
 
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: DTypeLike = None, device: Any = None) -> Tensor:

@@ -18,12 +18,6 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 Kind: TypeAlias = DType | str | tuple[DType | str, ...]
 
-DEFAULTS = {
-    "real floating": as_dtype("float32"),
-    "complex floating": as_dtype("complex64"),
-    "integral": as_dtype("int64"),
-    "indexing": as_dtype("int64"),
-}
 _KINDS: dict[str, Callable[[DType], bool]] = {
     "bool": lambda dtype: dtype.is_bool,
     "signed integer": lambda dtype: dtype.is_integer and not dtype.is_unsigned,
@@ -56,6 +50,17 @@ class IntegerInfo:
     max: int
     min: int
     dtype: DType
+
+
+def default_dtypes() -> dict[str, DType]:
+    """Return the dtypes that Python numbers and indices take."""
+    real = as_dtype(float)
+    return {
+        "real floating": real,
+        "complex floating": as_dtype("complex128" if real.size == 8 else "complex64"),
+        "integral": as_dtype("int64"),
+        "indexing": as_dtype("int64"),
+    }
 
 
 def placed(tensor: Tensor, device: Any) -> Tensor:
@@ -128,7 +133,7 @@ class Info:
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         """Return the dtypes that Python numbers and indices take."""
-        return dict(DEFAULTS)
+        return default_dtypes()
 
     def dtypes(self, *, device: Any = None, kind: Kind | None = None) -> dict[str, DType]:
         """Return the standard's dtypes by name, or only those of a kind."""

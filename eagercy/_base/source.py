@@ -4,23 +4,31 @@ import opcode
 import os
 import sys
 from types import FrameType
+from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = ("numpy.", "scipy.")
 
 
 def _first_user_frame(frame: FrameType | None) -> tuple[FrameType | None, int]:
     skipped = 0
     while frame is not None and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith("numpy.")
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith(_LIBRARIES)
     ):
         frame, skipped = frame.f_back, skipped + 1
     return frame, skipped
 
 
 def user_line() -> str:
-    """Return `file:line` for the innermost frame outside eagercy and NumPy."""
+    """Return `file:line` for the innermost frame outside eagercy, NumPy and SciPy."""
     frame, _ = _first_user_frame(sys._getframe())
     return "an unknown line" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def user_place() -> tuple[str, int, dict[str, Any]]:
+    """Return the file, the line and the globals of that frame, for a warning that is given later."""
+    frame, _ = _first_user_frame(sys._getframe())
+    return ("<unknown>", 0, {}) if frame is None else (frame.f_code.co_filename, frame.f_lineno or 0, frame.f_globals)
 
 
 def user_stack_level() -> int:

@@ -118,7 +118,9 @@ class _Planner:
             return None
         source, target = self.dtypes[node.inputs[-1]], self.dtypes[node.outputs[0]]
         if node.name == "Cast":
-            return None if "string" in (source.name, target.name) else "cast"
+            # A py_func's result may turn out to be a weak scalar, whose digits only dispatch reads.
+            may_be_weak = source.name == "float32" and self.graph.specs[node.inputs[0]].shape.rank is None
+            return None if may_be_weak or "string" in (source.name, target.name) else "cast"
         return node.op if loop_output(node.op, source) is target else None
 
     def chain_key(self, node: GraphNode) -> Hashable:

@@ -90,7 +90,7 @@ class Forecast:
 
     def _expected(self, inputs: Sequence[TensorSpec]) -> list[DType]:
         dtypes = tuple(x.dtype for x in inputs)
-        guess = next((x for x in dtypes if x.is_floating or x.is_complex), (*dtypes, as_dtype("float32"))[0])
+        guess = next((x for x in dtypes if x.is_floating or x.is_complex), (*dtypes, as_dtype(float))[0])
         return self.seen.get(dtypes, [guess])
 
     def __call__(self, /, *inputs: Any, **attrs: Any) -> list[TensorSpec]:

@@ -64,7 +64,13 @@ def elementwise_op(
 
 
 def elementwise(
-    name: str, kernel: np.ufunc | str | Kernel, dtypes: str, partials: Partials, *, output: str = "T"
+    name: str,
+    kernel: np.ufunc | str | Kernel,
+    dtypes: str,
+    partials: Partials,
+    *,
+    output: str = "T",
+    kind: str | None = None,
 ) -> Callable[[_Function], _Function]:
     """Define an op as `elementwise_op` does, and make the decorated declaration the function that runs it.
 
@@ -76,7 +82,7 @@ def elementwise(
         *inputs, last = code.co_varnames
         if last != "name":
             raise TypeError(f"The parameters of {declaration.__name__} must be its inputs and then name=None")
-        op = elementwise_op(name, kernel, dtypes, partials, inputs=" ".join(inputs), output=output)
+        op = elementwise_op(name, kernel, dtypes, partials, inputs=" ".join(inputs), output=output, kind=kind)
         return cast(_Function, fast(op)(_implement(declaration, op)))
 
     return decorate

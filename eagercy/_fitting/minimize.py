@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from eagercy._base.extras import require
 from eagercy._ext.autodiff.tape import GradientTape
+from eagercy._ext.dispatch.exits import lost_at
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.nest import flatten, pack_sequence_as
@@ -17,6 +18,7 @@ from eagercy._ext.value.tensor import Tensor
 from eagercy._fitting.module import Module
 from eagercy._ops.basic import constant
 from eagercy._ops.variables import Variable
+from eagercy._transforms.differences import confirms
 
 _Vector = NDArray[np.float64]
 
@@ -35,6 +37,7 @@ class _Problem:
             raise ValueError("There are no parameters to minimize over")
         self.start = self.pack([leaf._snapshot() if isinstance(leaf, Variable) else leaf for leaf in self.leaves])
         self.hessian_point: _Vector | None = None
+        self.exit_line: str | None = None  # Where a tracked value first left for Python or NumPy, if one has.
 
     def pack(self, tensors: list[Any]) -> _Vector:
         arrays = [np.ravel(convert_to_tensor(tensor).numpy()) for tensor in tensors]
@@ -68,6 +71,7 @@ class _Problem:
         with GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
             loss = self.evaluate(params)
+        self.exit_line = self.exit_line or lost_at(tape, [loss])
         gradients = tape.gradient(loss, sources)
         if all(gradient is None for gradient in gradients):
             raise ValueError("The objective has no gradient in any parameter. Does it leave the tape through NumPy?")
@@ -78,8 +82,24 @@ class _Problem:
         return float(self.evaluate(self.set_parameters(vector)[1]))
 
     def value_and_gradient(self, vector: _Vector) -> tuple[float, _Vector]:
+        trusted = self.exit_line is None
         loss, gradients = self.differentiate(*self.set_parameters(vector))
+        if trusted and self.exit_line is not None:
+            self.check(vector, loss, gradients)
         return float(loss), self.pack(gradients)
+
+    def check(self, vector: _Vector, loss: Tensor, gradients: list[Tensor]) -> None:
+        """Raise unless a difference confirms the gradients at a point. This changes the variables."""
+
+        def function(values: list[Tensor]) -> list[Tensor]:
+            return [self.evaluate(self.set_parameters(self.pack(values))[1])]
+
+        if np.isfinite(loss.item()) and not confirms(function, self.unpack(vector), [loss], gradients):
+            raise LookupError(
+                "The objective's gradient disagrees with a finite difference, since a tracked value became a Python "
+                f"number or a NumPy array at {self.exit_line}. Use differentiable ops, eagercy's or a custom_op, or a "
+                "method that needs no gradient, such as 'Nelder-Mead'."
+            )
 
     def hessian_product(self, vector: _Vector, direction: _Vector) -> _Vector:
         # SciPy asks for many products at one point, and one recording of the gradient serves them all.
@@ -116,6 +136,8 @@ def minimize(
     `params` is a nested structure of tensors, arrays, numbers, variables and modules; Python numbers become float64.
     Variables end at the minimum, or as they were if `f` raises. The result is SciPy's, with `x` nested like `params`.
     Other `options` go to SciPy, whose bounds, constraints and callbacks see one flat vector in `nest.flatten` order.
+
+    If a tracked value leaves for Python or NumPy, a difference must confirm the gradient, or this raises `LookupError`.
     """
     optimize = require("scipy.optimize", "scipy")
     with Suspension(recording=True):
@@ -128,6 +150,9 @@ def minimize(
             derivatives["hess"] = problem.hessian
         try:
             result = optimize.minimize(objective, problem.start, method=method, **(derivatives | options))
+            if problem.exit_line is not None:
+                # What was lost may have had no slope at the first check.
+                problem.check(result.x, *problem.differentiate(*problem.set_parameters(result.x)))
         except BaseException:
             problem.set_parameters(problem.start)
             raise

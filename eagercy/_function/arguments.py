@@ -7,6 +7,7 @@ from typing import Any
 
 from eagercy._ext.dispatch.opdef import op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.weak import copy_weakness
 from eagercy._ext.program.signature import Parameters, describe_call, fill, fill_specs
 from eagercy._ext.value.nest import flatten
 from eagercy._ext.value.proxy import Proxy
@@ -20,7 +21,7 @@ _NO_DATA = Proxy()
 def outlined(structure: Any) -> Any:
     """Return the structure with a tensor that has no data for each of its tensors, arrays and specs."""
     tensors = describe_call((structure,), {}, True)[1]
-    return fill_specs(structure, [proxy_tensor(_NO_DATA, x.dtype, known_shape(x)) for x in tensors])
+    return fill_specs(structure, [copy_weakness(x, proxy_tensor(_NO_DATA, x.dtype, known_shape(x))) for x in tensors])
 
 
 class Argument:

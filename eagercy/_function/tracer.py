@@ -13,6 +13,7 @@ from eagercy._ext.dispatch.apply import dispatch, record_op
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.recorder import UserRule
 from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.dispatch.weak import copy_weakness
 from eagercy._ext.program.interpreter import Program, Replay
 from eagercy._ext.value.nest import flatten
 from eagercy._ext.value.spec import TensorSpec
@@ -96,7 +97,7 @@ def trace(
     if outer is not None:
         scope, fuse = scope or outer.graph.scope, outer.graph.fuse if fuse is None else fuse
     tracer, line = FunctionTracer(name, outer, scope, fuse), user_line()
-    placeholders = [tracer.new_value(AbstractTensor(spec.shape, spec.dtype), line) for spec in specs]
+    placeholders = [copy_weakness(x, tracer.new_value(AbstractTensor(x.shape, x.dtype), line)) for x in specs]
     tracer.graph.parameters = list(range(len(placeholders)))
     tracer.examples = dict(enumerate(examples))
     with Suspension(recording=True, observing=True), tracer:

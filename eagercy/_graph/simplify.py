@@ -7,6 +7,7 @@ from typing import Any
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op, prepare
 from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.dispatch.weak import is_weak
 from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
 from eagercy._graph.graph import Graph, GraphNode
 from eagercy.errors import OpError
@@ -20,10 +21,16 @@ def simplify(graph: Graph) -> tuple[list[GraphNode], dict[int, Tensor], list[int
     constants: dict[int, Tensor] = {}
     renamed: dict[int, int] = {}
     seen: dict[Any, Any] = {}
+    doubles: dict[int, int] = {}  # For each weak scalar, the float64 value that it was made from.
 
     def add_constant(index: int, tensor: Tensor) -> None:
         constants[index] = tensor
-        if proxy_of(tensor) is None and tensor.nbytes <= _MAX_MERGED and tensor.dtype.name != "string":
+        if (
+            proxy_of(tensor) is None
+            and tensor.nbytes <= _MAX_MERGED
+            and tensor.dtype != "string"
+            and not is_weak(tensor)
+        ):
             renamed[index] = seen.setdefault((tensor.dtype, tensor.shape, host_array(tensor).tobytes()), index)
 
     for index, tensor in graph.constants.items():
@@ -34,6 +41,11 @@ def simplify(graph: Graph) -> tuple[list[GraphNode], dict[int, Tensor], list[int
         if _copies(graph, node, constants, inputs):
             renamed.update(zip(node.outputs, inputs, strict=False))
             continue
+        if _is_builtin(node, "WidenScalar") and inputs[0] in doubles:
+            renamed[node.outputs[0]] = doubles[inputs[0]]
+            continue
+        if _is_builtin(node, "NarrowScalar") and graph.specs[inputs[0]].shape.rank == 0:
+            doubles[node.outputs[0]] = inputs[0]
         node, inputs = _plainer(graph, node, constants, inputs)
         if isinstance(node.op, Op) and not node.stateful:
             earlier = seen.setdefault((node.op, inputs), node.outputs)
@@ -61,6 +73,10 @@ def live(nodes: list[GraphNode], results: list[int]) -> list[GraphNode]:
             used.update(node.inputs)
             kept.append(node)
     return kept[::-1]
+
+
+def _is_builtin(node: GraphNode, name: str) -> bool:
+    return isinstance(node.op, Op) and node.op._definition._builtin and node.name == name
 
 
 def _plainer(

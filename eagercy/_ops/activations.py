@@ -84,9 +84,9 @@ def relu6(features: Operand, name: str | None = None) -> Tensor:
 
 @fast(LEAKY_RELU)
 def leaky_relu(features: Operand, alpha: Operand = 0.2, name: str | None = None) -> Tensor:
-    """Scale the elements that are not positive by `alpha`. Integers give float32."""
+    """Scale the elements that are not positive by `alpha`. Integers give floats."""
     tensor = convert_to_tensor(features)
-    return LEAKY_RELU(cast(tensor, "float32") if tensor.dtype.is_integer else tensor, alpha)
+    return LEAKY_RELU(cast(tensor, float) if tensor.dtype.is_integer else tensor, alpha)
 
 
 @elementwise("Elu", "elu", "floating", lambda out, x: exp(minimum(0, x)))

@@ -9,13 +9,15 @@ from typing import Any
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define.define import define_op, linear_op
 from eagercy._ext.autodiff import list_derivatives
+from eagercy._ext.dispatch import weak
+from eagercy._ext.dispatch.apply import set_weak_casts
 from eagercy._ext.dispatch.entry import CONSTANT, fast
 from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.sparse import SlicesBase
 from eagercy._ext.ops import basic as kernels
 from eagercy._ext.ops import reduce as reduce_kernels
-from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.dtype import DEFAULT_FLOAT, as_dtype
 from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase
 from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes
 from eagercy.errors import InvalidArgumentError, _BadTypeError
@@ -31,6 +33,8 @@ def is_tensor(x: object) -> bool:
 @fast(CONSTANT)
 def constant(value: Operand, dtype: DTypeLike = None, shape: Operand = None, name: str | None = None) -> Tensor:
     """Return a tensor with a copy of `value`. With `shape`, a single element is repeated and more are reshaped."""
+    if dtype is None and isinstance(value, float) and not hasattr(value, "dtype"):
+        dtype = float  # A constant is explicit, and keeps no more digits than its dtype has.
     tensor = convert_to_tensor(value, dtype)
     if shape is None:
         return tensor
@@ -90,6 +94,28 @@ CAST = linear_op(
 )
 
 
+# The casts between weak scalars and float64. Unlike Cast, they keep a double's digits in gradients too.
+WIDEN: OpDef = define_op(
+    "WidenScalar",
+    inputs=["x: float32"],
+    outputs=["y: float64"],
+    kernel=weak.Widen(),
+    infer=lambda x: x.shape,
+    grad=lambda g, out, x: NARROW(g),
+    linear=True,
+)
+NARROW: OpDef = define_op(
+    "NarrowScalar",
+    inputs=["x: float64"],
+    outputs=["y: float32"],
+    kernel=weak.Narrow(),
+    infer=lambda x: x.shape,
+    grad=lambda g, out, x: WIDEN(g),
+    linear=True,
+)
+set_weak_casts(WIDEN._prepare(), NARROW._prepare())
+
+
 def cast(x: Operand, dtype: DTypeLike, name: str | None = None) -> Tensor:
     """Convert to a dtype. Floats truncate and saturate to integers, and complex values lose their imaginary part."""
     dtype = as_dtype(dtype)
@@ -104,7 +130,7 @@ def _convert_for_cast(value: Operand, dtype: Any) -> Tensor:
     """Convert a value on its way to `dtype`, so that no Python number is rounded through a narrower type."""
     if isinstance(value, int) and dtype.is_numeric:
         return convert_to_tensor(value, dtype)
-    tensor = convert_to_tensor(value)
+    tensor = constant(value)
     if isinstance(value, TensorLike) or hasattr(value, "dtype") or tensor.dtype is dtype:
         return tensor
     return convert_to_tensor(value, dtype_hint="float64") if tensor.dtype.is_floating else tensor
@@ -219,12 +245,12 @@ def fill(dims: Operand, value: Operand, name: str | None = None) -> Tensor:
     return FILL(dims, value)
 
 
-def zeros(shape: Operand, dtype: DTypeLike = "float32", name: str | None = None) -> Tensor:
+def zeros(shape: Operand, dtype: DTypeLike = DEFAULT_FLOAT, name: str | None = None) -> Tensor:
     """Return a tensor of zeros, False or empty strings."""
     return FILL(shape, constant(b"" if as_dtype(dtype).name == "string" else 0, dtype))
 
 
-def ones(shape: Operand, dtype: DTypeLike = "float32", name: str | None = None) -> Tensor:
+def ones(shape: Operand, dtype: DTypeLike = DEFAULT_FLOAT, name: str | None = None) -> Tensor:
     """Return a tensor of ones."""
     return FILL(shape, constant(1, as_dtype(dtype)))
 
@@ -232,12 +258,16 @@ def ones(shape: Operand, dtype: DTypeLike = "float32", name: str | None = None) 
 def zeros_like(input: Operand, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Return zeros in the shape of `input`, and by default its dtype."""
     input = convert_to_tensor(input)
+    if dtype is None and weak.is_weak(input):
+        return convert_to_tensor(0.0, dtype_hint=input.dtype)
     return zeros(shape_of(input), input.dtype if dtype is None else dtype)
 
 
 def ones_like(input: Operand, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Return ones in the shape of `input`, and by default its dtype."""
     input = convert_to_tensor(input)
+    if dtype is None and weak.is_weak(input):
+        return convert_to_tensor(1.0, dtype_hint=input.dtype)
     return ones(shape_of(input), input.dtype if dtype is None else dtype)
 
 

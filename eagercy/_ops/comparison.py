@@ -39,12 +39,12 @@ def greater_equal(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return `x >= y` for each element."""
 
 
-@elementwise("IsFinite", np.isfinite, "numeric", None, output="bool")
+@elementwise("IsFinite", np.isfinite, "numeric", None, output="bool", kind="limits")
 def is_finite(x: Operand, name: str | None = None) -> Tensor:
     """Return which elements are neither infinite nor NaN."""
 
 
-@elementwise("IsInf", np.isinf, "numeric", None, output="bool")
+@elementwise("IsInf", np.isinf, "numeric", None, output="bool", kind="limits")
 def is_inf(x: Operand, name: str | None = None) -> Tensor:
     """Return which elements are infinite."""
 

@@ -11,6 +11,7 @@ import numpy as np
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.ops.random import Stream, numpy_generator
+from eagercy._ext.value.dtype import DEFAULT_FLOAT
 from eagercy._ext.value.tensor import Tensor, host_array
 from eagercy._ops import random
 from eagercy._ops.basic import constant
@@ -80,7 +81,7 @@ class Generator:
         shape: Operand,
         mean: Operand = 0.0,
         stddev: Operand = 1.0,
-        dtype: DTypeLike = "float32",
+        dtype: DTypeLike = DEFAULT_FLOAT,
         name: str | None = None,
     ) -> Tensor:
         """Draw as `random.normal` does."""
@@ -91,7 +92,7 @@ class Generator:
         shape: Operand,
         mean: Operand = 0.0,
         stddev: Operand = 1.0,
-        dtype: DTypeLike = "float32",
+        dtype: DTypeLike = DEFAULT_FLOAT,
         name: str | None = None,
     ) -> Tensor:
         """Draw as `random.truncated_normal` does."""
@@ -102,7 +103,7 @@ class Generator:
         shape: Operand,
         minval: Operand = 0,
         maxval: Operand = None,
-        dtype: DTypeLike = "float32",
+        dtype: DTypeLike = DEFAULT_FLOAT,
         name: str | None = None,
     ) -> Tensor:
         """Draw as `random.uniform` does."""

@@ -12,7 +12,7 @@ from eagercy._ext.dispatch.handler import wait_for_stateful_ops
 from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import random as kernels
-from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.dtype import DEFAULT_FLOAT, as_dtype
 from eagercy._ext.value.tensor import Tensor, TensorLike, known_shape, proxy_of
 from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.arithmetic import ZERO_MUL, add, multiply, subtract
@@ -102,31 +102,31 @@ def normal(
     shape: Operand,
     mean: Operand = 0.0,
     stddev: Operand = 1.0,
-    dtype: DTypeLike = "float32",
+    dtype: DTypeLike = DEFAULT_FLOAT,
     seed: Any = None,
     name: str | None = None,
 ) -> Tensor:
     """Draw from a normal distribution. `mean` and `stddev` broadcast, and get gradients."""
-    return _scaled(_prepared(NORMAL, seed, dtype)(shape), stddev, mean)
+    return _scaled(_prepared(NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
 
 
 def truncated_normal(
     shape: Operand,
     mean: Operand = 0.0,
     stddev: Operand = 1.0,
-    dtype: DTypeLike = "float32",
+    dtype: DTypeLike = DEFAULT_FLOAT,
     seed: Any = None,
     name: str | None = None,
 ) -> Tensor:
     """Draw like `normal`, but draw again whatever lies more than two `stddev` from the mean."""
-    return _scaled(_prepared(TRUNCATED_NORMAL, seed, dtype)(shape), stddev, mean)
+    return _scaled(_prepared(TRUNCATED_NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
 
 
 def uniform(
     shape: Operand,
     minval: Operand = 0,
     maxval: Operand = None,
-    dtype: DTypeLike = "float32",
+    dtype: DTypeLike = DEFAULT_FLOAT,
     seed: Any = None,
     name: str | None = None,
 ) -> Tensor:

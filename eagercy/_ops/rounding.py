@@ -72,6 +72,6 @@ def truncatemod(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """Return the remainder that has the sign of `x`. An integer divisor of 0 is an error."""
 
 
-@elementwise("NextAfter", np.nextafter, "float16, float32, float64", lambda out, x1, x2: (1, 0))
+@elementwise("NextAfter", np.nextafter, "float16, float32, float64", lambda out, x1, x2: (1, 0), kind="limits")
 def nextafter(x1: Operand, x2: Operand, name: str | None = None) -> Tensor:
     """Return the float next to `x1` in the direction of `x2`."""

@@ -10,7 +10,7 @@ from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.opdef import OpDef, op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import sequences as kernels
-from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.dtype import DEFAULT_FLOAT, as_dtype
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis
 from eagercy._ops.basic import broadcast_to, cast, constant, expand_dims, reshape, shape_of, stack
@@ -124,11 +124,11 @@ def one_hot(
 ) -> Tensor:
     """Add an axis of size `depth` that holds `on_value` (1) at each index and `off_value` (0) elsewhere.
 
-    An index outside the axis gives only `off_value`. The dtype is by default that of the values, or else float32.
+    An index outside the axis gives only `off_value`. The dtype is by default that of the values, or a float.
     """
     if dtype is None:
         given = [value for value in (on_value, off_value) if value is not None]
-        dtype = convert_together(*given)[0].dtype if given else "float32"
+        dtype = convert_together(*given)[0].dtype if given else DEFAULT_FLOAT
     on = convert_to_tensor(1 if on_value is None else on_value, dtype)
     off = convert_to_tensor(0 if off_value is None else off_value, dtype)
     return ONE_HOT(indices, depth, on, off) if axis is None else ONE_HOT(indices, depth, on, off, axis=axis)
@@ -138,7 +138,7 @@ def eye(
     num_rows: Operand,
     num_columns: Operand = None,
     batch_shape: Operand = None,
-    dtype: DTypeLike = "float32",
+    dtype: DTypeLike = DEFAULT_FLOAT,
     name: str | None = None,
 ) -> Tensor:
     """Return an identity matrix, or a stack of them whose leading sizes are `batch_shape`."""

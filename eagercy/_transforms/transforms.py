@@ -13,11 +13,13 @@ from typing import Any
 
 from eagercy._ext.autodiff.forward import ForwardAccumulator
 from eagercy._ext.autodiff.tape import GradientTape
+from eagercy._ext.dispatch.exits import all_lost_at
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.nest import flatten, flatten_up_to, is_nested, present, refill
 from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import IDENTITY
+from eagercy._transforms.differences import confirms
 from eagercy._transforms.jacobians import sweep_rows
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -75,6 +77,30 @@ def _positions(argnums: ArgNums) -> ArgNums:
         raise TypeError(f"argnums must be an int or a sequence of ints, not {argnums!r}") from None
 
 
+def _check_zero_slope(fun: Function, has_aux: bool, inputs: _Tree, outputs: _Tree, line: str) -> None:
+    """Raise unless `fun(inputs.value)` is flat. No gradient reaches its result, but a tracked value left at `line`."""
+
+    def flat(leaves: list[Tensor]) -> list[Tensor]:
+        return _split(fun(inputs.pack(leaves)), has_aux)[0].leaves
+
+    if not confirms(flat, inputs.leaves, outputs.leaves, None):
+        raise LookupError(
+            "The whole gradient is lost: the result changes with the arguments, but only through a tracked value that "
+            f"became a Python number or a NumPy array at {line}. Use differentiable ops, eagercy's or a custom_op, or "
+            "cut the path with stop_gradient."
+        )
+
+
+def _call(fun: Function, argnums: ArgNums, args: list[Any], kwargs: Any, chosen: Any) -> Any:
+    """Call `fun` with `chosen` as the arguments at `argnums`."""
+    if isinstance(argnums, int):
+        args[argnums] = chosen
+    else:
+        for i, value in zip(argnums, chosen, strict=True):
+            args[i] = value
+    return fun(*args, **kwargs)
+
+
 class _Run:
     """One call of `fun`, recorded with respect to the arguments at `argnums`, which `_positions` has checked."""
 
@@ -87,16 +113,15 @@ class _Run:
         except IndexError:
             raise _BadTypeError(f"argnums is {argnums}, but the call has {len(args)} positional arguments") from None
         self.inputs = _arguments(chosen, allow_int)
-        if isinstance(argnums, int):
-            args[argnums] = self.inputs.value
-        elif len({i % len(args) for i in argnums}) < len(argnums):
+        if not isinstance(argnums, int) and len({i % len(args) for i in argnums}) < len(argnums):
             raise InvalidArgumentError(f"argnums names an argument twice: {argnums}")
-        else:
-            for i, value in zip(argnums, self.inputs.value, strict=True):
-                args[i] = value
         with GradientTape(persistent, watch_accessed_variables=False) as self.tape:
             self.tape.watch(self.inputs.leaves)
-            self.outputs, self.aux = _split(fun(*args, **kwargs), has_aux)
+            self.outputs, self.aux = _split(_call(fun, argnums, args, kwargs, self.inputs.value), has_aux)
+        if line := all_lost_at(self.tape, self.outputs.leaves):
+            _check_zero_slope(
+                functools.partial(_call, fun, argnums, args, kwargs), has_aux, self.inputs, self.outputs, line
+            )
 
     def gradients(self, seeds: list[Any] | None = None) -> list[Tensor]:
         found = self.tape.gradient(self.outputs.leaves, self.inputs.leaves, seeds, "zero")
@@ -189,6 +214,8 @@ def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux:
     inputs = _arguments(primals, allow_int=False)
     with ForwardAccumulator(inputs.leaves, inputs.match(tangents, "tangents")) as accumulator:
         outputs, aux = _split(fun(*inputs.value), has_aux)
+    if line := all_lost_at(accumulator, outputs.leaves):
+        _check_zero_slope(lambda values: fun(*values), has_aux, inputs, outputs, line)
     results = outputs.value, outputs.pack(accumulator.jvp(outputs.leaves, "zero"))
     return (*results, aux) if has_aux else results
 

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -51,3 +53,36 @@ def test_variables_are_put_back_when_the_objective_raises():
 def test_bad_objectives(objective, pattern):
     with pytest.raises(ValueError, match=pattern):
         ec.minimize(objective, 1.0)
+
+
+@pytest.mark.parametrize("method", ["L-BFGS-B", "Newton-CG"])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p: (math.exp(p[0]) - 2) ** 2 + (p[1] - 1) ** 2,
+        # The lost term has no slope at the start.
+        lambda p: (p[0] - 1) ** 2 + (p[1] - 1) ** 2 + float(p[0]) ** 4,
+    ],
+)
+def test_a_lost_gradient_is_never_a_success(loss, method):
+    p = ec.Variable(np.zeros(2))
+    with pytest.warns(ec.errors.ScalarWarning), pytest.raises(LookupError, match=r"test_minimize\.py:\d+"):
+        ec.minimize(loss, p, method)
+    assert p.numpy().tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("penalty", "bounds", "least"),
+    [(lambda p: 0.0, None, [1, -1]), (lambda p: ec.reduce_sum(p**1.5) * 0, [(0, 5)] * 2, [1, 0])],
+)
+def test_a_logged_term_passes_the_check(penalty, bounds, least, dtype):
+    def loss(p):
+        misfit = ec.reduce_sum((p - [1, -1]) ** 2)
+        float(misfit)
+        return misfit + penalty(p)
+
+    p = ec.Variable([2.0, 2.0], dtype=dtype)
+    with pytest.warns(ec.errors.ScalarWarning):
+        assert ec.minimize(loss, p, bounds=bounds).success
+    assert_allclose(p.numpy(), least, atol=1e-4)

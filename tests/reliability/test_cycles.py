@@ -92,7 +92,7 @@ def shuffle_histories(seed, steps=60):
 
             def grow():
                 get, slope, curve = choose.choice(held)
-                value = float(get())
+                value = get().item()
                 slopes = math.cos(value) * slope, math.cos(value) * curve - math.sin(value) * slope**2
                 if (kind := choose.random()) < 0.15:
                     held.append((closure_of(sine(get())[1]), *slopes))
@@ -107,7 +107,7 @@ def shuffle_histories(seed, steps=60):
                 y = get()
                 tangent, gradient = accumulator.jvp(y), inner.gradient(y, x)
                 seconds = [outer.gradient(each, x, unconnected_gradients="zero") for each in (tangent, gradient)]
-                found = [float(each) for each in (tangent, gradient, *seconds)]
+                found = [each.item() for each in (tangent, gradient, *seconds)]
                 assert found == pytest.approx([slope, slope, curve, curve], abs=1e-9), seed
 
             for _ in range(steps):

@@ -13,6 +13,7 @@ from eagercy._ext.autodiff.tape cimport GradientTape, wants_zeros
 from eagercy._ext.autodiff.user_rule cimport CustomDerivative, checked_derivative, guard, one_per_input
 from eagercy._ext.dispatch.apply cimport apply2, filled, shape_tensor
 from eagercy._ext.dispatch.capture cimport DERIVATIVE, TANGENT, Capture, open_capture
+from eagercy._ext.dispatch.exits cimport warn_of_exits
 from eagercy._ext.dispatch.handler cimport current_level
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.operands cimport to_tensor
@@ -20,10 +21,10 @@ from eagercy._ext.dispatch.recorder cimport UserRule
 from eagercy._ext.dispatch.sparse cimport SlicesBase, densify
 from eagercy._ext.dispatch.stacks cimport joined, spliced, with_last, without
 from eagercy._ext.dispatch.thread cimport ThreadState, thread_state, withdraw_from
-from eagercy._ext.value.convert cimport OPERAND
+from eagercy._ext.value.convert cimport OPERAND, WEAK
 from eagercy._ext.value.dtype cimport dtype_name, is_inexact
 from eagercy._ext.value.nest cimport flatten, pack_sequence_as
-from eagercy._ext.value.storage cimport alias
+from eagercy._ext.value.storage cimport alias, next_id
 from eagercy._ext.value.tensor cimport Tensor, as_list, known_shape_of, stand_in
 
 from eagercy._ext.value.nest import flatten_up_to
@@ -44,7 +45,7 @@ cdef class ForwardAccumulator(NodeOwner):
             primal = stand_in(value, "A primal")
             if not is_inexact(primal.code):
                 raise _BadTypeError(f"A primal must be floating-point or complex, not {dtype_name(primal.code)}")
-            tangent = to_tensor(direction, primal.code, OPERAND)
+            tangent = to_tensor(direction, primal.code, WEAK if primal.weak else OPERAND)
             if tangent.code != primal.code:
                 raise _BadTypeError(f"A tangent has dtype {dtype_name(tangent.code)}, but its primal has "
                                     f"{dtype_name(primal.code)}")
@@ -63,7 +64,7 @@ cdef class ForwardAccumulator(NodeOwner):
         cdef ThreadState state = thread_state()
         state.accumulators = with_last(without(state.accumulators, self), self)
         state.refresh()
-        self.state, self.level = state, current_level(state)
+        self.state, self.level, self.opened = state, current_level(state), next_id()
         return self
 
     def __exit__(self, kind, error, traceback):
@@ -76,9 +77,12 @@ cdef class ForwardAccumulator(NodeOwner):
         """Return the tangent of each of `primals`: None, or zeros on request, for one that has none."""
         cdef bint zeros = wants_zeros(unconnected_gradients)
         cdef list tangents = []
+        cdef list values = flatten(primals)
+        cdef list tensors = [stand_in(x.values if isinstance(x, SlicesBase) else x, "A value") for x in values]
         cdef Tensor tensor
-        for value in flatten(primals):
-            tensor = stand_in(value.values if isinstance(value, SlicesBase) else value, "A value")
+        if self.exits is not None:
+            warn_of_exits(self, tensors)
+        for value, tensor in zip(values, tensors):
             tangent = tangent_of(self, <PyObject*>tensor)
             if type(tangent) is Blocked:
                 raise LookupError(tangent.message)

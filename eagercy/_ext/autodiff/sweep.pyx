@@ -14,7 +14,7 @@ from eagercy._ext.autodiff.derivative cimport TracedDerivative
 from eagercy._ext.autodiff.node cimport (
     PART, PASS, Derivative, NodeOwner, TapeNode, consume, node_inputs, node_of, node_saves, release,
 )
-from eagercy._ext.dispatch.apply cimport apply2, cast, filled, shape_tensor
+from eagercy._ext.dispatch.apply cimport apply2, cast, filled, ones_like
 from eagercy._ext.dispatch.elementwise cimport Elementwise
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.sparse cimport SlicesBase, densify, join_slices
@@ -315,8 +315,7 @@ cdef list sweep(NodeOwner tape, list targets, list seeds, list sources):
             index = target_steps[i]
             if is_needed(&work, index):
                 seed = seeds[i]
-                deliver(&work.steps[index],
-                        filled(shape_tensor(tensor), (<Tensor>tensor).code, 1) if seed is None else seed)
+                deliver(&work.steps[index], ones_like(tensor) if seed is None else seed)
         run(&work)
         return [None if index == NO_STEP else total_of(&work.steps[index], False) for index in source_steps]
     finally:

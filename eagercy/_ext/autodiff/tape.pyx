@@ -13,6 +13,7 @@ from eagercy._ext.autodiff.node cimport (
 )
 from eagercy._ext.autodiff.sweep cimport sweep
 from eagercy._ext.dispatch.apply cimport filled, shape_tensor
+from eagercy._ext.dispatch.exits cimport warn_of_exits
 from eagercy._ext.dispatch.handler cimport current_level
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.operands cimport to_tensor
@@ -20,9 +21,10 @@ from eagercy._ext.dispatch.recorder cimport UserRule
 from eagercy._ext.dispatch.sparse cimport SlicesBase
 from eagercy._ext.dispatch.stacks cimport with_last, without
 from eagercy._ext.dispatch.thread cimport ThreadState, thread_state, withdraw_from
-from eagercy._ext.value.convert cimport OPERAND
+from eagercy._ext.value.convert cimport OPERAND, WEAK
 from eagercy._ext.value.dtype cimport dtype_name, is_inexact
 from eagercy._ext.value.nest cimport flatten, pack_sequence_as
+from eagercy._ext.value.storage cimport next_id
 from eagercy._ext.value.tensor cimport Tensor, VariableBase, known_shape_of, same_shape, stand_in
 
 import enum
@@ -60,6 +62,9 @@ cdef class GradientTape(NodeOwner):
 
     def __enter__(self):
         self.start()
+        self.opened = next_id()
+        if self.spent:
+            self.exits = None
         self.spent, self.entered, self.level = False, True, current_level(self.state)
         return self
 
@@ -147,7 +152,7 @@ cdef class GradientTape(NodeOwner):
         if self.sweeps:
             raise RuntimeError("A tape cannot be reset while it computes a gradient")
         self.variables = []
-        self.cuts = self.last_answer = None
+        self.cuts = self.exits = self.last_answer = None
         self.spent = False
         clear_nodes(self)
         resume(self)
@@ -160,7 +165,8 @@ cdef class GradientTape(NodeOwner):
         """
         cdef bint zeros = wants_zeros(unconnected_gradients)
         cdef bint single = type(sources) is Tensor or isinstance(sources, VariableBase)
-        cdef list targets = [stand_in(value, "A target") for value in flatten(target)]
+        cdef list given = flatten(target)
+        cdef list targets = [stand_in(value, "A target") for value in given]
         cdef list leaves = [stand_in(value, "A source") for value in ([sources] if single else flatten(sources))]
         cdef list seeds = [None] * len(targets)
         for tensor in targets:
@@ -170,6 +176,12 @@ cdef class GradientTape(NodeOwner):
             seeds = match_seeds(target, targets, output_gradients)
         if self.spent or self.sweeps and not self.persistent:
             raise RuntimeError("A tape gives one gradient or Jacobian; use GradientTape(persistent=True) for more")
+        if self.exits is not None:
+            warn_of_exits(self, targets)
+        for value in given:
+            # Naming a variable as a target reads it.
+            if type(value) is not Tensor:
+                self.notice(<VariableBase>value)
         cdef list gradients
         if self.persistent:
             gradients = sweep(self, targets, seeds, leaves)
@@ -318,7 +330,7 @@ cdef list match_seeds(target, list targets, output_gradients):
         if value is None or not is_inexact(tensor.code):
             seeds.append(None)
             continue
-        seed = to_tensor(value, tensor.code, OPERAND)
+        seed = to_tensor(value, tensor.code, WEAK if tensor.weak else OPERAND)
         if seed.code != tensor.code:
             raise _BadTypeError(f"An output gradient has dtype {dtype_name(seed.code)}, but its target has "
                                 f"{dtype_name(tensor.code)}")

@@ -3,22 +3,23 @@
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
-from eagercy._ext.dispatch.capture cimport KERNEL, Capture, note_inputs, note_read, note_variable, open_capture
-from eagercy._ext.dispatch.handler cimport Handler
+from eagercy._ext.dispatch.capture cimport KERNEL, Capture, note_inputs, note_variable, open_capture
+from eagercy._ext.dispatch.handler cimport Handler, is_staging
 from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef, find_definition, name_op
 from eagercy._ext.dispatch.recorder cimport any_tracked, note_cut, offer_variable, record, step_outside, tracked
 from eagercy._ext.dispatch.thread cimport Suspension, ThreadState, active_state, is_intercepted, suspend
+from eagercy._ext.dispatch.weak cimport is_weak_call, mark_proxies, narrowed, run_double_loop
 from eagercy._ext.kernels.native cimport lib
-from eagercy._ext.value.dtype cimport DTYPES, INT32, STRING, dtype_of, is_inexact
+from eagercy._ext.value.dtype cimport (
+    COMPLEX128, COMPLEX64, DTYPES, FLOAT32, FLOAT64, INT32, STRING, code_of, dtype_of, is_inexact,
+)
 from eagercy._ext.value.operators cimport up
-from eagercy._ext.value.storage cimport alias, int64_vector, new_tensor, seal
-from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, VariableBase, as_list, host_value
+from eagercy._ext.value.storage cimport alias, cast_data, int64_vector, new_tensor, new_weak, seal
+from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, VariableBase, as_list, host_value, is_weak_float
 
-import warnings
 from time import perf_counter_ns
 
-from eagercy._base.source import is_storing_item, user_stack_level
-from eagercy.errors import GradientWarning, InvalidArgumentError, OpError, ResourceExhaustedError, _BadIndexError
+from eagercy.errors import InvalidArgumentError, OpError, ResourceExhaustedError, _BadIndexError
 
 cdef extern from *:
     object take_result "(PyObject *)" (PyObject* owned)  # NULL raises the exception that is set.
@@ -26,7 +27,7 @@ cdef extern from *:
 ctypedef PyObject* (*BareRun)(Kernel kernel, Op op, PyObject** args, Py_ssize_t n) noexcept
 
 cdef list casts = [None] * DTYPES
-cdef Op shape_op = None, fill_op = None
+cdef Op shape_op = None, fill_op = None, widen_op = None, narrow_op = None
 
 
 cdef int explain(Op op, error) except -1:
@@ -63,6 +64,23 @@ cdef inline object run_kernel(Op op, PyObject** args, Py_ssize_t n):
     if result != NULL and type(<object>result) is Tensor and (<Tensor>result).code != STRING:
         return take_result(result)
     return finish_kernel(op, result)
+
+
+cdef object run_in_double(Op op, PyObject** args, Py_ssize_t n):
+    """Run the kernel of a weak call on host tensors."""
+    cdef Tensor quick = run_double_loop(op, args, n)
+    if quick is not None:
+        return quick
+    cdef list inputs = [None] * n
+    cdef Py_ssize_t i
+    for i in range(n):
+        inputs[i] = cast_data(<Tensor>args[i], FLOAT64) if is_weak_float(<Tensor>args[i]) else <Tensor>args[i]
+    result = run_kernel(op, PySequence_Fast_ITEMS(inputs), n)
+    return narrowed(<Tensor>result) if type(result) is Tensor else [narrowed(output) for output in result]
+
+
+cdef object run_any_kernel(Op op, PyObject** args, Py_ssize_t n):
+    return run_in_double(op, args, n) if is_weak_call(op, args, n) else run_kernel(op, args, n)
 
 
 cdef Tensor checked_tensor(value):
@@ -114,23 +132,83 @@ cdef object run_proxied(Op op, list inputs):
 cdef object run_on_host(Op op, list inputs):
     if not op._definition._runs_ops:
         inputs = [host_value(tensor) for tensor in inputs]
-    return run_kernel(op, PySequence_Fast_ITEMS(inputs), len(inputs))
+    return run_any_kernel(op, PySequence_Fast_ITEMS(inputs), len(inputs))
 
 
 cdef object apply(Op op, PyObject** args, Py_ssize_t n):
-    cdef size_t proxies = 0, nodes = 0
+    cdef size_t unusual = 0, nodes = 0
     cdef Py_ssize_t i
     for i in range(n):
-        proxies |= <size_t>(<Tensor>args[i]).proxy
+        unusual |= <size_t>(<Tensor>args[i]).proxy | (<Tensor>args[i]).weak
         nodes |= <size_t>(<Tensor>args[i]).node
+    if unusual:
+        return apply_unusual(op, args, n)
     cdef ThreadState state = active_state()
     if state is None:
-        return run_proxied(op, as_list(args, n)) if proxies else run_kernel(op, args, n)
-    if proxies or is_intercepted(state) or op._definition.reads_variable or op.kernel.foreign:
-        return apply_watched(state, op, args, n, proxies != 0)
+        return run_kernel(op, args, n)
+    if is_watched(state, op):
+        return apply_watched(state, op, args, n, False)
     result = run_kernel(op, args, n)
     if nodes:
         record_result(state, 0, op, args, n, result)
+    return result
+
+
+cdef inline bint is_watched(ThreadState state, Op op) noexcept:
+    return is_intercepted(state) or op._definition.reads_variable or op.kernel.foreign
+
+
+cdef object apply_unusual(Op op, PyObject** args, Py_ssize_t n):
+    """The same as `apply`, when an input is weak or has a proxy."""
+    cdef ThreadState state = active_state()
+    cdef bint proxies = False, staging = state is not None and is_staging(state)
+    cdef Py_ssize_t i
+    if n == 1 and (<Tensor>args[0]).weak and op._definition.name == "Cast":
+        result = cast_weak(<Tensor>args[0], code_of(op._attrs["DstT"]), staging)
+        if result is not None:
+            return result
+    if staging and is_weak_call(op, args, n):
+        result = stage_in_double(op, as_list(args, n))
+        if result is not None:
+            return result
+    for i in range(n):
+        proxies |= (<Tensor>args[i]).proxy != NULL
+    if state is not None and (proxies or is_watched(state, op)):
+        return apply_watched(state, op, args, n, proxies)
+    if proxies:
+        return marked(op, args, n, run_proxied(op, as_list(args, n)))
+    result = run_any_kernel(op, args, n)
+    if state is not None:
+        record_result(state, 0, op, args, n, result)
+    return result
+
+
+cdef Tensor cast_weak(Tensor tensor, int code, bint staging):
+    """Cast by the ops whose gradients keep the digits too, or return None if a plain cast will do."""
+    if tensor.code != FLOAT32:
+        return apply1(narrow_op, cast(tensor, FLOAT64)) if code == FLOAT32 else None
+    return cast(apply1(widen_op, tensor), code) if staging or code == FLOAT64 or code == COMPLEX128 else None
+
+
+cdef object stage_in_double(Op op, list inputs):
+    """Spell a weak call out as float64 ops, so that no pass over the graph need know. None if it has no floats."""
+    cdef Tensor tensor
+    if not any([is_weak_float(tensor) for tensor in inputs]):
+        return None
+    result = apply_list(op, [apply1(widen_op, tensor) if is_weak_float(tensor) else tensor for tensor in inputs])
+    cdef list outputs = []
+    for tensor in (result,) if type(result) is Tensor else result:
+        if tensor.code == FLOAT64:
+            tensor = apply1(narrow_op, tensor)
+        outputs.append(cast(tensor, COMPLEX64) if tensor.code == COMPLEX128 else tensor)
+    mark_proxies(outputs)
+    return outputs[0] if type(result) is Tensor else outputs
+
+
+cdef inline object marked(Op op, PyObject** args, Py_ssize_t n, object result):
+    """The result of an op that a handler may have computed, flagged if its value will be weak."""
+    if op is narrow_op or is_weak_call(op, args, n):
+        mark_proxies(result)
     return result
 
 
@@ -143,7 +221,7 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
     cdef long long began = perf_counter_ns() if len(state.callbacks) else 0
     if op.kernel.foreign and not definition._runs_ops and definition.differentiable:
         used = []
-    result = compute_watched(state, op, args, n, proxies, &level, used)
+    result = marked(op, args, n, compute_watched(state, op, args, n, proxies, &level, used))
     cdef long long ended = perf_counter_ns() if began else 0
     if definition.reads_variable:
         link_read(state, level, op._attrs["variable"], result)
@@ -172,7 +250,7 @@ cdef object compute_watched(ThreadState state, Op op, PyObject** args, Py_ssize_
     try:
         if used is not None:
             capture = open_capture(KERNEL, [])
-        return run_proxied(op, as_list(args, n)) if proxies else run_kernel(op, args, n)
+        return run_proxied(op, as_list(args, n)) if proxies else run_any_kernel(op, args, n)
     finally:
         finish(suspension, capture, used)
 
@@ -290,6 +368,11 @@ cdef Tensor filled(Tensor shape, int code, int value):
     return apply2(fill_op, shape, scalar)
 
 
+cdef Tensor ones_like(Tensor tensor):
+    """The gradient of a tensor in itself."""
+    return new_weak(1) if is_weak_float(tensor) else filled(shape_tensor(tensor), tensor.code, 1)
+
+
 cdef int link_read(ThreadState state, unsigned long long level, VariableBase variable, Tensor value) except -1:
     cdef Tensor handle = variable.handle
     cdef PyObject* source = <PyObject*>handle
@@ -318,25 +401,10 @@ cdef Tensor read_variable(VariableBase variable):
     return cast(read_stored(variable), variable.read_code)
 
 
-cdef int leave_tape(object value, bint implicit) except -1:
-    """Hear that a value is being read into Python or NumPy."""
-    cdef ThreadState state = active_state()
-    if state is None:
-        return 0
-    cdef Tensor tensor = (<VariableBase>value).handle if isinstance(value, VariableBase) else <Tensor>value
-    cdef PyObject* pointer = <PyObject*>tensor
-    if state.capture is not None and (<Capture>state.capture).kind == KERNEL:
-        note_inputs(state, &pointer, 1)
-    if tracked(state, pointer):
-        note_cut(state, None, &pointer, 1)
-        if not note_read(state, tensor) and (implicit or is_storing_item()):
-            warnings.warn(
-                "A value that a tape is tracking was converted to a NumPy array, and no gradient flows through what "
-                "is computed from it. Use eagercy's ops or custom_op, or call .numpy() if that is intended.",
-                GradientWarning,
-                user_stack_level(),
-            )
-    return 0
+def set_weak_casts(Op widen not None, Op narrow not None):
+    """Give the ops between weak floats and float64. They are not found by name, since a user's op may take that."""
+    global widen_op, narrow_op
+    widen_op, narrow_op = widen, narrow
 
 
 def dispatch(Op op not None, inputs):
@@ -360,4 +428,3 @@ def compute(Op op not None, inputs):
 
 
 up.read = <object (*)(object)>read_variable
-up.leave_tape = leave_tape

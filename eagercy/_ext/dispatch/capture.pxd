@@ -3,7 +3,8 @@
 cimport cython
 from cpython.ref cimport PyObject
 
-from eagercy._ext.dispatch.thread cimport ThreadState
+from eagercy._ext.dispatch.thread cimport ThreadState, active_threads
+from eagercy._ext.value.convert cimport Binding, from_data
 from eagercy._ext.value.tensor cimport Tensor, VariableBase
 
 cdef enum CaptureKind:
@@ -31,4 +32,18 @@ cdef class Capture:
 cdef Capture open_capture(CaptureKind kind, list inputs)
 cdef int note_inputs(ThreadState state, PyObject** args, Py_ssize_t n) except -1
 cdef int note_variable(ThreadState state, VariableBase variable) except -1
-cdef bint note_read(ThreadState state, Tensor tensor) except -1
+cdef int note_read(ThreadState state, Tensor tensor) except -1
+cdef int note_conversion(object value, Tensor tensor) except -1
+
+
+cdef inline bint has_rule(ThreadState state) noexcept:
+    """Whether a rule answers for what the running code does with a tracked value. There must be a capture."""
+    return (<Capture>state.capture).kind != INLINE or state.capturing
+
+
+cdef inline Tensor convert_data(object value, int code, Binding binding):
+    """`from_data` for a user's data, which may have been computed from a value that left the recorders."""
+    cdef Tensor tensor = from_data(value, code, binding)
+    if active_threads and tensor is not None:
+        note_conversion(value, tensor)
+    return tensor

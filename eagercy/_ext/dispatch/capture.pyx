@@ -11,12 +11,8 @@ from eagercy._ext.value.dtype cimport is_inexact
 from eagercy._ext.value.storage cimport next_id
 from eagercy._ext.value.tensor cimport Tensor, VariableBase, stand_in
 
-from eagercy._ext.value.convert import observe_conversions
-
 cdef enum:
     SCANNED_INPUTS = 8
-
-cdef Py_ssize_t open_leaks = 0
 
 
 @cython.final
@@ -24,14 +20,10 @@ cdef Py_ssize_t open_leaks = 0
 @cython.freelist(8)
 cdef class Capture:
     cdef int close(self) except -1:
-        global open_leaks
         cdef ThreadState state = thread_state()
         state.capture, state.capturing = self.parent, self.parent_capturing
         if self.leak is not None:
             state.callbacks = without(state.callbacks, self.leak)
-            open_leaks -= 1
-            if not open_leaks:
-                observe_conversions(None)
         state.refresh()
         return 0
 
@@ -94,33 +86,30 @@ cdef int note_variable(ThreadState state, VariableBase variable) except -1:
 
 
 cdef int follow(ThreadState state, Capture capture, object leak) except -1:
-    global open_leaks
     state.callbacks = (leak,) + state.callbacks
     capture.leak = leak
     state.refresh()
-    open_leaks += 1
-    observe_conversions(note_conversion)
     return 0
 
 
-cdef bint note_read(ThreadState state, Tensor tensor) except -1:
-    """Hear that a tracked value is being read into Python or NumPy. Return whether a rule answers for that."""
+cdef int note_read(ThreadState state, Tensor tensor) except -1:
+    """Hear that a tracked value is being read into Python or NumPy."""
     cdef Capture capture = <Capture>state.capture
     if capture is None or capture.kind == KERNEL:
-        return False
-    cdef bint answered = capture.kind != INLINE or state.capturing
+        return 0
     if capture.leak is None:
         from eagercy._ext.dispatch.leaks import Leak
-        follow(state, capture, Leak(next_id(), capture.inputs or (), warns=not answered))
+        follow(state, capture, Leak(next_id(), capture.inputs or (), warns=not has_rule(state)))
     capture.leak.read(tensor)
-    return answered
+    return 0
 
 
-def note_conversion(value, tensor):
+cdef int note_conversion(object value, Tensor tensor) except -1:
     cdef ThreadState state = thread_state()
     cdef Capture capture = <Capture>state.capture
     if capture is not None and capture.leak is not None and capture.leak in state.callbacks:
         capture.leak.convert(value, tensor)
+    return 0
 
 
 def resume_leak(leak):

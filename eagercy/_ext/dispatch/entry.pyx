@@ -7,13 +7,14 @@ cimport cython
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+from eagercy._ext.dispatch.capture cimport convert_data
 from eagercy._ext.dispatch.handler cimport placed
 from eagercy._ext.dispatch.opdef cimport MAX_ATTRS, MAX_INPUTS, Op, OpDef, find_definition
 from eagercy._ext.dispatch.operands cimport call, call_uniform, convertible, operand_code
 from eagercy._ext.dispatch.schema cimport Attr, parse_attr
 from eagercy._ext.dispatch.thread cimport ThreadState, active_state
 from eagercy._ext.dispatch.vectorcall cimport FastCallable, positional_count, vectorcall
-from eagercy._ext.value.convert cimport EXACT, from_data
+from eagercy._ext.value.convert cimport EXACT
 from eagercy._ext.value.dtype cimport NO_DTYPE, code_of
 from eagercy._ext.value.operators cimport GETITEM, NEG, OPERATORS, Operator, up
 
@@ -199,7 +200,7 @@ cdef object answer_constant(FastFunction function, PyObject** args, Py_ssize_t n
     elif kwnames != NULL or not 1 <= n <= 2:
         return NotImplemented
     cdef int code = NO_DTYPE if n == 1 or <object>args[1] is None else code_of(<object>args[1])
-    tensor = from_data(<object>args[0], code, EXACT)
+    tensor = convert_data(<object>args[0], code, EXACT)
     return NotImplemented if tensor is None else tensor if active_state() is None else placed(tensor)
 
 

@@ -49,6 +49,7 @@ cdef class OpDef(FastCallable):
     cdef readonly bint _runs_ops
     cdef readonly bint _foreign
     cdef bint reads_variable
+    cdef bint runs_in_double  # Given weak scalars, it can run on float64 in their place.
     cdef object kernel
     cdef bint single  # It has one output, which is one tensor.
     cdef bint cacheable

@@ -4,10 +4,10 @@ cimport cython
 from cpython.object cimport PyObject
 
 from eagercy._ext.dispatch.schema cimport (
-    ANY_ATTR, FLOAT_ATTR, FUNC_ATTR, LIST, MIXED_LIST, SINGLE, Arg, Attr, parse_arg, parse_attr,
+    ANY_ATTR, FLOAT_ATTR, FUNC_ATTR, LIST, MIXED_LIST, SINGLE, TYPE_ATTR, Arg, Attr, parse_arg, parse_attr,
 )
 from eagercy._ext.dispatch.vectorcall cimport FastCallable
-from eagercy._ext.value.dtype cimport DType, complex_code, dtype_of, real_code
+from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, DType, complex_code, dtype_of, is_inexact, real_code
 from eagercy._ext.value.operators cimport up
 from eagercy._ext.value.tensor cimport VariableBase
 
@@ -23,7 +23,7 @@ cdef set reserved_names = set()
 # Recent ops, each followed by the objects that were given for its attributes. The list itself marks a gap.
 cdef list memo = [None] * MEMO_SIZE
 cdef tuple EFFECTS = (None, "read", "write", "draw", "external")
-cdef tuple KINDS = (None, "copy", "reshape", "shape", "chain", "python")
+cdef tuple KINDS = (None, "copy", "reshape", "shape", "chain", "python", "limits")
 
 
 cdef class Kernel:
@@ -83,6 +83,7 @@ cdef class OpDef(FastCallable):
         self.single = len(self.outputs) == 1 and not self.outputs[0].is_list
         # Keeping an op would keep a callable or an arbitrary object alive.
         self.cacheable = not any([(<Attr>attr).kind in (FUNC_ATTR, ANY_ATTR) for attr in self.attrs])
+        self.runs_in_double = self._pure and not runs_ops and kind != "limits" and is_generic(self)
 
     def __repr__(self):
         return f"<op {self.name}: inputs={list(self.inputs)}, outputs={list(self.outputs)}, attrs={list(self.attrs)}>"
@@ -149,6 +150,23 @@ cdef class OpDef(FastCallable):
         except OpError as error:
             name_op(error, self.name)
             raise
+
+
+cdef bint is_generic(OpDef definition) except -1:
+    """Whether an op takes float64 wherever it takes float32, and its inputs alone decide its floating-point dtypes."""
+    cdef Attr attr
+    cdef Arg arg
+    cdef Py_ssize_t i
+    for i in range(len(definition.inputs)):
+        if definition.masks[i] >> FLOAT32 & 1 and not definition.masks[i] >> FLOAT64 & 1:
+            return False
+    for attr in definition.attrs:
+        if attr.kind == TYPE_ATTR and attr.name not in definition.inferred:
+            return False
+    for arg in definition.outputs:
+        if arg.dtype is not None and is_inexact((<DType>arg.dtype).code):
+            return False
+    return True
 
 
 cdef size_t memo_slot(OpDef definition, PyObject** given) noexcept:

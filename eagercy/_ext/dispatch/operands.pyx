@@ -7,19 +7,20 @@ from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.dispatch.apply cimport apply, apply_list, cast, read_variable
-from eagercy._ext.dispatch.handler cimport placed
+from eagercy._ext.dispatch.capture cimport convert_data
+from eagercy._ext.dispatch.handler cimport is_staging, placed
 from eagercy._ext.dispatch.opdef cimport MAX_INPUTS, Op, OpDef, find_definition, name_op
 from eagercy._ext.dispatch.schema cimport LIST, MIXED_LIST, SINGLE, Arg, Attr
 from eagercy._ext.dispatch.sparse cimport SlicesBase, densify
-from eagercy._ext.dispatch.thread cimport active_state
+from eagercy._ext.dispatch.thread cimport active_state, thread_state
 from eagercy._ext.kernels.native cimport MAX_RANK
-from eagercy._ext.value.convert cimport EXACT, OPERAND, Binding, data_code, from_data, widen
+from eagercy._ext.value.convert cimport EXACT, OPERAND, WEAK, Binding, data_code, widen
 from eagercy._ext.value.dtype cimport (
-    DTYPES, FLOAT32, FLOAT_KIND, INT32, INT64, INT_KIND, NO_DTYPE, STRING_KIND, DType, code_of, dtype_name, dtype_of,
-    kind, promote,
+    COMPLEX128, DTYPES, FLOAT64, FLOAT_KIND, INT32, INT64, INT_KIND, NO_DTYPE, STRING_KIND, DType, code_of,
+    default_float, dtype_name, dtype_of, kind, promote,
 )
 from eagercy._ext.value.storage cimport new_tensor
-from eagercy._ext.value.tensor cimport Tensor, TensorLike, VariableBase
+from eagercy._ext.value.tensor cimport Tensor, TensorLike, VariableBase, is_weak_float
 
 import numpy as np
 
@@ -116,7 +117,7 @@ cdef list unify(list values, int code, Binding binding):
 cdef Tensor assemble(value, int code, Binding binding):
     if type(value) is Tensor:
         return <Tensor>value
-    cdef Tensor tensor = from_data(value, code, binding)
+    cdef Tensor tensor = convert_data(value, code, binding)
     if tensor is not None:
         return tensor
     if type(value) is not list:
@@ -125,13 +126,18 @@ cdef Tensor assemble(value, int code, Binding binding):
 
 
 cdef Tensor to_tensor(object value, int code, Binding binding):
-    """Convert anything. Data takes the dtype `code`, if given; tensors keep theirs, for the caller to check."""
+    """Convert anything. Data takes the dtype `code`, if given; tensors keep theirs, for the caller to check.
+
+    A weak float is like data in that it takes a dtype which holds its digits.
+    """
     global slow_count
     if type(value) is Tensor:
+        if is_weak_float(<Tensor>value) and (code == FLOAT64 or code == COMPLEX128):
+            return cast(<Tensor>value, code)
         return <Tensor>value
     if isinstance(value, VariableBase):
         return read_variable(<VariableBase>value)
-    cdef Tensor tensor = from_data(value, code, binding)
+    cdef Tensor tensor = convert_data(value, code, binding)
     if tensor is not None:
         return tensor
     cdef OpDef pack = find_definition("Pack")
@@ -147,15 +153,28 @@ cdef Tensor to_tensor(object value, int code, Binding binding):
     return assemble(value, own if code == NO_DTYPE or promote(own, code) != code else code, OPERAND)
 
 
+cdef inline Binding binding_beside(PyObject* sibling) except EXACT:
+    """How to convert a number that meets a tensor or variable. Its digits are of use only if that may be weak."""
+    if type(<object>sibling) is not Tensor:
+        return OPERAND
+    if (<Tensor>sibling).weak:
+        return WEAK
+    # A rule is traced once for weak and other operands alike, on placeholders that no tracer stages.
+    return WEAK if (<Tensor>sibling).proxy != NULL and not is_staging(thread_state()) else OPERAND
+
+
 cdef list convert_group(list values, unsigned int mask, int pinned, int default):
     """Convert the operands that share a dtype. Tensors decide it; failing those arrays, and then Python values."""
     cdef int own, code = NO_DTYPE
     cdef Py_ssize_t i
     cdef list natural = [None] * len(values)
+    cdef Binding binding = WEAK
     for i, value in enumerate(values):
         if isinstance(value, TensorLike):
             values[i] = to_tensor(value, NO_DTYPE, OPERAND)
             code = tensors_code(values[i], code)
+            if binding_beside(<PyObject*>values[i]) != WEAK:
+                binding = OPERAND
     if pinned != NO_DTYPE:
         code = pinned if code == NO_DTYPE else code
     elif code == NO_DTYPE:
@@ -166,21 +185,21 @@ cdef list convert_group(list values, unsigned int mask, int pinned, int default)
         typed = code != NO_DTYPE
         for i, value in enumerate(values):
             if data_code(value) == NO_DTYPE:
-                natural[i] = to_tensor(value, NO_DTYPE, OPERAND)
+                natural[i] = to_tensor(value, NO_DTYPE, WEAK)
                 own = (<Tensor>natural[i]).code
                 if code == NO_DTYPE or not typed or kind(own) > kind(code):
                     code = own if code == NO_DTYPE else widen(code, own)
         if not mask >> code & 1 and not typed:
-            # Plain numbers suit any op: exp(1) is float32, and [] is a list of no indices.
-            if kind(code) == INT_KIND and mask >> FLOAT32 & 1:
-                code = FLOAT32
+            # Plain numbers suit any op: exp(1) is a float, and [] is a list of no indices.
+            if kind(code) == INT_KIND and mask >> default_float & 1:
+                code = default_float
             elif mask >> INT32 & 1 and all([tensor.size == 0 for tensor in natural]):
                 code = INT32
             elif default != NO_DTYPE:
                 code = default
     for i, value in enumerate(values):
         keep = natural[i] is not None and (<Tensor>natural[i]).code == code
-        values[i] = natural[i] if keep else to_tensor(value, code, OPERAND)
+        values[i] = natural[i] if keep else to_tensor(value, code, binding)
     code = tensors_code(values, NO_DTYPE)
     if not mask >> code & 1 or pinned != NO_DTYPE and code != pinned:
         names = [dtype_name(i) for i in range(DTYPES) if (i == pinned if pinned != NO_DTYPE else mask >> i & 1)]
@@ -260,12 +279,12 @@ cdef inline bint is_data_for(PyObject* value, int code) except -1:
     return own != NO_DTYPE and kind(own) <= kind(code) < STRING_KIND and kind(code) >= INT_KIND
 
 
-cdef inline Tensor uniform_operand(Op op, PyObject* value, int code):
+cdef inline Tensor uniform_operand(Op op, PyObject* value, int code, PyObject* sibling):
     cdef Tensor tensor = operand(value, op)
     if tensor is not None:
         return tensor if tensor.code == code else cast(tensor, code)
     try:
-        return from_data(<object>value, code, OPERAND)
+        return convert_data(<object>value, code, binding_beside(sibling))
     except OpError as error:
         name_op(error, op._definition.name)
         raise
@@ -293,9 +312,9 @@ cdef object call_converted(Op op, PyObject** args, Py_ssize_t n):
         code = promote(code, other)
     if code == NO_DTYPE or not op.mask >> code & 1:
         return NotImplemented
-    a = uniform_operand(op, args[0], code)
+    a = uniform_operand(op, args[0], code, args[n - 1])
     if n == 2:
-        b = uniform_operand(op, args[1], code)
+        b = uniform_operand(op, args[1], code, args[0])
     tensors[0], tensors[1] = <PyObject*>a, <PyObject*>b
     return apply(op, tensors, n)
 
@@ -318,6 +337,7 @@ cdef list convert_simple(Op op, PyObject** args, Py_ssize_t n):
     cdef Py_ssize_t i, j
     cdef int code, own
     cdef bint alone
+    cdef Binding binding
     cdef Arg arg
     cdef Tensor tensor
     if op.pinned is not None or not definition.required <= n <= len(definition.inputs):
@@ -330,7 +350,7 @@ cdef list convert_simple(Op op, PyObject** args, Py_ssize_t n):
     for i in range(n):
         arg = <Arg>definition.inputs[i]
         code = NO_DTYPE if arg.dtype is None else (<DType>arg.dtype).code
-        alone = True
+        alone, binding = True, WEAK
         for j in range(n):
             if j == i or arg.type_attr is None or (<Arg>definition.inputs[j]).type_attr is not arg.type_attr:
                 continue
@@ -338,13 +358,13 @@ cdef list convert_simple(Op op, PyObject** args, Py_ssize_t n):
             if codes[j] != NO_DTYPE:
                 if code != NO_DTYPE and code != codes[j]:
                     return None
-                code = codes[j]
+                code, binding = codes[j], binding_beside(args[j])
         own = codes[i]
         if own == NO_DTYPE:
             if code == NO_DTYPE and not alone:
                 return None
             try:
-                tensor = from_data(<object>args[i], code, OPERAND)
+                tensor = convert_data(<object>args[i], code, binding)
             except OpError:
                 return None
             if tensor is None:
@@ -376,16 +396,17 @@ cdef object call(Op op, PyObject** args, Py_ssize_t n):
 def convert_to_tensor(value, dtype=None, dtype_hint=None, name=None):
     """Return `value` as a tensor. A tensor is returned as it is, and must already have `dtype`.
 
-    `dtype_hint` is used where the value can take it.
+    `dtype_hint` is used where the value can take it. Without `dtype`, a Python float keeps its digits for float64
+    tensors, as an op's operand does.
     """
     cdef int code = NO_DTYPE if dtype is None else code_of(dtype)
     if code == NO_DTYPE and dtype_hint is not None:
         code = code_of(dtype_hint)
         try:
-            return to_tensor(value, code, OPERAND)
+            return to_tensor(value, code, WEAK)
         except InvalidArgumentError:
-            return to_tensor(value, NO_DTYPE, EXACT)
-    cdef Tensor tensor = to_tensor(value, code, EXACT)
+            return to_tensor(value, NO_DTYPE, WEAK)
+    cdef Tensor tensor = to_tensor(value, code, WEAK if code == NO_DTYPE else EXACT)
     if code != NO_DTYPE and tensor.code != code:
         raise _BadTypeError(f"Expected dtype {dtype_name(code)}, but the tensor has {dtype_name(tensor.code)}; "
                             "use cast")

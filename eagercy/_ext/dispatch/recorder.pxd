@@ -16,6 +16,8 @@ cdef class UserRule:
 cdef class Recorder:
     cdef ThreadState state  # The thread that it is recording, or None.
     cdef unsigned long long level  # That of the innermost handler when it was opened.
+    cdef unsigned long long opened  # When the user opened it, as a tensor id. 0 for forward mode's own tapes.
+    cdef dict exits  # Where tracked values left for Python or NumPy, or None; see exits.pyx.
 
     # Hear of an op, or of a rule with `op` None. With neither, the output is a read of the variable whose handle is the
     # input.

@@ -9,7 +9,7 @@ from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.value.convert cimport OPERAND
 from eagercy._ext.value.dtype cimport code_of, dtype_name, is_inexact
-from eagercy._ext.value.storage cimport alias, new_proxy
+from eagercy._ext.value.storage cimport alias, new_proxy, rounded
 from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, VariableBase, host_value, known_shape_of, same_shape
 
 from eagercy._ext.value.proxy import Proxy
@@ -38,7 +38,7 @@ def initialise(VariableBase variable not None, Tensor value not None, bint train
     value = first_value(value)
     if value.count == UNKNOWN:
         value = host_value(value)
-    variable.current = alias(placed(value, True))
+    variable.current = rounded(placed(value, True))
     variable.read_code, variable.watchable = read_code, trainable
     device = None if variable.current.proxy == NULL else getattr(<object>variable.current.proxy, "device", None)
     variable.handle = new_proxy(ON_HOST if device is None else Handle(device), value.code, value.rank, value.dims)
@@ -65,7 +65,7 @@ def store_value(VariableBase variable not None, Tensor value not None):
     """Replace the value, without an op."""
     if variable.handle is None or value.code != variable.handle.code or not same_shape(value, variable.handle):
         raise InternalError("A variable cannot change its dtype or shape")
-    variable.current = alias(value)
+    variable.current = rounded(value)
 
 
 def change(OpDef definition not None, VariableBase variable not None, value):
@@ -121,7 +121,7 @@ cdef class Assign(Kernel):
             handler.execute(op, [value])
             return []
         if self.combine is None:
-            variable.current = alias(value)
+            variable.current = rounded(value)
             return []
         if (_Py_REFCNT(<PyObject*>variable.current) == 1
                 and self.combine.update(<Tensor>variable.current, value, True)):

@@ -4,9 +4,10 @@ cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.ref cimport PyObject
 
+from eagercy._ext.dispatch.capture cimport convert_data
 from eagercy._ext.dispatch.entry cimport FastFunction, shortcut
 from eagercy._ext.dispatch.vectorcall cimport vectorcall
-from eagercy._ext.value.convert cimport OPERAND, from_data
+from eagercy._ext.value.convert cimport WEAK
 from eagercy._ext.value.dtype cimport FLOAT_KIND, NO_DTYPE, kind
 from eagercy._ext.value.tensor cimport Tensor, TensorLike, VariableBase
 
@@ -40,7 +41,7 @@ cdef inline object operand(object value, object other):
     cdef int code = float_code(other)
     if code == NO_DTYPE:
         return value
-    return PyFloat_AS_DOUBLE(value) if type(value) is FLOAT64_SCALAR else from_data(value, code, OPERAND)
+    return PyFloat_AS_DOUBLE(value) if type(value) is FLOAT64_SCALAR else convert_data(value, code, WEAK)
 
 
 cdef object answer_ufunc(FastFunction hook, PyObject** args, Py_ssize_t count, PyObject* kwnames):

@@ -12,7 +12,7 @@ from eagercy._ext.dispatch.schema cimport Attr, parse_arg, parse_attr
 from eagercy._ext.dispatch.thread cimport ThreadState, active_state, is_intercepted
 from eagercy._ext.dispatch.vectorcall cimport FastCallable, keywords_of, positional_count
 from eagercy._ext.foreign.py_func cimport ForeignKernel, block_rebuilt, call_user, checked_result, user_array
-from eagercy._ext.value.convert cimport EXACT, OPERAND
+from eagercy._ext.value.convert cimport EXACT, OPERAND, WEAK
 from eagercy._ext.value.dtype cimport NO_DTYPE, is_inexact, kind
 from eagercy._ext.value.nest cimport flatten, is_nested
 from eagercy._ext.value.storage cimport alias
@@ -217,7 +217,7 @@ cdef int convert_operands(list values, integer_inputs) except -1:
             tensor = to_tensor(value, NO_DTYPE, EXACT)
             values[i] = to_tensor(value, code, OPERAND) if is_inexact(tensor.code) and code != NO_DTYPE else tensor
         else:
-            values[i] = to_tensor(value, NO_DTYPE if i in integer_inputs else code, OPERAND)
+            values[i] = to_tensor(value, NO_DTYPE if i in integer_inputs else code, WEAK)
     return 0
 
 

@@ -9,7 +9,7 @@ from eagercy._ext.dispatch.entry cimport FastFunction, shortcut
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.thread cimport active_state, is_intercepted
-from eagercy._ext.value.convert cimport EXACT, OPERAND, adopt_array, data_code
+from eagercy._ext.value.convert cimport OPERAND, WEAK, adopt_array, data_code
 from eagercy._ext.value.dtype cimport FLOAT32, NO_DTYPE, STRING, DType, code_of, dtype_name, dtype_of, is_half
 from eagercy._ext.value.nest cimport flatten, is_nested, pack_sequence_as
 from eagercy._ext.value.storage cimport alias, cast_data
@@ -69,7 +69,8 @@ cdef Tensor checked_result(object value, int code, bint strict, Py_ssize_t index
     else:
         own = data_code(value) if strict else NO_DTYPE
         try:
-            tensor = to_tensor(value, code if own == NO_DTYPE or own == STRING else own, OPERAND)
+            tensor = to_tensor(value, code if own == NO_DTYPE or own == STRING else own,
+                               WEAK if code == NO_DTYPE else OPERAND)
         except InvalidArgumentError as error:
             raise _BadTypeError(f"Result {index} of the callable is not usable: {error} [Op:{name}]") from None
     if code != NO_DTYPE and tensor.code != code:
@@ -156,11 +157,11 @@ cdef object to_argument(object value):
     if type(value) is Tensor:
         return value
     if not is_nested(value):
-        return to_tensor(value, NO_DTYPE, EXACT)
+        return to_tensor(value, NO_DTYPE, WEAK)
     leaves = flatten(value)
     if type(value) in (list, tuple) and is_plain(value):
-        return to_tensor(value, NO_DTYPE, EXACT)
-    return pack_sequence_as(value, [None if leaf is None else to_tensor(leaf, NO_DTYPE, EXACT) for leaf in leaves])
+        return to_tensor(value, NO_DTYPE, WEAK)
+    return pack_sequence_as(value, [None if leaf is None else to_tensor(leaf, NO_DTYPE, WEAK) for leaf in leaves])
 
 
 cdef bint is_plain(object value) except -1:

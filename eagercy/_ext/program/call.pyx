@@ -11,7 +11,7 @@ from eagercy._ext.program.interpreter cimport Program, Replay
 from eagercy._ext.program.signature cimport Parameters, fill, key_of
 from eagercy._ext.value.convert cimport EXACT
 from eagercy._ext.value.storage cimport alias
-from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, as_list
+from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, as_list, is_weak_float
 
 from types import MethodType
 
@@ -68,7 +68,7 @@ cdef class Trace:
         for i in range(n):
             wanted = PySequence_Fast_ITEMS(self.plain)[i]
             if (type(<object>args[i]) is not Tensor or (<Tensor>args[i]).code != (<Tensor>wanted).code
-                    or (<Tensor>args[i]).proxy != NULL):
+                    or (<Tensor>args[i]).proxy != NULL or is_weak_float(<Tensor>args[i]) != (<Tensor>wanted).weak):
                 return False
             if (<Tensor>wanted).rank != (<Tensor>args[i]).rank and (<Tensor>wanted).rank != UNKNOWN:
                 return False

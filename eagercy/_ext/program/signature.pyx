@@ -14,7 +14,7 @@ from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.sparse cimport SlicesBase, new_slices
 from eagercy._ext.value.convert cimport EXACT
 from eagercy._ext.value.dtype cimport NO_DTYPE
-from eagercy._ext.value.tensor cimport Tensor, TensorLike, VariableBase
+from eagercy._ext.value.tensor cimport Tensor, TensorLike, VariableBase, is_weak_float
 
 import copy
 from collections import defaultdict
@@ -73,10 +73,10 @@ cdef Identity identify(value, list objects):
 
 cdef bytes dtype_and_shape(Tensor tensor):
     cdef Py_ssize_t size = max(tensor.rank, 0) * sizeof(Py_ssize_t)
-    cdef bytes text = PyBytes_FromStringAndSize(NULL, 2 + size)
+    cdef bytes text = PyBytes_FromStringAndSize(NULL, 3 + size)
     cdef char* data = PyBytes_AS_STRING(text)
-    data[0], data[1] = tensor.code, tensor.rank
-    memcpy(data + 2, tensor.dims, size)
+    data[0], data[1], data[2] = tensor.code, tensor.rank, is_weak_float(tensor)
+    memcpy(data + 3, tensor.dims, size)
     return text
 
 

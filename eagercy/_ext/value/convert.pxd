@@ -4,6 +4,7 @@ from eagercy._ext.value.tensor cimport Tensor
 cdef enum Binding:
     EXACT  # The caller named it: arrays are cast, and Python values must keep their kind.
     OPERAND  # It is a sibling's: nothing may lose its kind, but a complex value widens a float dtype.
+    WEAK  # As OPERAND, and a number that becomes a float32 scalar keeps its double's digits.
 
 cdef Tensor from_data(object value, int code, Binding binding)
 cdef Tensor adopt_array(object array)

@@ -11,10 +11,10 @@ from libc.string cimport memcmp, memcpy
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.value.dtype cimport (
     BOOL, COMPLEX128, COMPLEX_KIND, FLOAT32, FLOAT64, FLOAT_KIND, INT32, INT64, INT_KIND, NO_DTYPE, STRING, UINT64,
-    UINT8, code_of_descr, complex_code, dtype_name, itemsize, kind, numpy_dtype, promote,
+    UINT8, code_of_descr, complex_code, default_float, dtype_name, itemsize, kind, numpy_dtype, promote,
 )
 from eagercy._ext.value.memory cimport Buffer, borrow_buffer, release_buffer
-from eagercy._ext.value.storage cimport cast_data, new_over, new_tensor, reshaped, seal
+from eagercy._ext.value.storage cimport cast_data, new_over, new_tensor, new_weak, reshaped, seal
 from eagercy._ext.value.tensor cimport Tensor, array_view, byte_count
 
 import numpy as np
@@ -26,6 +26,7 @@ cnp.import_array()
 
 cdef type NUMPY_SCALAR = np.generic
 cdef type NUMPY_FLOAT = np.float64
+cdef type NUMPY_INTEGER = np.integer
 cdef type SHAPE = TensorShape
 
 cdef enum Outcome:
@@ -64,7 +65,7 @@ cdef inline int scalar_code(object value) except -2:
     cdef int overflow = 0
     cdef long long number
     if type(value) is float:
-        return FLOAT32
+        return default_float
     if type(value) is bool:
         return BOOL
     if isinstance(value, int):
@@ -75,7 +76,7 @@ cdef inline int scalar_code(object value) except -2:
     if cnp.PyArray_Check(value) or isinstance(value, NUMPY_SCALAR):
         return NO_DTYPE
     if isinstance(value, float):
-        return FLOAT32
+        return default_float
     return COMPLEX128 if isinstance(value, complex) else NO_DTYPE
 
 
@@ -84,6 +85,10 @@ cdef int data_code(object value) except -2:
     if cnp.PyArray_Check(value):
         return code_of_descr((<cnp.ndarray>value).descr)
     return code_of_descr(cnp.PyArray_DescrFromScalar(value)) if isinstance(value, NUMPY_SCALAR) else NO_DTYPE
+
+
+cdef inline bint is_real_number(object value) noexcept:
+    return isinstance(value, (int, float, NUMPY_INTEGER))
 
 
 cdef int raise_kind_error(value, int code) except -1:
@@ -133,7 +138,7 @@ cdef int store_scalar(object value, int source, int code, char* target, list tex
             raise InvalidArgumentError(f"Cannot convert {value!r:.60} to string: {error}") from None
         texts.append(text)
         (<PyObject**>target)[0] = <PyObject*>text
-    elif source == FLOAT32:
+    elif kind(source) == FLOAT_KIND:
         store_real(PyFloat_AS_DOUBLE(value), code, target)
     elif source == COMPLEX128:
         pair[0], pair[1] = value.real, value.imag
@@ -152,7 +157,7 @@ cdef inline int result_code(int source, int code, Binding binding) except -1:
     """The dtype that data of dtype `source` gets when `code` is asked for."""
     if code == NO_DTYPE:
         return source
-    if binding == OPERAND:
+    if binding != EXACT:
         if kind(source) == COMPLEX_KIND and kind(code) == FLOAT_KIND:
             return complex_code(code)
         if kind(source) > kind(code) or (code == STRING and source != STRING):
@@ -281,13 +286,13 @@ cdef Tensor from_nested(value, int code, Binding binding):
     cdef Py_ssize_t dims[MAX_RANK]
     cdef FillState state = FillState(code, code == NO_DTYPE, False, binding, 0, NULL, NULL)
     state.dims = dims
-    cdef int i, source = FLOAT32, inner = 0
+    cdef int i, source = NO_DTYPE, inner = 0
     first = value
     while is_sequence(first) and state.rank < MAX_RANK:
         dims[state.rank] = PySequence_Fast_GET_SIZE(first)
         state.rank += 1
         if dims[state.rank - 1] == 0:
-            source = INT32 if type(first) is SHAPE else FLOAT32
+            source = INT32 if type(first) is SHAPE else default_float
             break
         first = <object>PySequence_Fast_GET_ITEM(first, 0)
     else:
@@ -323,24 +328,7 @@ cdef Tensor from_nested(value, int code, Binding binding):
     return tensor
 
 
-cdef object observer = None
-
-
-def observe_conversions(function):
-    """Call `function(value, tensor)` whenever plain data becomes a tensor on any thread, or with None stop."""
-    global observer
-    observer = function
-
-
 cdef Tensor from_data(object value, int code, Binding binding):
-    cdef Tensor tensor = convert_data(value, code, binding)
-    if observer is not None and tensor is not None:
-        function = observer
-        function(value, tensor)
-    return tensor
-
-
-cdef inline Tensor convert_data(object value, int code, Binding binding):
     """Copy plain data into a new tensor, or return None if `value` is or holds anything else.
 
     With NO_DTYPE for `code`, the data decides.
@@ -348,13 +336,19 @@ cdef inline Tensor convert_data(object value, int code, Binding binding):
     cdef Tensor tensor
     cdef int source = NO_DTYPE
     if type(value) is float:
-        source = FLOAT32
+        source = default_float
     elif type(value) is NUMPY_FLOAT:
         source = FLOAT64
     if source != NO_DTYPE and (code == NO_DTYPE or kind(code) == FLOAT_KIND):
-        tensor = new_tensor(source if code == NO_DTYPE else code, 0, NULL)
-        store_real(PyFloat_AS_DOUBLE(value), tensor.code, tensor.data)
+        code = source if code == NO_DTYPE else code
+        if binding == WEAK and code == FLOAT32:
+            return new_weak(PyFloat_AS_DOUBLE(value))
+        tensor = new_tensor(code, 0, NULL)
+        store_real(PyFloat_AS_DOUBLE(value), code, tensor.data)
         return tensor
+    if binding == WEAK and is_real_number(value):
+        tensor = from_nested(value, code, binding)
+        return new_weak(float(value)) if tensor is not None and tensor.code == FLOAT32 else tensor
     if cnp.PyArray_Check(value):
         return from_array(<cnp.ndarray>value, code, binding)
     return from_nested(value, code, binding)

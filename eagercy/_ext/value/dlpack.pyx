@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.value.dtype cimport DTYPES, STRING, dtype_name, itemsize, real_code
 from eagercy._ext.value.memory cimport Buffer, borrow_buffer, release_buffer
-from eagercy._ext.value.operators cimport up
+from eagercy._ext.value.operators cimport AS_ARRAY, up
 from eagercy._ext.value.storage cimport checked_count, new_over, new_tensor
 from eagercy._ext.value.strides cimport gather_strided, row_major_strides
 from eagercy._ext.value.tensor cimport Tensor, TensorLike, byte_count, host_value
@@ -103,7 +103,7 @@ def export(TensorLike self not None, *, stream=None, max_version=None, dl_device
         raise BufferError(f"A tensor is exported in host memory, not on device {dl_device} or stream {stream}")
     if copied and copy is not None and not copy:
         raise BufferError("A consumer older than DLPack 1.0 cannot be told that a tensor is read-only, so needs a copy")
-    up.leave_tape(self, True)
+    up.leave_tape(self, AS_ARRAY)
     if copied:
         duplicate = new_tensor(tensor.code, tensor.rank, tensor.dims)
         memcpy(duplicate.data, tensor.data, byte_count(tensor))

@@ -48,6 +48,8 @@ cdef class DType:
     cdef object descr
 
 
+cdef int default_float  # The dtype of a Python float on its own.
+
 cdef DType dtype_of(int code)
 cdef str dtype_name(int code)
 cdef object numpy_dtype(int code)

@@ -3,10 +3,12 @@
 cimport cython
 cimport numpy as cnp
 
+import os
+
 import numpy as np
 
 from eagercy._base.extras import require
-from eagercy.errors import _BadTypeError
+from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 cnp.import_array()
 
@@ -127,9 +129,17 @@ cdef DType new_dtype(int code):
 cdef tuple ALL = None
 ALL = tuple([new_dtype(i) for i in range(DTYPES)])
 
-# Python's own types take the narrow defaults, as its values do.
+
+class DefaultFloat(str):
+    """As a dtype, whichever the default float is at the time. A signature shows it as the usual one."""
+
+
+DEFAULT_FLOAT = DefaultFloat("float32")
+default_float = FLOAT32
+
+# Python's own types take the defaults, as its values do.
 cdef dict ALIASES = {name: i for i, name in enumerate(NAMES)} | {
-    bool: BOOL, int: INT32, float: FLOAT32, complex: COMPLEX128, bytes: STRING, str: STRING,
+    bool: BOOL, int: INT32, complex: COMPLEX128, bytes: STRING, str: STRING,
     "half": FLOAT16, "float": FLOAT32, "double": FLOAT64,
 }
 
@@ -178,6 +188,8 @@ cdef int code_of(object value) except -1:
     cdef int code = NO_DTYPE
     if type(value) is DType:
         return (<DType>value).code
+    if value is float or value is DEFAULT_FLOAT:
+        return default_float
     if isinstance(value, (str, type)):
         code = ALIASES.get(value, NO_DTYPE)
         if code == NO_DTYPE and isinstance(value, type) and (value is object or issubclass(value, np.generic)):
@@ -221,3 +233,28 @@ def promote_dtypes(DType a not None, DType b not None):
     """Return the common dtype of two tensors, or None if they have none."""
     cdef int code = promote(a.code, b.code)
     return None if code == NO_DTYPE else dtype_of(code)
+
+
+def get_default_float():
+    """Return the dtype that Python floats get on their own, and that `zeros` and the like use unless given one."""
+    return dtype_of(default_float)
+
+
+def set_default_float(dtype):
+    """Make float32 or float64 the default float, for every thread. Traces that already exist keep their dtypes."""
+    global default_float
+    cdef int code = code_of(dtype)
+    if code != FLOAT32 and code != FLOAT64:
+        raise InvalidArgumentError(f"The default float must be float32 or float64, not {dtype_name(code)}")
+    default_float = code
+
+
+cdef int read_environment() except -1:
+    name = os.environ.get("EAGERCY_DEFAULT_FLOAT") or "float32"
+    if name not in ("float32", "float64"):
+        raise InvalidArgumentError(f"EAGERCY_DEFAULT_FLOAT must be float32 or float64, not {name!r}")
+    set_default_float(name)
+    return 0
+
+
+read_environment()

@@ -6,12 +6,18 @@ cdef enum Operator:
     NEG, ABS, INVERT, GETITEM, ITER
     OPERATORS
 
+# How a value leaves for Python or NumPy.
+cdef enum Exit:
+    EXPLICIT  # By a method whose name says so, such as `numpy`.
+    AS_SCALAR
+    AS_ARRAY
+
 
 # The only calls that go up the layers. The modules that answer them fill them in at import.
 ctypedef struct Upcalls:
     object (*operate)(Operator which, object a, object b)
     object (*read)(object variable)
-    int (*leave_tape)(object value, bint implicit) except -1
+    int (*leave_tape)(object value, Exit how) except -1
     void (*forget)(PyObject* tensor) noexcept
     object (*call_definition)(object definition, PyObject** args, size_t nargsf, PyObject* kwnames)
     object (*call_op)(object op, PyObject** args, size_t nargsf, PyObject* kwnames)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from eagercy._base.shape import TensorShape
-from eagercy._ext.value.dtype import DType, as_dtype
+from eagercy._ext.value.dtype import DEFAULT_FLOAT, DType, as_dtype
 
 
 class TensorSpec:
@@ -14,7 +14,7 @@ class TensorSpec:
 
     __slots__ = ("_dtype", "_name", "_shape")
 
-    def __init__(self, shape: Iterable[Any] | None, dtype: Any = "float32", name: str | None = None) -> None:
+    def __init__(self, shape: Iterable[Any] | None, dtype: Any = DEFAULT_FLOAT, name: str | None = None) -> None:
         self._shape, self._dtype, self._name = TensorShape(shape), as_dtype(dtype), name
 
     @classmethod

@@ -7,10 +7,10 @@ from libc.string cimport memcpy, memset
 
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.value cimport memory
-from eagercy._ext.value.dtype cimport BOOL, INT64, STRING, DType, itemsize
+from eagercy._ext.value.dtype cimport BOOL, FLOAT32, FLOAT64, INT64, STRING, DType, itemsize
 from eagercy._ext.value.memory cimport Buffer, new_buffer, release_buffer
 from eagercy._ext.value.operators cimport up
-from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, byte_count, sizes
+from eagercy._ext.value.tensor cimport DOUBLE_OFFSET, UNKNOWN, Tensor, byte_count, double_of, is_weak_float, sizes
 
 from eagercy._base.shape import TensorShape
 from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
@@ -56,6 +56,7 @@ cdef inline Tensor new_header(int code, int rank, const Py_ssize_t* dims, Py_ssi
     tensor.id = last_id
     tensor.block = size_class
     tensor.code = code
+    tensor.weak = False
     tensor.rank = rank
     tensor.count = count
     tensor.dims = <Py_ssize_t*>(<char*>block + HEADER)
@@ -135,6 +136,17 @@ cdef Tensor new_zeros(int code, int rank, const Py_ssize_t* dims):
     return tensor
 
 
+cdef Tensor new_weak(double value):
+    """A float32 scalar that also keeps `value` in full."""
+    global live_inline_bytes
+    cdef Tensor tensor = new_header(FLOAT32, 0, NULL, 1, DOUBLE_OFFSET + sizeof(double))
+    live_inline_bytes += sizeof(float)
+    tensor.weak = True
+    (<float*>tensor.data)[0] = <float>value
+    double_of(tensor)[0] = value
+    return tensor
+
+
 cdef Tensor new_over(Buffer* buffer, int code, int rank, const Py_ssize_t* dims):
     """A tensor that shares `buffer`, from its start."""
     cdef Tensor tensor = new_header(code, rank, dims, checked_count(rank, dims), 0)
@@ -169,6 +181,17 @@ cdef Tensor reshaped(Tensor source, int rank, const Py_ssize_t* dims):
 
 cdef Tensor alias(Tensor source):
     """The same value under a new id, and on no tape."""
+    if not source.weak:
+        return rounded(source)
+    if source.code == FLOAT32 and source.proxy == NULL:
+        return new_weak(double_of(source)[0])
+    cdef Tensor tensor = rounded(source)
+    tensor.weak = True
+    return tensor
+
+
+cdef Tensor rounded(Tensor source):
+    """An alias that is not weak."""
     if source.proxy != NULL:
         return new_proxy(<object>source.proxy, source.code, source.rank, source.dims)
     return reshaped(source, source.rank, source.dims)
@@ -179,7 +202,9 @@ cdef Tensor cast_data(Tensor source, int code):
     if source.code == code:
         return alias(source)
     cdef Tensor result = new_tensor(code, source.rank, source.dims)
-    if source.count < NOGIL_COUNT:
+    if is_weak_float(source):
+        lib.cast(FLOAT64, code, double_of(source), result.data, 1)
+    elif source.count < NOGIL_COUNT:
         lib.cast(source.code, code, source.data, result.data, source.count)
     else:
         with nogil:

@@ -3,12 +3,13 @@
 cimport cython
 from cpython.ref cimport PyObject
 
-from eagercy._ext.value.dtype cimport itemsize
+from eagercy._ext.value.dtype cimport FLOAT32, itemsize
 from eagercy._ext.value.memory cimport Buffer
 from eagercy._ext.value.operators cimport Operators
 
 cdef enum:
     UNKNOWN = -1  # A rank, size or count that is not known, as only that of a proxy can be.
+    DOUBLE_OFFSET = 8  # From the data of a weak float to its double.
 
 
 cdef class TensorLike(Operators):
@@ -23,6 +24,7 @@ cdef class Tensor(TensorLike):
     cdef int rank
     cdef unsigned char code
     cdef unsigned char block  # The size class of this object's memory.
+    cdef unsigned char weak  # A float32 or bool scalar that comes from Python numbers alone; see dispatch/weak.pyx.
     cdef unsigned long long id
     cdef Buffer* buffer  # Owned. NULL if the data is inline.
     cdef void* node  # The first of the tape nodes that stand for this tensor.
@@ -62,8 +64,19 @@ cdef inline bint same_shape(Tensor a, Tensor b) noexcept:
 
 
 cdef inline bint owns_data(Tensor tensor) noexcept:
-    """Whether no other tensor or library sees this tensor's data."""
-    return tensor.proxy == NULL and (tensor.buffer == NULL or tensor.buffer.refs == 1 and tensor.buffer.lender == NULL)
+    """Whether no other tensor or library sees this tensor's data, and that data is all of its value."""
+    if tensor.proxy != NULL or tensor.weak:
+        return False
+    return tensor.buffer == NULL or tensor.buffer.refs == 1 and tensor.buffer.lender == NULL
+
+
+cdef inline bint is_weak_float(Tensor tensor) noexcept:
+    return tensor.weak and tensor.code == FLOAT32
+
+
+cdef inline double* double_of(Tensor tensor) noexcept:
+    """Where a weak float in host memory keeps its digits."""
+    return <double*>(tensor.data + <int>DOUBLE_OFFSET)
 
 
 cdef inline list sizes(int rank, const Py_ssize_t* dims):

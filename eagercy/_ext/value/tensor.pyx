@@ -10,7 +10,7 @@ from eagercy._ext.value.dtype cimport (
     BOOL, FLOAT32, FLOAT64, INT_KIND, STRING, DType, dtype_name, dtype_of, is_inexact as is_inexact_code, itemsize,
     kind, numpy_dtype,
 )
-from eagercy._ext.value.operators cimport Operators, up
+from eagercy._ext.value.operators cimport AS_ARRAY, AS_SCALAR, EXPLICIT, Exit, Operators, up
 
 import numpy as np
 
@@ -77,26 +77,26 @@ cdef class TensorLike(Operators):
 
     def numpy(self):
         """Return a writable copy as an array, or a NumPy scalar for rank 0."""
-        cdef Tensor tensor = take_off_tape(self, False)
+        cdef Tensor tensor = take_off_tape(self, EXPLICIT)
         view = array_view(tensor)
         return view[()] if tensor.rank == 0 else cnp.PyArray_NewCopy(view, cnp.NPY_CORDER)
 
     def item(self):
         """Return the only element as a Python value."""
-        return only_element(take_off_tape(self, False))
+        return only_element(take_off_tape(self, EXPLICIT))
 
     def tolist(self):
         """Return the elements as nested Python lists."""
-        return array_view(take_off_tape(self, False)).tolist()
+        return array_view(take_off_tape(self, EXPLICIT)).tolist()
 
     def __array__(self, dtype=None, copy=None):
-        return np.array(array_view(take_off_tape(self, True)), dtype=dtype, copy=copy)
+        return np.array(array_view(take_off_tape(self, AS_ARRAY)), dtype=dtype, copy=copy)
 
     def __float__(self):
-        return float(only_element(take_off_tape(self, False)))
+        return float(only_element(take_off_tape(self, AS_SCALAR)))
 
     def __complex__(self):
-        return complex(only_element(take_off_tape(self, False)))
+        return complex(only_element(take_off_tape(self, AS_SCALAR)))
 
     def __int__(self):
         return int(only_element(host_value(self)))
@@ -214,10 +214,10 @@ cdef Tensor host_value(TensorLike value):
     return tensor
 
 
-cdef Tensor take_off_tape(TensorLike value, bint implicit):
+cdef Tensor take_off_tape(TensorLike value, Exit how):
     """The value, for code whose arithmetic no tape can follow."""
     cdef Tensor tensor = host_value(value)
-    up.leave_tape(value, implicit)
+    up.leave_tape(value, how)
     return tensor
 
 
@@ -306,7 +306,7 @@ def tensor_id(Tensor tensor not None):
 
 def writable_view(Tensor tensor not None):
     """Return an array through which to fill a new host tensor."""
-    if tensor.proxy != NULL or tensor.code == STRING:
+    if tensor.proxy != NULL or tensor.code == STRING or tensor.weak:
         raise TypeError("Only a numeric tensor in host memory can be filled in place")
     cdef cnp.ndarray view = array_view(tensor)
     cnp.PyArray_ENABLEFLAGS(view, cnp.NPY_ARRAY_WRITEABLE)

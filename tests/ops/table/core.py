@@ -33,6 +33,13 @@ ROWS = [
         errors=((lambda: ec.cast(b"1", ec.int32), Invalid, "string to int32.*Op:Cast"),),
     ),
     Row(
+        "WidenScalar NarrowScalar",
+        lambda x: ec.raw_ops.WidenScalar(ec.raw_ops.NarrowScalar(x)),
+        lambda x: x,
+        (Draw(()),),
+        ("float64",),
+    ),
+    Row(
         "Shape", ec.shape, lambda x: np.array(x.shape), (Draw((2, 0, 3)),), EVERY, out_dtype=lambda _: "int32", order=0
     ),
     Row(
