@@ -5,11 +5,12 @@ from fnmatch import fnmatchcase
 
 from bench import footprint
 from bench.programs import convnet, gru, hmc, kalman
-from bench.rows import custom, gradients, large, layers, small, stages, sweep, traced
+from bench.rows import custom, gradients, large, layers, numpy_functions, small, stages, sweep, traced
 
 SUITES = {
     "main": [
         *small.ROWS,
+        *numpy_functions.ROWS,
         *gradients.ROWS,
         *custom.ROWS,
         *large.ROWS,

@@ -10,13 +10,14 @@ from typing import Any
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._devices import members as devices
 from eagercy._ext.dispatch.entry import set_operator
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.value.dlpack import export
 from eagercy._ext.value.tensor import Tensor, TensorLike, add_member
 from eagercy._numpy import arithmetic as numpy_arithmetic
 from eagercy._numpy import protocols, reductions, shaping
 from eagercy._numpy.arguments import operand
-from eagercy._ops import arithmetic, bitwise, comparison, complex_parts, exponential, indexing, matmul, rounding
+from eagercy._ops import arithmetic, bitwise, comparison, complex_parts, indexing, rounding
 from eagercy._ops.basic import constant, unstack
 from eagercy._ops.dlpack import dlpack_device
 from eagercy._ops.variables import slice_assigner
@@ -67,7 +68,7 @@ def transpose(self: TensorLike, *axes: Operand) -> Tensor:
 
 def dot(self: TensorLike, other: Operand, out: None = None) -> Tensor:
     """Return the sum of products over the last axis and the last but one of `other`, or its only one."""
-    return numpy_arithmetic.dot(self, other, out)
+    return numpy_arithmetic.dot(self, convert_to_tensor(other, dtype_hint=self.dtype), out)
 
 
 def conj(self: TensorLike) -> Tensor:
@@ -83,15 +84,15 @@ def __array_namespace__(self: TensorLike, /, *, api_version: str | None = None) 
 
 
 _OPERATORS = {
-    "add": arithmetic.add,
-    "sub": arithmetic.subtract,
-    "mul": arithmetic.multiply,
-    "truediv": arithmetic.divide,
+    "add": numpy_arithmetic.add,
+    "sub": numpy_arithmetic.subtract,
+    "mul": numpy_arithmetic.multiply,
+    "truediv": numpy_arithmetic.divide,
     "neg": arithmetic.negative,
     "floordiv": rounding.floordiv,
     "mod": rounding.floormod,
-    "pow": exponential.pow,
-    "matmul": matmul.numpy_matmul,
+    "pow": numpy_arithmetic.power,
+    "matmul": numpy_arithmetic.matmul,
     "abs": complex_parts.abs,
     "and": numpy_arithmetic.bitwise_and,
     "or": numpy_arithmetic.bitwise_or,
@@ -129,6 +130,8 @@ _MEMBERS = {
     "device_type": property(devices.device_type),
     "device_id": property(devices.device_id),
     "__round__": lambda self, ndigits=None: numpy_arithmetic.round(self, ndigits or 0),
+    "__array_function__": protocols.__array_function__,
+    "__pandas_priority__": property(protocols.pandas_priority),
     "__dlpack__": export,
     "__dlpack_device__": dlpack_device,
 }

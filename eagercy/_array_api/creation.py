@@ -15,7 +15,7 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.dtype import as_dtype
 from eagercy._ext.value.nest import flatten
 from eagercy._ext.value.tensor import Tensor
-from eagercy._numpy.linalg import heights, tril, triu  # noqa: F401 (released pickles look for the last two here)
+from eagercy._numpy.matrices import heights, tril, triu  # noqa: F401 (released pickles look for the last two here)
 from eagercy._ops import basic, dlpack, sequences
 from eagercy._ops.basic import cast, constant, shape_of
 from eagercy._ops.selection import SELECT

@@ -1,17 +1,47 @@
-"""Elementwise functions that are more than one op, and `dot`."""
+"""The operators, methods and ufuncs of arithmetic that are more than one op."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
 
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import op_def
-from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
-from eagercy._ext.value.tensor import Tensor
-from eagercy._numpy.arguments import inexact, operand
-from eagercy._ops import bitwise, rounding
+from eagercy._ext.dispatch.operands import convert_together
+from eagercy._ext.value.tensor import Tensor, TensorLike
+from eagercy._numpy.arguments import array, inexact, operand, promote
+from eagercy._ops import arithmetic, bitwise, exponential, rounding
 from eagercy._ops.basic import cast
+from eagercy._ops.matmul import MATMUL_OPERATOR, numpy_matmul
 from eagercy._ops.selection import maximum, minimum
 from eagercy._ops.trigonometric import HYPOT
+
+
+def _is_mask(value: Operand) -> bool:
+    return isinstance(value, TensorLike) and value.dtype.is_bool
+
+
+def _taking_masks(op: Any, function: Callable[..., Tensor], on_masks: Any = None) -> Callable[..., Tensor]:
+    """Make an operator in which a bool tensor counts as 0 and 1. `on_masks` takes two of them."""
+
+    @fast(op)
+    def operator(x: Operand, y: Operand) -> Tensor:
+        if not (_is_mask(x) or _is_mask(y)):
+            return function(x, y)
+        # Integer and floating-point tensors do not mix, so `1 - mask` is float64 for the sake of `(1 - mask) * x`.
+        x, y = promote(*[float(each) if type(each) is int else each for each in (x, y)])
+        return (on_masks if on_masks and x.dtype.is_bool else function)(x, y)
+
+    return operator
+
+
+add = _taking_masks(op_def("Add"), arithmetic.add, bitwise.logical_or)
+subtract = _taking_masks(op_def("Sub"), arithmetic.subtract)
+multiply = _taking_masks(op_def("Mul"), arithmetic.multiply, bitwise.logical_and)
+divide = _taking_masks(arithmetic.REAL_DIV, arithmetic.divide)
+power = _taking_masks(op_def("Pow"), exponential.pow)
+matmul = _taking_masks(MATMUL_OPERATOR, numpy_matmul)
 
 
 @fast(op_def("LogicalAnd"))
@@ -62,7 +92,11 @@ def trunc(x: Operand, /) -> Tensor:
 
 def clip(a: Operand, min: Operand = None, max: Operand = None, out: None = None) -> Tensor:
     """Limit each element to a range. The ends broadcast, and either may be None or lie beyond an integer dtype."""
-    x = operand(a, None, out)
+    x = operand(array(a), None, out)
+    if not (x.dtype.is_floating or x.dtype.is_complex):
+        limits = [array(each) for each in (min, max) if each is not None and type(each) is not int]
+        if any(each.dtype.is_floating for each in limits):
+            x = promote(x, *limits)[0]
     dtype = x.dtype
     if min is not None and not (dtype.is_integer and type(min) is int and min <= dtype.min):
         x = maximum(x, min)
@@ -83,8 +117,7 @@ def round(a: Operand, decimals: int = 0, out: None = None) -> Tensor:
 
 def dot(a: Operand, b: Operand, out: None = None) -> Tensor:
     """Return the sum of products over the last axis of `a` and the last but one of `b`, or its only one."""
-    x = operand(a, None, out)
-    y = convert_to_tensor(b, dtype_hint=x.dtype)
+    x, y = promote(operand(array(a), None, out), array(b))
     if not len(x.shape) or not len(y.shape):
         return x * y
     if len(y.shape) <= 2:

@@ -8,8 +8,10 @@ from typing import Any
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.tensor import Tensor
-from eagercy._numpy.arguments import Axes, inexact, positions
-from eagercy._numpy.shaping import moveaxis, roll
+from eagercy._graph.inference import checked_axis
+from eagercy._numpy.arguments import Axes, inexact, listed, positions
+from eagercy._numpy.rearranging import roll
+from eagercy._numpy.shaping import moveaxis
 from eagercy._ops import fourier
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import cast
@@ -40,39 +42,40 @@ def _transform(function: Callable[..., Tensor], x: Operand, n: Any, axis: int, n
     return moveaxis(result, -1, axis)
 
 
-def fft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def fft(a: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the discrete Fourier transform along an axis, which is first cut or padded to `n` points."""
-    return _transform(fourier.fft, x, n, axis, norm)
+    return _transform(fourier.fft, a, n, axis, norm)
 
 
-def ifft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def ifft(a: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the inverse of `fft`."""
-    return _transform(fourier.ifft, x, n, axis, norm)
+    return _transform(fourier.ifft, a, n, axis, norm)
 
 
-def rfft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def rfft(a: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the `n // 2 + 1` distinct bins of a real signal's transform."""
-    return _transform(fourier.rfft, x, n, axis, norm)
+    return _transform(fourier.rfft, a, n, axis, norm)
 
 
-def irfft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
-    """Return the real signal of `n` points whose `rfft` is `x`."""
-    return _transform(fourier.irfft, x, n, axis, norm)
+def irfft(a: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+    """Return the real signal of `n` points whose `rfft` is `a`."""
+    return _transform(fourier.irfft, a, n, axis, norm)
 
 
-def hfft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def hfft(a: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the real transform of a signal with Hermitian symmetry, given its first half."""
-    return irfft(conj(x), n=n, axis=axis, norm=_OPPOSITE.get(norm, norm))
+    return irfft(conj(a), n=n, axis=axis, norm=_OPPOSITE.get(norm, norm))
 
 
-def ihfft(x: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
+def ihfft(a: Operand, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
     """Return the inverse of `hfft`."""
-    return conj(rfft(x, n=n, axis=axis, norm=_OPPOSITE.get(norm, norm)))
+    return conj(rfft(a, n=n, axis=axis, norm=_OPPOSITE.get(norm, norm)))
 
 
 def _steps(x: Tensor, s: Sequence[int] | None, axes: Axes) -> list[tuple[int | None, int]]:
     """Pair each length, or None for the default, with its axis."""
-    found = positions(range(-len(s), 0) if axes is None and s is not None else axes, x.ndim)
+    axes = range(-x.ndim if s is None else -len(s), 0) if axes is None else axes
+    found = [checked_axis(axis, x.ndim) for axis in listed(axes)]
     if s is not None and len(s) != len(found):
         raise InvalidArgumentError(f"The lengths {s} do not match the axes {axes}")
     lengths = [None] * len(found) if s is None else s
@@ -85,30 +88,50 @@ def _each(function: Callable[..., Tensor], x: Tensor, steps: list[tuple[int | No
     return x
 
 
-def fftn(x: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
+def fftn(a: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """Apply `fft` along several axes, by default all, with the lengths `s`."""
-    tensor = convert_to_tensor(x)
-    return _each(fft, tensor, _steps(tensor, s, axes), norm)
+    tensor = convert_to_tensor(a)
+    return _each(fft, tensor, _steps(tensor, s, axes)[::-1], norm)
 
 
-def ifftn(x: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
+def ifftn(a: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """Return the inverse of `fftn`."""
-    tensor = convert_to_tensor(x)
-    return _each(ifft, tensor, _steps(tensor, s, axes), norm)
+    tensor = convert_to_tensor(a)
+    return _each(ifft, tensor, _steps(tensor, s, axes)[::-1], norm)
 
 
-def rfftn(x: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
+def rfftn(a: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """Apply `rfft` along the last of the axes, and `fft` along the others."""
-    tensor = convert_to_tensor(x)
+    tensor = convert_to_tensor(a)
     steps = _steps(tensor, s, axes)
-    return _each(fft, _each(rfft, tensor, steps[-1:], norm), steps[:-1], norm)
+    return _each(fft, _each(rfft, tensor, steps[-1:], norm), steps[-2::-1], norm)
 
 
-def irfftn(x: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
+def irfftn(a: Operand, s: Sequence[int] | None = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """Return the inverse of `rfftn`."""
-    tensor = convert_to_tensor(x)
+    tensor = convert_to_tensor(a)
     steps = _steps(tensor, s, axes)
     return _each(irfft, _each(ifft, tensor, steps[:-1], norm), steps[-1:], norm)
+
+
+def fft2(a: Operand, s: Sequence[int] | None = None, axes: Axes = (-2, -1), norm: str = "backward") -> Tensor:
+    """Apply `fftn`, by default to the last two axes."""
+    return fftn(a, s, axes, norm)
+
+
+def ifft2(a: Operand, s: Sequence[int] | None = None, axes: Axes = (-2, -1), norm: str = "backward") -> Tensor:
+    """Return the inverse of `fft2`."""
+    return ifftn(a, s, axes, norm)
+
+
+def rfft2(a: Operand, s: Sequence[int] | None = None, axes: Axes = (-2, -1), norm: str = "backward") -> Tensor:
+    """Apply `rfftn`, by default to the last two axes."""
+    return rfftn(a, s, axes, norm)
+
+
+def irfft2(a: Operand, s: Sequence[int] | None = None, axes: Axes = (-2, -1), norm: str = "backward") -> Tensor:
+    """Return the inverse of `rfft2`."""
+    return irfftn(a, s, axes, norm)
 
 
 def _shift(x: Operand, axes: Axes, sign: int) -> Tensor:

@@ -10,12 +10,11 @@ from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import checked_axis
-from eagercy._numpy.arguments import Axes, along, inexact, operand
+from eagercy._numpy.arguments import Axes, Unsupported, along, inexact, operand
 from eagercy._ops import reductions, scans
-from eagercy._ops.arithmetic import add, multiply
-from eagercy._ops.basic import cast, expand_dims, reshape
+from eagercy._ops.arithmetic import add, conj, multiply
+from eagercy._ops.basic import broadcast_to, cast, expand_dims, reshape, shape_of
 from eagercy._ops.bitwise import logical_and, logical_or
-from eagercy._ops.exponential import sqrt
 from eagercy._ops.selection import SELECT, maximum, minimum
 from eagercy._ops.shaping import size
 from eagercy._ops.slicing import pad
@@ -96,34 +95,79 @@ def count_nonzero(a: Operand, axis: Axes = None, *, keepdims: bool = False) -> T
     return reductions.count_nonzero(a, axis, keepdims)
 
 
+def _count(x: Tensor, result: Tensor, axis: Axes, keepdims: bool, where: Operand) -> Tensor:
+    """Return, in float64, how many elements went into each element of a result."""
+    if where is True:
+        return cast(size(x, "int64"), "float64") / cast(size(result, "int64"), "float64")
+    return _sum(cast(broadcast_to(where, shape_of(x)), "float64"), axis, keepdims)
+
+
+def _mean(x: Tensor, axis: Axes, keepdims: bool, where: Operand) -> Tensor:
+    if where is True:
+        return reductions.reduce_mean(x, axis, keepdims)
+    total = _sum(x, axis, keepdims, where=where)
+    return total / cast(_count(x, total, axis, keepdims, where), x.dtype)
+
+
 @fast(reductions.MEAN, "inexact", keep_dims="keepdims")
-def mean(a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, keepdims: bool = False) -> Tensor:
+def mean(
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: Operand = True,
+) -> Tensor:
     """Return the mean, which is float64 for integers and booleans."""
-    return reductions.reduce_mean(inexact(a, dtype, out), axis, keepdims)
-
-
-def _correction(x: Tensor, result: Tensor, ddof: float) -> Tensor:
-    """Return the factor that turns a variance over n elements into one over `n - ddof` degrees of freedom."""
-    count = cast(size(x, "int64"), "float64") / cast(size(result, "int64"), "float64")
-    return cast(count / maximum(count - ddof, 0), result.dtype)
+    return _mean(inexact(a, dtype, out), axis, keepdims, where)
 
 
 def var(
-    a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, ddof: float = 0, keepdims: bool = False
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Operand = True,
+    mean: Operand = None,
+    correction: float = 0.0,
 ) -> Tensor:
-    """Return the variance, with `ddof` fewer degrees of freedom than elements."""
-    x = inexact(a, dtype, out)
-    result = reductions.reduce_variance(x, axis, keepdims)
-    return result * _correction(x, result, ddof) if ddof else result
+    """Return the variance, with `ddof` fewer degrees of freedom than elements. `correction` is its other name."""
+    if ddof and correction:
+        raise InvalidArgumentError("Give either ddof or correction, not both")
+    x = operand(a, None, out)
+    if x.dtype.is_complex and dtype is not None and not operand(0, dtype).dtype.is_complex:
+        raise Unsupported("the variance of complex numbers cannot be taken in a real dtype")
+    x = inexact(x, dtype)
+    if where is True and mean is None:
+        result = reductions.reduce_variance(x, axis, keepdims)
+    else:
+        deviations = SELECT(where, x - (_mean(x, axis, True, where) if mean is None else mean), 0)
+        result = _mean(cast(deviations * conj(deviations), x.dtype.real_dtype), axis, keepdims, where)
+    if not (ddof or correction):
+        return result
+    count = _count(x, result, axis, keepdims, where)
+    return result * cast(count / maximum(count - (ddof or correction), 0), result.dtype)
 
 
 def std(
-    a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: None = None, ddof: float = 0, keepdims: bool = False
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Operand = True,
+    mean: Operand = None,
+    correction: float = 0.0,
 ) -> Tensor:
-    """Return the square root of `var`."""
-    x = inexact(a, dtype, out)
-    result = reductions.reduce_std(x, axis, keepdims)
-    return result * sqrt(_correction(x, result, ddof)) if ddof else result
+    """Return the square root of `var`. Where that is zero, so is every derivative."""
+    variance = var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
+    return reductions.STD_FROM_VARIANCE(variance)
 
 
 def _position(find: Callable[..., Tensor], x: Tensor, axis: int | None, keepdims: bool) -> Tensor:

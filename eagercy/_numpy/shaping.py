@@ -1,18 +1,15 @@
-"""Functions that reshape, reorder, join, repeat or pick elements."""
+"""Changes of shape and of the order of axes, and the other methods that only move elements."""
 
 from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
-from typing import Any
 
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.tensor import Tensor
-from eagercy._graph import inference
 from eagercy._graph.inference import checked_axis
 from eagercy._numpy.arguments import Axes, along, listed, operand, positions
-from eagercy._ops import basic, indexing, joining, sequences, shaping
-from eagercy._ops.basic import RESHAPE, cast, shape_of
+from eagercy._ops import basic, indexing, shaping
+from eagercy._ops.basic import RESHAPE, cast
+from eagercy._ops.selection import maximum, minimum
 from eagercy._ops.sizes import sizes_of
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -23,7 +20,7 @@ def _is_fortran(order: str | None) -> bool:
     return order == "F"
 
 
-def copy(a: Operand, order: str = "C") -> Tensor:
+def copy(a: Operand, order: str = "C", subok: bool = False) -> Tensor:
     """Return a new tensor with the present value."""
     return basic.identity(a)
 
@@ -78,85 +75,24 @@ def squeeze(a: Operand, axis: Axes = None) -> Tensor:
     return basic.identity(a) if isinstance(axis, tuple) and not axis else shaping.squeeze(a, axis)
 
 
-def flip(m: Operand, axis: Axes = None) -> Tensor:
-    """Reverse the elements along some axes, or along all."""
-    x = operand(m)
-    return shaping.reverse(x, positions(axis, x.ndim))
-
-
-def roll(a: Operand, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
-    """Move the elements along some axes, wrapping around, or for None along the flattened tensor."""
-    if axis is None:
-        return RESHAPE(shaping.roll(ravel(a), shift, 0), shape_of(a))
-    axes = listed(axis)
-    return shaping.roll(a, shift if isinstance(shift, Sequence) else [shift] * len(axes), axes)
-
-
-def broadcast_shapes(*shapes: Iterable[int | None]) -> tuple[int | None, ...]:
-    """Return the shape that these broadcast to."""
-    return tuple(inference.broadcast_shapes((), *map(tuple, shapes)))
-
-
-def broadcast_to(array: Operand, shape: Sequence[int]) -> Tensor:
-    """Repeat a tensor along new leading axes and along its axes of size 1."""
-    return basic.broadcast_to(array, shape)
-
-
-def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
-    """Broadcast tensors to one shape."""
-    tensors = [operand(each) for each in arrays]
-    shape: Any = broadcast_shapes(*[each.shape for each in tensors])
-    if any(None in each.shape for each in tensors):
-        shape = shape_of(sum(basic.zeros_like(each, "int8") for each in tensors))
-    return tuple(basic.broadcast_to(each, shape) for each in tensors)
-
-
-def concatenate(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
-    """Join tensors along an existing axis, or for None flattened."""
-    # `list` fails at once on a tensor of more rows than memory could hold, where a loop would fill memory first.
-    return joining.concat([ravel(x) if axis is None else x for x in list(arrays)], axis or 0)
-
-
-def stack(arrays: Sequence[Operand], axis: int = 0) -> Tensor:
-    """Join tensors of one shape along a new axis."""
-    return basic.stack(arrays, axis)
-
-
-def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """Split a tensor into its slices along an axis."""
-    return tuple(basic.unstack(x, axis=axis))
-
-
 def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> Tensor:
     """Repeat each slice along `axis`, by one count or by one for each. Without `axis`, flatten first."""
     counts = operand(repeats)
     return indexing.repeat(a, cast(counts, "int64") if counts.dtype.is_integer else repeats, axis)
 
 
-def tile(A: Operand, reps: int | Sequence[int]) -> Tensor:
-    """Repeat the whole tensor along each axis. The shorter of its shape and `reps` gains leading ones."""
-    x, counts = operand(A), listed(reps)
-    x = expand_dims(x, range(len(counts) - x.ndim))
-    return shaping.tile(x, [1] * (x.ndim - len(counts)) + counts)
+def bounded(indices: Operand, x: Tensor, axis: int, mode: str) -> Tensor:
+    """Convert indices into an axis of `x`, and wrap or clip them if `mode` says so."""
+    chosen = convert_to_tensor(indices, dtype_hint="int64")
+    if mode == "raise":
+        return cast(chosen, "int64") if chosen.dtype.is_bool else chosen
+    if mode not in ("wrap", "clip"):
+        raise _BadTypeError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    chosen, length = cast(chosen, "int64"), sizes_of(x)[checked_axis(axis, x.ndim)]
+    return chosen % length if mode == "wrap" else maximum(minimum(chosen, length - 1), 0)
 
 
 def take(a: Operand, indices: Operand, axis: int | None = None, out: None = None, mode: str = "raise") -> Tensor:
-    """Pick slices along an axis, or elements, by indices that may count from the end."""
-    if mode != "raise":
-        raise _BadTypeError(f"take supports only mode='raise', not {mode!r}")
+    """Pick slices along an axis, or elements, by indices. `mode` says what becomes of those out of range."""
     x, place = along(operand(a, None, out), axis)
-    chosen = convert_to_tensor(indices, dtype_hint="int64")
-    return indexing.TAKE(x, [cast(chosen, "int64") if chosen.dtype.is_bool else chosen], axis=place)
-
-
-def take_along_axis(arr: Operand, indices: Operand, axis: int = -1) -> Tensor:
-    """Pick elements along an axis by indices of the same rank, whose other axes broadcast with those of `arr`."""
-    x, chosen = operand(arr), operand(indices)
-    if chosen.ndim != x.ndim:
-        raise InvalidArgumentError(f"Indices of shape {chosen.shape} lack the rank of shape {x.shape}")
-    axis = checked_axis(axis, x.ndim)
-    grid = [
-        chosen if i == axis else expand_dims(sequences.range(size), range(1, x.ndim - i))
-        for i, size in enumerate(sizes_of(x))
-    ]
-    return indexing.TAKE(x, grid)
+    return indexing.TAKE(x, [bounded(indices, x, place, mode)], axis=place)

@@ -12,12 +12,12 @@ from eagercy._base.typing import Operand
 from eagercy._define.elementwise import UFUNC_OPS
 from eagercy._ext.dispatch.operands import convert_together
 from eagercy._ext.value.tensor import Tensor
-from eagercy._numpy import arithmetic, linalg, reductions
-from eagercy._ops import comparison, complex_parts, everything, exponential, rounding, selection  # noqa: F401
-from eagercy._ops.arithmetic import conj, divide
+from eagercy._numpy import arithmetic, linalg, reductions, statistics
+from eagercy._ops import comparison, complex_parts, everything, rounding, selection  # noqa: F401
+from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import cast, expand_dims
 from eagercy._ops.matmul import numpy_matmul
-from eagercy._ops.numpy_math import logaddexp
+from eagercy._ops.numpy_math import EXP2, logaddexp
 from eagercy._ops.softmax import reduce_logsumexp
 
 
@@ -40,6 +40,21 @@ def _float_power(x: Operand, y: Operand) -> Tensor:
     return cast(x, dtype) ** cast(y, dtype)
 
 
+def _heaviside(x: Tensor, at_zero: Tensor) -> Tensor:
+    return selection.SELECT(x == 0, at_zero, selection.SELECT(comparison.is_nan(x), math.nan, cast(x > 0, x.dtype)))
+
+
+def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    # In two steps, since a power of two can overflow where the product does not.
+    half = exponent // 2
+    return x * EXP2(cast(half, x.dtype)) * EXP2(cast(exponent - half, x.dtype))
+
+
+def _modf(x: Tensor) -> tuple[Tensor, Tensor]:
+    whole = arithmetic.trunc(x)
+    return selection.SELECT(comparison.is_inf(x), 0, x - whole), whole
+
+
 def _matvec(matrix: Operand, vector: Operand) -> Tensor:
     matrix, vector = convert_together(matrix, vector)
     return numpy_matmul(matrix, expand_dims(vector, -1))[..., 0]
@@ -60,12 +75,15 @@ LOGICAL = {np.logical_and, np.logical_or, np.logical_xor, np.logical_not}
 CALLS: dict[Any, Callable[..., Any]] = {
     **UFUNC_OPS,
     # The rest are not simply the loop of one op.
-    np.divide: divide,
+    np.add: arithmetic.add,
+    np.subtract: arithmetic.subtract,
+    np.multiply: arithmetic.multiply,
+    np.divide: arithmetic.divide,
     np.floor_divide: rounding.floordiv,
     np.remainder: rounding.floormod,
     np.fmod: rounding.truncatemod,
     np.divmod: lambda x, y: (rounding.floordiv(x, y), rounding.floormod(x, y)),
-    np.power: exponential.pow,
+    np.power: arithmetic.power,
     np.float_power: _float_power,
     np.bitwise_and: arithmetic.bitwise_and,
     np.bitwise_or: arithmetic.bitwise_or,
@@ -85,8 +103,8 @@ CALLS: dict[Any, Callable[..., Any]] = {
     np.logaddexp2: _logaddexp2,
     **dict.fromkeys([np.deg2rad, np.radians], lambda x: x * (math.pi / 180)),
     **dict.fromkeys([np.rad2deg, np.degrees], lambda x: x * (180 / math.pi)),
-    np.matmul: numpy_matmul,
-    np.vecdot: linalg.vecdot,
+    np.matmul: arithmetic.matmul,
+    np.vecdot: lambda x, y: linalg.vecdot(*convert_together(x, y)),
     # These two came with NumPy 2.2.
     **{getattr(np, name): each for name, each in [("matvec", _matvec), ("vecmat", _vecmat)] if hasattr(np, name)},
 }
@@ -100,3 +118,8 @@ REDUCTIONS: dict[Any, Callable[..., Tensor]] = {
     np.logical_or: reductions.any,
 }
 SCANS: dict[Any, Callable[..., Tensor]] = {np.add: reductions.cumulative_sum, np.multiply: reductions.cumulative_prod}
+
+# The ufuncs and methods below have always given arrays, and still do unless an input is tracked or traced.
+TRACKED_CALLS: dict[Any, Callable[..., Any]] = {np.heaviside: _heaviside, np.ldexp: _ldexp, np.modf: _modf}
+TRACKED_REDUCTIONS: dict[Any, Callable[..., Tensor]] = {np.fmax: statistics.nanmax, np.fmin: statistics.nanmin}
+ASSOCIATIVE = {np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.hypot}

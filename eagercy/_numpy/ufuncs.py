@@ -11,9 +11,21 @@ from eagercy._base.lists import private_copy
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.foreign.array_ufunc import set_fast_ufuncs
 from eagercy._ext.value.tensor import Tensor, TensorLike
-from eagercy._numpy.arguments import operand
-from eagercy._numpy.ufunc_table import CALLS, LOGICAL, OPERATORS, REDUCTIONS, SCANS
+from eagercy._graph.inference import checked_axis
+from eagercy._numpy.arguments import is_tracked, operand, slice_along, tensors_in
+from eagercy._numpy.fallback import run_without_op
+from eagercy._numpy.ufunc_table import (
+    ASSOCIATIVE,
+    CALLS,
+    LOGICAL,
+    OPERATORS,
+    REDUCTIONS,
+    SCANS,
+    TRACKED_CALLS,
+    TRACKED_REDUCTIONS,
+)
 from eagercy._ops.basic import cast
+from eagercy._ops.joining import concat
 from eagercy._ops.selection import SELECT
 from eagercy.errors import _BadTypeError
 
@@ -48,6 +60,8 @@ def register(ufunc: np.ufunc, op: Callable[..., Any] | None) -> None:
 def run_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     """Answer `__array_ufunc__`."""
     outputs = options.get("out", ())
+    # pandas leaves the call to a tensor, whose result has no labels.
+    inputs = [np.asarray(each) if _is_from_pandas(each) else each for each in inputs]
     if any(map(_is_foreign, (*inputs, *outputs))):
         return NotImplemented
     if any(isinstance(each, TensorLike) for each in (inputs[:1] if method == "at" else outputs)):
@@ -60,7 +74,16 @@ def run_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict
         result = _METHODS[method](ufunc, *inputs, **given)
     if result is not NotImplemented:
         return result
+    if method != "at" and not outputs and any(map(is_tracked, tensors_in(list(inputs)))):
+        function, name = (
+            (ufunc, ufunc.__name__) if method == "__call__" else (getattr(ufunc, method), f"{ufunc.__name__}.{method}")
+        )
+        return run_without_op(function, f"The ufunc {name}", inputs, options)
     return getattr(ufunc, method)(*map(_array, inputs), **{name: _array(value) for name, value in options.items()})
+
+
+def _is_from_pandas(value: object) -> bool:
+    return not isinstance(value, TensorLike) and hasattr(type(value), "__pandas_priority__")
 
 
 def _is_foreign(value: object) -> bool:
@@ -77,10 +100,12 @@ def _call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = True) -
     if ufunc in CALLS and dtype is None:
         result = _call_builtin(ufunc, inputs)
     elif ufunc in CALLS:
-        result = _call_as_numpy_casts(ufunc, inputs, np.dtype(getattr(dtype, "as_numpy_dtype", dtype)))
+        result = _call_as_numpy_casts(ufunc, inputs, dtype)
     elif ufunc in _registered:
         result = _registered[ufunc](*(inputs if dtype is None else [cast(each, dtype) for each in inputs]))
         result = tuple(result) if ufunc.nout > 1 else result
+    elif ufunc in TRACKED_CALLS and any(map(is_tracked, inputs)):
+        result = _call_as_numpy_casts(ufunc, inputs, dtype)
     else:
         return NotImplemented
     if where is True or result is NotImplemented:
@@ -104,9 +129,10 @@ def _call_as_numpy_casts(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any) -> 
         if ufunc in LOGICAL:
             return CALLS[ufunc](*[cast(each, "bool") for each in values])
         own = [np.dtype(each.dtype.as_numpy_dtype) if isinstance(each, Tensor) else type(each) for each in values]
-        fixed: Any = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+        wanted = None if dtype is None else np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
+        fixed: Any = {} if dtype is None else {"signature": (None,) * ufunc.nin + (wanted,) * ufunc.nout}
         loop = ufunc.resolve_dtypes((*own, *[None] * ufunc.nout), **fixed)
-        return CALLS[ufunc](*map(cast, values, loop))
+        return (CALLS if ufunc in CALLS else TRACKED_CALLS)[ufunc](*map(cast, values, loop))
     except _BadTypeError:
         return NotImplemented
 
@@ -117,14 +143,31 @@ def _outer(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
 
 
 def _reduce(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False, **options: Any) -> Any:
-    if ufunc not in REDUCTIONS:
+    function = REDUCTIONS.get(ufunc)
+    if function is None and is_tracked(x) and not x.dtype.is_complex:
+        function = TRACKED_REDUCTIONS.get(ufunc)
+    if function is None:
         return NotImplemented
     axis = None if np.ndim(x) == 0 and axis in (0, -1) else axis
-    return operand(REDUCTIONS[ufunc](operand(x, dtype), axis=axis, keepdims=keepdims, **options), dtype)
+    return operand(function(operand(x, dtype), axis=axis, keepdims=keepdims, **options), dtype)
 
 
 def _accumulate(ufunc: np.ufunc, x: Any, axis: int = 0, dtype: Any = None) -> Any:
-    return SCANS[ufunc](x, axis=axis, dtype=dtype) if ufunc in SCANS else NotImplemented
+    if ufunc in SCANS:
+        return SCANS[ufunc](x, axis=axis, dtype=dtype)
+    if (
+        ufunc not in ASSOCIATIVE
+        or not is_tracked(x)
+        or x.dtype.is_complex
+        or x.shape[checked_axis(axis, x.ndim)] is None
+    ):
+        return NotImplemented
+    # Each round doubles how many elements a result covers.
+    result, covered = operand(x, dtype), 1
+    while covered < x.shape[axis]:
+        later = _call(ufunc, slice_along(result, axis, None, -covered), slice_along(result, axis, covered, None))
+        result, covered = concat([slice_along(result, axis, None, covered), later], axis), 2 * covered
+    return result
 
 
 _METHODS: dict[str, Callable[..., Any]] = {

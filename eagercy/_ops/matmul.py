@@ -72,7 +72,7 @@ MAT_MUL = define_op(
     grad=product_grad,
     linear="each",
 )
-_OPERATOR = MAT_MUL._prepare(vectors=True)
+MATMUL_OPERATOR = MAT_MUL._prepare(vectors=True)
 
 
 @fast(MAT_MUL)
@@ -94,7 +94,7 @@ def matmul(
     return MAT_MUL(a, b, transpose_a=transpose_a, transpose_b=transpose_b, adjoint_a=adjoint_a, adjoint_b=adjoint_b)
 
 
-@fast(_OPERATOR)
+@fast(MATMUL_OPERATOR)
 def numpy_matmul(a: Operand, b: Operand) -> Tensor:
     """Return `a @ b`, where either may be a vector."""
-    return _OPERATOR(a, b)
+    return MATMUL_OPERATOR(a, b)

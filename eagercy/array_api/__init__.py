@@ -44,8 +44,14 @@ from eagercy._array_api.dtypes import iinfo as iinfo
 from eagercy._array_api.dtypes import isdtype as isdtype
 from eagercy._array_api.dtypes import result_type as result_type
 from eagercy._array_api.views import clip as clip
-from eagercy._array_api.views import std as std
-from eagercy._array_api.views import var as var
+from eagercy._array_api.views import concat as concat
+from eagercy._array_api.views import diff as diff
+from eagercy._array_api.views import isin as isin
+from eagercy._array_api.views import searchsorted as searchsorted
+from eagercy._array_api.views import stack as stack
+from eagercy._array_api.views import tensordot as tensordot
+from eagercy._array_api.views import vecdot as vecdot
+from eagercy._array_api.views import where as where
 from eagercy._exports import publish as _publish
 from eagercy._numpy import shaping as _shaping
 from eagercy._numpy.arithmetic import bitwise_and as bitwise_and
@@ -55,10 +61,15 @@ from eagercy._numpy.arithmetic import bitwise_xor as bitwise_xor
 from eagercy._numpy.arithmetic import hypot as hypot
 from eagercy._numpy.arithmetic import positive as positive
 from eagercy._numpy.arithmetic import trunc as trunc
-from eagercy._numpy.linalg import tensordot as tensordot
-from eagercy._numpy.linalg import tril as tril
-from eagercy._numpy.linalg import triu as triu
-from eagercy._numpy.linalg import vecdot as vecdot
+from eagercy._numpy.joining import unstack as unstack
+from eagercy._numpy.matrices import tril as tril
+from eagercy._numpy.matrices import triu as triu
+from eagercy._numpy.rearranging import broadcast_arrays as broadcast_arrays
+from eagercy._numpy.rearranging import broadcast_shapes as broadcast_shapes
+from eagercy._numpy.rearranging import broadcast_to as broadcast_to
+from eagercy._numpy.rearranging import flip as flip
+from eagercy._numpy.rearranging import roll as roll
+from eagercy._numpy.rearranging import tile as tile
 from eagercy._numpy.reductions import all as all
 from eagercy._numpy.reductions import any as any
 from eagercy._numpy.reductions import argmax as argmax
@@ -70,36 +81,26 @@ from eagercy._numpy.reductions import max as max
 from eagercy._numpy.reductions import mean as mean
 from eagercy._numpy.reductions import min as min
 from eagercy._numpy.reductions import prod as prod
+from eagercy._numpy.reductions import std as std
 from eagercy._numpy.reductions import sum as sum
-from eagercy._numpy.searching import UniqueAll as _UniqueAll
-from eagercy._numpy.searching import UniqueCounts as _UniqueCounts
-from eagercy._numpy.searching import UniqueInverse as _UniqueInverse
-from eagercy._numpy.searching import argsort as argsort
-from eagercy._numpy.searching import diff as diff
-from eagercy._numpy.searching import isin as isin
-from eagercy._numpy.searching import nonzero as nonzero
-from eagercy._numpy.searching import searchsorted as searchsorted
-from eagercy._numpy.searching import sort as sort
-from eagercy._numpy.searching import unique_all as unique_all
-from eagercy._numpy.searching import unique_counts as unique_counts
-from eagercy._numpy.searching import unique_inverse as unique_inverse
-from eagercy._numpy.searching import unique_values as unique_values
-from eagercy._numpy.searching import where as where
-from eagercy._numpy.shaping import broadcast_arrays as broadcast_arrays
-from eagercy._numpy.shaping import broadcast_shapes as broadcast_shapes
-from eagercy._numpy.shaping import broadcast_to as broadcast_to
+from eagercy._numpy.reductions import var as var
+from eagercy._numpy.selection import nonzero as nonzero
+from eagercy._numpy.selection import take_along_axis as take_along_axis
 from eagercy._numpy.shaping import expand_dims as expand_dims
-from eagercy._numpy.shaping import flip as flip
 from eagercy._numpy.shaping import moveaxis as moveaxis
 from eagercy._numpy.shaping import repeat as repeat
 from eagercy._numpy.shaping import reshape as reshape
-from eagercy._numpy.shaping import roll as roll
 from eagercy._numpy.shaping import squeeze as squeeze
-from eagercy._numpy.shaping import stack as stack
 from eagercy._numpy.shaping import take as take
-from eagercy._numpy.shaping import take_along_axis as take_along_axis
-from eagercy._numpy.shaping import tile as tile
-from eagercy._numpy.shaping import unstack as unstack
+from eagercy._numpy.sorting import UniqueAll as _UniqueAll
+from eagercy._numpy.sorting import UniqueCounts as _UniqueCounts
+from eagercy._numpy.sorting import UniqueInverse as _UniqueInverse
+from eagercy._numpy.sorting import argsort as argsort
+from eagercy._numpy.sorting import sort as sort
+from eagercy._numpy.sorting import unique_all as unique_all
+from eagercy._numpy.sorting import unique_counts as unique_counts
+from eagercy._numpy.sorting import unique_inverse as unique_inverse
+from eagercy._numpy.sorting import unique_values as unique_values
 from eagercy._ops import bitwise as _bitwise
 from eagercy._ops import comparison as _comparison
 from eagercy._ops import matmul as _matmul
@@ -164,7 +165,6 @@ __array_api_version__ = "2025.12"
 
 bitwise_left_shift = _bitwise.left_shift
 bitwise_right_shift = _bitwise.right_shift
-concat = _shaping.concatenate
 floor_divide = _rounding.floordiv
 isfinite = _comparison.is_finite
 isinf = _comparison.is_inf

@@ -72,6 +72,7 @@ USES = {
     "moveaxis": lambda x: np.moveaxis(x, 0, 1),
     "flip": np.flip,
     "real": np.real,
+    "isposinf": np.isposinf,
 }
 
 
@@ -170,16 +171,11 @@ LEAKS = {
     "asarray": lambda x: np.asarray(x),
     "list": lambda x: np.array([x, x]),
     "list of scalars": lambda x: np.array([x[0, 0], x[0, 1]]),
-    "concatenate": lambda x: np.concatenate([x, Y]),
-    "stack": lambda x: np.stack([x, x]),
-    "where": lambda x: np.where(Y > 0, x, 0),
-    "dot": lambda x: np.dot(x, Y.T),
-    "norm": lambda x: np.linalg.norm(x),
     "sum of a list": lambda x: np.sum([x, x]),
-    "ufunc with no op": lambda x: np.heaviside(x, 0.5),
-    "SciPy ufunc": lambda x: scipy.special.j0(x),
-    "method with no op": lambda x: np.subtract.reduce(x),
-    "reduceat": lambda x: np.add.reduceat(x, [0]),
+    "copyto": lambda x: np.copyto(np.empty((2, 3)), x),
+    "function into out": lambda x: np.concatenate([x, x], out=np.empty((4, 3))),
+    "function into positional out": lambda x: np.dot(x, Y.T, np.empty((2, 2))),
+    "poly1d": lambda x: np.polyadd(x[0], np.poly1d([1, 2])),
     "at": lambda x: np.add.at(np.zeros((2, 3)), [0, 1], x),
     "out": lambda x: np.sin(x, out=np.empty((2, 3))),
     "reduce into out": lambda x: np.add.reduce(x, out=np.empty(3)),
