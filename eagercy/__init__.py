@@ -33,7 +33,6 @@ from eagercy._ext.value.dtype import as_dtype as as_dtype
 from eagercy._ext.value.spec import TensorSpec as TensorSpec
 from eagercy._ext.value.tensor import Tensor as Tensor
 from eagercy._ext.value.tensor import tensor_id as tensor_id
-from eagercy._numpy.protocols import register_ufunc as register_ufunc
 from eagercy._ops.arithmetic import add as add
 from eagercy._ops.arithmetic import add_n as add_n
 from eagercy._ops.arithmetic import divide as divide
@@ -190,6 +189,7 @@ if _typing.TYPE_CHECKING:
     from eagercy._function.scopes import executing_eagerly as executing_eagerly
     from eagercy._function.scopes import inside_function as inside_function
     from eagercy._function.scopes import name_scope as name_scope
+    from eagercy._numpy.ufuncs import register_ufunc as register_ufunc
     from eagercy._ops.contraction import einsum as einsum
     from eagercy._ops.contraction import tensordot as tensordot
     from eagercy._ops.conveniences import UniqueWithCounts as _UniqueWithCounts

@@ -7,23 +7,34 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from eagercy._base.typing import DTypeLike, Operand
+from eagercy._base.typing import Operand
 from eagercy._devices import members as devices
 from eagercy._ext.dispatch.entry import set_operator
-from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.value.dlpack import export
 from eagercy._ext.value.tensor import Tensor, TensorLike, add_member
-from eagercy._numpy import arithmetic as numpy_arithmetic
-from eagercy._numpy import protocols, reductions, shaping
-from eagercy._numpy.arguments import operand
-from eagercy._ops import arithmetic, bitwise, comparison, complex_parts, indexing, rounding
+from eagercy._numpy import operators
+from eagercy._ops import arithmetic, bitwise, comparison, complex_parts, indexing, rounding, shaping
 from eagercy._ops.basic import constant, unstack
 from eagercy._ops.dlpack import dlpack_device
 from eagercy._ops.variables import slice_assigner
 from eagercy.errors import InvalidArgumentError
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+
+class _LazyMember:
+    """Stands for a member until its first use, which imports it. That keeps `import eagercy` quick."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self.module, self.name = module, name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        member = getattr(importlib.import_module(f"eagercy._numpy.{self.module}"), self.name)
+        if callable(member) and member.__module__.startswith("eagercy._"):
+            member.__module__, member.__qualname__ = "eagercy", f"Tensor.{self.name}"  # It pickles by a public name.
+        add_member(TensorLike, self.name, member)
+        return member.__get__(instance, owner)
 
 
 def _equality(op: Callable[..., Tensor], mismatch: bool) -> Callable[[Operand, Operand], Tensor]:
@@ -51,26 +62,6 @@ def set_shape(self: TensorLike, shape: Any) -> None:
     self.shape.assert_is_compatible_with(shape)
 
 
-def astype(self: TensorLike, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
-    """Convert to a dtype, as `cast` does."""
-    return operand(self, "float64" if dtype is None else dtype)
-
-
-def reshape(self: TensorLike, *shape: Operand, order: str = "C", copy: bool | None = None) -> Tensor:
-    """Return the elements in another shape, given as one argument or as several."""
-    return shaping.reshape(self, shape[0] if len(shape) == 1 else shape, order)
-
-
-def transpose(self: TensorLike, *axes: Operand) -> Tensor:
-    """Reorder the axes as one argument or several say, or else reverse them."""
-    return shaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
-
-
-def dot(self: TensorLike, other: Operand, out: None = None) -> Tensor:
-    """Return the sum of products over the last axis and the last but one of `other`, or its only one."""
-    return numpy_arithmetic.dot(self, convert_to_tensor(other, dtype_hint=self.dtype), out)
-
-
 def conj(self: TensorLike) -> Tensor:
     """Return the complex conjugate."""
     return arithmetic.conj(self)
@@ -84,20 +75,20 @@ def __array_namespace__(self: TensorLike, /, *, api_version: str | None = None) 
 
 
 _OPERATORS = {
-    "add": numpy_arithmetic.add,
-    "sub": numpy_arithmetic.subtract,
-    "mul": numpy_arithmetic.multiply,
-    "truediv": numpy_arithmetic.divide,
+    "add": operators.add,
+    "sub": operators.subtract,
+    "mul": operators.multiply,
+    "truediv": operators.divide,
     "neg": arithmetic.negative,
     "floordiv": rounding.floordiv,
     "mod": rounding.floormod,
-    "pow": numpy_arithmetic.power,
-    "matmul": numpy_arithmetic.matmul,
+    "pow": operators.power,
+    "matmul": operators.matmul,
     "abs": complex_parts.abs,
-    "and": numpy_arithmetic.bitwise_and,
-    "or": numpy_arithmetic.bitwise_or,
-    "xor": numpy_arithmetic.bitwise_xor,
-    "invert": numpy_arithmetic.bitwise_invert,
+    "and": operators.bitwise_and,
+    "or": operators.bitwise_or,
+    "xor": operators.bitwise_xor,
+    "invert": operators.bitwise_invert,
     "lshift": bitwise.left_shift,
     "rshift": bitwise.right_shift,
     "eq": _equality(comparison.equal, False),
@@ -109,36 +100,39 @@ _OPERATORS = {
     "getitem": indexing.getitem,
     "iter": _iterate,
 }
-# Functions that are methods under their own names.
-_METHODS: list[Callable[..., Any]] = [
-    *(set_shape, astype, reshape, transpose, dot, conj, __array_namespace__, protocols.__array_ufunc__),
-    *(shaping.copy, shaping.ravel, shaping.swapaxes, shaping.squeeze, shaping.repeat, shaping.take),
-    *(reductions.sum, reductions.prod, reductions.mean, reductions.var, reductions.std, reductions.max, reductions.min),
-    *(reductions.any, reductions.all, reductions.argmax, reductions.argmin, reductions.cumsum, reductions.cumprod),
-    *(numpy_arithmetic.clip, numpy_arithmetic.round, devices.to_device, devices.is_ready, devices.status),
-]
 _MEMBERS = {
-    **{method.__name__: method for method in _METHODS},
+    "set_shape": set_shape,
+    "conj": conj,
     "conjugate": conj,
-    "flatten": shaping.ravel,
     "T": property(shaping.transpose, doc="The tensor with its axes in reverse order."),
-    "mT": property(lambda self: shaping.swapaxes(self, -2, -1), doc="The tensor with its last two axes swapped."),
     "real": property(complex_parts.real),
     "imag": property(complex_parts.imag),
     "device": property(devices.device_name),
     "backing_device": property(devices.backing_device),
     "device_type": property(devices.device_type),
     "device_id": property(devices.device_id),
-    "__round__": lambda self, ndigits=None: numpy_arithmetic.round(self, ndigits or 0),
-    "__array_function__": protocols.__array_function__,
-    "__pandas_priority__": property(protocols.pandas_priority),
+    "to_device": devices.to_device,
+    "is_ready": devices.is_ready,
+    "status": devices.status,
+    "__array_namespace__": __array_namespace__,
     "__dlpack__": export,
     "__dlpack_device__": dlpack_device,
+}
+# The modules of `_numpy`, and the members that each defines.
+_LAZY_MEMBERS = {
+    "arithmetic": "clip round",
+    "methods": "astype dot flatten mT reshape transpose __round__",
+    "protocols": "__array_function__ __array_ufunc__ __pandas_priority__",
+    "reductions": "all any argmax argmin cumprod cumsum max mean min prod std sum var",
+    "shaping": "copy ravel repeat squeeze swapaxes take",
 }
 
 for _name, _function in _OPERATORS.items():
     set_operator(_name, _function)
 for _name, _member in _MEMBERS.items():
     add_member(TensorLike, _name, _member)
+for _module, _names in _LAZY_MEMBERS.items():
+    for _name in _names.split():
+        add_member(TensorLike, _name, _LazyMember(_module, _name))
 add_member(Tensor, "assign", property(slice_assigner))
 add_member(Tensor, "__reduce__", lambda self: (constant, (self.numpy(), self.dtype)))

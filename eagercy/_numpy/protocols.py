@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,16 +36,9 @@ def _run_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 __array_function__ = array_function(_run_function, MATMUL_OPERATOR, SELECT, CONCAT)
 
 
-def pandas_priority(self: TensorLike) -> int:
+def _pandas_priority(self: TensorLike) -> int:
     """What makes `series - x` a tensor, and `frame - x` too unless a DataFrame would lose no gradient."""
     return _ABOVE_DATA_FRAME if is_tracked(self) else _ABOVE_SERIES
 
 
-def register_ufunc(ufunc: np.ufunc, op: Callable[..., Any] | None) -> None:
-    """Make `ufunc` run `op`, such as a `custom_op`, whenever one of its inputs is a tensor. None undoes that.
-
-    This holds for the whole process. A ufunc that already runs a built-in op is refused.
-    """
-    from eagercy._numpy.ufuncs import register
-
-    register(ufunc, op)
+__pandas_priority__ = property(_pandas_priority)

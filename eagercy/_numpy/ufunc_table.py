@@ -12,7 +12,7 @@ from eagercy._base.typing import Operand
 from eagercy._define.elementwise import UFUNC_OPS
 from eagercy._ext.dispatch.operands import convert_together
 from eagercy._ext.value.tensor import Tensor
-from eagercy._numpy import arithmetic, linalg, reductions, statistics
+from eagercy._numpy import arithmetic, linalg, operators, reductions, statistics
 from eagercy._ops import comparison, complex_parts, everything, rounding, selection  # noqa: F401
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import cast, expand_dims
@@ -75,20 +75,20 @@ LOGICAL = {np.logical_and, np.logical_or, np.logical_xor, np.logical_not}
 CALLS: dict[Any, Callable[..., Any]] = {
     **UFUNC_OPS,
     # The rest are not simply the loop of one op.
-    np.add: arithmetic.add,
-    np.subtract: arithmetic.subtract,
-    np.multiply: arithmetic.multiply,
-    np.divide: arithmetic.divide,
+    np.add: operators.add,
+    np.subtract: operators.subtract,
+    np.multiply: operators.multiply,
+    np.divide: operators.divide,
     np.floor_divide: rounding.floordiv,
     np.remainder: rounding.floormod,
     np.fmod: rounding.truncatemod,
     np.divmod: lambda x, y: (rounding.floordiv(x, y), rounding.floormod(x, y)),
-    np.power: arithmetic.power,
+    np.power: operators.power,
     np.float_power: _float_power,
-    np.bitwise_and: arithmetic.bitwise_and,
-    np.bitwise_or: arithmetic.bitwise_or,
-    np.bitwise_xor: arithmetic.bitwise_xor,
-    np.invert: arithmetic.bitwise_invert,
+    np.bitwise_and: operators.bitwise_and,
+    np.bitwise_or: operators.bitwise_or,
+    np.bitwise_xor: operators.bitwise_xor,
+    np.invert: operators.bitwise_invert,
     np.positive: arithmetic.positive,
     np.conjugate: conj,
     np.absolute: complex_parts.abs,
@@ -103,7 +103,7 @@ CALLS: dict[Any, Callable[..., Any]] = {
     np.logaddexp2: _logaddexp2,
     **dict.fromkeys([np.deg2rad, np.radians], lambda x: x * (math.pi / 180)),
     **dict.fromkeys([np.rad2deg, np.degrees], lambda x: x * (180 / math.pi)),
-    np.matmul: arithmetic.matmul,
+    np.matmul: operators.matmul,
     np.vecdot: lambda x, y: linalg.vecdot(*convert_together(x, y)),
     # These two came with NumPy 2.2.
     **{getattr(np, name): each for name, each in [("matvec", _matvec), ("vecmat", _vecmat)] if hasattr(np, name)},

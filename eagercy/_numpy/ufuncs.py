@@ -43,8 +43,11 @@ _OPTIONS = {
 set_fast_ufuncs(CALLS)
 
 
-def register(ufunc: np.ufunc, op: Callable[..., Any] | None) -> None:
-    """Do the work of `register_ufunc`."""
+def register_ufunc(ufunc: np.ufunc, op: Callable[..., Any] | None) -> None:
+    """Make `ufunc` run `op`, such as a `custom_op`, whenever one of its inputs is a tensor. None undoes that.
+
+    This holds for the whole process. A ufunc that already runs a built-in op is refused.
+    """
     if not isinstance(ufunc, np.ufunc):
         raise TypeError(f"Expected a NumPy ufunc, not {ufunc!r}")
     if ufunc in CALLS:

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 
 import eagercy as ec
 from tests.ops.checks import check_derivatives
+from tests.scripts import run_script
 
 X = np.random.default_rng(0).uniform(-2, 2, (2, 3, 4))
 SMOOTH = """x.T; x.mT; x.real; x.imag; x.conj(); x.copy(); x.reshape(4, -1); x.reshape((6, 4), order='F')
@@ -16,6 +17,27 @@ np.real(x); np.repeat(x, 2); np.swapaxes(x, 0, 1)"""
 STEPPED = """x.any(); x.all(1); x.argmax(); x.argmin(1, keepdims=True); x.argmax(keepdims=True); x.round(); x.round(1)
 (x * 25).round(-1); x.astype(int); x.astype(float); x.astype('float32'); (x > 0).sum(); (x > 0).mean(0); (x > 0).max(0)
 np.any(x, 0); np.argmax(x, 1); np.round(x, 2); x.astype(bool).all()"""
+LAZY = """
+import pickle
+import sys
+
+import numpy as np
+
+import eagercy as ec
+
+
+class Doubled(ec.Variable):
+    def sum(self):
+        return 2 * super().sum()
+
+
+assert "eagercy._numpy.reductions" not in sys.modules
+assert Doubled([1.0, 2.0]).sum() == 6
+assert type(np.concatenate([ec.constant([1.0])])) is np.ndarray
+assert "eagercy._numpy.functions" not in sys.modules
+saved = pickle.dumps(ec.Tensor.mean)
+assert pickle.loads(saved) is ec.Tensor.mean and b"_numpy" not in saved
+"""
 
 
 def expressions(text):
@@ -46,3 +68,9 @@ def test_complex_members():
 def test_out_is_refused():
     with pytest.raises(TypeError, match="immutable"):
         np.sum(ec.constant(X), out=np.zeros(()))
+
+
+def test_members_load_on_first_use_and_pickle_by_public_names(tmp_path):
+    script = tmp_path / "lazy.py"
+    script.write_text(LAZY)
+    run_script(script, tmp_path)

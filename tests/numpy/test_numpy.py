@@ -91,7 +91,7 @@ def test_a_variable_is_an_operand():
 
 def test_common_calls_enter_no_python_function():
     x, scalar, calls = ec.constant(X), np.float64(2), []
-    np.sin(x)
+    np.sin(x), x.sum(), x.mean()  # The first use imports them.
     sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_name) if event == "call" else None)
     try:
         np.sin(x), scalar * x, Y * x, Y / x, np.add(x, 1), x.sum(), x.mean(axis=0, out=None, keepdims=True)
