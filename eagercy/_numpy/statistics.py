@@ -18,10 +18,13 @@ from eagercy._numpy.arguments import (
     Unsupported,
     array,
     inexact,
+    is_tracked,
+    known_shape,
     known_value,
     operand,
     positions,
     promote,
+    tensors_in,
 )
 from eagercy._numpy.joining import atleast_2d, concatenate
 from eagercy._numpy.matrices import diagonal
@@ -35,6 +38,7 @@ from eagercy._ops.basic import cast, shape_of, stop_gradient
 from eagercy._ops.comparison import is_nan
 from eagercy._ops.exponential import sqrt
 from eagercy._ops.rounding import ceil, floor
+from eagercy._ops.segments import unsorted_segment_sum
 from eagercy._ops.selection import SELECT, maximum, minimum
 from eagercy._ops.sizes import sizes_of
 from eagercy.errors import InvalidArgumentError, _BadTypeError
@@ -123,6 +127,25 @@ def bincount(x: Operand, /, weights: Operand = None, minlength: int = 0) -> Tens
         raise _BadTypeError("bincount takes no complex weights")
     weights = None if weights is None else cast(weights, "float64")
     return conveniences.bincount(cast(values, "int64"), weights, minlength, dtype="int64")
+
+
+def histogram(
+    a: Operand, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Operand = None
+) -> tuple[Tensor, Any]:
+    """Sum the weights of the elements in each bin, and return the sums and the bins' edges."""
+    x = array(a)
+    values = known_value(x)
+    edges_move = any(map(is_tracked, tensors_in(a))) and range is None and np.ndim(bins) == 0
+    if weights is None or values is None or edges_move or list(tensors_in([bins, range])):
+        raise Unsupported("only its weights have a derivative, and only with constant bins")
+    shares = array(weights)
+    if known_shape(shares) != x.shape:
+        raise InvalidArgumentError(f"There are weights of shape {shares.shape} for elements of shape {x.shape}")
+    edges = np.histogram_bin_edges(values, private_copy(bins), private_copy(range), np.ones(values.shape))
+    # The last bin includes its right edge. The sum drops the elements that are numbered -1.
+    numbers = np.where((values >= edges[0]) & (values <= edges[-1]), np.searchsorted(edges[1:-1], values, "right"), -1)
+    sums = unsorted_segment_sum(ravel(shares), numbers.ravel(), len(edges) - 1)
+    return (sums / array(np.diff(edges), "float64") / reductions.sum(sums) if density else sums), edges
 
 
 def _neighbours(a: Operand, q: Operand, axis: Axes, method: Any, keepdims: bool, skip_nan: bool) -> list[Tensor]:

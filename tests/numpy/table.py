@@ -101,6 +101,7 @@ np.median(x + GAPS, 1, keepdims=True); np.quantile(x, 0.3); np.quantile(t, [[0, 
 np.quantile(x, c * 0.9, 1); np.percentile(x, [10, 75], 0); np.percentile(x + GAPS, 30, 1)
 [np.quantile(x, [0.1, 0.5, 0.8], method=k) for k in ('lower', 'higher', 'nearest', 'midpoint', 'hazen', 'weibull')]
 [np.quantile(x, 0.5, 1, method=k) for k in ('inverted_cdf', 'averaged_inverted_cdf', 'closest_observation')]
+np.histogram(A, 3, weights=x); np.histogram(A, KNOTS, density=True, weights=x * x)
 np.nansum(x + GAPS, 0); np.nanprod(x + GAPS); np.nancumsum(x + GAPS); np.nancumprod(x + GAPS, 1)
 np.nanmean(x + GAPS, 1); np.nanvar(x + GAPS, 1, ddof=1); np.nanstd(x + GAPS); np.nanmax(x + GAPS, 0)
 np.nanmin(x + GAPS, initial=0.0); np.nanmedian(x + GAPS, 1); np.nanquantile(x + GAPS, [0.2, 0.9], 1)

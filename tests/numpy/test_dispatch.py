@@ -69,7 +69,7 @@ def test_questions_about_shapes_and_dtypes_get_numpys_answers():
 
 # The name in the error, and the call.
 WITHOUT_OP = [
-    ("numpy.histogram", lambda x: np.histogram(Y, 2, weights=x)[0]),
+    ("numpy.histogram", lambda x: np.histogram(x, 2)[1]),
     ("numpy.unique", lambda x: np.unique(x, axis=1)),
     ("numpy.quantile", lambda x: np.quantile(x, 0.4, method="inverted_cdf", weights=Y)),
     ("numpy.sum", lambda x: np.sum(x, 0, None, None, False, 2.0)),
