@@ -12,6 +12,7 @@ import numpy as np
 
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.dispatch.weak import is_weak
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import checked_axis
 from eagercy._numpy.arguments import (
@@ -81,25 +82,33 @@ def atleast_3d(*arys: Operand) -> Any:
     return _one_or_all([x[..., None] if x.ndim == 2 else x for x in map(atleast_2d, arys)])
 
 
+def _widened(values: Sequence[Operand]) -> list[Tensor]:
+    """Convert, and give each weak scalar the common dtype now, since becoming a vector would round it."""
+    parts = [array(each) for each in values]
+    if not any(map(is_weak, parts)):
+        return parts
+    return [wide if is_weak(part) else part for part, wide in zip(parts, promote(*parts), strict=True)]
+
+
 def vstack(tup: Sequence[Operand], *, dtype: DTypeLike = None, casting: str = "same_kind") -> Tensor:
     """Join along the first axis, with vectors as rows."""
-    return concatenate([atleast_2d(each) for each in tup], 0, dtype=dtype, casting=casting)
+    return concatenate([atleast_2d(each) for each in _widened(tup)], 0, dtype=dtype, casting=casting)
 
 
 def hstack(tup: Sequence[Operand], *, dtype: DTypeLike = None, casting: str = "same_kind") -> Tensor:
     """Join along the second axis, or vectors end to end."""
-    parts = [atleast_1d(each) for each in tup]
+    parts = [atleast_1d(each) for each in _widened(tup)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 def dstack(tup: Sequence[Operand]) -> Tensor:
     """Join along the third axis."""
-    return concatenate([atleast_3d(each) for each in tup], 2)
+    return concatenate([atleast_3d(each) for each in _widened(tup)], 2)
 
 
 def column_stack(tup: Sequence[Operand]) -> Tensor:
     """Join along the second axis, with vectors as columns."""
-    return concatenate([reshape(x, [-1, 1]) if x.ndim < 2 else x for x in map(array, tup)], 1)
+    return concatenate([reshape(x, [-1, 1]) if x.ndim < 2 else x for x in _widened(tup)], 1)
 
 
 def block(arrays: Any) -> Tensor:
@@ -116,7 +125,7 @@ def block(arrays: Any) -> Tensor:
             raise InvalidArgumentError("The lists of blocks must not be empty, and must nest equally deep")
         depth = parts[0][1] + 1
         rank = max(depth, *(x.ndim for x, _ in parts))
-        return concatenate([_padded_rank(x, rank) for x, _ in parts], -depth), depth
+        return concatenate([_padded_rank(x, rank) for x in _widened([x for x, _ in parts])], -depth), depth
 
     return joined(arrays)[0]
 

@@ -9,13 +9,20 @@ from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.dispatch.weak import is_weak
 from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ops import arithmetic, bitwise, exponential
+from eagercy._ops.basic import cast
 from eagercy._ops.matmul import MATMUL_OPERATOR, numpy_matmul
 
 
 def _is_mask(value: Operand) -> bool:
     return isinstance(value, TensorLike) and value.dtype.is_bool
+
+
+def _as_float64_if_number(value: Operand) -> Operand:
+    """Integer and floating-point tensors do not mix, so `1 - mask` is float64 for the sake of `(1 - mask) * x`."""
+    return cast(value, "float64") if type(value) is int or is_weak(value) else value
 
 
 def _taking_masks(op: Any, function: Callable[..., Tensor], on_masks: Any = None) -> Callable[..., Tensor]:
@@ -27,8 +34,7 @@ def _taking_masks(op: Any, function: Callable[..., Tensor], on_masks: Any = None
             return function(x, y)
         from eagercy._numpy.arguments import promote
 
-        # Integer and floating-point tensors do not mix, so `1 - mask` is float64 for the sake of `(1 - mask) * x`.
-        x, y = promote(*[float(each) if type(each) is int else each for each in (x, y)])
+        x, y = promote(*map(_as_float64_if_number, (x, y)))
         return (on_masks if on_masks and x.dtype.is_bool else function)(x, y)
 
     return operator

@@ -159,3 +159,19 @@ def test_the_page_of_functions_is_up_to_date(tmp_path):
     (tmp_path / "page.md").write_text((ROOT / "docs" / "numpy-functions.md").read_text().replace("`dot`, ", ""))
     with pytest.raises(AssertionError, match="is stale"):
         run_script(tool, tmp_path, "--check", "page.md")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda c: np.hstack([c, Y[0]])[0],
+        lambda c: np.block([c, Y[0]])[0],
+        lambda c: np.append(Y, c)[-1],
+        lambda c: np.where(Y > 0, c, Y)[0, 0],
+        lambda c: np.polyval([1.0, 0.0], c),
+        lambda c: ((ec.constant(Y) > 0) * c)[0, 0],
+    ],
+)
+def test_a_python_float_keeps_its_digits_beside_float64(function):
+    for transform in (ec.value_and_grad(function), ec.function(ec.value_and_grad(function))):
+        assert [each.item() for each in transform(ec.convert_to_tensor(1e9 + 10))] == [1e9 + 10, 1]
