@@ -72,7 +72,14 @@ def elementwise(
     output: str = "T",
     kind: str | None = None,
 ) -> Callable[[_Function], _Function]:
-    """Define an op as `elementwise_op` does, and make the decorated declaration the function that runs it.
+    """Define an op as `elementwise_op` does, and make the decorated declaration the function that runs it."""
+    return function_of(
+        lambda inputs: elementwise_op(name, kernel, dtypes, partials, inputs=inputs, output=output, kind=kind)
+    )
+
+
+def function_of(define: Callable[[str], OpDef]) -> Callable[[_Function], _Function]:
+    """Return a decorator that turns a declaration into the function of the op `define(input_names)`.
 
     The declaration's parameters are the op's inputs and then `name=None`. Its body is only a docstring.
     """
@@ -82,7 +89,7 @@ def elementwise(
         *inputs, last = code.co_varnames
         if last != "name":
             raise TypeError(f"The parameters of {declaration.__name__} must be its inputs and then name=None")
-        op = elementwise_op(name, kernel, dtypes, partials, inputs=" ".join(inputs), output=output, kind=kind)
+        op = define(" ".join(inputs))
         return cast(_Function, fast(op)(_implement(declaration, op)))
 
     return decorate

@@ -26,6 +26,7 @@ from eagercy._numpy.ufunc_table import (
 )
 from eagercy._ops.basic import cast
 from eagercy._ops.joining import concat
+from eagercy._ops.scipy_special.ufuncs import call_scipy_ufunc, has_ops
 from eagercy._ops.selection import SELECT
 from eagercy.errors import _BadTypeError
 
@@ -46,7 +47,7 @@ set_fast_ufuncs(CALLS)
 def register_ufunc(ufunc: np.ufunc, op: Callable[..., Any] | None) -> None:
     """Make `ufunc` run `op`, such as a `custom_op`, whenever one of its inputs is a tensor. None undoes that.
 
-    This holds for the whole process. A ufunc that already runs a built-in op is refused.
+    This holds for the whole process. A NumPy ufunc that always runs a built-in op is refused; SciPy's are not.
     """
     if not isinstance(ufunc, np.ufunc):
         raise TypeError(f"Expected a NumPy ufunc, not {ufunc!r}")
@@ -109,6 +110,8 @@ def _call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = True) -
         result = tuple(result) if ufunc.nout > 1 else result
     elif ufunc in TRACKED_CALLS and any(map(is_tracked, inputs)):
         result = _call_as_numpy_casts(ufunc, inputs, dtype)
+    elif has_ops(ufunc) and any(map(is_tracked, inputs)):
+        result = call_scipy_ufunc(ufunc, *(inputs if dtype is None else [cast(each, dtype) for each in inputs]))
     else:
         return NotImplemented
     if where is True or result is NotImplemented:

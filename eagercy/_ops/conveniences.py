@@ -14,12 +14,11 @@ from eagercy._ops.basic import cast, ones_like, reshape, stack
 from eagercy._ops.exponential import sqrt
 from eagercy._ops.gather import scatter_nd
 from eagercy._ops.norms import sum_of_squares
-from eagercy._ops.reductions import reduce_max, reduce_sum
+from eagercy._ops.reductions import reduce_max
 from eagercy._ops.segments import unsorted_segment_sum
 from eagercy._ops.selection import maximum, minimum
 from eagercy._ops.shaping import size
 from eagercy._ops.sorting import unique
-from eagercy._ops.special import lgamma
 from eagercy.errors import UnimplementedError
 
 
@@ -90,11 +89,6 @@ def confusion_matrix(
     return _scatter_sum(
         indices, ones_like(indices[0], dtype) if weights is None else cast(weights, dtype), [classes] * 2
     )
-
-
-def lbeta(x: Operand, name: str | None = None) -> Tensor:
-    """Return the logarithm of the multivariate beta function's magnitude, over the last axis."""
-    return reduce_sum(lgamma(x), -1) - lgamma(reduce_sum(x, -1))
 
 
 def reduce_euclidean_norm(

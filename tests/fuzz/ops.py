@@ -14,11 +14,13 @@ from tests.ops import checks
 # A derivative may not exist, or may not fit in memory where the result did.
 _NO_DERIVATIVE = re.compile("singular|not invertible|converge|positive definite")
 _REFUSALS = (MemoryError, NotImplementedError, ec.errors.UnimplementedError)
+# SciPy's own loops for the first two run for minutes on huge arguments. The last one exists to raise LookupError.
+_LEFT_OUT = {"Hyp1F1", "HypU", "MissingSlope"}
 
 
 @functools.cache
 def op_names():
-    return list(valid_calls()[0])
+    return [name for name in valid_calls()[0] if name not in _LEFT_OUT]
 
 
 def mutated(rng, args, kwargs):

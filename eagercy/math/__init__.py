@@ -38,7 +38,6 @@ from eagercy._ops.complex_parts import real as real
 from eagercy._ops.complex_parts import sign as sign
 from eagercy._ops.conveniences import bincount as bincount
 from eagercy._ops.conveniences import confusion_matrix as confusion_matrix
-from eagercy._ops.conveniences import lbeta as lbeta
 from eagercy._ops.conveniences import reduce_euclidean_norm as reduce_euclidean_norm
 from eagercy._ops.exponential import exp as exp
 from eagercy._ops.exponential import expm1 as expm1
@@ -74,6 +73,16 @@ from eagercy._ops.rounding import round as round
 from eagercy._ops.scans import cumprod as cumprod
 from eagercy._ops.scans import cumsum as cumsum
 from eagercy._ops.scans import reduce_prod as reduce_prod
+from eagercy._ops.scipy_special.bessel import bessel_i0 as bessel_i0
+from eagercy._ops.scipy_special.bessel import bessel_i0e as bessel_i0e
+from eagercy._ops.scipy_special.bessel import bessel_i1 as bessel_i1
+from eagercy._ops.scipy_special.bessel import bessel_i1e as bessel_i1e
+from eagercy._ops.scipy_special.error import erfcinv as erfcinv
+from eagercy._ops.scipy_special.gamma import lbeta as lbeta
+from eagercy._ops.scipy_special.gamma import zeta as zeta
+from eagercy._ops.scipy_special.incomplete import betainc as betainc
+from eagercy._ops.scipy_special.incomplete import igamma as igamma
+from eagercy._ops.scipy_special.incomplete import igammac as igammac
 from eagercy._ops.segments import segment_max as segment_max
 from eagercy._ops.segments import segment_mean as segment_mean
 from eagercy._ops.segments import segment_min as segment_min
@@ -113,5 +122,6 @@ from eagercy._ops.trigonometric import sin as sin
 from eagercy._ops.trigonometric import sinh as sinh
 from eagercy._ops.trigonometric import tan as tan
 from eagercy._ops.trigonometric import tanh as tanh
+from eagercy.math import special as special
 
 _publish(globals())
