@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import math
 from typing import Any
 
@@ -24,6 +25,7 @@ from eagercy._ops.arithmetic import polyval
 from eagercy._ops.basic import broadcast_to, cast, shape_of
 from eagercy._ops.comparison import equal, is_finite, is_nan
 from eagercy._ops.numpy_math import signbit
+from eagercy._ops.scipy_special.bessel import bessel_i0
 from eagercy._ops.selection import SELECT
 from eagercy._ops.trigonometric import sin
 
@@ -69,6 +71,14 @@ def sinc(x: Operand) -> Tensor:
     near = abs(angles) < _SINC_LIMIT
     small, large = SELECT(near, angles, 0), SELECT(near, 1, angles)
     return SELECT(near, polyval(_SINC_SERIES, small * small), sin(large) / large)
+
+
+def i0(x: Operand) -> Tensor:
+    """Return the modified Bessel function of the first kind and order 0."""
+    values = inexact(x)
+    if values.dtype.is_complex or importlib.util.find_spec("scipy") is None:
+        raise Unsupported("its op needs real numbers, and SciPy")
+    return bessel_i0(values)
 
 
 def nan_to_num(

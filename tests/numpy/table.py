@@ -82,7 +82,7 @@ np.clip(x, None, 0.2); np.clip(x, min=y); np.round(x, 1); np.around(x); np.fix(3
 np.heaviside(x * MASK, y); np.ldexp(x, np.arange(-1, 3)); np.modf(3 * x); np.fmax.reduce(x + GAPS, 1)
 np.fmin.reduce(x + GAPS)
 [f.accumulate(np.ravel(x)) for f in (np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2)]
-np.hypot.accumulate(x, 1); np.unique_counts(x + 1j * y)
+np.hypot.accumulate(x, 1); np.i0(x); np.unique_counts(x + 1j * y)
 np.emath.sqrt(x); np.emath.sqrt(x * x); np.emath.log(x); np.emath.log2(x); np.emath.log10(x); np.emath.logn(c, x)
 np.emath.power(x, c); np.emath.arcsin(x / 9); np.emath.arccos(x).real; np.emath.arctanh(x).real
 """
