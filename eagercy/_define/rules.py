@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagercy._ext.autodiff.forward import transpose
+from eagercy._ext.autodiff.in_place import AddTerm
 from eagercy._ext.autodiff.list_derivatives import ListDerivative
-from eagercy._ext.dispatch.opdef import Op, op_def
+from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
 from eagercy._ext.value.tensor import Tensor, is_inexact
+from eagercy._graph.inference import same_shape
 from eagercy._graph.rule_trace import trace_rule
 from eagercy.errors import InvalidArgumentError
 
@@ -67,7 +69,43 @@ class Rule:
         """Return both directions for a rule that is called each time. None derives forward mode from reverse."""
         return functools.partial(self.reverse, op), functools.partial(self.forward, op)
 
+    def sum_op(self, op: Op) -> Op:
+        """Return the op that recorders hear of when the sweep adds the result of `op` to a sum in place."""
+        return _ADD_TERM._prepare(term=op)
+
     trace = trace_rule
+
+
+class _AddTermRule(Rule):
+    """The rule of `total + term(*operands)`. A term is linear in one of its operands, and the others are indices."""
+
+    def reverse(
+        self, op: Op, grads: Derivatives, outputs: list[Tensor], inputs: list[Tensor], full_shape: FullShape = None
+    ) -> Derivatives:
+        term = op._attrs["term"]
+        return [grads[0], *term._definition._rule.reverse(term, grads, outputs, inputs[1:])]
+
+    def forward(
+        self, op: Op, tangents: Derivatives, outputs: list[Tensor], inputs: list[Tensor], full_shape: FullShape = None
+    ) -> Derivatives:
+        term, total = op._attrs["term"], tangents[0]
+        if all(tangent is None for tangent in tangents[1:]):
+            return [total]
+        operands = [x if tangent is None else tangent for x, tangent in zip(inputs[1:], tangents[1:], strict=True)]
+        return [term(*term._group(operands)) if total is None else op(total, operands)]
+
+
+# It is not registered, since no handler is ever asked to run it.
+_ADD_TERM = OpDef(
+    "AddTerm",
+    ["total: T", "operands: Ts"],
+    ["output: T"],
+    ["term: any", "T: {inexact}", "Ts: list(type)"],
+    AddTerm,
+    infer=same_shape,
+    builtin=True,
+)
+_ADD_TERM._set_rule(_AddTermRule(traced=True))
 
 
 class General(Rule):

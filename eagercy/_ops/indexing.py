@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
+
+import numpy as np
 
 from eagercy._base.typing import Operand
 from eagercy._define.define import define_op, linear_op
@@ -11,13 +14,16 @@ from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import gather as kernels
 from eagercy._ext.ops import sequences as sequence_kernels
-from eagercy._ext.ops.slicing import GETITEM
+from eagercy._ext.ops.subscript import GETITEM
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, broadcast_shapes, checked_axis
 from eagercy._ops.basic import RESHAPE, given_shape, shape_of
 from eagercy._ops.gather import picked_ints
 from eagercy._ops.shaping import TRANSPOSE
 from eagercy.errors import InvalidArgumentError, _BadIndexError, _BadTypeError
+
+# Picking by an array costs about this many times as much, for each element, as slicing does.
+_SPARSE_RATIO = 8
 
 
 def _axes_covered(index: AbstractTensor | Tensor) -> int:
@@ -69,6 +75,57 @@ def _index_array(item: Any) -> Tensor:
     return tensor
 
 
+def _is_whole(item: Any) -> bool:
+    return type(item) is slice and item.start is item.stop is item.step is None
+
+
+def _as_arrays(x: Tensor, items: tuple[Any, ...], arrays: dict[int, Tensor]) -> list[Tensor] | None:
+    """Return index arrays alone that pick what a mixed index does, if they pick little. Otherwise return None.
+
+    Slicing first would cost all of the axes that the arrays index, and so would its gradient.
+    """
+    if x.size is None or any(array.size is None or array.dtype.is_bool for array in arrays.values()):
+        return None
+    spare = len(x.shape) - sum(item is not None and item is not Ellipsis for item in items)
+    if spare < 0 or sum(item is Ellipsis for item in items) > 1:
+        return None
+    entries: list[Any] = []
+    for i, item in enumerate(items):
+        entries += [slice(None)] * spare if item is Ellipsis else [arrays.get(i, item)]
+    while _is_whole(entries[-1]):
+        entries.pop()
+    spans = [entry for entry in entries if isinstance(entry, slice)]
+    bounds = [bound for span in spans for bound in (span.start, span.stop, span.step) if bound is not None]
+    if not all(isinstance(bound, int | np.integer) for bound in bounds) or any(span.step == 0 for span in spans):
+        return None
+    indexed = list(zip([entry for entry in entries if entry is not None], x.shape, strict=False))
+    available = math.prod(size for entry, size in indexed if isinstance(entry, Tensor))
+    if _SPARSE_RATIO * max(math.prod(array.shape) for array in arrays.values()) > available:
+        return None
+
+    # In the result the arrays share one block of axes, and each slice or None has an axis of its own.
+    block = max(len(array.shape) for array in arrays.values())
+    rank = block + len(entries) - len(arrays)
+    first = next(i for i, entry in enumerate(entries) if isinstance(entry, Tensor))
+    start = 0 if _stand_apart(arrays) else first
+    own_axes = (axis for axis in range(rank) if not start <= axis < start + block)
+    sizes, indices = iter(x.shape), []
+    for entry in entries:
+        if entry is None:
+            next(own_axes)
+            continue
+        size, stop = next(sizes), start + block
+        if isinstance(entry, slice):
+            entry, stop = convert_to_tensor(np.arange(*entry.indices(size))), next(own_axes) + 1
+        indices.append(RESHAPE(entry, [*[1] * (stop - len(entry.shape)), *entry.shape, *[1] * (rank - stop)]))
+    return indices
+
+
+def _stand_apart(arrays: dict[int, Tensor]) -> bool:
+    """Return whether anything stands between the arrays of an index, which puts their axes first in the result."""
+    return max(arrays) - min(arrays) >= len(arrays)
+
+
 @fast(GETITEM)
 def getitem(x: Tensor, key: Any) -> Tensor:
     """Slice first, keeping whole the axes that arrays index, and then take from those."""
@@ -78,6 +135,9 @@ def getitem(x: Tensor, key: Any) -> Tensor:
         for i, item in enumerate(items)
         if not (item is None or item is Ellipsis or isinstance(item, slice))
     }
+    is_plain = all(map(_is_whole, items[: min(arrays)] + items[max(arrays) + 1 :])) and not _stand_apart(arrays)
+    if not is_plain and (indices := _as_arrays(x, items, arrays)) is not None:
+        return TAKE(x, indices)
     basic: list[Any] = []
     axes: list[int] = []  # Those that the arrays index, in the sliced tensor.
     start, skipped = None, 0
@@ -93,10 +153,9 @@ def getitem(x: Tensor, key: Any) -> Tensor:
         basic.append(item)
     # Whole slices need no op, unless there are too many of them and it must say so.
     too_many = x.shape.rank is not None and len(basic) > len(x.shape)
-    if too_many or not all(type(item) is slice and item.start is item.stop is item.step is None for item in basic):
+    if too_many or not all(map(_is_whole, basic)):
         x = x[tuple(basic)]
-    if max(arrays) - min(arrays) >= len(arrays):
-        # Arrays that stand apart put their result first.
+    if _stand_apart(arrays):
         if len(x.shape) < len(basic) + skipped:
             raise _BadIndexError(f"Too many indices for shape {x.shape}: {len(basic)} [Op:Take]")
         x, start = TRANSPOSE(x, axes + [axis for axis in range(len(x.shape)) if axis not in axes]), 0

@@ -9,16 +9,19 @@ import numpy as np
 from eagercy._base.typing import Operand
 from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.elementwise import Elementwise
-from eagercy._ext.dispatch.opdef import OpDef
-from eagercy._ext.ops import gather as kernels
+from eagercy._ext.dispatch.opdef import Kernel, OpDef
+from eagercy._ext.ops import gather as gather_kernels
+from eagercy._ext.ops import scatter as kernels
 from eagercy._ext.value.tensor import Tensor, VariableBase
 from eagercy._graph.inference import same_shape
-from eagercy._ops.basic import zeros_like
+from eagercy._ops.basic import given_shape, shape_of, zeros_like
 from eagercy._ops.gather import GATHER_ND, gathered_nd_shape
 from eagercy._ops.indexed_slices import IndexedSlices
+from eagercy._ops.slicing import MASKS
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _INDICES = "Tindices: {integer} = int32"
+_ADD, _SUBTRACT = Elementwise(np.add), Elementwise(np.subtract)
 
 
 def _tensor_scatter(name: str, dtypes: str, combine: Elementwise | None, grad: Any) -> OpDef:
@@ -32,22 +35,23 @@ def _tensor_scatter(name: str, dtypes: str, combine: Elementwise | None, grad: A
     )
 
 
-TENSOR_UPDATE: OpDef = _tensor_scatter(
-    "TensorScatterUpdate",
-    "type",
-    None,
-    lambda g, out, x, indices, updates: (TENSOR_UPDATE(g, indices, zeros_like(updates)), None, GATHER_LAST(g, indices)),
-)
+def _update_grad(g: Tensor, out: Tensor, x: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor, None, Tensor]:
+    # Picking first makes the update the last use of `g`, which it can then overwrite.
+    picked = GATHER_LAST(g, indices)
+    return TENSOR_UPDATE(g, indices, zeros_like(updates)), None, picked
+
+
+TENSOR_UPDATE: OpDef = _tensor_scatter("TensorScatterUpdate", "type", None, _update_grad)
 TENSOR_ADD: OpDef = _tensor_scatter(
     "TensorScatterAdd",
     "{numeric}",
-    Elementwise(np.add),
+    _ADD,
     lambda g, out, x, indices, updates: (g, None, GATHER_ND(g, indices)),
 )
 TENSOR_SUB: OpDef = _tensor_scatter(
     "TensorScatterSub",
     "{numeric}",
-    Elementwise(np.subtract),
+    _SUBTRACT,
     lambda g, out, x, indices, updates: (g, None, -GATHER_ND(g, indices)),
 )
 # An update that a later one overwrote has no effect, and so no gradient.
@@ -55,9 +59,17 @@ GATHER_LAST: OpDef = linear_op(
     "GatherNdLast",
     inputs=["params: T", "indices: Tindices"],
     attrs=["T: {numeric}", _INDICES],
-    kernel=kernels.GatherLast(),
+    kernel=gather_kernels.GatherLast(),
     infer=gathered_nd_shape,
-    grad=lambda g, out, x, indices: TENSOR_UPDATE(zeros_like(x), indices, g),
+    grad=lambda g, out, x, indices: SCATTER_LAST(indices, g, shape_of(x)),
+)
+SCATTER_LAST: OpDef = linear_op(
+    "ScatterNdLast",
+    inputs=["indices: Tindices", "updates: T", "shape: Tshape"],
+    attrs=["T: {numeric}", _INDICES, "Tshape: {index} = int32"],
+    kernel=gather_kernels.ScatterLast(),
+    infer=lambda indices, updates, shape: given_shape(shape),
+    grad=lambda g, out, indices, updates, shape: (None, GATHER_LAST(g, indices)),
 )
 
 
@@ -76,21 +88,33 @@ def tensor_scatter_nd_sub(tensor: Operand, indices: Operand, updates: Operand, n
     return TENSOR_SUB(tensor, indices, updates)
 
 
-def _variable_scatter(name: str, dtypes: str, combine: Elementwise | None) -> OpDef:
+def _variable_scatter(name: str, dtypes: str, kernel: Kernel) -> OpDef:
     return define_op(
         name,
         inputs=["indices: Tindices", "updates: T"],
         outputs=[],
         attrs=["variable: any", f"T: {dtypes}", _INDICES],
-        kernel=kernels.VariableScatter(combine),
+        kernel=kernel,
         differentiable=False,
         effect="write",
     )
 
 
-SCATTER_UPDATE = _variable_scatter("ResourceScatterUpdate", "type", None)
-SCATTER_ADD = _variable_scatter("ResourceScatterAdd", "{numeric}", Elementwise(np.add))
-SCATTER_SUB = _variable_scatter("ResourceScatterSub", "{numeric}", Elementwise(np.subtract))
+SCATTER_UPDATE = _variable_scatter("ResourceScatterUpdate", "type", kernels.VariableScatter())
+SCATTER_ADD = _variable_scatter("ResourceScatterAdd", "{numeric}", kernels.VariableScatter(_ADD))
+SCATTER_SUB = _variable_scatter("ResourceScatterSub", "{numeric}", kernels.VariableScatter(_SUBTRACT))
+SCATTER_ND_UPDATE = _variable_scatter("ResourceScatterNdUpdate", "type", kernels.VariableScatterNd())
+SCATTER_ND_ADD = _variable_scatter("ResourceScatterNdAdd", "{numeric}", kernels.VariableScatterNd(_ADD))
+SCATTER_ND_SUB = _variable_scatter("ResourceScatterNdSub", "{numeric}", kernels.VariableScatterNd(_SUBTRACT))
+SLICE_ASSIGN = define_op(
+    "ResourceStridedSliceAssign",
+    inputs=["begin: Index", "end: Index", "strides: Index", "value: T"],
+    outputs=[],
+    attrs=["variable: any", "T: type", "Index: {index} = int32", *MASKS],
+    kernel=kernels.VariableSliceAssign,
+    differentiable=False,
+    effect="write",
+)
 
 
 def scatter(definition: OpDef, variable: VariableBase, delta: IndexedSlices) -> None:

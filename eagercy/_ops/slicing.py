@@ -14,10 +14,10 @@ from eagercy._ext.ops import shaping as shaping_kernels
 from eagercy._ext.ops import slicing as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes
-from eagercy._ops.basic import PACK, RESHAPE, cast, given_shape, ones_like, shape_of, zeros_like
+from eagercy._ops.basic import given_shape, ones_like, shape_of, zeros_like
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 
-_MASKS = [f"{name}_mask: int = 0" for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
+MASKS = [f"{name}_mask: int = 0" for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
 
 
 def _infer_strided_slice(
@@ -63,7 +63,7 @@ def _infer_strided_slice(
 STRIDED_SLICE: OpDef = linear_op(
     "StridedSlice",
     inputs=["input: T", "begin: Index", "end: Index", "strides: Index"],
-    attrs=["T: type", "Index: {index} = int32", *_MASKS],
+    attrs=["T: type", "Index: {index} = int32", *MASKS],
     kernel=kernels.StridedSlice,
     infer=_infer_strided_slice,
     grad=lambda g, out, x, *bounds, **masks: STRIDED_SLICE_GRAD(shape_of(x), *bounds, g, **masks),
@@ -71,7 +71,7 @@ STRIDED_SLICE: OpDef = linear_op(
 STRIDED_SLICE_GRAD: OpDef = linear_op(
     "StridedSliceGrad",
     inputs=["shape: Tshape", "begin: Index", "end: Index", "strides: Index", "dy: T"],
-    attrs=["T: {numeric}", "Tshape: {index} = int32", "Index: {index} = int32", *_MASKS],
+    attrs=["T: {numeric}", "Tshape: {index} = int32", "Index: {index} = int32", *MASKS],
     kernel=kernels.StridedSliceGrad,
     infer=lambda shape, *_, **__: given_shape(shape),
     grad=lambda g, out, *inputs, **masks: (*[None] * 4, STRIDED_SLICE(g, *inputs[1:4], **masks)),
@@ -124,11 +124,6 @@ def _infer_slice(x: AbstractTensor, begin: AbstractTensor, size: AbstractTensor)
     return AbstractTensor(sizes, x.dtype, x.sizes()[starts[0] : starts[0] + sizes[0]] if is_constant else None)  # type: ignore[operator]
 
 
-def _slice_grad(g: Tensor, out: Tensor, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
-    before = RESHAPE(cast(begin, "int64"), [-1])
-    return PAD(g, PACK([before, shape_of(x) - shape_of(g) - before], axis=1), 0)
-
-
 def _infer_pad(x: AbstractTensor, paddings: AbstractTensor, *_: Any, sign: int = 1, **__: Any) -> Sizes:
     amounts = (None,) * (2 * x.rank) if paddings.ints is None else paddings.ints
     if not paddings.shape.is_compatible_with((x.shape.rank, 2)) or any((each or 0) < 0 for each in amounts):
@@ -151,7 +146,15 @@ SLICE: OpDef = linear_op(
     attrs=["T: type", "Index: {index} = int32"],
     kernel=kernels.Slice(),
     infer=_infer_slice,
-    grad=_slice_grad,
+    grad=lambda g, out, x, begin, size: SLICE_GRAD(shape_of(x), begin, g),
+)
+SLICE_GRAD: OpDef = linear_op(
+    "SliceGrad",
+    inputs=["shape: Tshape", "begin: Index", "dy: T"],
+    attrs=["T: {numeric}", "Tshape: {index} = int32", "Index: {index} = int32"],
+    kernel=kernels.SliceGrad(),
+    infer=lambda shape, begin, dy: given_shape(shape),
+    grad=lambda g, out, shape, begin, dy: (None, None, SLICE(g, begin, shape_of(dy))),
 )
 PAD: OpDef = linear_op(
     "PadV2",

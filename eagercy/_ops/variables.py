@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,13 +18,21 @@ from eagercy._ext.dispatch.handler import wait_for_stateful_ops
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension
-from eagercy._ext.ops.slicing import slice_origin
+from eagercy._ext.ops.subscript import slice_operands, slice_origin
 from eagercy._ext.value.tensor import Tensor, VariableBase, host_array, proxy_of
-from eagercy._ops.basic import broadcast_to, reshape, shape_of, zeros
+from eagercy._ops.basic import broadcast_to, constant, shape_of
 from eagercy._ops.gather import gather, gather_nd
 from eagercy._ops.indexed_slices import IndexedSlices
-from eagercy._ops.scatter import SCATTER_ADD, SCATTER_SUB, SCATTER_UPDATE, TENSOR_ADD, TENSOR_UPDATE, scatter
-from eagercy._ops.sequences import RANGE
+from eagercy._ops.scatter import (
+    SCATTER_ADD,
+    SCATTER_ND_ADD,
+    SCATTER_ND_SUB,
+    SCATTER_ND_UPDATE,
+    SCATTER_SUB,
+    SCATTER_UPDATE,
+    SLICE_ASSIGN,
+    scatter,
+)
 from eagercy.errors import UnimplementedError, _BadTypeError
 
 define_op(
@@ -172,31 +181,31 @@ class Variable(VariableBase):
         return self
 
     def scatter_nd_update(self, indices: Operand, updates: Operand, name: str | None = None) -> Any:
-        """Replace the slices that `gather_nd` would pick, by assigning a changed copy. Returns the variable."""
-        return self.assign(TENSOR_UPDATE(self._unrecorded(), indices, updates))
+        """Replace the slices that `gather_nd` would pick, atomically. Returns the variable."""
+        SCATTER_ND_UPDATE(indices, storage.promoted(self, updates), variable=self)
+        return self
 
     def scatter_nd_add(self, indices: Operand, updates: Operand, name: str | None = None) -> Any:
         """Add to the slices that `gather_nd` would pick, atomically. Returns the variable."""
-        return self.assign_add(TENSOR_ADD(zeros(self.shape, self.dtype), indices, updates))
+        SCATTER_ND_ADD(indices, storage.promoted(self, updates), variable=self)
+        return self
 
     def scatter_nd_sub(self, indices: Operand, updates: Operand, name: str | None = None) -> Any:
         """Subtract from the slices that `gather_nd` would pick, atomically. Returns the variable."""
-        return self.assign_sub(TENSOR_ADD(zeros(self.shape, self.dtype), indices, updates))
+        SCATTER_ND_SUB(indices, storage.promoted(self, updates), variable=self)
+        return self
 
     def _assign_slice(self, key: Any, value: Operand, name: str | None = None) -> Any:
-        value = convert_to_tensor(value, dtype_hint=self.dtype)
-        if type(key) is int:
-            row = broadcast_to(value, (1, *self.shape[1:]))
-            return self.scatter_update(IndexedSlices(row, [key % self.shape[0]]))
-        places = reshape(RANGE(0, self.size, 1), self.shape)[key]
-        flat = TENSOR_UPDATE(
-            reshape(self._unrecorded(), [-1]), places[..., None], broadcast_to(value, shape_of(places))
-        )
-        return self.assign(reshape(flat, self.shape))
-
-    def _unrecorded(self) -> Tensor:
-        with Suspension(recording=True):
-            return storage.read_uncast(self)
+        value = storage.promoted(self, convert_to_tensor(value, dtype_hint=self.dtype))
+        if (operands := slice_operands(key)) is None:
+            # A rare key, such as True, picks as an index array does.
+            places = constant(np.arange(math.prod(self.shape)).reshape(self.shape))[key]
+            steps = np.array([math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))], np.int64)
+            coordinates = places[..., None] // steps % np.array(self.shape, np.int64)
+            return self.scatter_nd_update(coordinates, broadcast_to(value, shape_of(places)))
+        bounds, masks = operands
+        SLICE_ASSIGN(*bounds, value, variable=self, **masks)
+        return self
 
     def __iadd__(self, other: Operand) -> Any:
         self.assign_add(self._broadcast(other))

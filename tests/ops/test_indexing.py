@@ -206,3 +206,23 @@ def test_large_slices_add_up_and_each_source_keeps_its_own_gradient():
     assert of_read[:, 0].tolist() == [0, 2, 1, 2, 1, 1, 1, 1]
     assert total[:, 0].tolist() == [1, 2, 2, 2, 1, 1, 1, 1]
     assert total[:, -1].tolist() == [2, 3, 3, 3, 2, 2, 2, 2]
+
+
+@quick
+@given(st.data())
+def test_few_indices_among_slices_match_numpy(data):
+    entries = [[3], [[0], [-1]], np.array(2), 1, np.s_[:], np.s_[1:4], np.s_[::-3], np.s_[5:2], None]
+    key = data.draw(st.lists(st.sampled_from(entries), max_size=2))
+    key.insert(data.draw(st.integers(0, len(key))), [1, -2])
+    if data.draw(st.booleans()):
+        key.insert(data.draw(st.integers(0, len(key))), ...)
+    check_selection(lambda x: x[tuple(key)], lambda x: x[tuple(key)], (16, 17, 18))
+
+
+@pytest.mark.parametrize("key", [True, (1, True), ((0, 1),), ()], ids=str)
+def test_rare_keys_can_be_assigned(key):
+    expected = numbered((3, 2))
+    variable = ec.Variable(expected)
+    variable[key].assign(9)
+    expected[key] = 9
+    assert_array_equal(variable.numpy(), expected)

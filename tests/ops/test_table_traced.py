@@ -7,7 +7,7 @@ from tests.ops import checks
 from tests.ops.rows import all_rows
 
 # The rows of the scatters make a new variable on every call, which a traced function may not.
-ROWS = [row for row in all_rows() if not row.ops.startswith("ResourceScatter")]
+ROWS = [row for row in all_rows() if not row.ops.startswith("Resource")]
 DIFFERENTIABLE = [row for row in ROWS if checks.gradient_dtypes(row)]
 
 

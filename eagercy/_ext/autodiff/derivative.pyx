@@ -30,7 +30,8 @@ cdef class TracedDerivative(Derivative):
 
     def __cinit__(self, Routine routine not None, list saves not None, bint pins):
         self.routine, self.pins = routine, pins
-        self.adds_in_place = not pins and routine.adds_in_place()
+        self.adds_in_place = not pins and routine.sparse_result() >= 0
+        self.updates_in_place = not pins and routine.updates_in_place()
         self.reserve(len(saves))
         for source, only_shape in saves:
             self.add_save(source, SHAPE if only_shape else VALUE)
@@ -38,9 +39,9 @@ cdef class TracedDerivative(Derivative):
     cdef int backward(self, TapeNode* node, PyObject** grads, const char* wanted, PyObject** results) except -1:
         cdef PyObject* first[2]
         if self.output_codes is not None:
-            return self.routine.run(grads, len(self.output_codes), node_saves(node), wanted, results)
+            return self.routine.run(grads, len(self.output_codes), node_saves(node), wanted, results, False)
         first[0], first[1] = grads[0], node.tensor
-        return self.routine.run(first, 1 + self.pins, node_saves(node), wanted, results)
+        return self.routine.run(first, 1 + self.pins, node_saves(node), wanted, results, False)
 
 
 cdef inline unsigned int describe(PyObject* tensor, bint is_tracked, bint is_full) noexcept:

@@ -6,8 +6,10 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.autodiff.cycles cimport watch_for_cycle
 from eagercy._ext.autodiff.derivative cimport TracedDerivative, derivative_for
+from eagercy._ext.autodiff.in_place cimport was_overwritten
 from eagercy._ext.autodiff.node cimport (
     LEAF_DERIVATIVE, PASS, VALUE, Blocked, Derivative, NodeOwner, TapeNode, add_node, attach, node_of, node_saves,
+    place_for_leaf,
 )
 from eagercy._ext.autodiff.tape cimport GradientTape, wants_zeros
 from eagercy._ext.autodiff.user_rule cimport CustomDerivative, checked_derivative, guard, one_per_input
@@ -56,7 +58,7 @@ cdef class ForwardAccumulator(NodeOwner):
                                            f"{known_shape_of(primal)}")
             if node_of(<PyObject*>primal, self) != NULL:
                 raise InvalidArgumentError("A primal is given twice; give it once, with the sum of its tangents")
-            give_tangent(self, primal, tangent)
+            give_tangent(self, place_for_leaf(self, primal), tangent)
 
     def __enter__(self):
         if self.state is not None:
@@ -95,6 +97,9 @@ cdef class ForwardAccumulator(NodeOwner):
 
     cdef int record(self, Op op, UserRule rule, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
         cdef Py_ssize_t i
+        # The tangent of an input that is about to be freed can be overwritten in its turn.
+        cdef bint given_up = (n and m == 1 and was_overwritten(op, <Tensor>args[0], <Tensor>outs[0])
+                              and alone_holds_tangent(self, args[0]))
         cdef list tangents = [tangent_of(self, args[i]) for i in range(n)]
         cdef bytes present = PyBytes_FromStringAndSize(NULL, n)
         cdef bint any_present = False
@@ -115,7 +120,7 @@ cdef class ForwardAccumulator(NodeOwner):
         elif derivative.kind == PASS:
             results = tangents
         else:
-            results = push_forward(self, derivative, tangents, as_list(args, n), as_list(outs, m))
+            results = push_forward(self, derivative, tangents, as_list(args, n), as_list(outs, m), given_up)
         for i in range(m):
             if results[i] is not None and is_inexact((<Tensor>outs[i]).code):
                 give_tangent(self, <Tensor>outs[i], results[i])
@@ -141,6 +146,11 @@ cdef object tangent_of(NodeOwner accumulator, PyObject* tensor):
     return None if node == NULL else <object>node_saves(node)[0]
 
 
+cdef bint alone_holds_tangent(NodeOwner accumulator, PyObject* tensor) noexcept:
+    cdef TapeNode* node = node_of(tensor, accumulator)
+    return node != NULL and _Py_REFCNT(node_saves(node)[0]) == 1
+
+
 cdef int give_tangent(NodeOwner accumulator, Tensor tensor, object tangent) except -1:
     cdef TapeNode* node = add_node(accumulator, LEAF_DERIVATIVE, NULL, 0, 1)
     Py_INCREF(tangent)
@@ -149,7 +159,8 @@ cdef int give_tangent(NodeOwner accumulator, Tensor tensor, object tangent) exce
     return 0
 
 
-cdef list push_forward(NodeOwner accumulator, Derivative derivative, list tangents, list inputs, list outputs):
+cdef list push_forward(NodeOwner accumulator, Derivative derivative, list tangents, list inputs, list outputs,
+                       bint given_up):
     """The outputs' tangents, computed where only the tapes and the outer accumulators can see."""
     cdef ThreadState state = accumulator.state
     if state is None:
@@ -161,7 +172,7 @@ cdef list push_forward(NodeOwner accumulator, Derivative derivative, list tangen
     state.refresh()
     try:
         if type(derivative) is TracedDerivative:
-            return run_traced(<TracedDerivative>derivative, tangents, inputs + outputs, len(outputs))
+            return run_traced(<TracedDerivative>derivative, tangents, inputs + outputs, len(outputs), given_up)
         return run_custom(<CustomDerivative?>derivative, tangents, inputs, outputs)
     except LookupError as error:
         if type(error) is not LookupError:
@@ -187,7 +198,7 @@ cdef inline tuple restored(ThreadState state, tuple everyone, tuple outer):
     return found
 
 
-cdef list run_traced(TracedDerivative derivative, list tangents, list values, Py_ssize_t m):
+cdef list run_traced(TracedDerivative derivative, list tangents, list values, Py_ssize_t m, bint given_up):
     cdef Py_ssize_t i
     cdef list arguments = [tangent for tangent in tangents if tangent is not None]
     for i in range(derivative.save_count):
@@ -197,7 +208,7 @@ cdef list run_traced(TracedDerivative derivative, list tangents, list values, Py
     cdef bytearray space = bytearray(m * sizeof(PyObject*))
     cdef PyObject** results = <PyObject**><char*>space
     try:
-        derivative.routine.run(PySequence_Fast_ITEMS(arguments), len(arguments), NULL, wanted, results)
+        derivative.routine.run(PySequence_Fast_ITEMS(arguments), len(arguments), NULL, wanted, results, given_up)
         return [None if results[i] == NULL else <object>results[i] for i in range(m)]
     finally:
         for i in range(m):

@@ -6,6 +6,9 @@
 #
 # Saving its own output would tie a node and its tensor into a cycle. Such a node *pins* the tensor instead: it owns a
 # reference only while it has consumers. Without any, the tensor must be the target, and then the caller holds it.
+#
+# A tensor lists its nodes, and each op searches that list. To keep it short when many live tapes watch one tensor, the
+# latecomers share one entry, that of a Crowd, and each keeps its own node on a private twin of the tensor.
 
 cimport cython
 from cpython.ref cimport PyObject
@@ -20,6 +23,7 @@ ctypedef struct TapeNode:
     PyObject* tensor  # Borrowed, unless pinned. NULL once the tensor is dead.
     PyObject* recorder  # Borrowed.
     PyObject* derivative  # Owned.
+    unsigned long long serial  # Above those of its inputs, unless the recorder is `reordered`.
     unsigned int consumers
     unsigned int mark  # Scratch for planning a sweep, and never cleared.
     unsigned int inputs
@@ -44,7 +48,8 @@ cdef class Derivative:
     cdef DerivativeKind kind
     cdef bint pins  # `backward` reads node.tensor.
     cdef bint collectable  # It holds a user's objects, which the garbage collector must see.
-    cdef bint adds_in_place  # It is a `TracedDerivative` whose routine has `add_to`.
+    cdef bint adds_in_place  # It is a `TracedDerivative` whose routine has a `sparse_result`,
+    cdef bint updates_in_place  # or could overwrite the incoming gradient.
     cdef bytes output_codes  # For several outputs, their dtypes; their shapes are then the first saves.
     cdef Py_ssize_t save_count
     cdef Save* saves
@@ -67,6 +72,9 @@ cdef class NodeOwner(Recorder):
     cdef TapeNode* last
     cdef Py_ssize_t collectable_nodes
     cdef Py_ssize_t sweeps  # Backward passes in progress, during which no node may be dropped.
+    cdef unsigned long long serial  # That of the newest node.
+    cdef bint reordered  # Some node consumes a newer one.
+    cdef dict twins  # By Crowd, the tensor that has this recorder's node in place of the crowded one.
 
 
 cdef Derivative LEAF_DERIVATIVE, PASS_DERIVATIVE, PART_DERIVATIVE
@@ -77,6 +85,8 @@ cdef void consume(TapeNode* node) noexcept
 cdef void release(TapeNode* node) noexcept
 cdef void clear_nodes(NodeOwner recorder) noexcept
 cdef Tensor take_history(Tensor tensor)
+cdef Tensor place_for_leaf(NodeOwner recorder, Tensor tensor)
+cdef TapeNode* node_of_twin(PyObject* tensor, NodeOwner recorder) noexcept
 
 
 cdef inline TapeNode** node_inputs(TapeNode* node) noexcept:
@@ -91,6 +101,8 @@ cdef inline TapeNode* node_of(PyObject* tensor, NodeOwner recorder) noexcept:
     cdef TapeNode* node = <TapeNode*>(<Tensor>tensor).node
     while node != NULL and node.recorder != <PyObject*>recorder:
         node = node.sibling
+        if node == NULL and recorder.twins is not None:
+            return node_of_twin(tensor, recorder)
     return node
 
 

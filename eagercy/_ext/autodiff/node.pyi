@@ -15,3 +15,6 @@ class Blocked(Derivative):
 
 @disjoint_base
 class NodeOwner(Recorder): ...
+
+@final
+class Crowd(NodeOwner): ...

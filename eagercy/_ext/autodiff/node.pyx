@@ -5,6 +5,7 @@ It leaves each dead node holding nothing but owned objects, which the second ste
 """
 
 cimport cython
+from cpython.dict cimport PyDict_GetItem
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject, PyTypeObject, inquiry, traverseproc, visitproc
 from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
@@ -24,6 +25,9 @@ cdef extern from *:
     static EC_THREAD_LOCAL int ec_releasing;
     """
     bint releasing "ec_releasing"
+
+cdef enum:
+    LONGEST_LIST = 8  # Of a tensor's nodes, before new watchers join a Crowd.
 
 cdef TapeNode* dead = NULL
 
@@ -95,7 +99,9 @@ cdef TapeNode* add_node(NodeOwner recorder, Derivative derivative, PyObject** ar
     if node == NULL:
         raise MemoryError()
     Py_INCREF(derivative)
-    node[0] = TapeNode(recorder.last, NULL, NULL, NULL, <PyObject*>recorder, <PyObject*>derivative, 0, 0, n, saves)
+    recorder.serial += 1
+    node[0] = TapeNode(recorder.last, NULL, NULL, NULL, <PyObject*>recorder, <PyObject*>derivative, recorder.serial,
+                       0, 0, n, saves)
     if recorder.last != NULL:
         recorder.last.next = node
     recorder.last = node
@@ -106,6 +112,42 @@ cdef TapeNode* add_node(NodeOwner recorder, Derivative derivative, PyObject** ar
         if source != NULL:
             consume(source)
     return node
+
+
+@cython.final
+cdef class Crowd(NodeOwner):
+    """Owns one leaf, which marks its tensor as tracked for as long as a recorder has this among its `twins`."""
+
+
+cdef Tensor place_for_leaf(NodeOwner recorder, Tensor tensor):
+    """The tensor to attach a new leaf to, so that the recorder tracks `tensor`."""
+    cdef TapeNode* node = <TapeNode*>tensor.node
+    cdef Py_ssize_t length = 0
+    while node != NULL and type(<object>node.recorder) is not Crowd:
+        node, length = node.sibling, length + 1
+    if length < LONGEST_LIST and node == NULL:
+        return tensor
+    cdef Crowd crowd
+    if node != NULL:
+        crowd = <Crowd>node.recorder
+    else:
+        crowd = Crowd()
+        attach(add_node(crowd, LEAF_DERIVATIVE, NULL, 0, 0), <PyObject*>tensor)
+    if recorder.twins is None:
+        recorder.twins = {}
+    twin = recorder.twins[crowd] = alias(tensor)
+    return twin
+
+
+cdef TapeNode* node_of_twin(PyObject* tensor, NodeOwner recorder) noexcept:
+    cdef TapeNode* node = <TapeNode*>(<Tensor>tensor).node
+    cdef PyObject* twin
+    while node != NULL:
+        twin = PyDict_GetItem(recorder.twins, <object>node.recorder) if type(<object>node.recorder) is Crowd else NULL
+        if twin != NULL:
+            return <TapeNode*>(<Tensor>twin).node
+        node = node.sibling
+    return NULL
 
 
 cdef inline bint pinned(TapeNode* node) noexcept:
@@ -236,6 +278,7 @@ cdef void clear_nodes(NodeOwner recorder) noexcept:
         node.next = dead
         dead = node
         node = node.previous
+    recorder.twins = None
     release_dead()
 
 

@@ -2,8 +2,9 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject, _Py_REFCNT
 
+from eagercy._ext.autodiff.in_place cimport apply_update
 from eagercy._ext.dispatch.apply cimport apply
 from eagercy._ext.dispatch.opdef cimport Op
 from eagercy._ext.dispatch.sparse cimport new_slices
@@ -31,7 +32,7 @@ cdef class Routine:
                   list results not None):
         cdef Py_ssize_t i, used = 0
         self.ops = [<Op?>instruction[0] for instruction in instructions]
-        self.constants, self.argument_count = constants, argument_count
+        self.constants, self.constant_count, self.argument_count = list(constants), len(constants), argument_count
         self.length, self.result_count = len(instructions), len(results)
         self.instructions = <Instruction*>PyMem_Malloc(self.length * sizeof(Instruction))
         self.results = <Result*>PyMem_Malloc(self.result_count * sizeof(Result))
@@ -40,7 +41,8 @@ cdef class Routine:
             raise MemoryError()
         cdef list producers = [None] * (argument_count + len(constants))
         for i, (op, inputs, output_count) in enumerate(instructions):
-            self.instructions[i] = Instruction(<PyObject*>op, self.operands + used, len(inputs), output_count, 0)
+            self.instructions[i] = Instruction(<PyObject*>op, self.operands + used, len(inputs), output_count, 0,
+                                               (<Op>op).kernel.updates_in_place, False)
             for register in inputs:
                 self.operands[used] = register
                 used += 1
@@ -53,8 +55,13 @@ cdef class Routine:
             for register in registers or ():
                 if producers[register] is not None:
                     self.instructions[<Py_ssize_t>producers[register]].needed_by |= result_bit(i)
+        cdef set read_later = {register for registers in results for register in registers or ()}
         for i in reversed(range(self.length)):
-            for register in instructions[i][1]:
+            inputs = instructions[i][1]
+            if self.instructions[i].updates:
+                self.instructions[i].last_use = inputs[0] not in read_later and inputs[0] not in inputs[1:]
+            read_later.update(inputs)
+            for register in inputs:
                 if producers[register] is not None:
                     self.instructions[<Py_ssize_t>producers[register]].needed_by |= self.instructions[i].needed_by
 
@@ -64,11 +71,12 @@ cdef class Routine:
         PyMem_Free(self.operands)
 
     cdef int run(self, PyObject** first, Py_ssize_t first_count, PyObject** rest, const char* wanted,
-                 PyObject** results) except -1:
+                 PyObject** results, bint given_up) except -1:
         cdef PyObject* on_stack[2 * ON_STACK]
         cdef PyObject** registers = on_stack
         cdef PyObject** inputs = on_stack + <int>ON_STACK
-        cdef Py_ssize_t i, j, owned = self.argument_count + len(self.constants), filled = owned
+        cdef Py_ssize_t i, j, owned = self.argument_count + self.constant_count, filled = owned
+        cdef Py_ssize_t first_references = _Py_REFCNT(first[0]) if given_up else 0, own_references
         cdef unsigned long long mask = 0
         cdef Instruction* step
         cdef Result* where
@@ -79,9 +87,9 @@ cdef class Routine:
             inputs = registers + self.register_count
         for i in range(self.argument_count):
             registers[i] = first[i] if i < first_count else rest[i - first_count]
-        for i in range(len(self.constants)):
+        for i in range(self.constant_count):
             registers[self.argument_count + i] = <PyObject*>self.constants[i]
-        for i in range(self.result_count):
+        for i in range(self.result_count if self.length else 0):
             if wanted[i]:
                 mask |= result_bit(i)
         try:
@@ -94,7 +102,13 @@ cdef class Routine:
                     continue
                 for j in range(step.input_count):
                     inputs[j] = registers[step.inputs[j]]
-                value = apply(<Op>step.op, inputs, step.input_count)
+                if step.updates:
+                    value = None  # It may still hold the input.
+                    own_references = first_references if step.inputs[0] == 0 else step.inputs[0] >= owned
+                    value = apply_update(<Op>step.op, inputs, step.input_count,
+                                         step.last_use and _Py_REFCNT(inputs[0]) == own_references)
+                else:
+                    value = apply(<Op>step.op, inputs, step.input_count)
                 if type(value) is Tensor:
                     Py_INCREF(value)
                     registers[filled] = <PyObject*>value
@@ -122,17 +136,26 @@ cdef class Routine:
                 PyMem_Free(registers)
         return 0
 
-    cdef bint adds_in_place(self) noexcept:
+    cdef bint updates_in_place(self) noexcept:
         cdef Py_ssize_t i
-        if self.length != 1 or self.widest > ON_STACK or not (<Op>self.instructions.op).kernel.adds_in_place:
-            return False
-        for i in range(self.result_count):
-            if self.results[i].value != (-1 if i else self.register_count - 1) or self.results[i].indices >= 0:
-                return False
-        return True
+        for i in range(self.length):
+            if self.instructions[i].last_use and self.instructions[i].inputs[0] == 0:
+                return True
+        return False
 
-    cdef bint add_to(self, PyObject* total, PyObject* first, PyObject** rest) except -1:
-        cdef PyObject* inputs[ON_STACK]
+    cdef Py_ssize_t sparse_result(self) noexcept:
+        cdef Py_ssize_t i, found = -1
+        if self.length != 1 or self.widest > MAX_TERM_INPUTS or not (<Op>self.instructions.op).kernel.adds_in_place:
+            return -1
+        for i in range(self.result_count):
+            if self.results[i].value < 0:
+                continue
+            if found >= 0 or self.results[i].value != self.register_count - 1 or self.results[i].indices >= 0:
+                return -1
+            found = i
+        return found
+
+    cdef Py_ssize_t term_inputs(self, PyObject* first, PyObject** rest, PyObject** inputs) noexcept:
         cdef int i, register
         for i in range(self.instructions.input_count):
             register = self.instructions.inputs[i]
@@ -140,7 +163,4 @@ cdef class Routine:
                 inputs[i] = <PyObject*>self.constants[register - self.argument_count]
             else:
                 inputs[i] = rest[register - 1] if register else first
-            if (<Tensor>inputs[i]).proxy != NULL:
-                return False
-        cdef Op op = <Op>self.instructions.op
-        return op.kernel.add_to(op, total, inputs, self.instructions.input_count)
+        return self.instructions.input_count

@@ -11,18 +11,20 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.autodiff cimport provenance
 from eagercy._ext.autodiff.derivative cimport TracedDerivative
+from eagercy._ext.autodiff.in_place cimport add_in_place
 from eagercy._ext.autodiff.node cimport (
     PART, PASS, Derivative, NodeOwner, TapeNode, consume, node_inputs, node_of, node_saves, release,
 )
-from eagercy._ext.dispatch.apply cimport apply2, cast, filled, ones_like
+from eagercy._ext.autodiff.routine cimport MAX_TERM_INPUTS, Routine
+from eagercy._ext.dispatch.apply cimport apply, apply2, cast, filled, ones_like
 from eagercy._ext.dispatch.elementwise cimport Elementwise
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.sparse cimport SlicesBase, densify, join_slices
-from eagercy._ext.dispatch.thread cimport active_state, thread_state
+from eagercy._ext.dispatch.thread cimport active_state, is_intercepted, thread_state
 from eagercy._ext.kernels.gil cimport share_gil
 from eagercy._ext.value cimport memory
-from eagercy._ext.value.dtype cimport FLOAT32, NO_DTYPE, is_half, is_inexact
-from eagercy._ext.value.tensor cimport Tensor, owns_data
+from eagercy._ext.value.dtype cimport FLOAT32, INT32, INT64, INT_KIND, NO_DTYPE, is_half, is_inexact, kind
+from eagercy._ext.value.tensor cimport Tensor
 
 cdef extern from "Python.h":
     int Py_EnterRecursiveCall(const char* where) except *
@@ -47,6 +49,7 @@ ctypedef struct Sweep:
     unsigned int* links
     unsigned int* order  # The steps that run, inputs before their consumers.
     size_t step_count, step_room, link_count, link_room, order_count, order_room, widest
+    unsigned long long oldest  # No node with a lower serial depends on a source.
 
 cdef Op add = None
 
@@ -74,7 +77,7 @@ cdef inline unsigned int step_of(Sweep* work, TapeNode* node) except? 0:
 
 
 cdef inline bint is_needed(Sweep* work, unsigned int index) noexcept:
-    return index != NO_STEP and (work.steps[index].source or work.steps[index].runs)
+    return index != NO_STEP and work.steps[index].source | work.steps[index].runs
 
 
 cdef inline int reach(Sweep* work, unsigned int index, unsigned int parent) except -1:
@@ -88,6 +91,7 @@ cdef inline int reach(Sweep* work, unsigned int index, unsigned int parent) exce
 cdef int search(Sweep* work, unsigned int index) except -1:
     """List, depth first, the steps between a target and the sources."""
     cdef SweepStep* step
+    cdef TapeNode* node
     cdef unsigned int i, found
     if index == NO_STEP or work.steps[index].reached:
         return 0
@@ -97,24 +101,30 @@ cdef int search(Sweep* work, unsigned int index) except -1:
         if step.visited_inputs < step.node.inputs:
             i = step.visited_inputs
             step.visited_inputs += 1
-            found = step_of(work, node_inputs(step.node)[i])
-            work.links[work.steps[index].links + i] = found
-            if found != NO_STEP and not work.steps[found].reached:
+            node = node_inputs(step.node)[i]
+            found = NO_STEP if node == NULL or node.serial < work.oldest else step_of(work, node)
+            step = &work.steps[index]  # The array may have moved.
+            work.links[step.links + i] = found
+            if found == NO_STEP:
+                continue
+            if work.steps[found].reached:
+                step.runs |= is_needed(work, found)
+            else:
                 reach(work, found, index)
                 index = found
             continue
-        for i in range(step.node.inputs):
-            step.runs = step.runs or is_needed(work, work.links[step.links + i])
         if step.runs:
             make_room(<void**>&work.order, &work.order_room, work.order_count + 1, sizeof(unsigned int))
             work.order[work.order_count] = index
             work.order_count += 1
         index = step.parent
+        if index != NO_STEP:
+            work.steps[index].runs |= step.source | step.runs
     return 0
 
 
 cdef inline bint is_private(PyObject* tensor) noexcept:
-    return _Py_REFCNT(tensor) == 1 and (<Tensor>tensor).node == NULL and (<Tensor>tensor).weak_references == NULL
+    return _Py_REFCNT(tensor) == 1 and (<Tensor>tensor).weak_references == NULL
 
 
 cdef inline void replace_sum(SweepStep* step, object total) noexcept:
@@ -131,8 +141,15 @@ cdef inline int finish_sum(SweepStep* step) except -1:
     return 0
 
 
-cdef int accumulate(SweepStep* step, PyObject** gradient) except -1:
+cdef inline int accumulate(SweepStep* step, PyObject** gradient) except -1:
     """Add a gradient to a step. This may take the reference, and then leaves NULL in its place."""
+    if step.dense == NULL and type(<object>gradient[0]) is Tensor:
+        step.dense, gradient[0] = gradient[0], NULL
+        return 0
+    return add_to_sum(step, gradient)
+
+
+cdef int add_to_sum(SweepStep* step, PyObject** gradient) except -1:
     cdef PyObject* old = step.dense
     if type(<object>gradient[0]) is not Tensor:
         if step.sparse == NULL:
@@ -141,14 +158,11 @@ cdef int accumulate(SweepStep* step, PyObject** gradient) except -1:
             step.sparse = <PyObject*>parts
         (<list>step.sparse).append(<object>gradient[0])
         return 0
-    if old == NULL:
-        step.dense, gradient[0] = gradient[0], NULL
-        return 0
     if is_half((<Tensor>gradient[0]).code):
         step.narrow = (<Tensor>gradient[0]).code
         replace_sum(step, apply2(add, cast(<Tensor>old, FLOAT32), cast(<Tensor>gradient[0], FLOAT32)))
         return 0
-    if active_state() is None:
+    if (<Tensor>old).node == NULL and (<Tensor>gradient[0]).node == NULL and not is_intercepted(active_state()):
         if is_private(old) and (<Elementwise>add.kernel).update(<Tensor>old, <Tensor>gradient[0], False):
             return 0
         if is_private(gradient[0]) and (<Elementwise>add.kernel).update(<Tensor>gradient[0], <Tensor>old, False):
@@ -167,6 +181,42 @@ cdef int deliver(SweepStep* step, object value) except -1:
         Py_XDECREF(gradient)
 
 
+cdef int add_term(SweepStep* step, Op term, PyObject** args, Py_ssize_t n) except -1:
+    """Add `term(*args[1:])`, which is mostly zeros, to a step's sum, at the cost of the rest. `args[0]` is scratch."""
+    cdef PyObject* gradient
+    cdef Py_ssize_t i
+    for i in range(1, n):
+        if is_half((<Tensor>args[i]).code):
+            step.narrow = (<Tensor>args[i]).code
+            replace_sum(step, cast(<Tensor>step.dense, FLOAT32))
+            widened = cast(<Tensor>args[i], FLOAT32)
+            args[i] = <PyObject*>widened
+            break
+    args[0] = step.dense
+    result = add_in_place(term, args, n) if _Py_REFCNT(step.dense) == 1 else None
+    if result is not None:
+        replace_sum(step, result)
+        return 0
+    result = apply(term, args + 1, n - 1)
+    Py_INCREF(result)
+    gradient, result = <PyObject*>result, None
+    try:
+        return accumulate(step, &gradient)
+    finally:
+        Py_XDECREF(gradient)
+
+
+cdef int add_slices(SweepStep* step, SlicesBase slices) except -1:
+    cdef PyObject* args[4]
+    # A user's rule may have made the slices, and `densify` checks them.
+    if (step.dense == NULL or slices.dense_shape is None or slices.dense_shape.code not in (INT32, INT64)
+            or kind(slices.indices.code) != INT_KIND or not is_inexact(slices.values.code)):
+        return deliver(step, densify(slices))
+    values, indices, dense_shape = slices.values, slices.indices, slices.dense_shape
+    args[1], args[2], args[3] = <PyObject*>values, <PyObject*>indices, <PyObject*>dense_shape
+    return add_term(step, find_definition("SlicesToDense").default(), args, 4)
+
+
 cdef object total_of(SweepStep* step, bint dense):
     """The whole gradient of a step, or None. It stays sparse if all of it is, unless `dense` is asked for."""
     cdef SlicesBase slices
@@ -175,7 +225,7 @@ cdef object total_of(SweepStep* step, bint dense):
         if step.dense == NULL and not dense:
             return slices
         Py_CLEAR(step.sparse)
-        deliver(step, densify(slices))
+        add_slices(step, slices)
     finish_sum(step)
     return None if step.dense == NULL else <object>step.dense
 
@@ -193,24 +243,29 @@ cdef list output_gradients(TapeNode* node, dict given):
     return gradients or [None]
 
 
-cdef bint add_in_place(Sweep* work, SweepStep* step) except -1:
-    """Add a slice's gradient straight to its source's sum, so that `x[i]` in a loop does not cost all of `x`."""
-    if not is_needed(work, work.links[step.links]) or type(<object>step.dense) is not Tensor:
+cdef bint add_to_input(Sweep* work, SweepStep* step) except -1:
+    """Add a slice's gradient straight to its input's sum, so that `x[i]` in a loop does not cost all of `x`."""
+    cdef Routine routine = (<TracedDerivative>step.node.derivative).routine
+    cdef unsigned int index = work.links[step.links + routine.sparse_result()]
+    cdef PyObject* args[MAX_TERM_INPUTS + 1]
+    if not is_needed(work, index) or type(<object>step.dense) is not Tensor:
         return False
-    cdef SweepStep* parent = &work.steps[work.links[step.links]]
+    cdef SweepStep* parent = &work.steps[index]
     # Each read of a variable is a step of its own.
     if parent.dense == NULL and not parent.source and (<Derivative>parent.node.derivative).kind == PASS:
         parent = &work.steps[work.links[parent.links]]
-    if parent.dense == NULL or not is_private(parent.dense) or not owns_data(<Tensor>parent.dense):
+    if parent.dense == NULL:
         return False
-    return (<TracedDerivative>step.node.derivative).routine.add_to(parent.dense, step.dense, node_saves(step.node))
+    cdef Py_ssize_t count = routine.term_inputs(step.dense, node_saves(step.node), args + 1)
+    add_term(parent, <Op>routine.instructions.op, args, count + 1)
+    return True
 
 
 cdef int run_step(Sweep* work, SweepStep* step, char* wanted, PyObject** results) except -1:
     cdef TapeNode* node = step.node
     cdef Derivative derivative = <Derivative>node.derivative
     cdef unsigned int* links = work.links + step.links
-    cdef unsigned int i
+    cdef unsigned int i, inputs = node.inputs
     cdef SweepStep* parent
     if derivative.kind == PASS:
         if step.sparse != NULL:
@@ -231,24 +286,26 @@ cdef int run_step(Sweep* work, SweepStep* step, char* wanted, PyObject** results
             parent.dense = <PyObject*>parts
         (<dict>parent.dense)[<object>node_saves(node)[0]] = <object>step.dense
         return 0
-    if derivative.adds_in_place and active_state() is None and add_in_place(work, step):
+    if derivative.adds_in_place and add_to_input(work, step):
         return 0
-    for i in range(node.inputs):
+    for i in range(inputs):
         wanted[i], results[i] = is_needed(work, links[i]), NULL
     try:
-        if type(<object>step.dense) is Tensor:
-            derivative.backward(node, &step.dense, wanted, results)
-        else:
+        if type(<object>step.dense) is not Tensor:
             gradients = output_gradients(node, <dict>step.dense)
             derivative.backward(node, PySequence_Fast_ITEMS(gradients), wanted, results)
+        elif derivative.updates_in_place and not step.source and _Py_REFCNT(step.dense) == 1:
+            (<TracedDerivative>derivative).routine.run(&step.dense, 1, node_saves(node), wanted, results, True)
+        else:
+            derivative.backward(node, &step.dense, wanted, results)
         if not step.source:
             # Letting go first leaves a gradient that was passed straight on free to be added to in place.
             Py_CLEAR(step.dense)
-        for i in range(node.inputs):
+        for i in range(inputs):
             if results[i] != NULL:
                 accumulate(&work.steps[links[i]], &results[i])
     finally:
-        for i in range(node.inputs):
+        for i in range(inputs):
             Py_XDECREF(results[i])
     return 0
 
@@ -289,7 +346,7 @@ cdef int run(Sweep* work) except -1:
 cdef list sweep(NodeOwner tape, list targets, list seeds, list sources):
     """The gradient, or None, of the target tensors for each source tensor. A seed of None means ones."""
     global add
-    cdef Sweep work = Sweep(NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0)
+    cdef Sweep work = Sweep(NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0 if tape.reordered else tape.serial)
     cdef list source_steps = [], target_steps = []
     cdef unsigned int index
     cdef size_t i
@@ -304,6 +361,7 @@ cdef list sweep(NodeOwner tape, list targets, list seeds, list sources):
             source_steps.append(index)
             if index != NO_STEP:
                 work.steps[index].source = True
+                work.oldest = min(work.oldest, work.steps[index].node.serial)
         for tensor in targets:
             index = step_of(&work, node_of(<PyObject*>tensor, tape))
             search(&work, index)

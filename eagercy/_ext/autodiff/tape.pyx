@@ -9,7 +9,7 @@ from eagercy._ext.autodiff.cycles cimport watch_for_cycle
 from eagercy._ext.autodiff.derivative cimport derivative_for
 from eagercy._ext.autodiff.node cimport (
     LEAF_DERIVATIVE, PART_DERIVATIVE, VALUE, Derivative, NodeOwner, TapeNode, add_node, attach, clear_nodes, consume,
-    node_inputs, node_of, node_saves, release,
+    node_inputs, node_of, node_saves, place_for_leaf, release,
 )
 from eagercy._ext.autodiff.sweep cimport sweep
 from eagercy._ext.dispatch.apply cimport filled, shape_tensor
@@ -309,6 +309,7 @@ cdef bint watch(NodeOwner tape, Tensor tensor) except -1:
     """Return whether the tensor is new to the tape."""
     if not is_inexact(tensor.code) or node_of(<PyObject*>tensor, tape) != NULL:
         return False
+    tensor = place_for_leaf(tape, tensor)
     attach(add_node(tape, LEAF_DERIVATIVE, NULL, 0, 0), <PyObject*>tensor)
     return True
 

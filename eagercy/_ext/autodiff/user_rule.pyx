@@ -123,6 +123,7 @@ cdef void hand_over_consumers(Tensor twin, Tensor output) noexcept:
             for i in range(later.inputs):
                 if node_inputs(later)[i] == old:
                     node_inputs(later)[i] = new
+                    (<NodeOwner>old.recorder).reordered = True
                     consume(new)
                     release(old)
             later = later.next

@@ -8,7 +8,7 @@ from eagercy._ext.dispatch.handler cimport first_value, placed
 from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.value.convert cimport OPERAND
-from eagercy._ext.value.dtype cimport code_of, dtype_name, is_inexact
+from eagercy._ext.value.dtype cimport code_of, dtype_name, is_inexact, promote
 from eagercy._ext.value.storage cimport alias, new_proxy, rounded
 from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, VariableBase, host_value, known_shape_of, same_shape
 
@@ -66,6 +66,13 @@ def store_value(VariableBase variable not None, Tensor value not None):
     if variable.handle is None or value.code != variable.handle.code or not same_shape(value, variable.handle):
         raise InternalError("A variable cannot change its dtype or shape")
     variable.current = rounded(value)
+
+
+def promoted(VariableBase variable not None, value):
+    """Convert a value for part of a variable, and cast it to the stored dtype if that loses nothing."""
+    cdef int code = code_of(variable.dtype)
+    cdef Tensor tensor = to_tensor(value, code, OPERAND)
+    return cast(tensor, code) if tensor.code == variable.read_code or promote(tensor.code, code) == code else tensor
 
 
 def change(OpDef definition not None, VariableBase variable not None, value):

@@ -22,3 +22,13 @@ cdef inline Py_ssize_t index_at(Tensor tensor, Py_ssize_t i) noexcept:
 cdef inline Tensor ensure_dtype(Tensor x, int code):
     """`x` itself if it has this dtype, and otherwise a cast of it."""
     return x if x.code == code else cast_data(x, code)
+
+
+cdef inline bint has_shape(Tensor x, int rank, const Py_ssize_t* dims) noexcept:
+    cdef int i
+    if x.rank != rank:
+        return False
+    for i in range(rank):
+        if x.dims[i] != dims[i]:
+            return False
+    return True

@@ -59,7 +59,13 @@ cdef enum:
 
 cdef Buffer* cache[SIZE_CLASSES]
 cdef size_t cached_bytes = 0
+cdef unsigned long long total_bytes = 0
 live_buffer_bytes = 0
+
+
+def allocated_bytes():
+    """Return the size of all the buffers that were ever handed out, which measures work without a clock."""
+    return total_bytes
 
 
 # There are four size classes per doubling, so at most a fifth of a block is padding.
@@ -86,7 +92,7 @@ cdef void empty_cache() noexcept:
 
 
 cdef Buffer* new_buffer(Py_ssize_t nbytes) except NULL:
-    global cached_bytes, live_buffer_bytes
+    global cached_bytes, live_buffer_bytes, total_bytes
     cdef int size_class = class_of(nbytes)
     cdef size_t capacity = capacity_of(size_class)
     cdef Buffer* buffer = cache[size_class]
@@ -112,6 +118,7 @@ cdef Buffer* new_buffer(Py_ssize_t nbytes) except NULL:
     buffer.nbytes = nbytes
     buffer.strings = 0
     live_buffer_bytes += nbytes
+    total_bytes += nbytes
     return buffer
 
 

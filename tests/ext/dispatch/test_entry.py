@@ -3,7 +3,7 @@ from numpy.testing import assert_array_equal
 
 import eagercy as ec
 from eagercy._ext.dispatch.entry import fast
-from eagercy._ext.ops.slicing import GETITEM
+from eagercy._ext.ops.subscript import GETITEM
 
 
 @pytest.mark.parametrize("name", ["diagonal", 1])

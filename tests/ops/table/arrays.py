@@ -34,6 +34,26 @@ def scattered(op, method, ufunc, dtypes):
     return Row(op, function, reference, (Draw((4, 2)), Draw((3, 2))), dtypes, order=0)
 
 
+def scattered_nd(op, method, ufunc, dtypes):
+    return Row(
+        op,
+        lambda x, updates: getattr(ec.Variable(x), method)(PAIRS, updates).read_value(),
+        lambda x, updates: changed(x, tuple(PAIRS.T), updates, ufunc),
+        (Draw((2, 3, 2)), Draw((3, 2))),
+        dtypes,
+        errors=(
+            (lambda: getattr(ec.Variable(M), method)([[2, 0]], [1]), IndexError, f"Index 2.*Op:{op}"),
+            (lambda: getattr(ec.Variable(M), method)([[0]], [1]), Invalid, r"\(1, 3\).*\(1,\)"),
+        ),
+        order=0,
+    )
+
+
+def slice_assigned(x, value):
+    variable = ec.Variable(x)
+    return variable[::-2, None, 1].assign(value).read_value()
+
+
 def counted(op, function, reference, shape=(2, 3), out="int32", dtypes=EVERY):
     return Row(op, function, reference, (Draw(shape),), dtypes, out_dtype=lambda _: out, order=0)
 
@@ -152,7 +172,7 @@ ROWS = [
         EVERY,
     ),
     Row(
-        "Slice",
+        "Slice SliceGrad",
         lambda x: ec.slice(x, [1, ec.constant(1)], [-1, 2]),
         lambda x: x[1:, 1:3],
         (Draw((3, 4)),),
@@ -265,9 +285,28 @@ ROWS = [
             ("TensorScatterSub", ec.tensor_scatter_nd_sub, np.subtract, NUMERIC),
         ]
     ),
+    Row(
+        "GatherNdLast ScatterNdLast",
+        lambda x: ec.execute("GatherNdLast", x, PAIRS),
+        lambda x: changed(x[tuple(PAIRS.T)], 0, 0),
+        (Draw((2, 3, 2)),),
+        NUMERIC,
+    ),
     scattered("ResourceScatterUpdate", "scatter_update", None, EVERY),
     scattered("ResourceScatterAdd", "scatter_add", np.add, NUMERIC),
     scattered("ResourceScatterSub", "scatter_sub", np.subtract, NUMERIC),
+    scattered_nd("ResourceScatterNdUpdate", "scatter_nd_update", None, EVERY),
+    scattered_nd("ResourceScatterNdAdd", "scatter_nd_add", np.add, NUMERIC),
+    scattered_nd("ResourceScatterNdSub", "scatter_nd_sub", np.subtract, NUMERIC),
+    Row(
+        "ResourceStridedSliceAssign",
+        slice_assigned,
+        lambda x, value: changed(x, np.s_[::-2, None, 1], value),
+        (Draw((4, 3, 2)), Draw((2,))),
+        EVERY,
+        order=0,
+        errors=((lambda: slice_assigned(np.ones((4, 3, 2)), np.ones(3)), Invalid, r"\(3,\).*\(2, 1, 2\)"),),
+    ),
     indexed("Take TakeGrad", np.s_[:, [[-1], [2]], [0, 3, 0]], "adjacent"),
     indexed("Take", np.s_[[1, 1], ::2, None, -1], "apart"),
     indexed("Take", np.s_[MASK, 1:], "mask"),
