@@ -10,14 +10,36 @@ import numpy as np
 
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
-from eagercy._ext.ops.random import Stream, numpy_generator
+from eagercy._define.define import define_op
+from eagercy._ext.dispatch.handler import is_staging_ops, placed, wait_for_stateful_ops
+from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.ops.random import GetState, SetState, Stream, generator_at, numpy_generator
 from eagercy._ext.value.dtype import DEFAULT_FLOAT
-from eagercy._ext.value.tensor import Tensor, host_array
+from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
+from eagercy._graph.inference import Symbol
 from eagercy._ops import random
 from eagercy._ops.basic import constant
 from eagercy.errors import InvalidArgumentError
 
-_WORD = 2**64
+GET_STATE = define_op(
+    "RandomGetState",
+    inputs=[],
+    outputs=["state: int64"],
+    attrs=["stream: any"],
+    kernel=GetState,
+    infer=lambda stream: (6,),
+    differentiable=False,
+    effect="draw",
+)
+SET_STATE = define_op(
+    "RandomSetState",
+    inputs=["state: int64"],
+    outputs=[],
+    attrs=["stream: any"],
+    kernel=SetState,
+    differentiable=False,
+    effect="draw",
+)
 
 
 class Generator:
@@ -27,10 +49,18 @@ class Generator:
     `alg` is accepted and ignored.
     """
 
+    _reset_by_trace = False
+
     def __init__(self, copy_from: Generator | None = None, state: Operand = None, alg: Any = None) -> None:
         if (copy_from is None) == (state is None):
             raise InvalidArgumentError("Give either copy_from or state, or use Generator.from_seed")
-        self._stream = Stream(_restored(state if copy_from is None else copy_from.state))
+        if copy_from is not None:
+            state = copy_from._state_to_copy()
+        if isinstance(state, Tensor) and isinstance(proxy_of(state), Symbol):
+            self._stream = Stream(numpy_generator())
+            self.reset(state)
+        else:
+            self._stream = Stream(generator_at(_on_host(state)))
 
     @classmethod
     def _from_numpy(cls, generator: np.random.Generator) -> Generator:
@@ -41,7 +71,7 @@ class Generator:
     @classmethod
     def from_seed(cls, seed: int | Iterable[int], alg: Any = None) -> Generator:
         """Return a generator whose draws depend only on an integer, or a list of them."""
-        return cls._from_numpy(_seeded(seed))
+        return cls._from_numpy(numpy_generator(*_checked_seeds(seed)))
 
     @classmethod
     def from_non_deterministic_state(cls, alg: Any = None) -> Generator:
@@ -56,25 +86,48 @@ class Generator:
     @property
     def state(self) -> Tensor:
         """The position in the stream, as an int64 vector for `reset` or `from_state`."""
-        state = self._stream.generator.bit_generator.state
-        words = [*divmod(state["state"]["state"], _WORD), *divmod(state["state"]["inc"], _WORD)]
-        return constant(np.array([*words, state["has_uint32"], state["uinteger"]], np.uint64).view(np.int64))
+        with random.in_stream_order():
+            state = GET_STATE(stream=self._stream)
+        return placed(state) if proxy_of(state) is None else state
+
+    def _deriving(self) -> Suspension:
+        """Return the context in which other generators are made from this one.
+
+        That happens while tracing, as all making of generators does, unless the state depends on the trace's own ops.
+        """
+        wait_for_stateful_ops()
+        return Suspension(handling=not (self._reset_by_trace and is_staging_ops()))
+
+    def _state_to_copy(self) -> Tensor:
+        with self._deriving():
+            return GET_STATE(stream=self._stream)
 
     def reset(self, state: Operand) -> None:
         """Go on from a `state` that was read earlier."""
-        self._stream.generator = _restored(state)
+        self._reset_by_trace = is_staging_ops()
+        with random.in_stream_order():
+            SET_STATE(state if random.is_symbolic(state) else _on_host(state), stream=self._stream)
 
-    def reset_from_seed(self, seed: int | Iterable[int]) -> None:
+    def reset_from_seed(self, seed: int | Iterable[int] | Tensor) -> None:
         """Start again as `from_seed` would."""
-        self._stream.generator = _seeded(seed)
+        self._reset_by_trace = is_staging_ops()
+        with random.in_stream_order():
+            if random.is_symbolic(seed):
+                random.SEED(seed, stream=self._stream)
+            else:
+                random.SEED(stream=self._stream, seeds=_checked_seeds(seed))
 
     def split(self, count: int = 1) -> list[Generator]:
         """Return independent generators, seeded by draws from this one."""
-        seeds = self._stream.generator.integers(0, 2**63, (operator.index(count), 2))
-        return [self.from_seed(seed) for seed in seeds.tolist()]
+        with self._deriving():
+            seeds = self.uniform([operator.index(count), 2], 0, 2**63, "uint64")
+            children = [self.from_seed(0) for _ in range(count)]
+            for i, child in enumerate(children):
+                child.reset_from_seed(seeds[i])
+        return children
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (None, self.state)
+        return type(self), (None, self._state_to_copy())
 
     def normal(
         self,
@@ -120,26 +173,15 @@ class Generator:
         return random.shuffle(value, self._stream)
 
 
-def _restored(state: Operand) -> np.random.Generator:
-    words = host_array(constant(state, "int64")).view(np.uint64)
-    if words.shape != (6,) or not words[3] & 1 or words[4] > 1 or words[5] >> 32:
-        raise InvalidArgumentError(f"This is not a Generator's state: {words.view(np.int64)}")
-    a, b, c, d, buffered, spare = words.tolist()
-    generator = numpy_generator(0)
-    generator.bit_generator.state = {
-        "bit_generator": "PCG64",
-        "state": {"state": a * _WORD + b, "inc": c * _WORD + d},
-        "has_uint32": buffered,
-        "uinteger": spare,
-    }
-    return generator
+def _on_host(state: Operand) -> np.ndarray[Any, Any]:
+    return host_array(constant(state, "int64"))
 
 
-def _seeded(seed: Any) -> np.random.Generator:
+def _checked_seeds(seed: Any) -> tuple[int, ...]:
     try:
-        seeds = [operator.index(each) for each in (seed if np.ndim(private_copy(seed)) else [seed])]
+        seeds = [int(operator.index(each)) for each in (seed if np.ndim(private_copy(seed)) else [seed])]
     except TypeError:
         seeds = []
     if not seeds:
         raise TypeError(f"A seed must be an integer or a list of them, not {seed!r}")
-    return numpy_generator(*seeds)
+    return tuple(seeds)

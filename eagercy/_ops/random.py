@@ -8,11 +8,13 @@ from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define.define import define_op
-from eagercy._ext.dispatch.handler import wait_for_stateful_ops
+from eagercy._ext.dispatch.handler import is_staging_ops, wait_for_stateful_ops
 from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.ops import random as kernels
 from eagercy._ext.value.dtype import DEFAULT_FLOAT, as_dtype
+from eagercy._ext.value.nest import flatten
 from eagercy._ext.value.tensor import Tensor, TensorLike, known_shape, proxy_of
 from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.arithmetic import ZERO_MUL, add, multiply, subtract
@@ -24,7 +26,8 @@ _NUMBERS = (int, float)
 _SHAPE = "T: {index} = int32"
 
 
-def _random_op(name: str, kernel: Any, inputs: list[str], output: str, attrs: list[str], infer: Any = None) -> OpDef:
+def random_op(name: str, kernel: Any, inputs: list[str], output: str, attrs: list[str], infer: Any = None) -> OpDef:
+    """Define an op that draws from the stream that its attribute `seed` names."""
     return define_op(
         name,
         inputs=inputs,
@@ -42,17 +45,17 @@ def _samples_shape(logits: AbstractTensor, count: AbstractTensor, **_: Any) -> S
 
 
 _FLOATS = ["shape: T"], "dtype", ["dtype: {floating} = float32", _SHAPE]
-NORMAL = _random_op("RandomStandardNormal", kernels.Normal, *_FLOATS)
-TRUNCATED_NORMAL = _random_op("TruncatedNormal", kernels.TruncatedNormal, *_FLOATS)
-UNIFORM = _random_op("RandomUniform", kernels.Uniform, *_FLOATS)
-UNIFORM_INT = _random_op(
+NORMAL = random_op("RandomStandardNormal", kernels.Normal, *_FLOATS)
+TRUNCATED_NORMAL = random_op("TruncatedNormal", kernels.TruncatedNormal, *_FLOATS)
+UNIFORM = random_op("RandomUniform", kernels.Uniform, *_FLOATS)
+UNIFORM_INT = random_op(
     "RandomUniformInt",
     kernels.UniformInt,
     ["shape: T", "minval: Tout", "maxval: Tout"],
     "Tout",
     ["Tout: {integer}", _SHAPE],
 )
-PERMUTATION = _random_op(
+PERMUTATION = random_op(
     "RandomPermutation",
     kernels.Permutation,
     ["shape: T"],
@@ -60,7 +63,7 @@ PERMUTATION = _random_op(
     [_SHAPE],
     lambda shape, seed: shape.ints[:1] if shape.ints else (None,),
 )
-MULTINOMIAL = _random_op(
+MULTINOMIAL = random_op(
     "Multinomial",
     kernels.Multinomial,
     ["logits: T", "num_samples: Tidx"],
@@ -68,34 +71,72 @@ MULTINOMIAL = _random_op(
     ["T: {real}", "Tidx: {index} = int32", "output_dtype: {index} = int64"],
     _samples_shape,
 )
+SEED = define_op(
+    "RandomSeed",
+    inputs=["seed: T?"],
+    outputs=[],
+    attrs=["stream: any = None", "seeds: any = None", "T: {integer} = int64"],
+    kernel=kernels.Seed,
+    differentiable=False,
+    effect="draw",
+)
 
 
 def _checked_seed(seed: Any) -> int:
     try:
-        return operator.index(seed)
+        return int(operator.index(seed))
     except TypeError:
         raise TypeError(f"A seed must be an integer, not {seed!r}") from None
 
 
 @functools.lru_cache(256, typed=True)
-def _prepared(definition: OpDef, seed: Any, dtype: DTypeLike = None) -> Op:
+def prepared(definition: OpDef, seed: Any, dtype: DTypeLike = None) -> Op:
+    """Return such an op for a `seed` argument."""
     attrs = {} if dtype is None else {"output_dtype" if definition is MULTINOMIAL else "dtype": dtype}
     plain = seed is None or isinstance(seed, kernels.Stream)
     return definition._prepare(seed=seed if plain else _checked_seed(seed), **attrs)
 
 
-def _scaled(draws: Tensor, scale: Operand, shift: Operand) -> Tensor:
+def scaled(draws: Tensor, scale: Operand, shift: Operand) -> Tensor:
+    """Return `draws * scale + shift`."""
     draws = draws if isinstance(scale, _NUMBERS) and scale == 1 else multiply(draws, scale)
     return draws if isinstance(shift, _NUMBERS) and shift == 0 else add(draws, shift)
+
+
+def between(draws: Tensor, minval: Operand, maxval: Operand) -> Tensor:
+    """Move draws from `[0, 1)` to `[minval, maxval)`, where None is 1."""
+    high = 1 if maxval is None else maxval
+    if isinstance(minval, _NUMBERS) and isinstance(high, _NUMBERS):
+        return scaled(draws, high - minval, minval)
+    low = convert_to_tensor(minval, draws.dtype)
+    return scaled(draws, subtract(high, low), low)
+
+
+def in_stream_order() -> Suspension:
+    """Return a context in which an op on a stream runs once, on the host, after the draws that are queued.
+
+    In a trace it changes nothing, and the op becomes part of the graph.
+    """
+    wait_for_stateful_ops()
+    return Suspension(handling=not is_staging_ops())
+
+
+def is_symbolic(value: Any) -> bool:
+    """Return whether a seed or state is, or holds, something that has a value only when a trace runs."""
+    return is_staging_ops() and any(isinstance(each, TensorLike) for each in flatten(value))
 
 
 def set_seed(seed: int | None) -> None:
     """Restart all draws, but those of a `Generator`, from this seed, or from fresh entropy for None.
 
-    Calls that pass their own `seed` draw from a stream that depends on only that and the global seed.
+    Calls that pass their own `seed` draw from a stream that depends on only that and the global seed. A traced
+    function seeds on every call.
     """
-    wait_for_stateful_ops()
-    kernels.set_global_seed(None if seed is None else _checked_seed(seed))
+    with in_stream_order():
+        if is_symbolic(seed):
+            SEED(seed)
+        else:
+            SEED(seeds=() if seed is None else (_checked_seed(seed),))
 
 
 def normal(
@@ -107,7 +148,7 @@ def normal(
     name: str | None = None,
 ) -> Tensor:
     """Draw from a normal distribution. `mean` and `stddev` broadcast, and get gradients."""
-    return _scaled(_prepared(NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
+    return scaled(prepared(NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
 
 
 def truncated_normal(
@@ -119,7 +160,7 @@ def truncated_normal(
     name: str | None = None,
 ) -> Tensor:
     """Draw like `normal`, but draw again whatever lies more than two `stddev` from the mean."""
-    return _scaled(_prepared(TRUNCATED_NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
+    return scaled(prepared(TRUNCATED_NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
 
 
 def uniform(
@@ -138,20 +179,15 @@ def uniform(
     if dtype.is_integer:
         if minval is None or maxval is None:
             raise InvalidArgumentError(f"Drawing {dtype.name} needs both minval and maxval [Op:RandomUniformInt]")
-        return _prepared(UNIFORM_INT, seed)(shape, convert_to_tensor(minval, dtype), convert_to_tensor(maxval, dtype))
-    draws = _prepared(UNIFORM, seed, dtype)(shape)
-    high = 1 if maxval is None else maxval
-    if isinstance(minval, _NUMBERS) and isinstance(high, _NUMBERS):
-        return _scaled(draws, high - minval, minval)
-    low = convert_to_tensor(minval, dtype)
-    return _scaled(draws, subtract(high, low), low)
+        return prepared(UNIFORM_INT, seed)(shape, convert_to_tensor(minval, dtype), convert_to_tensor(maxval, dtype))
+    return between(prepared(UNIFORM, seed, dtype)(shape), minval, maxval)
 
 
 def categorical(
     logits: Operand, num_samples: Operand, dtype: DTypeLike = None, seed: Any = None, name: str | None = None
 ) -> Tensor:
     """Draw `num_samples` classes, by default as int64, for each row of a matrix of unnormalized log probabilities."""
-    return _prepared(MULTINOMIAL, seed, dtype)(logits, num_samples)
+    return prepared(MULTINOMIAL, seed, dtype)(logits, num_samples)
 
 
 def shuffle(value: Operand, seed: Any = None, name: str | None = None) -> Tensor:
@@ -159,7 +195,7 @@ def shuffle(value: Operand, seed: Any = None, name: str | None = None) -> Tensor
     x = convert_to_tensor(value)
     if known_shape(x).rank == 0:
         return x
-    return GATHER_V2(x, _prepared(PERMUTATION, seed)(shape_of(x)), 0)
+    return GATHER_V2(x, prepared(PERMUTATION, seed)(shape_of(x)), 0)
 
 
 def dropout(
@@ -186,6 +222,6 @@ def dropout(
     sizes = shape_of(x)
     if isinstance(noise_shape, list | tuple):
         noise_shape = [sizes[i] if size is None else size for i, size in enumerate(noise_shape, -len(noise_shape))]
-    kept = _prepared(UNIFORM, seed, dtype)(sizes if noise_shape is None else noise_shape) >= rate
+    kept = prepared(UNIFORM, seed, dtype)(sizes if noise_shape is None else noise_shape) >= rate
     factors = cast(cast(kept, dtype) * (1 / (1 - rate)), x.dtype)
     return ZERO_MUL(x, factors if noise_shape is None else BROADCAST_TO(factors, sizes))

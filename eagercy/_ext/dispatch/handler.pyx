@@ -126,6 +126,11 @@ def wait_for_stateful_ops():
         handler.wait_for_stateful_ops()
 
 
+def is_staging_ops():
+    """Return whether this thread's ops are being kept for later runs, as in a trace."""
+    return is_staging(thread_state())
+
+
 def innermost(type cls not None):
     """Return this thread's innermost handler of a class, or None."""
     for handler in reversed(thread_state().handlers):

@@ -7,10 +7,10 @@ from libc.math cimport fabs, floorf
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
-from eagercy._ext.ops.common cimport ensure_dtype, index_at, read_ints
+from eagercy._ext.ops.common cimport as_tuple, ensure_dtype, index_at, read_ints
 from eagercy._ext.value.convert cimport adopt_array
-from eagercy._ext.value.dtype cimport FLOAT16, FLOAT32, FLOAT64, INT64, code_of, is_half, numpy_dtype
-from eagercy._ext.value.storage cimport new_tensor
+from eagercy._ext.value.dtype cimport FLOAT16, FLOAT32, FLOAT64, INT64, code_of, dtype_of, is_half, numpy_dtype
+from eagercy._ext.value.storage cimport checked_count, new_tensor
 from eagercy._ext.value.tensor cimport Tensor, array_view, shape_of
 
 import os
@@ -21,6 +21,7 @@ from eagercy.errors import InvalidArgumentError
 
 cnp.import_array()
 
+cdef object WORD = 0x10000000000000000
 cdef object global_seed = None
 cdef dict streams = {}  # A NumPy generator for each op-level seed, and for None.
 
@@ -29,12 +30,6 @@ def numpy_generator(*seeds):
     """Return a NumPy generator for these integers, which may be negative, or for fresh entropy if there are none."""
     entropy = [len(seeds), *[2 * seed if seed >= 0 else -2 * seed - 1 for seed in seeds]] if seeds else None
     return np.random.Generator(np.random.PCG64(entropy))
-
-
-def set_global_seed(seed):
-    """Restart every stream but those of a `Stream`."""
-    global global_seed, streams
-    global_seed, streams = seed, {}
 
 
 def _after_fork():
@@ -57,6 +52,73 @@ cdef class Stream:
 
     def __repr__(self):
         return "<random stream>"
+
+
+cdef class StreamKernel(Kernel):
+    cdef Stream stream
+
+    def __cinit__(self, stream, **_):
+        if stream is not None and not isinstance(stream, Stream):
+            raise InvalidArgumentError(f"Attribute 'stream' must be a generator's stream, not {stream!r:.60}")
+        self.stream = stream
+
+    cdef Stream required_stream(self):
+        if self.stream is None:
+            raise InvalidArgumentError("Only a generator's stream has a state")
+        return self.stream
+
+
+cdef class Seed(StreamKernel):
+    """Restarts a `Stream`, or with None all the others, from the integers of its input or else from `seeds`."""
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        global global_seed, streams
+        seeds = op._attrs["seeds"]
+        if n:
+            if (<Tensor>args[0]).rank > (self.stream is not None) or not (<Tensor>args[0]).count:
+                raise InvalidArgumentError(f"A seed cannot have shape {shape_of(<Tensor>args[0])}")
+            seeds = tuple(array_view(<Tensor>args[0]).ravel().tolist())
+        if type(seeds) is not tuple or not all([type(seed) is int for seed in seeds]):
+            raise InvalidArgumentError(f"Attribute 'seeds' must be a tuple of integers, not {seeds!r:.60}")
+        if self.stream is None:
+            global_seed, streams = seeds[0] if seeds else None, {}
+        else:
+            self.stream.generator = numpy_generator(*seeds)
+        return []
+
+
+cdef object state_of(generator):
+    """The position of a NumPy generator, as six int64."""
+    state = generator.bit_generator.state
+    words = [*divmod(state["state"]["state"], WORD), *divmod(state["state"]["inc"], WORD)]
+    return np.array([*words, state["has_uint32"], state["uinteger"]], np.uint64).view(np.int64)
+
+
+def generator_at(state):
+    """Return a NumPy generator at a position that `state_of` gave."""
+    words = state.view(np.uint64)
+    if words.shape != (6,) or not words[3] & 1 or words[4] > 1 or words[5] >> 32:
+        raise InvalidArgumentError(f"This is not a Generator's state: {state}")
+    a, b, c, d, buffered, spare = words.tolist()
+    generator = numpy_generator(0)
+    generator.bit_generator.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": a * WORD + b, "inc": c * WORD + d},
+        "has_uint32": buffered,
+        "uinteger": spare,
+    }
+    return generator
+
+
+cdef class GetState(StreamKernel):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        return adopt_array(state_of(self.required_stream().generator).copy())
+
+
+cdef class SetState(StreamKernel):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        self.required_stream().generator = generator_at(array_view(<Tensor>args[0]))
+        return []
 
 
 cdef class Draw(Kernel):
@@ -154,6 +216,36 @@ cdef class UniformInt(Draw):
         if out.rank == 0:
             return adopt_array(np.asarray(generator.integers(minval, maxval, None, numpy_dtype(out.code))))
         return adopt_array(generator.integers(minval, maxval, tuple(shape_of(out)), numpy_dtype(out.code)))
+
+
+cdef tuple shape_per_parameter(Tensor shape, Tensor parameters):
+    cdef Py_ssize_t dims[2 * MAX_RANK]
+    cdef int i, rank = read_ints(shape, dims, "shape")
+    for i in range(parameters.rank):
+        dims[rank + i] = parameters.dims[i]
+    checked_count(rank + parameters.rank, dims)
+    return as_tuple(rank + parameters.rank, dims)
+
+
+cdef class Gamma(Draw):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor alpha = ensure_dtype(<Tensor>args[1], FLOAT64)
+        cdef Py_ssize_t i
+        for i in range(alpha.count):
+            if not (<double*>alpha.data)[i] > 0:
+                raise InvalidArgumentError("Every alpha and beta must be positive")
+        draws = self.generator().standard_gamma(array_view(alpha), shape_per_parameter(<Tensor>args[0], alpha))
+        return ensure_dtype(adopt_array(draws), (<Tensor>args[1]).code)
+
+
+cdef class Poisson(Draw):
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor rate = ensure_dtype(<Tensor>args[1], FLOAT64)
+        counts = self.generator().poisson(array_view(rate), shape_per_parameter(<Tensor>args[0], rate))
+        dtype = dtype_of(self.code)
+        if counts.size and counts.max().item() > (dtype.max if dtype.is_integer else float(dtype.max)):
+            raise InvalidArgumentError(f"A count of {counts.max()} does not fit {dtype.name}")
+        return ensure_dtype(adopt_array(counts), self.code)
 
 
 cdef class Permutation(Draw):
