@@ -250,3 +250,8 @@ def test_gamma_has_higher_derivatives_only_in_beta():
 
 def test_gamma_never_gives_zero():
     assert ec.reduce_min(ec.random.gamma([1000], 0.001)) == np.finfo("float32").tiny
+
+
+def test_the_slope_of_a_gamma_draw_holds_far_in_the_tail():
+    slope = ec.execute("RandomGammaGrad", np.float64(2), np.float64(1e300))
+    assert_allclose(slope.numpy(), np.log(1e300) - special.digamma(2))

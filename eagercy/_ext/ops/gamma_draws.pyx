@@ -49,7 +49,7 @@ cdef double by_fraction(double alpha, double x, double next_digamma) noexcept no
         d_slope *= -d * d
         c_slope, c = (k - a * c_slope / c) / c - 1, b + a / c
         change = c_slope / c + d_slope / d
-        fraction, log_slope = fraction * c * d, log_slope + change
+        fraction, log_slope = fraction * (c * d), log_slope + change
         if fabs(c * d - 1) <= TOLERANCE and fabs(change) <= TOLERANCE:
             break
     return x / fraction * (log(x) - next_digamma + 1 / alpha - log_slope)
