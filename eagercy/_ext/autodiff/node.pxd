@@ -23,9 +23,9 @@ ctypedef struct TapeNode:
     PyObject* tensor  # Borrowed, unless pinned. NULL once the tensor is dead.
     PyObject* recorder  # Borrowed.
     PyObject* derivative  # Owned.
-    unsigned long long serial  # Above those of its inputs, unless the recorder is `reordered`.
     unsigned int consumers
-    unsigned int mark  # Scratch for planning a sweep, and never cleared.
+    # At least those of its inputs, unless the recorder is `reordered`. Planning a sweep borrows it for a step's index.
+    unsigned int serial
     unsigned int inputs
     unsigned int saves
     # Then `inputs` TapeNode pointers (NULL where untracked) and `saves` owned objects.
@@ -72,7 +72,7 @@ cdef class NodeOwner(Recorder):
     cdef TapeNode* last
     cdef Py_ssize_t collectable_nodes
     cdef Py_ssize_t sweeps  # Backward passes in progress, during which no node may be dropped.
-    cdef unsigned long long serial  # That of the newest node.
+    cdef unsigned int serial  # That of the newest node. It stops growing at UINT_MAX.
     cdef bint reordered  # Some node consumes a newer one.
     cdef dict twins  # By Crowd, the tensor that has this recorder's node in place of the crowded one.
 

@@ -9,6 +9,7 @@ from cpython.dict cimport PyDict_GetItem
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject, PyTypeObject, inquiry, traverseproc, visitproc
 from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
+from libc.limits cimport UINT_MAX
 
 from eagercy._ext.dispatch.recorder cimport Recorder
 from eagercy._ext.value.operators cimport up
@@ -99,9 +100,9 @@ cdef TapeNode* add_node(NodeOwner recorder, Derivative derivative, PyObject** ar
     if node == NULL:
         raise MemoryError()
     Py_INCREF(derivative)
-    recorder.serial += 1
-    node[0] = TapeNode(recorder.last, NULL, NULL, NULL, <PyObject*>recorder, <PyObject*>derivative, recorder.serial,
-                       0, 0, n, saves)
+    recorder.serial += recorder.serial < UINT_MAX
+    node[0] = TapeNode(recorder.last, NULL, NULL, NULL, <PyObject*>recorder, <PyObject*>derivative, 0,
+                       recorder.serial, n, saves)
     if recorder.last != NULL:
         recorder.last.next = node
     recorder.last = node

@@ -41,6 +41,7 @@ ctypedef struct SweepStep:
     size_t links  # Where the steps of its inputs are listed.
     unsigned int parent  # In the search.
     unsigned int visited_inputs
+    unsigned int serial  # The node's, while that holds this step's index.
     bint source, reached, runs
     int narrow  # The 16-bit dtype of a sum that is being taken in float32, or NO_DTYPE.
 
@@ -49,7 +50,7 @@ ctypedef struct Sweep:
     unsigned int* links
     unsigned int* order  # The steps that run, inputs before their consumers.
     size_t step_count, step_room, link_count, link_room, order_count, order_room, widest
-    unsigned long long oldest  # No node with a lower serial depends on a source.
+    unsigned int oldest  # No node with a lower serial depends on a source.
 
 cdef Op add = None
 
@@ -64,16 +65,28 @@ cdef int make_room(void** items, size_t* room, size_t count, size_t size) except
     return 0
 
 
-cdef inline unsigned int step_of(Sweep* work, TapeNode* node) except? 0:
-    """The step for a node, which is added if it is new. A stale mark never points at a step for the same node."""
+cdef inline unsigned int step_of(Sweep* work, TapeNode* node, unsigned int oldest) except? 0:
+    """The step for a node, which is added if it is new and its serial is at least `oldest`.
+
+    The step's index stands in the node's `serial` until `restore_serials`, which saves each node a field.
+    """
     if node == NULL:
         return NO_STEP
-    if node.mark >= work.step_count or work.steps[node.mark].node != node:
+    if node.serial >= work.step_count or work.steps[node.serial].node != node:
+        if node.serial < oldest:
+            return NO_STEP
         make_room(<void**>&work.steps, &work.step_room, work.step_count + 1, sizeof(SweepStep))
-        node.mark = work.step_count
-        work.steps[node.mark] = SweepStep(node, NULL, NULL, 0, NO_STEP, 0, False, False, False, NO_DTYPE)
+        work.steps[work.step_count] = SweepStep(node, NULL, NULL, 0, NO_STEP, 0, node.serial, False, False, False,
+                                                NO_DTYPE)
+        node.serial = work.step_count
         work.step_count += 1
-    return node.mark
+    return node.serial
+
+
+cdef inline void restore_serials(Sweep* work) noexcept:
+    cdef size_t i
+    for i in range(work.step_count):
+        work.steps[i].node.serial = work.steps[i].serial
 
 
 cdef inline bint is_needed(Sweep* work, unsigned int index) noexcept:
@@ -102,7 +115,7 @@ cdef int search(Sweep* work, unsigned int index) except -1:
             i = step.visited_inputs
             step.visited_inputs += 1
             node = node_inputs(step.node)[i]
-            found = NO_STEP if node == NULL or node.serial < work.oldest else step_of(work, node)
+            found = step_of(work, node, work.oldest)
             step = &work.steps[index]  # The array may have moved.
             work.links[step.links + i] = found
             if found == NO_STEP:
@@ -356,19 +369,22 @@ cdef list sweep(NodeOwner tape, list targets, list seeds, list sources):
     Py_EnterRecursiveCall(b" in a backward pass")
     tape.sweeps += 1
     try:
-        for tensor in sources:
-            index = step_of(&work, node_of(<PyObject*>tensor, tape))
-            source_steps.append(index)
-            if index != NO_STEP:
-                work.steps[index].source = True
-                work.oldest = min(work.oldest, work.steps[index].node.serial)
-        for tensor in targets:
-            index = step_of(&work, node_of(<PyObject*>tensor, tape))
-            search(&work, index)
-            target_steps.append(index)
-            # Holding the targets' nodes keeps alive all that they reach.
-            if index != NO_STEP:
-                consume(work.steps[index].node)
+        try:
+            for tensor in sources:
+                index = step_of(&work, node_of(<PyObject*>tensor, tape), 0)
+                source_steps.append(index)
+                if index != NO_STEP:
+                    work.steps[index].source = True
+                    work.oldest = min(work.oldest, work.steps[index].serial)
+            for tensor in targets:
+                index = step_of(&work, node_of(<PyObject*>tensor, tape), 0)
+                search(&work, index)
+                target_steps.append(index)
+                # Holding the targets' nodes keeps alive all that they reach.
+                if index != NO_STEP:
+                    consume(work.steps[index].node)
+        finally:
+            restore_serials(&work)
         for i, tensor in enumerate(targets):
             index = target_steps[i]
             if is_needed(&work, index):
