@@ -55,6 +55,15 @@ def test_error_that_the_loop_sets(x):
         ec.custom_op(scipy.special.gammaln)(x)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+def test_a_loop_does_not_report_the_errors_of_an_earlier_op(dtype):
+    op, x = ec.custom_op(scipy.special.expit), ec.constant([1.0], dtype)
+    op(x)
+    with scipy.special.errstate(all="raise"):
+        assert f64(1) / f64(0) == np.inf
+        assert_allclose(op(x), scipy.special.expit(1.0), rtol=1e-3)
+
+
 def test_bad_operands():
     op = ec.custom_op(np.hypot)
     with pytest.raises(ValueError, match=r"do not broadcast \[Op:hypot\]"):

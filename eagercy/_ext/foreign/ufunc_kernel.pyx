@@ -15,6 +15,11 @@ from eagercy._ext.value.tensor cimport Tensor, array_view, same_shape
 
 from eagercy.errors import InvalidArgumentError, OpError
 
+cdef extern from "<fenv.h>":
+    int FE_DIVBYZERO, FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW
+    int feclearexcept(int flags)
+    int fetestexcept(int flags)
+
 cdef extern from *:
     """
     static int ec_propagate_error(void) { return -1; }
@@ -106,6 +111,7 @@ cdef class UfuncKernel(ForeignKernel):
             pointers[i], steps[i] = (<Tensor>args[i]).data, itemsize(choice.codes[i])
         cdef Tensor out = new_tensor(choice.codes[n], (<Tensor>args[0]).rank, (<Tensor>args[0]).dims)
         pointers[n], steps[n] = out.data, itemsize(out.code)
+        clear_flags()
         choice.function(pointers, &count, steps, choice.data)
         if PyErr_Occurred() != NULL:
             try:
@@ -132,6 +138,7 @@ cdef class UfuncKernel(ForeignKernel):
         else:
             operands = [in_dtype(operands[i], choice.codes[i]) for i in range(n)]
             operands += [new_tensor(choice.codes[n + i], rank, dims) for i in range(self.outputs)]
+            clear_flags()
             try:
                 run_loop(choice.function, choice.data, ONE_THREAD, PySequence_Fast_ITEMS(operands), n, self.outputs)
             except Exception as error:
@@ -139,6 +146,13 @@ cdef class UfuncKernel(ForeignKernel):
                 raise
             outputs = [in_dtype(operands[n + i], choice.results[i]) for i in range(self.outputs)]
         return outputs[0] if self.outputs == 1 else outputs
+
+
+cdef inline void clear_flags() noexcept:
+    """As NumPy does before a loop, which may report the flags as its own. Testing is far cheaper than clearing."""
+    cdef int raised = fetestexcept(FE_DIVBYZERO | FE_INVALID | FE_OVERFLOW | FE_UNDERFLOW)
+    if raised:
+        feclearexcept(raised)
 
 
 cdef inline Tensor in_dtype(Tensor tensor, int code):
