@@ -9,6 +9,7 @@ import numpy as np
 
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.dispatch.exits import rule_answers_for
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.value.tensor import Tensor, TensorLike, has_history, host_array, proxy_of
@@ -109,6 +110,16 @@ def is_tracked(value: object) -> bool:
     if not isinstance(value, TensorLike) or not should_record(value):
         return False
     return not isinstance(value, Tensor) or has_history(value) or isinstance(proxy_of(value), Symbol)
+
+
+def needs_ops(value: object) -> bool:
+    """Return whether a NumPy function that gives arrays for other values must run as ops for this one.
+
+    In code that a rule answers for, such as the body of a `custom_gradient`, only a trace or an inner tape needs them.
+    """
+    if not isinstance(value, TensorLike) or not is_tracked(value):
+        return False
+    return not rule_answers_for(value) or isinstance(proxy_of(convert_to_tensor(value)), Symbol)
 
 
 def tensors_in(value: Any, depth: int = _MAX_RANK) -> Iterator[TensorLike]:

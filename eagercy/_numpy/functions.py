@@ -29,7 +29,7 @@ from eagercy._numpy import (
     sorting,
     statistics,
 )
-from eagercy._numpy.arguments import array, is_tracked, tensors_in
+from eagercy._numpy.arguments import array, is_tracked, needs_ops, tensors_in
 from eagercy._numpy.fallback import has_value, run_without_op
 from eagercy.errors import InvalidArgumentError
 
@@ -109,7 +109,7 @@ def run_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     elif function in _SHAPE_ONLY and args and is_tracked(args[0]) and args[0].shape.is_fully_defined():
         args = (_stand_in(args[0], args[0].shape), *args[1:])
     if (
-        not any(map(is_tracked, tensors_in([*args, *kwargs.values()])))
+        not any(map(needs_ops, tensors_in([*args, *kwargs.values()])))
         or function in _WRITERS
         or function in _GENERIC
         or kwargs.get("out") is not None

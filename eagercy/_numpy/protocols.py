@@ -10,7 +10,7 @@ from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.foreign.array_function import array_function
 from eagercy._ext.foreign.array_ufunc import ARRAY_UFUNC
 from eagercy._ext.value.tensor import TensorLike
-from eagercy._numpy.arguments import is_tracked
+from eagercy._numpy.arguments import needs_ops
 from eagercy._ops.joining import CONCAT
 from eagercy._ops.matmul import MATMUL_OPERATOR
 from eagercy._ops.selection import SELECT
@@ -38,7 +38,7 @@ __array_function__ = array_function(_run_function, MATMUL_OPERATOR, SELECT, CONC
 
 def _pandas_priority(self: TensorLike) -> int:
     """What makes `series - x` a tensor, and `frame - x` too unless a DataFrame would lose no gradient."""
-    return _ABOVE_DATA_FRAME if is_tracked(self) else _ABOVE_SERIES
+    return _ABOVE_DATA_FRAME if needs_ops(self) else _ABOVE_SERIES
 
 
 __pandas_priority__ = property(_pandas_priority)

@@ -12,7 +12,7 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.foreign.array_ufunc import set_fast_ufuncs
 from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._graph.inference import checked_axis
-from eagercy._numpy.arguments import is_tracked, operand, slice_along, tensors_in
+from eagercy._numpy.arguments import needs_ops, operand, slice_along, tensors_in
 from eagercy._numpy.fallback import run_without_op
 from eagercy._numpy.ufunc_table import (
     ASSOCIATIVE,
@@ -78,7 +78,7 @@ def run_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict
         result = _METHODS[method](ufunc, *inputs, **given)
     if result is not NotImplemented:
         return result
-    if method != "at" and not outputs and any(map(is_tracked, tensors_in(list(inputs)))):
+    if method != "at" and not outputs and any(map(needs_ops, tensors_in(list(inputs)))):
         function, name = (
             (ufunc, ufunc.__name__) if method == "__call__" else (getattr(ufunc, method), f"{ufunc.__name__}.{method}")
         )
@@ -108,9 +108,9 @@ def _call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = True) -
     elif ufunc in _registered:
         result = _registered[ufunc](*(inputs if dtype is None else [cast(each, dtype) for each in inputs]))
         result = tuple(result) if ufunc.nout > 1 else result
-    elif ufunc in TRACKED_CALLS and any(map(is_tracked, inputs)):
+    elif ufunc in TRACKED_CALLS and any(map(needs_ops, inputs)):
         result = _call_as_numpy_casts(ufunc, inputs, dtype)
-    elif has_ops(ufunc) and any(map(is_tracked, inputs)):
+    elif has_ops(ufunc) and any(map(needs_ops, inputs)):
         result = call_scipy_ufunc(ufunc, *(inputs if dtype is None else [cast(each, dtype) for each in inputs]))
     else:
         return NotImplemented
@@ -150,7 +150,7 @@ def _outer(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
 
 def _reduce(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False, **options: Any) -> Any:
     function = REDUCTIONS.get(ufunc)
-    if function is None and is_tracked(x) and not x.dtype.is_complex:
+    if function is None and needs_ops(x) and not x.dtype.is_complex:
         function = TRACKED_REDUCTIONS.get(ufunc)
     if function is None:
         return NotImplemented
@@ -163,7 +163,7 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: int = 0, dtype: Any = None) -> An
         return SCANS[ufunc](x, axis=axis, dtype=dtype)
     if (
         ufunc not in ASSOCIATIVE
-        or not is_tracked(x)
+        or not needs_ops(x)
         or x.dtype.is_complex
         or x.shape[checked_axis(axis, x.ndim)] is None
     ):

@@ -14,6 +14,9 @@ from eagercy._ext.value.tensor cimport Tensor, VariableBase, stand_in
 cdef enum:
     SCANNED_INPUTS = 8
 
+# The inputs of code that `run_finding_sources` runs. No rule of the user's answers for that code.
+cdef list SOUGHT = []
+
 
 @cython.final
 @cython.no_gc
@@ -112,6 +115,17 @@ cdef int note_conversion(object value, Tensor tensor) except -1:
     return 0
 
 
+def answered_since(bint number):
+    """Return a tensor id. For recorders opened before it, the running code answers for an array or a number it reads.
+
+    A rule answers for both. A py_func follows what becomes of a number, and objects only if that matters.
+    """
+    cdef Capture capture = <Capture>thread_state().capture
+    while capture is not None and (capture.inputs is SOUGHT or capture.kind == INLINE and not number):
+        capture = capture.parent
+    return 0 if capture is None or capture.kind == KERNEL and not number else capture.start
+
+
 def resume_leak(leak):
     """Carry into the rule that is starting what its op's function had read."""
     cdef ThreadState state = thread_state()
@@ -134,7 +148,7 @@ def note_use(values):
 
 def run_finding_sources(function):
     """Return `function()`, and each tracked tensor from outside that it used. A variable counts as its handle."""
-    cdef Capture capture = open_capture(OPAQUE, [])
+    cdef Capture capture = open_capture(OPAQUE, SOUGHT)
     try:
         result = function()
     finally:

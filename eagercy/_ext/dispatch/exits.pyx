@@ -7,17 +7,18 @@ gradient is taken, and only if it came before the target was computed and was no
 cimport cython
 from cpython.ref cimport PyObject
 
-from eagercy._ext.dispatch.capture cimport KERNEL, Capture, has_rule, note_inputs, note_read
+from eagercy._ext.dispatch.capture cimport KERNEL, Capture, note_inputs, note_read
 from eagercy._ext.dispatch.handler cimport is_staging
 from eagercy._ext.dispatch.recorder cimport Recorder, note_cut, tracked
 from eagercy._ext.dispatch.thread cimport Suspension, ThreadState, active_state, thread_state
 from eagercy._ext.value.operators cimport AS_ARRAY, AS_SCALAR, EXPLICIT, Exit, up
 from eagercy._ext.value.storage cimport next_id
-from eagercy._ext.value.tensor cimport Tensor, stand_in
+from eagercy._ext.value.tensor cimport Tensor, VariableBase, stand_in
 
 import warnings
 
 from eagercy._base.source import is_storing_item, user_place, user_stack_level
+from eagercy._ext.dispatch.capture import answered_since
 from eagercy.errors import GradientWarning, ScalarWarning
 
 cdef enum:
@@ -83,11 +84,25 @@ cdef list exposed(ThreadState state, Exit how):
         while suspension is not None and suspension.capture is None:
             recorders += suspension.tapes + suspension.accumulators
             suspension = suspension.earlier
-    # A py_func follows what becomes of a number, and objects only if that matters.
-    cdef unsigned long long since = 0
-    if capture is not None and (how == AS_SCALAR or capture.kind != KERNEL and has_rule(state)):
-        since = capture.start
+    cdef unsigned long long since = 0 if capture is None else answered_since(how == AS_SCALAR)
     return [each for each in recorders if (<Recorder>each).state is state and (<Recorder>each).opened >= since]
+
+
+def rule_answers_for(value):
+    """Return whether a rule answers for this tensor or variable, to every recorder that tracks it."""
+    cdef ThreadState state = active_state()
+    cdef unsigned long long since = 0 if state is None or state.capture is None else answered_since(False)
+    cdef Recorder recorder
+    if not since:
+        return False
+    cdef Tensor tensor = stand_in(value, "A value")
+    cdef bint watchable = isinstance(value, VariableBase) and (<VariableBase>value).watchable
+    for recorder in state.tapes + state.accumulators:
+        # The tape that gets forward mode from a rule is never `opened`, and must see all that the rule does.
+        if recorder.state is state and not 0 < recorder.opened < since:
+            if recorder.tracks(<PyObject*>tensor) or watchable and recorder.watches_variables():
+                return False
+    return True
 
 
 cdef int note_exit(Recorder recorder, Tensor tensor, Exit how, tuple place) except -1:

@@ -4,6 +4,7 @@ cimport numpy as cnp
 from cpython.ref cimport PyObject
 
 from eagercy._ext.dispatch.apply cimport apply_list
+from eagercy._ext.dispatch.capture cimport has_rule
 from eagercy._ext.dispatch.opdef cimport Op, OpDef
 from eagercy._ext.dispatch.operands cimport call
 from eagercy._ext.dispatch.recorder cimport tracked
@@ -109,7 +110,7 @@ def array_function(general, Op matmul not None, OpDef select not None, OpDef con
             # A function that was given `like=` has no separate implementation, and comes without that argument.
             return getattr(func, "_implementation", func)(*args, **kwargs)
         result = None
-        if not len(state.handlers):
+        if not len(state.handlers) and (state.capture is None or not has_rule(state)):
             try:
                 if func is DOT and len(args) == 2 and not kwargs:
                     result = dot(matmul, args)
