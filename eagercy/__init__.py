@@ -161,6 +161,13 @@ if _typing.TYPE_CHECKING:
     from eagercy import runtime as runtime
     from eagercy import signal as signal
     from eagercy import sparse as sparse
+    from eagercy._control.api import cond as cond
+    from eagercy._control.api import foldl as foldl
+    from eagercy._control.api import foldr as foldr
+    from eagercy._control.api import map_fn as map_fn
+    from eagercy._control.api import scan as scan
+    from eagercy._control.api import while_loop as while_loop
+    from eagercy._control.recompute import recompute_grad as recompute_grad
     from eagercy._custom.checks import _NoDerivativeError as _NoDerivativeError
     from eagercy._custom.checks import check_gradients as check_gradients
     from eagercy._custom.gradients import custom_gradient as custom_gradient
@@ -178,10 +185,6 @@ if _typing.TYPE_CHECKING:
     from eagercy._fitting.checkpoint import save as save
     from eagercy._fitting.minimize import minimize as minimize
     from eagercy._fitting.module import Module as Module
-    from eagercy._function.control_flow import cond as cond
-    from eagercy._function.control_flow import map_fn as map_fn
-    from eagercy._function.control_flow import scan as scan
-    from eagercy._function.control_flow import while_loop as while_loop
     from eagercy._function.function import defun as defun
     from eagercy._function.function import function as function
     from eagercy._function.printing import print as print
@@ -207,7 +210,6 @@ if _typing.TYPE_CHECKING:
     from eagercy._ops.sorting import sort as sort
     from eagercy._ops.sorting import unique as unique
     from eagercy._ops.special import sigmoid as sigmoid
-    from eagercy._transforms.recompute import recompute_grad as recompute_grad
 
 
 __version__ = "0.1.0"

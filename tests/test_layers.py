@@ -29,6 +29,7 @@ LAYERS = [
     "_transforms",
     "_custom",
     "_compile",
+    "_control",
     "_function",
     "_composite",
     "_devices",

@@ -10,11 +10,16 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = ("numpy.", "scipy.")
 
 
+def is_users(frame: FrameType) -> bool:
+    """Return whether a frame runs code from outside eagercy, NumPy and SciPy."""
+    return not (
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith(_LIBRARIES)
+    )
+
+
 def _first_user_frame(frame: FrameType | None) -> tuple[FrameType | None, int]:
     skipped = 0
-    while frame is not None and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith(_LIBRARIES)
-    ):
+    while frame is not None and not is_users(frame):
         frame, skipped = frame.f_back, skipped + 1
     return frame, skipped
 

@@ -7,45 +7,91 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.program.fusion import MAX_FUSED_INPUTS, MAX_FUSED_OPS, Block, Fused, has_small_matmul, loop_output
-from eagercy._ext.program.interpreter import Action, Program
-from eagercy._ext.value.proxy import Proxy
-from eagercy._ext.value.storage import proxy_tensor
+from eagercy._ext.dispatch.opdef import Op, op_def, prepare
+from eagercy._ext.program.fusion import (
+    MAX_FUSED_INPUTS,
+    MAX_FUSED_OPS,
+    MAX_KERNEL_OPERANDS,
+    Block,
+    Fused,
+    KernelCall,
+    has_small_matmul,
+    loop_output,
+)
+from eagercy._ext.program.interpreter import Action, AddInPlace, Program, Replay
 from eagercy._ext.value.tensor import Tensor
-from eagercy._graph.graph import Construct, Graph, GraphNode
+from eagercy._graph.graph import LASTING, Graph, GraphNode, compound, effects_of
 from eagercy._graph.simplify import is_view, simplify
-from eagercy._graph.tracer import program_of
 
 _SMALL = 1 << 12  # Elements. A smaller op is bound by call overhead, and a larger one by memory bandwidth.
 _SMALL_MATMUL = 1 << 15  # Multiplications.
 _MAX_BLOCK = 1 << 12  # Ops. A block holds the GIL while it runs.
 _ALIGNMENT = 64
-_NO_DATA = Proxy()
+_SMALL_UPDATE = 64  # Elements. A larger tensor is sooner updated in place than copied.
 _has_small_matmul = functools.lru_cache(maxsize=256)(has_small_matmul)
 
 
-class _Merged(Construct):
-    name = "Merged"
-
-    def __init__(self, action: Action) -> None:
-        self.action = action
-
-    def step(self) -> Action:
-        return self.action
+def replay_of(graph: Graph) -> Replay:
+    """Return what runs a graph: by its plan, or op for op while anything watches."""
+    return Replay(graph, _build, graph.fuse)
 
 
-def plan(graph: Graph, fuse: bool) -> Program:
-    """Return the optimised program."""
-    planner = _Planner(graph)
+def _build(graph: Graph, optimise: bool, fuse: bool) -> Program:
+    if not optimise:
+        return program_of(graph, graph.nodes, graph.arguments, graph.constants, graph.results)
+    planner = _Planner(simplify(graph))
+    planner.add_in_place()
     if fuse:
         planner.merge(planner.chain_key, 2, _chain_is_full, planner.chain)
     planner.merge(planner.block_key, 3, lambda run: len(run) >= _MAX_BLOCK, planner.block)
-    return program_of(graph, planner.nodes, graph.arguments, planner.constants, planner.results)
+    # Nothing needs to see the ops that only run others, and their actions can take over their inputs.
+    nodes = [node._replace(op=kernel.action) if (kernel := _compound(node)) else node for node in planner.nodes]
+    return program_of(planner.graph, nodes, graph.arguments, planner.graph.constants, planner.graph.results)
+
+
+def program_of(graph: Graph, nodes: Iterable[GraphNode], arguments: list[int], constants: Any, results: Any) -> Program:
+    """Return the program that runs these nodes as they are. In place of its op, a node may have an action."""
+    steps = []
+    for op, inputs, outputs, line in nodes:
+        declared = isinstance(op, Op) and not op._definition._builtin and op._definition._infer is not None
+        steps.append((op, inputs, outputs, line, tuple(graph.specs[i].shape for i in outputs) if declared else None))
+    return Program(arguments, constants, steps, list(results))
+
+
+def plan_raw(graph: Graph, varying: int) -> tuple[Block, list[Tensor]] | None:
+    """Return a loop's graph as one block, and the constants that follow its arguments, if it is pure and small.
+
+    The first `varying` parameters change from turn to turn, and so have no tensors of their own.
+    """
+    graph = simplify(graph)
+    if graph.effects or len(graph.nodes) > _MAX_BLOCK:
+        return None
+    nodes, results = list(graph.nodes), []
+    inputs = [*graph.parameters, *graph.constants]
+    # Each result has memory of its own.
+    for value in graph.results:
+        if value in inputs or value in results:
+            nodes.append(GraphNode(prepare("Identity"), (value,), graph.add_values([graph.specs[value]]), None))
+            (value,) = nodes[-1].outputs
+        results.append(value)
+    planner = _Planner(graph)
+    if not all(planner.fits_raw(node, set(inputs[varying:])) for node in nodes):
+        return None
+    if any(planner.counts[i] is None or planner.dtypes[i].name == "string" for i in inputs):
+        return None
+    return planner.block(nodes, inputs, results, Action()), list(graph.constants.values())
+
+
+def _compound(node: GraphNode) -> Any:
+    return compound(node.op) if isinstance(node.op, Op) else None
+
+
+def _as_step(action: Any, inputs: Iterable[int], outputs: Iterable[int], line: str | None) -> GraphNode:
+    return GraphNode(action, tuple(inputs), tuple(outputs), line)
 
 
 def _external_inputs(run: list[GraphNode]) -> list[int]:
@@ -57,16 +103,23 @@ def _chain_is_full(run: list[GraphNode]) -> bool:
     return len(run) >= MAX_FUSED_OPS or len(_external_inputs(run)) + 3 > MAX_FUSED_INPUTS
 
 
+def _has_effect(node: GraphNode) -> bool:
+    return isinstance(node.op, Op) and not LASTING.isdisjoint(effects_of(node.op))
+
+
 def _group_runs(
     nodes: list[GraphNode], key: Callable[[GraphNode], Hashable], is_full: Callable[[list[GraphNode]], bool]
 ) -> Iterator[list[GraphNode]]:
-    """Group consecutive nodes with equal keys. Those are pure, so an independent node with no key can move ahead."""
+    """Group consecutive nodes with equal keys. Those are pure, so a node that needs none of them can move ahead.
+
+    One with an effect cannot, since it must not happen if an earlier op fails.
+    """
     run: list[GraphNode] = []
     produced: set[int] = set()
     run_key = None
     for node in nodes:
         node_key = key(node)
-        needs_run = node_key is None and not produced.isdisjoint(node.inputs)
+        needs_run = node_key is None and (not produced.isdisjoint(node.inputs) or _has_effect(node))
         starts_another = node_key is not None and (node_key != run_key or is_full(run))
         if run and (needs_run or starts_another):
             yield run
@@ -83,10 +136,28 @@ def _group_runs(
 
 class _Planner:
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.nodes, self.constants, self.results = simplify(graph)
+        self.graph, self.nodes = graph, graph.nodes
+        self._operations: dict[GraphNode, Any] = {}
         self.dtypes = [spec.dtype for spec in graph.specs]
         self.counts: list[Any] = [spec.shape.num_elements() for spec in graph.specs]
+
+    def add_in_place(self) -> None:
+        """Merge each sum with a term that is mostly zeros, such as a slice's gradient, to skip those zeros."""
+        terms = {node.outputs[0]: node for node in self.nodes if node.op._kernel.adds_in_place}
+        if not terms:
+            return
+        uses = Counter([*self.graph.results, *(i for node in self.nodes for i in node.inputs)])
+        nodes, merged = [], set()
+        for node in self.nodes:
+            if node.op._definition is op_def("Add"):
+                for total, value in (node.inputs, node.inputs[::-1]):
+                    if value in terms and uses[value] == 1:
+                        term = terms[value]
+                        merged.add(term)
+                        node = _as_step(AddInPlace(node.op, term.op), (total, *term.inputs), node.outputs, node.line)
+                        break
+            nodes.append(node)
+        self.nodes = [node for node in nodes if node not in merged]
 
     def merge(
         self,
@@ -98,7 +169,7 @@ class _Planner:
         """Replace each run of at least `min_length` nodes with one."""
         runs = list(_group_runs(self.nodes, key, is_full))
         inputs = list(map(_external_inputs, runs))
-        needed = {*self.results, *(i for each in inputs for i in each)}
+        needed = {*self.graph.results, *(i for each in inputs for i in each)}
         self.nodes = []
         for run, run_inputs in zip(runs, inputs, strict=True):
             if len(run) < min_length:
@@ -107,10 +178,10 @@ class _Planner:
             outputs = [i for node in run for i in node.outputs if i in needed]
             fallback = program_of(self.graph, run, run_inputs, {}, outputs)
             action = build(run, run_inputs, outputs, fallback)
-            self.nodes.append(GraphNode(_Merged(action), tuple(run_inputs), tuple(outputs), run[-1].line))
+            self.nodes.append(_as_step(action, run_inputs, outputs, run[-1].line))
 
     def _placeholders(self, values: list[int]) -> list[Tensor]:
-        return [proxy_tensor(_NO_DATA, self.dtypes[i], self.graph.specs[i].shape) for i in values]
+        return [self.graph.specs[i].like for i in values]
 
     def _elementwise(self, node: GraphNode) -> Op | str | None:
         """Return the op, or "cast", if a node is one call of an inner loop."""
@@ -161,8 +232,13 @@ class _Planner:
             count,
         )
 
-    def _block_operation(self, node: GraphNode) -> tuple[Any, tuple[int, ...], tuple[int, ...], list[int]] | None:
-        """Return the operation, inputs, sizes and strides, for a node that can be part of a block."""
+    def _block_operation(self, node: GraphNode) -> Any:
+        """Return the operation, inputs, sizes and strides, for a node that runs in a block with no kernel, or None."""
+        if node not in self._operations:
+            self._operations[node] = self._find_operation(node)
+        return self._operations[node]
+
+    def _find_operation(self, node: GraphNode) -> tuple[Any, tuple[int, ...], tuple[int, ...], list[int]] | None:
         operands = [*node.inputs, *node.outputs]
         if not isinstance(node.op, Op) or len(node.outputs) != 1 or not node.inputs:
             return None
@@ -172,7 +248,7 @@ class _Planner:
         if operation is not None and all(self.counts[i] in (1, count) for i in operands):
             strides = [self.dtypes[i].size if self.counts[i] == count else 0 for i in operands]
             return operation, node.inputs, (count,), strides
-        if is_view(self.graph, node, self.constants, node.inputs):
+        if is_view(self.graph, node) or (node.line is None and node.op._definition._kind == "copy"):
             return "view", node.inputs[:1], (count,), []
         return self._matmul(node, node.op._attrs) if node.name == "MatMul" else None
 
@@ -196,33 +272,52 @@ class _Planner:
         """Any small ops that have raw kernels make a block."""
         return None if self._block_operation(node) is None else True
 
-    def block(self, run: list[GraphNode], inputs: list[int], outputs: list[int], fallback: Action) -> Action:
+    def fits_raw(self, node: GraphNode, invariants: set[int]) -> bool:
+        """Return whether a node can be part of a loop's block, if need be by a call of its kernel."""
+        operands, kernel = [*node.inputs, *node.outputs], node.op._kernel
+        if not node.op._definition._pure or len(operands) > MAX_KERNEL_OPERANDS:
+            return False
+        limit = _SMALL_UPDATE if kernel.adds_in_place or kernel.updates_in_place else _SMALL
+        return all(
+            self.counts[i] is not None
+            and self.dtypes[i].name != "string"
+            and (i in invariants or self.counts[i] <= limit)
+            for i in operands
+        )
+
+    def block(self, run: list[GraphNode], inputs: list[int], outputs: list[int], fallback: Action) -> Block:
         """Return a block whose intermediate values live in one arena, and reuse the memory of dead ones."""
         locations = {value: (slot, 0) for slot, value in enumerate(inputs + outputs, 1)}
         view_sources: dict[int, int] = {}  # A view that stays inside the block shares its source's memory.
         operations = []
         for node in run:
-            operation, operands, sizes, strides = self._block_operation(node)  # type: ignore[misc]
-            (out,), operands = node.outputs, tuple(view_sources.get(i, i) for i in operands)
-            if operation == "view" and out not in locations:
-                view_sources[out] = operands[0]
+            operation, operands, sizes, strides = self._block_operation(node) or ("kernel", node.inputs, (), [])
+            operands = tuple(view_sources.get(i, i) for i in operands)
+            if operation == "view" and node.outputs[0] not in locations:
+                view_sources[node.outputs[0]] = operands[0]
             else:
-                operations.append(("cast" if operation == "view" else operation, operands, out, sizes, strides))
+                operations.append(("cast" if operation == "view" else operation, operands, node, sizes, strides))
         last_use = {i: position for position, (_, operands, *_) in enumerate(operations) for i in operands}
         free: dict[int, list[int]] = defaultdict(list)  # Offsets, by size.
         arena_bytes, calls = 0, []
-        for position, (operation, operands, out, sizes, strides) in enumerate(operations):
-            if out not in locations:
-                nbytes = self._aligned_bytes(out)
-                if not free[nbytes]:
-                    free[nbytes].append(arena_bytes)
-                    arena_bytes += nbytes
-                locations[out] = (0, free[nbytes].pop())
+        for position, (operation, operands, node, sizes, strides) in enumerate(operations):
+            for out in node.outputs:
+                if out not in locations:
+                    nbytes = self._aligned_bytes(out)
+                    if not free[nbytes]:
+                        free[nbytes].append(arena_bytes)
+                        arena_bytes += nbytes
+                    locations[out] = (0, free[nbytes].pop())
             for i in set(operands):
                 if last_use[i] == position and locations[i][0] == 0:
                     free[self._aligned_bytes(i)].append(locations[i][1])
-            call_locations = [locations[i] for i in (*operands, out)]
-            calls.append((operation, self.dtypes[operands[-1]], self.dtypes[out], sizes, call_locations, strides))
+            places = [locations[i] for i in (*operands, *node.outputs)]
+            if operation == "kernel":
+                shapes = self._placeholders([*node.inputs, *node.outputs])
+                described = [(*place, like) for place, like in zip(places, shapes, strict=True)]
+                operation, places = KernelCall(node.op, described[: len(operands)], described[len(operands) :]), []
+            source, target = self.dtypes[(operands or node.outputs)[-1]], self.dtypes[node.outputs[0]]
+            calls.append((operation, source, target, sizes, places, strides))
         return Block(calls, self._placeholders(inputs), self._placeholders(outputs), fallback, arena_bytes)
 
     def _aligned_bytes(self, value: int) -> int:

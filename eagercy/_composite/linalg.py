@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import Operand
+from eagercy._control.api import cond, while_loop
 from eagercy._custom.gradients import custom_gradient
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.value.tensor import Tensor
-from eagercy._function.control_flow import cond, while_loop
 from eagercy._ops.basic import cast, ones_like, shape_of, stop_gradient
 from eagercy._ops.comparison import is_finite
 from eagercy._ops.exponential import log

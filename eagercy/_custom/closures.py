@@ -14,7 +14,7 @@ from eagercy._custom.python_ops import FlatCall
 from eagercy._ext.program.call import Function
 from eagercy._ext.value.nest import flatten, pack_sequence_as
 from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of
-from eagercy._graph.graph import TraceScope, Value
+from eagercy._graph.tracer import TraceScope, Value
 
 _MAX_OBJECTS = 50_000
 _MAX_NESTING = 4  # Of functions in the closures of functions.

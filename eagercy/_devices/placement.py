@@ -52,6 +52,8 @@ class DeviceHandler(Handler):
             return NotImplemented
         options, definition = self.options, op._definition
         options.check_cancelled(op)
+        if definition._kind in ("graph", "macro"):
+            return NotImplemented  # The ops inside it are placed one by one.
         for log in switches.op_logs:
             log.append(definition.name)
         if op._definition._runs_ops and is_recording():

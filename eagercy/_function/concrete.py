@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,22 +11,27 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.shape import TensorShape
-from eagercy._ext.dispatch.opdef import Op
+from eagercy._compile.planner import replay_of
+from eagercy._control.call import call_op
+from eagercy._control.closing import close, inputs_for
+from eagercy._control.macros import weakened
+from eagercy._control.tracing import FunctionTracer
+from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.thread import accumulators, callbacks
 from eagercy._ext.program.call import Trace
-from eagercy._ext.program.interpreter import Action, WeakOp
 from eagercy._ext.program.signature import Parameters, describe_call, fill_specs, map_leaves
 from eagercy._ext.value.nest import map_structure
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape
 from eagercy._function.arguments import Argument, are_plain, argument_name, outlined
-from eagercy._function.tracer import trace
-from eagercy._graph.graph import Construct, Graph
-from eagercy._graph.tracer import Tracer, current_tracer
+from eagercy._graph.inference import AbstractTensor
+from eagercy._graph.tracer import current_tracer
 from eagercy.errors import _BadTypeError
 
 # Every concrete function that is alive, by its name.
 library: weakref.WeakValueDictionary[str, ConcreteFunction] = weakref.WeakValueDictionary()
+_FEWEST_FOR_OP = 32  # Ops. A tape records fewer sooner one by one than as one call.
 _numbers = itertools.count(1)
 
 
@@ -57,12 +63,15 @@ class ConcreteFunction(Trace):
             template = map_leaves(_to_result, function(*traced_args, **traced_kwargs))
             return describe_call((template,), {})[1]
 
-        tracer = trace(name, run, inputs, fuse=fuse, examples=examples)
-        replay = tracer.finish()
-        self._graph, self._made_variables = tracer.graph, tracer.made_variables
-        _weaken(self._graph, {id(value) for value in objects})
+        tracer = FunctionTracer(name, fuse)
+        tracer.initial_values.known.update(enumerate(examples))
+        graph = tracer.run(run, inputs)
+        self._graph = graph = weakened(graph, {id(value) for value in objects if isinstance(value, VariableBase)})
+        self._made_variables = tracer.made_variables
+        is_large = len(graph.nodes) >= _FEWEST_FOR_OP
+        self._runs_as_op = is_large and not graph.captures and graph.effects.isdisjoint({"foreign", "deferred", "weak"})
         plain = not self._graph.captures and are_plain(parameters, args, kwargs)
-        self._install(replay, template, outlined(inputs) if plain else None)
+        self._install(replay_of(graph), template, outlined(inputs) if plain else None)
         self._parameters = parameters
         self._arguments: dict[Any, Argument] = {
             label: Argument(value) for label, value in [*enumerate(args), *kwargs.items()]
@@ -93,6 +102,18 @@ class ConcreteFunction(Trace):
 
     def __repr__(self) -> str:
         return f"<ec.ConcreteFunction {self.name}>"
+
+    @functools.cached_property
+    def _as_op(self) -> tuple[Any, list[Any]]:
+        (body,), captured = close([self._graph])
+        return call_op(body), captured
+
+    def _call_op(self, inputs: list[Tensor]) -> Any:
+        """Run as one op, so that tapes get optimised graphs both ways, or return None if something must see each op."""
+        if accumulators() or callbacks():
+            return None
+        op, captured = self._as_op
+        return dispatch(op, inputs + inputs_for(captured))
 
     def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any], narrow: bool = True) -> list[Tensor]:
         """Return the tensors of a call, which must fit this trace."""
@@ -128,30 +149,3 @@ def _to_result(leaf: Any) -> Any:
 
 def _specs(structure: Any) -> Any:
     return map_structure(lambda x: TensorSpec(known_shape(x), x.dtype) if isinstance(x, Tensor) else x, structure)
-
-
-class _WeakAccess(Construct):
-    """An op on a variable that was an argument. The trace is dropped when that dies, so it must not keep it alive."""
-
-    stateful = True
-
-    def __init__(self, op: Op) -> None:
-        attrs = dict(op._attrs)
-        self.name, self.variable = op._definition.name, weakref.ref(attrs.pop("variable"))
-        self.action = WeakOp(op._definition, attrs, self.variable)
-
-    def step(self) -> Action:
-        return self.action
-
-    def emit(self, tracer: Tracer, inputs: list[Tensor]) -> list[Tensor]:
-        return self.action(inputs)
-
-    def attrs(self) -> dict[str, Any]:
-        return {"variable": self.variable()}
-
-
-def _weaken(graph: Graph, ids: set[int]) -> None:
-    for i, node in enumerate(graph.nodes):
-        variable = node.op._variable if isinstance(node.op, Op) else None
-        if isinstance(node.op, Op) and isinstance(variable, VariableBase) and id(variable) in ids:
-            graph.nodes[i] = node._replace(op=_WeakAccess(node.op))

@@ -1,148 +1,115 @@
-"""A traced graph: numbered values, and the nodes that compute them in program order."""
+"""A graph as plain data: numbered values, and the ops that compute them in program order."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.program.interpreter import Action, Replay
-from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of, tensor_id
-from eagercy._graph.inference import AbstractTensor, Symbol
-from eagercy.errors import InvalidArgumentError, _BadTypeError
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.inference import AbstractTensor
 
-
-class TraceScope:
-    """Which tensors stand for which values of one graph.
-
-    Tensors are not garbage collected and refer to their scope, so a scope holds no tensor and no node.
-    """
-
-    def __init__(self, name: str, outer: TraceScope | None, level: int) -> None:
-        self.name, self.outer, self.level, self.is_open = name, outer, level, True
-        self.by_id: dict[int, int] = {}  # Constants, captures, and tensors that were given a rule.
-        self.ruled: set[int] = set()  # The ids of the last kind.
-
-    def find(self, tensor: Tensor) -> int | None:
-        """Return the value that a tensor stands for here, if it has one."""
-        index, symbol = self.by_id.get(tensor_id(tensor)), proxy_of(tensor)
-        return symbol.index if index is None and isinstance(symbol, Value) and symbol.scope is self else index
-
-    def encloses(self, tensor: Tensor) -> bool:
-        """Return whether this scope, or one around it, computes the tensor."""
-        symbol = proxy_of(tensor)
-        if (isinstance(symbol, Value) and symbol.scope is self) or tensor_id(tensor) in self.ruled:
-            return True
-        return self.outer is not None and self.outer.encloses(tensor)
-
-
-class Value(Symbol):
-    """Stands behind a tensor of a graph."""
-
-    __slots__ = ("index", "line", "scope")
-
-    def __init__(self, known: AbstractTensor, scope: TraceScope, index: int, line: str) -> None:
-        super().__init__(known)
-        self.scope, self.index, self.line = scope, index, line
-
-    def escape(self) -> Exception:
-        """Return the error for a use of the tensor outside its trace."""
-        return _BadTypeError(
-            f"The traced tensor from {self.line} belongs to {self.scope.name} and has no value outside it. Return it "
-            "or assign it to a variable to get it out, and pass it in `inp` if a py_func needs it."
-        )
-
-    def value(self) -> Tensor:
-        if not self.scope.is_open:
-            raise self.escape()
-        raise _BadTypeError(
-            f"The tensor from {self.line} has no value while {self.scope.name} is traced, so Python's `if`, `while` "
-            "and NumPy cannot use it. Use cond or while_loop for control flow, and py_func for Python code."
-        )
-
-    def handler(self) -> Any:
-        raise self.escape()
-
-    def check_target(self, level: int) -> None:
-        if level < self.scope.level:
-            raise InvalidArgumentError(
-                f"The tape was opened outside {self.scope.name}, so while that is traced it knows nothing of the "
-                f"tensor from {self.line}. Open the tape inside it, or ask for the gradient outside it."
-            )
-
-
-class Construct:
-    """What a node runs when that is not a single op."""
-
-    name: str
-    stateful = False
-    copies = False  # Its outputs have the values of its first inputs.
-    bodies: Mapping[str, Replay] = {}  # The graphs inside it, by role.
-    ambient: Sequence[Tensor | VariableBase] = ()  # What it may read besides its inputs and its bodies' own.
-    calls_python = False  # It runs tensor code that was not traced, and so may read more than `ambient`.
-
-    def step(self) -> Op | Action:
-        """Return what a program runs."""
-        raise NotImplementedError
-
-    def emit(self, tracer: Any, inputs: list[Tensor]) -> list[Tensor]:
-        """Add this to the graph that is being traced, and tell the open recorders."""
-        raise NotImplementedError
-
-    def attrs(self) -> dict[str, Any]:
-        """Return what a listing shows of it."""
-        return {}
+# An op with one of these effects runs on every call and in order, whether or not its outputs are used.
+LASTING = frozenset({"write", "draw", "external"})
 
 
 class GraphNode(NamedTuple):
-    """One step of a graph."""
+    """One op of a graph, with the values that it takes and gives, and the line that traced it."""
 
-    op: Op | Construct
+    op: Op
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     line: str | None
 
     @property
     def name(self) -> str:
-        """The name of the op or construct."""
-        return self.op._definition.name if isinstance(self.op, Op) else self.op.name
-
-    @property
-    def stateful(self) -> bool:
-        """Whether it must run on every call, in program order."""
-        return self.op._definition.stateful if isinstance(self.op, Op) else self.op.stateful
+        """The op's name."""
+        return self.op._definition.name
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Graph:
-    """The result of one trace."""
+    """The result of one trace, or of a pass. It is not changed once it is finished."""
 
-    def __init__(self, scope: TraceScope, fuse: bool | None) -> None:
-        self.scope, self.fuse = scope, fuse
-        self.specs: list[AbstractTensor] = []  # Of each value.
-        self.parameters: list[int] = []
-        self.captures: dict[int, Tensor] = {}  # Tensors of enclosing graphs, which are passed after the parameters.
-        self.constants: dict[int, Tensor] = {}  # The very tensors, since a tape may come to watch one.
-        self.nodes: list[GraphNode] = []
-        self.results: list[int] = []
+    fuse: bool | None
+    specs: list[AbstractTensor] = dataclasses.field(default_factory=list)  # Of each value.
+    parameters: list[int] = dataclasses.field(default_factory=list)
+    # Tensors of enclosing traces, which are passed after the parameters. A graph inside an op has none.
+    captures: dict[int, Tensor] = dataclasses.field(default_factory=dict)
+    constants: dict[int, Tensor] = dataclasses.field(default_factory=dict)
+    shared: frozenset[int] = frozenset()  # The constants that other code holds too, so that a tape may watch them.
+    nodes: list[GraphNode] = dataclasses.field(default_factory=list)
+    results: list[int] = dataclasses.field(default_factory=list)
 
     @property
     def arguments(self) -> list[int]:
         """The values that a run is given."""
         return [*self.parameters, *self.captures]
 
-    def walk(self) -> Iterator[Graph]:
-        """Yield this graph and every graph inside it."""
-        yield self
-        for node in self.nodes:
-            for body in () if isinstance(node.op, Op) else node.op.bodies.values():
-                yield from body.graph.walk()
+    @functools.cached_property
+    def effects(self) -> frozenset[str]:
+        """Those of all its ops."""
+        return frozenset().union(*{effects_of(node.op) for node in self.nodes})
 
-    def ambient(self) -> Iterator[Tensor | VariableBase]:
-        """Yield the constants and variables that a run may read, some more than once."""
-        for graph in self.walk():
-            yield from graph.constants.values()
-            for node in graph.nodes:
-                if not isinstance(node.op, Op):
-                    yield from node.op.ambient
-                elif node.op._definition._effect == "read":
-                    yield node.op._variable
+    def replace(self, **fields: Any) -> Graph:
+        """Return a copy with some fields changed, to which a pass can add values."""
+        return dataclasses.replace(self, **{"specs": list(self.specs), "constants": dict(self.constants), **fields})
+
+    def add_values(self, specs: Iterable[AbstractTensor]) -> tuple[int, ...]:
+        """Number new values."""
+        start = len(self.specs)
+        self.specs += specs
+        return tuple(range(start, len(self.specs)))
+
+    def specs_of(self, values: Iterable[int]) -> list[AbstractTensor]:
+        """Return what is known of some values."""
+        return [self.specs[i] for i in values]
+
+    def walk(self) -> Iterator[GraphNode]:
+        """Yield the nodes of this graph and of every graph inside it."""
+        for node in self.nodes:
+            yield node
+            for graph in graphs_of(node.op).values():
+                yield from graph.walk()
+
+
+def compound(op: Op) -> Any:
+    """Return the kernel of an op that only runs other ops, which answers the passes' questions, or else None."""
+    return op._kernel if op._definition._kind in ("graph", "macro") else None
+
+
+def graphs_of(op: Op) -> dict[str, Graph]:
+    """Return an op's graph attributes."""
+    attrs = op._attrs if op._definition._kind == "graph" else {}
+    return {name: value for name, value in attrs.items() if isinstance(value, Graph)}
+
+
+@functools.cache
+def _declared_effects(effect: str | None, foreign: bool) -> frozenset[str]:
+    return frozenset(([effect] if effect else []) + (["foreign"] if foreign else []))
+
+
+def effects_of(op: Op) -> frozenset[str]:
+    """Return the effects of an op and of the ops inside it.
+
+    Besides those of `define_op` there are "foreign" for a user's kernel, "python" for a user's code on tensors, and
+    "deferred" for a call on a recorder.
+    """
+    definition = op._definition
+    if definition._kind in ("graph", "macro"):
+        effects: frozenset[str] = compound(op).effects
+        return effects
+    return _declared_effects(definition._effect, definition._foreign)
+
+
+def live_nodes(nodes: list[GraphNode], results: Iterable[int], optional: Any = ()) -> list[GraphNode]:
+    """Return the nodes that lead to the results or have lasting effects, unless their positions are `optional`."""
+    used, kept = set(results), []
+    for position in reversed(range(len(nodes))):
+        node = nodes[position]
+        if not used.isdisjoint(node.outputs) or (position not in optional and LASTING & effects_of(node.op)):
+            used.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]

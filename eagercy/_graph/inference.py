@@ -20,6 +20,7 @@ from eagercy.errors import InvalidArgumentError, OpError, ResourceExhaustedError
 
 Sizes = tuple[Any, ...]
 _MAX_INTS = 128
+_NO_DATA = Proxy()
 
 
 class AbstractTensor(TensorSpec):
@@ -29,14 +30,22 @@ class AbstractTensor(TensorSpec):
     any other tensor, and where even the number of elements is not known.
     """
 
-    __slots__ = ("ints",)
+    __slots__ = ("_like", "ints")
 
     def __init__(self, shape: Iterable[Any] | None, dtype: DTypeLike, ints: Iterable[Any] | None = None) -> None:
         super().__init__(shape, dtype)
         count = self.shape.num_elements() if self.dtype.is_integer else None
+        self._like: Tensor | None = None
         self.ints: Sizes | None = None
         if count is not None and count <= _MAX_INTS:
             self.ints = (None,) * count if ints is None else tuple(ints)
+
+    @property
+    def like(self) -> Tensor:
+        """A tensor with this dtype and shape, and no value. Asking raises for a shape that no tensor can have."""
+        if self._like is None:
+            self._like = proxy_tensor(_NO_DATA, self.dtype, self.shape)
+        return self._like
 
     @property
     def rank(self) -> int:
@@ -53,10 +62,10 @@ class AbstractTensor(TensorSpec):
 class Symbol(Proxy):
     """Stands behind a tensor that has no value yet, because its op is being traced."""
 
-    __slots__ = ("known",)
+    __slots__ = ("spec",)
 
-    def __init__(self, known: AbstractTensor) -> None:
-        self.known = known
+    def __init__(self, spec: AbstractTensor) -> None:
+        self.spec = spec
 
     def describe(self) -> str:
         return "<symbolic>"
@@ -64,10 +73,10 @@ class Symbol(Proxy):
 
 def abstract_of(tensor: Tensor) -> AbstractTensor:
     """Return what is known of a tensor. This never waits for a pending one."""
-    remote = proxy_of(tensor)
-    if isinstance(remote, Symbol):
-        return remote.known
-    small = remote is None and tensor.dtype.is_integer and tensor.size <= _MAX_INTS
+    proxy = proxy_of(tensor)
+    if isinstance(proxy, Symbol):
+        return proxy.spec
+    small = proxy is None and tensor.dtype.is_integer and tensor.size <= _MAX_INTS
     return AbstractTensor(known_shape(tensor), tensor.dtype, host_array(tensor).ravel().tolist() if small else None)
 
 
@@ -97,15 +106,15 @@ def infer_outputs(op: Op, inputs: list[Tensor]) -> list[AbstractTensor]:
             else AbstractTensor(result, dtype)
             for result, dtype in zip(results, dtypes, strict=True)
         ]
-        for known in outputs:
-            proxy_tensor(Proxy(), known.dtype, known.shape)  # It raises for a shape that no tensor can have.
+        for spec in outputs:
+            _ = spec.like
     except OpError as error:
         raise type(error)(f"{error} [Op:{definition.name}]") from None
     except ValueError as error:
         raise InvalidArgumentError(f"{error} [Op:{definition.name}]") from None
     except OverflowError:
         raise ResourceExhaustedError(
-            f"Shape {known.shape} is too large: a tensor must fit in memory [Op:{definition.name}]"
+            f"Shape {spec.shape} is too large: a tensor must fit in memory [Op:{definition.name}]"
         ) from None
     return outputs
 

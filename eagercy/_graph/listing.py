@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from eagercy._base.shape import TensorShape
-from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.program.interpreter import FRAME
 from eagercy._ext.value.dtype import DType
 from eagercy._ext.value.tensor import Tensor, VariableBase, host_array, proxy_of
-from eagercy._graph.graph import Graph, GraphNode
+from eagercy._graph.graph import Graph, GraphNode, compound, graphs_of
 
 _MAX_SHOWN = 16  # Elements of a constant.
 
@@ -36,8 +34,8 @@ def _named(graph: Graph, prefix: str) -> Iterator[tuple[str, GraphNode]]:
 
 
 def _value(graph: Graph, index: int) -> dict[str, Any]:
-    known = graph.specs[index]
-    return {"name": f"%{index}", "dtype": known.dtype.name, "shape": _plain(known.shape)}
+    spec = graph.specs[index]
+    return {"name": f"%{index}", "dtype": spec.dtype.name, "shape": _plain(spec.shape)}
 
 
 def _elements(tensor: Tensor) -> Any:
@@ -48,15 +46,16 @@ def describe(graph: Graph, name: str, prefix: str = "") -> dict[str, Any]:
     """Return the graph as JSON's data. A body's nodes are named after the node that holds it."""
     nodes = []
     for label, node in _named(graph, prefix):
-        attrs, bodies = (node.op._attrs, {}) if isinstance(node.op, Op) else (node.op.attrs(), node.op.bodies)
+        kernel, bodies = compound(node.op), graphs_of(node.op)
+        attrs = node.op._attrs if kernel is None else kernel.shown()
         nodes.append(
             {
                 "name": label,
                 "op": node.name,
-                "inputs": [f"%{i}" for i in node.inputs if i != FRAME],
+                "inputs": [f"%{i}" for i in node.inputs],
                 "outputs": [_value(graph, i) for i in node.outputs],
                 "attrs": {key: _plain(value) for key, value in attrs.items()},
-                "bodies": {role: describe(body.graph, role, f"{label}/{role}/") for role, body in bodies.items()},
+                "bodies": {role: describe(body, role, f"{label}/{role}/") for role, body in bodies.items()},
             }
         )
     return {
@@ -75,8 +74,8 @@ def sources(graph: Graph, prefix: str = "") -> dict[str, dict[str, Any]]:
         file, _, number = (node.line or "").rpartition(":")
         line = int(number) if number.isdigit() else 0
         found[label] = {"op": node.name, "file": file, "line": line, "source": linecache.getline(file, line).strip()}
-        for role, body in () if isinstance(node.op, Op) else node.op.bodies.items():
-            found.update(sources(body.graph, f"{label}/{role}/"))
+        for role, body in graphs_of(node.op).items():
+            found.update(sources(body, f"{label}/{role}/"))
     return found
 
 

@@ -1,121 +1,229 @@
-"""The handler that takes down a Python function's ops as a graph."""
+"""The handler that takes down ops as a graph, for functions and for gradient rules alike."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from eagercy._base.source import user_line
 from eagercy._ext.dispatch.apply import dispatch
-from eagercy._ext.dispatch.handler import Handler, innermost
+from eagercy._ext.dispatch.handler import innermost
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension
-from eagercy._ext.program.interpreter import FRAME, Program, Replay
-from eagercy._ext.value.storage import proxy_tensor
-from eagercy._ext.value.tensor import Tensor, host_array, proxy_of, tensor_id
-from eagercy._graph.graph import Construct, Graph, GraphNode, TraceScope, Value
-from eagercy._graph.inference import AbstractTensor, abstract_of, infer_outputs
-from eagercy.errors import OpError
+from eagercy._ext.dispatch.weak import copy_weakness
+from eagercy._ext.program.builder import GraphBuilder
+from eagercy._ext.value.spec import TensorSpec
+from eagercy._ext.value.storage import fresh
+from eagercy._ext.value.tensor import Tensor, is_inexact, proxy_of, tensor_id
+from eagercy._graph.graph import Graph, GraphNode, compound
+from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of, infer_outputs
+from eagercy.errors import InvalidArgumentError, OpError, _BadTypeError
 
 _MAX_EARLY = 128  # Elements of an integer result that is worked out while tracing.
 
 
-class Tracer(Handler):
-    """Builds one graph. The tapes sit above it, so what they compute is traced like anything else."""
+class TraceScope:
+    """Which tensors stand for which values of one graph.
 
-    def __init__(self, name: str, outer: Tracer | None, scope: TraceScope | None, fuse: bool | None) -> None:
+    Tensors are not garbage collected and refer to their scope, so a scope holds no tensor and no node.
+    """
+
+    def __init__(self, name: str, outer: TraceScope | None, level: int) -> None:
+        self.name, self.outer, self.level, self.is_open = name, outer, level, True
+        self.by_id: dict[int, int] = {}
+        self.ruled: set[int] = (
+            set()
+        )  # The ids of the tensors from elsewhere that stand for values here, as after a rule.
+
+    def encloses(self, tensor: Tensor) -> bool:
+        """Return whether this scope, or one around it, computes the tensor."""
+        symbol = proxy_of(tensor)
+        if (isinstance(symbol, Value) and symbol.scope is self) or tensor_id(tensor) in self.ruled:
+            return True
+        return self.outer is not None and self.outer.encloses(tensor)
+
+
+class Value(Symbol):
+    """The proxy of a tensor of a graph. `GraphBuilder` makes them."""
+
+    __slots__ = ("index", "line", "scope")
+    index: int
+    line: str
+    scope: TraceScope
+
+    @property
+    def level(self) -> int:
+        return self.scope.level
+
+    def escape(self) -> Exception:
+        """Return the error for a use of the tensor outside its trace."""
+        return _BadTypeError(
+            f"The traced tensor from {self.line} belongs to {self.scope.name} and has no value outside it. Return it "
+            "or assign it to a variable to get it out, and pass it in `inp` if a py_func needs it."
+        )
+
+    def value(self) -> Tensor:
+        if not self.scope.is_open:
+            raise self.escape()
+        raise _BadTypeError(
+            f"The tensor from {self.line} has no value while {self.scope.name} is traced, so Python's `if`, `while` "
+            "and NumPy cannot use it. Use cond or while_loop for control flow, and py_func for Python code."
+        )
+
+    def handler(self) -> Any:
+        raise self.escape()
+
+    def check_target(self, level: int) -> None:
+        if level < self.scope.level:
+            raise InvalidArgumentError(
+                f"The tape or accumulator was opened outside {self.scope.name}, so while that is traced it knows "
+                f"nothing of the tensor from {self.line}. Open it inside, or ask for the derivative outside."
+            )
+
+
+class Tracer(GraphBuilder):
+    """Builds one graph. Recorders that are opened inside it sit above it, so what they compute is traced too.
+
+    It may use the tensors of the traces around it, unless it is `isolated`.
+    """
+
+    def __init__(self, name: str, fuse: bool | None = None, isolated: bool = False) -> None:
         super().__init__(opens_level=True, stages=True)
-        self.graph, self.outer = Graph(TraceScope(name, scope, self.level), fuse), outer
-        self.line: str | None = None  # Stands in for the user's line while another graph is copied in.
-        self.examples: dict[int, Tensor] = {}  # The values that are known for the call that is being traced.
-        self.spent: set[int] = set()  # The nodes that have already run to give a new variable its value.
-        self.made_variables = False
-        self.op_outputs: set[int] = set()  # Tensor ids. On replay, each is a tensor that nothing else has made.
-        self.zeros: set[int] = set()  # The values that are known to be all zero.
+        self.outer = outer = current_tracer()
+        self.graph = Graph(outer.graph.fuse if fuse is None and outer is not None else fuse)
+        self.scope: TraceScope = TraceScope(name, None if outer is None or isolated else outer.scope, self.level)
+        self.memo: dict[Any, Any] = {} if outer is None else outer.memo
+        self.ruled: set[int] = set() if outer is None else outer.ruled
+        self._start(self.graph, self.scope, self.memo, self.ruled, Value, GraphNode)
 
-    def new_value(self, known: AbstractTensor, line: str) -> Tensor:
-        """Return a tensor for the graph's next value."""
-        self.graph.specs.append(known)
-        symbol = Value(known, self.graph.scope, len(self.graph.specs) - 1, line)
-        return proxy_tensor(symbol, known.dtype, known.shape)
+    def run(self, function: Callable[[list[Tensor]], Iterable[Tensor]], specs: Iterable[TensorSpec | Tensor]) -> Graph:
+        """Trace `function` on placeholders, and return the graph."""
+        graph, line = self.graph, self.user_line()
+        placeholders = [copy_weakness(spec, self.new_value(self.interned(spec), line)) for spec in specs]
+        graph.parameters = list(range(len(placeholders)))
+        with Suspension(recording=True, observing=True), self:
+            try:
+                graph.results = [self.index(tensor) for tensor in function(placeholders)]
+            finally:
+                self.scope.is_open = False
+        self.scope.by_id.clear()
+        graph.shared = frozenset(i for i in list(graph.constants) if self._is_shared(i))
+        return graph
 
-    def index(self, tensor: Tensor) -> int:
-        """Return the value that a tensor stands for, and take in one from outside as a capture or a constant."""
-        graph, scope = self.graph, self.graph.scope
-        index = scope.find(tensor)
-        if index is None:
-            symbol = proxy_of(tensor)
-            captured = scope.outer is not None and scope.outer.encloses(tensor)
-            if isinstance(symbol, Value) and not captured:
-                raise symbol.escape()
-            index = scope.by_id[tensor_id(tensor)] = len(graph.specs)
-            graph.specs.append(abstract_of(tensor))
-            (graph.captures if captured else graph.constants)[index] = tensor
+    def _is_shared(self, index: int) -> bool:
+        """Return whether anything else holds a constant that can have a gradient."""
+        constants = self.graph.constants
+        if not is_inexact(constants[index]):
+            return False
+        original = weakref.ref(constants[index])
+        constants[index] = fresh(constants[index])
+        if (tensor := original()) is not None:
+            constants[index] = tensor
+        return tensor is not None
+
+    def interned(self, spec: TensorSpec | Tensor) -> AbstractTensor:
+        """Return the one object that stands for all equal specs."""
+        if not isinstance(spec, AbstractTensor):
+            spec = AbstractTensor(spec.shape, spec.dtype)
+        key = (spec.dtype, None if spec.shape.rank is None else tuple(spec.shape), spec.ints)
+        found: AbstractTensor = self.memo.setdefault(key, spec)
+        return found
+
+    def describe(self, tensor: Tensor) -> AbstractTensor:
+        """Return the spec of a tensor from outside."""
+        return self.interned(abstract_of(tensor))
+
+    def take_in(self, tensor: Tensor) -> int:
+        """Return the value of a tensor with a proxy or a rule, which `index` has not met."""
+        graph, scope, symbol = self.graph, self.scope, proxy_of(tensor)
+        if isinstance(symbol, Value) and symbol.scope is scope:
+            return symbol.index
+        captured = scope.outer is not None and scope.outer.encloses(tensor)
+        if isinstance(symbol, Value) and not captured:
+            raise symbol.escape()
+        index = scope.by_id[tensor_id(tensor)] = graph.add_values([self.describe(tensor)])[0]
+        (graph.captures if captured else graph.constants)[index] = tensor
         return index
 
-    def add(self, op: Op | Construct, inputs: Iterable[Tensor], specs: Iterable[AbstractTensor]) -> list[Tensor]:
-        """Append a node, and return its outputs."""
-        line = self.line or user_line()
-        indices = tuple(map(self.index, inputs))
-        start = len(self.graph.specs)
-        outputs = [self.new_value(known, line) for known in specs]
-        self.graph.nodes.append(GraphNode(op, indices, tuple(range(start, start + len(outputs))), line))
-        return outputs
+    def bind(self, tensor: Tensor, value: Tensor) -> None:
+        """Make a tensor from elsewhere stand for a value of this graph, here and in the traces inside this one."""
+        self.rebind(tensor, self.index(value))
 
-    def execute(self, op: Op, inputs: list[Tensor]) -> Any:
-        """Take down an op. This is the handler's side of dispatch."""
-        definition = op._definition
+    def rebind(self, tensor: Tensor, index: int) -> None:
+        """Do the same, given the value's number."""
+        self.scope.by_id[tensor_id(tensor)] = index
+        self.scope.ruled.add(tensor_id(tensor))
+        self.ruled.add(tensor_id(tensor))
+
+    def add(self, op: Op, inputs: Iterable[Tensor], specs: Iterable[AbstractTensor]) -> list[Tensor]:
+        """Append a node, and return its outputs."""
+        return self.append(op, tuple(map(self.index, inputs)), map(self.interned, specs))
+
+    def stage(self, op: Op, inputs: list[Tensor], key: Any) -> Any:
+        """Take down an op whose outputs are not in the memo. With a `key`, they may be entered there."""
+        if op._definition._kind == "macro":
+            return NotImplemented
+        if (kernel := compound(op)) is not None:
+            return self.add(op, inputs, kernel.output_specs)
         # A user's inference may run ops, which belong to no trace.
         with Suspension(handling=True):
-            specs = infer_outputs(op, inputs)
-        outputs = _early_result(op, inputs, specs)
+            specs = list(map(self.interned, infer_outputs(op, inputs)))
+            outputs = _early_result(op, inputs, specs)
         if outputs is None:
             outputs = self.add(op, inputs, specs)
             self.op_outputs.update(map(tensor_id, outputs))
-            if definition.name == "Fill" and proxy_of(inputs[1]) is None and not host_array(inputs[1]).any():
-                self.zeros.add(self.index(outputs[0]))
+            if key is not None:
+                self.memo[key] = specs
         return outputs
 
     def place(self, tensor: Tensor, variable: bool) -> Any:
         """Leave constants on the host, since a trace is placed when it is called."""
         return NotImplemented if variable else tensor
 
-    def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """Copy in a graph, op for op, and return its results."""
+    def inline(self, graph: Graph, arguments: Sequence[Tensor], known: Mapping[int, int] = {}) -> list[Any]:
+        """Run a graph's ops in this trace, and return a tensor for each of its values.
+
+        Once a value that is in `known` has been computed, later ops take that value of this graph in its place.
+        """
         frame: list[Any] = [None] * len(graph.specs)
-        for index, tensor in [*graph.constants.items(), *zip(graph.arguments, arguments, strict=True)]:
+        for index, tensor in graph.constants.items():
+            frame[index] = tensor if index in graph.shared or not is_inexact(tensor) else fresh(tensor)
+        for index, tensor in zip(graph.arguments, arguments, strict=True):
             frame[index] = tensor
         outer_line = self.line
         try:
-            for node in graph.nodes:
-                self.line = node.line
-                inputs: list[Any] = [frame if i == FRAME else frame[i] for i in node.inputs]
-                result = dispatch(node.op, inputs) if isinstance(node.op, Op) else node.op.emit(self, inputs)
-                for index, tensor in zip(node.outputs, result if isinstance(result, list) else [result], strict=True):
+            for op, inputs, outputs, self.line in graph.nodes:
+                result = dispatch(op, [frame[i] for i in inputs])
+                for index, tensor in zip(outputs, result if isinstance(result, list) else [result], strict=True):
                     frame[index] = tensor
+                    if index in known:
+                        self.rebind(tensor, known[index])
+                        if tensor_id(tensor) in self.op_outputs:
+                            proxy_of(tensor).index = known[index]  # For its aliases.
         finally:
             self.line = outer_line
-        return [frame[i] for i in graph.results]
+        return frame
 
 
 def _early_result(op: Op, inputs: list[Tensor], specs: list[AbstractTensor]) -> list[Tensor] | None:
-    """Work out sizes, axes and the like now, so that shapes stay known. No gradient can pass through them."""
+    """Work out sizes, axes and the like now, so that shapes stay spec. No gradient can pass through them."""
     if not op._definition._pure or not specs:
         return None
     try:
-        if all(known.ints is not None and None not in known.ints for known in specs):
-            return [convert_to_tensor(np.array(k.ints, k.dtype.as_numpy_dtype).reshape(k.shape)) for k in specs]
-        sizes = [known.shape.num_elements() for known in specs]
+        if all(spec.ints is not None and None not in spec.ints for spec in specs):
+            return [
+                convert_to_tensor(np.array(spec.ints, spec.dtype.as_numpy_dtype).reshape(spec.shape)) for spec in specs
+            ]
+        sizes = [spec.shape.num_elements() for spec in specs]
         if (
             all(size is not None and size <= _MAX_EARLY for size in sizes)
-            and all(proxy_of(x) is None and not x.dtype.is_floating and not x.dtype.is_complex for x in inputs)
-            and all(known.dtype.is_integer or known.dtype.is_bool for known in specs)
+            and all(proxy_of(x) is None and not is_inexact(x) for x in inputs)
+            and all(spec.dtype.is_integer or spec.dtype.is_bool for spec in specs)
         ):
-            with Suspension(handling=True):
-                result = dispatch(op, inputs)
+            result = dispatch(op, inputs)
             return result if isinstance(result, list) else [result]
     except (OpError, OverflowError):
         pass  # The op may be in a branch that is never taken.
@@ -127,22 +235,9 @@ def current_tracer() -> Tracer | None:
     return innermost(Tracer)
 
 
-def replay(body: Replay, arguments: Sequence[Tensor]) -> list[Tensor]:
-    """Run a graph, or copy it into the trace in progress."""
+def inline(graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
+    """Copy a graph into the trace in progress, op for op, and return its results."""
     tracer = current_tracer()
-    return body(arguments) if tracer is None else tracer.inline(body.graph, arguments)
-
-
-def program_of(graph: Graph, nodes: Iterable[GraphNode], arguments: list[int], constants: Any, results: Any) -> Program:
-    """Return the program that runs these nodes as they are."""
-    steps = []
-    for op, inputs, outputs, line in nodes:
-        declared = (
-            isinstance(op, Op)
-            and op._definition._foreign
-            and op._definition._kind is None
-            and op._definition._infer is not None
-        )
-        shapes = tuple(graph.specs[i].shape for i in outputs) if declared else None
-        steps.append((op if isinstance(op, Op) else op.step(), inputs, outputs, line, shapes))
-    return Program(arguments, constants, steps, list(results))
+    assert tracer is not None
+    frame = tracer.inline(graph, arguments)
+    return [frame[i] for i in graph.results]

@@ -3,15 +3,17 @@
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.string cimport memset
 
+from eagercy._ext.autodiff.graph_derivative cimport graph_derivative
 from eagercy._ext.autodiff.list_derivatives cimport ListDerivative
 from eagercy._ext.autodiff.node cimport PASS_DERIVATIVE, SHAPE, VALUE, Blocked, Derivative, TapeNode, node_saves
 from eagercy._ext.autodiff.routine cimport Routine
 from eagercy._ext.autodiff.user_rule cimport codes_of, custom_derivative
 from eagercy._ext.dispatch.opdef cimport RECENT_DERIVATIVES, Op
 from eagercy._ext.dispatch.recorder cimport UserRule
-from eagercy._ext.value.tensor cimport Tensor, as_list, same_shape
+from eagercy._ext.value.tensor cimport Tensor, as_list, same_shape, stand_in
 
 from eagercy._base.source import user_line
 
@@ -97,6 +99,8 @@ cdef Derivative derivative_for(Op op, UserRule user_rule, bint forward, const ch
     cdef unsigned short* words
     cdef Py_ssize_t i, slot = 0
     if op is None:
+        if user_rule is not None and user_rule.needs is not None:
+            return graph_derivative(user_rule, outs, m)
         return PASS_DERIVATIVE if user_rule is None else custom_derivative(
             user_rule.name, user_rule.backward, user_rule.forward, False, args, n, outs, m
         )
@@ -146,3 +150,16 @@ cdef Derivative derivative_for(Op op, UserRule user_rule, bint forward, const ch
     if packed and derivatives is op.derivatives:
         op.recent_keys[slot], op.recent_derivatives[slot] = packed, <PyObject*>derivative
     return derivative
+
+
+def saved_operands(Op op not None, inputs, outputs, tracked):
+    """Return what a tape saves for an op, as `(position among the inputs and outputs, is only the shape)`."""
+    cdef list args = [stand_in(x, "An input") for x in inputs], outs = [stand_in(y, "An output") for y in outputs]
+    cdef bytes flags = bytes(tracked)
+    cdef Py_ssize_t i
+    if len(flags) != len(args) or not args or not outs:
+        raise ValueError("An op needs inputs and outputs, and a flag for each input")
+    cdef Derivative derivative = derivative_for(op, None, False, flags, PySequence_Fast_ITEMS(args), len(args),
+                                                PySequence_Fast_ITEMS(outs), len(outs))
+    saves = [(derivative.saves[i].source, derivative.saves[i].what == SHAPE) for i in range(derivative.save_count)]
+    return saves + [(len(args), False)] if derivative.pins else saves

@@ -16,7 +16,7 @@ from eagercy._ext.autodiff.user_rule cimport CustomDerivative, checked_derivativ
 from eagercy._ext.dispatch.apply cimport apply2, filled, shape_tensor
 from eagercy._ext.dispatch.capture cimport DERIVATIVE, TANGENT, Capture, open_capture
 from eagercy._ext.dispatch.exits cimport warn_of_exits
-from eagercy._ext.dispatch.handler cimport current_level
+from eagercy._ext.dispatch.handler cimport current_level, note_watch
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.recorder cimport UserRule
@@ -59,6 +59,7 @@ cdef class ForwardAccumulator(NodeOwner):
             if node_of(<PyObject*>primal, self) != NULL:
                 raise InvalidArgumentError("A primal is given twice; give it once, with the sum of its tangents")
             give_tangent(self, place_for_leaf(self, primal), tangent)
+            note_watch(value)
 
     def __enter__(self):
         if self.state is not None:
@@ -85,6 +86,8 @@ cdef class ForwardAccumulator(NodeOwner):
         if self.exits is not None:
             warn_of_exits(self, tensors)
         for value, tensor in zip(values, tensors):
+            if tensor.proxy != NULL:
+                (<object>tensor.proxy).check_target(self.level)
             tangent = tangent_of(self, <PyObject*>tensor)
             if type(tangent) is Blocked:
                 raise LookupError(tangent.message)
@@ -94,6 +97,40 @@ cdef class ForwardAccumulator(NodeOwner):
                 tangent = type(value)(tangent, value.indices, value.dense_shape)
             tangents.append(tangent)
         return pack_sequence_as(primals, tangents)
+
+    def _tracks(self, inputs):
+        """Return whether any of these tensors has a tangent."""
+        for tensor in [stand_in(x, "An input") for x in inputs]:
+            if node_of(<PyObject*>tensor, self) != NULL:
+                return True
+        return False
+
+    def _run_with_tangents(self, function, inputs):
+        """Return an op's outputs from `function(tangents)`, which gives them and their tangents in one pass.
+
+        Only the tapes and the outer accumulators see it run.
+        """
+        cdef ThreadState state = self.state
+        cdef list tangents = []
+        for tensor in [stand_in(x, "An input") for x in inputs]:
+            tangents.append(tangent_of(self, <PyObject*>tensor))
+        blocked = [tangent for tangent in tangents if type(tangent) is Blocked]
+        if state is None:
+            raise ValueError("The accumulator is not recording")
+        cdef tuple everyone = state.accumulators
+        cdef tuple outer = spliced(everyone, everyone.index(self), (), 0)
+        state.accumulators = outer
+        state.refresh()
+        try:
+            outputs, results = function([None] * len(tangents) if blocked else tangents)
+        finally:
+            state.accumulators = restored(state, everyone, outer)
+            state.refresh()
+        for output, tangent in zip(outputs, blocked[:1] * len(outputs) if blocked else results):
+            if tangent is not None and is_inexact(stand_in(output, "An output").code):
+                give_tangent(self, stand_in(output, "An output"), tangent if blocked else <Tensor?>tangent)
+                watch_for_cycle(stand_in(output, "An output"))
+        return outputs
 
     cdef int record(self, Op op, UserRule rule, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
         cdef Py_ssize_t i

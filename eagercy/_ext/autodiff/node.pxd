@@ -46,6 +46,7 @@ ctypedef struct Save:
 
 cdef class Derivative:
     cdef DerivativeKind kind
+    cdef bint holds_graphs  # Its `backward` takes None for unused outputs, and finds in `results` the sums so far.
     cdef bint pins  # `backward` reads node.tensor.
     cdef bint collectable  # It holds a user's objects, which the garbage collector must see.
     cdef bint adds_in_place  # It is a `TracedDerivative` whose routine has a `sparse_result`,

@@ -32,6 +32,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     NO_STEP = 0x7FFFFFFF
+    SMALL_SUM = 64  # Elements.
     LARGE_BYTES = 1 << 20
 
 ctypedef struct SweepStep:
@@ -274,6 +275,20 @@ cdef bint add_to_input(Sweep* work, SweepStep* step) except -1:
     return True
 
 
+cdef void hand_over_sums(Sweep* work, SweepStep* step, const char* wanted, PyObject** results) noexcept:
+    """Give a graph's derivative the large sums of its inputs, so that it can add a few rows to them in place."""
+    cdef SweepStep* parent
+    cdef unsigned int i
+    for i in range(step.node.inputs):
+        if not wanted[i]:
+            continue
+        parent = &work.steps[work.links[step.links + i]]
+        if parent.dense == NULL and not parent.source and (<Derivative>parent.node.derivative).kind == PASS:
+            parent = &work.steps[work.links[parent.links]]
+        if parent.dense != NULL and parent.narrow == NO_DTYPE and not 0 <= (<Tensor>parent.dense).count <= SMALL_SUM:
+            results[i], parent.dense = parent.dense, NULL
+
+
 cdef int run_step(Sweep* work, SweepStep* step, char* wanted, PyObject** results) except -1:
     cdef TapeNode* node = step.node
     cdef Derivative derivative = <Derivative>node.derivative
@@ -304,7 +319,12 @@ cdef int run_step(Sweep* work, SweepStep* step, char* wanted, PyObject** results
     for i in range(inputs):
         wanted[i], results[i] = is_needed(work, links[i]), NULL
     try:
-        if type(<object>step.dense) is not Tensor:
+        if derivative.holds_graphs:
+            hand_over_sums(work, step, wanted, results)
+            gradients = [(<dict>step.dense).get(j) for j in range(len(derivative.output_codes))]
+            derivative.backward(node, PySequence_Fast_ITEMS(gradients), wanted, results)
+            gradients = None
+        elif type(<object>step.dense) is not Tensor:
             gradients = output_gradients(node, <dict>step.dense)
             derivative.backward(node, PySequence_Fast_ITEMS(gradients), wanted, results)
         elif derivative.updates_in_place and not step.source and _Py_REFCNT(step.dense) == 1:

@@ -14,13 +14,13 @@ from eagercy._ext.autodiff.node cimport (
 from eagercy._ext.autodiff.sweep cimport sweep
 from eagercy._ext.dispatch.apply cimport filled, shape_tensor
 from eagercy._ext.dispatch.exits cimport warn_of_exits
-from eagercy._ext.dispatch.handler cimport current_level
+from eagercy._ext.dispatch.handler cimport current_level, deferred, note_watch
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.recorder cimport UserRule
 from eagercy._ext.dispatch.sparse cimport SlicesBase
 from eagercy._ext.dispatch.stacks cimport with_last, without
-from eagercy._ext.dispatch.thread cimport ThreadState, thread_state, withdraw_from
+from eagercy._ext.dispatch.thread cimport ThreadState, active_state, thread_state, withdraw_from
 from eagercy._ext.value.convert cimport OPERAND, WEAK
 from eagercy._ext.value.dtype cimport dtype_name, is_inexact
 from eagercy._ext.value.nest cimport flatten, pack_sequence_as
@@ -134,6 +134,8 @@ cdef class GradientTape(NodeOwner):
         for value in [tensor] if type(tensor) is Tensor else flatten(tensor):
             if isinstance(value, SlicesBase):
                 value = (<SlicesBase>value).values
+            if active_state() is not None and is_outside_trace(self, value):
+                continue
             if watch(self, stand_in(value, "A watched value")) and isinstance(value, VariableBase):
                 self.variables.append(value)
 
@@ -234,7 +236,7 @@ cdef class GradientTape(NodeOwner):
 @cython.final
 cdef class Pause:
     cdef GradientTape tape
-    cdef bint paused
+    cdef bint paused, in_trace
 
     def __cinit__(self, GradientTape tape not None):
         self.tape = tape
@@ -242,15 +244,34 @@ cdef class Pause:
     def __enter__(self):
         if self.tape.state is None:
             raise ValueError("The tape is not recording")
+        self._begin()
+
+    def _begin(self):
+        self.in_trace = deferred(self.tape.level, self._begin, [])
+        if self.in_trace or self.tape.state is None:
+            return
         self.tape.stop()
         self.paused = True
         self.tape.pauses += 1
 
     def __exit__(self, kind, error, traceback):
-        if self.paused:
+        self._end()
+
+    def _end(self):
+        if self.in_trace:
+            deferred(self.tape.level, self._end, [])
+        elif self.paused:
             self.paused = False
             self.tape.pauses -= 1
             resume(self.tape)
+
+
+cdef bint is_outside_trace(GradientTape tape, value) except -1:
+    """Whether a traced tensor is watched from outside its trace. Each run then watches the value that it has."""
+    if type(value) is Tensor and (<Tensor>value).proxy != NULL and (<object>(<Tensor>value).proxy).level > tape.level:
+        return tape.entered and deferred(tape.level, tape.watch, [value])
+    note_watch(value)
+    return False
 
 
 cdef int resume(GradientTape tape) except -1:
@@ -381,13 +402,13 @@ cdef int add_nodes(NodeOwner tape, Derivative derivative, PyObject** args, Py_ss
             Py_XDECREF(saves[i])
         if saves != on_stack:
             PyMem_Free(saves)
-    if m == 1:
+    if m == 1 and not derivative.holds_graphs:
         attach(node, outs[0])
         return provenance.note_node(node) if provenance.watchers else 0
     consume(node)
     try:
         for i in range(m):
-            if is_inexact((<Tensor>outs[i]).code):
+            if is_inexact(derivative.output_codes[i] if derivative.holds_graphs else (<Tensor>outs[i]).code):
                 index = i
                 part = add_node(tape, PART_DERIVATIVE, NULL, 1, 1)
                 Py_INCREF(index)
@@ -399,7 +420,7 @@ cdef int add_nodes(NodeOwner tape, Derivative derivative, PyObject** args, Py_ss
     # Both of these can run Python code, which may reset the tape.
     if provenance.watchers:
         provenance.note_node(node)
-    for i in range(m, derivative.save_count):
+    for i in range(derivative.save_count):
         if derivative.saves[i].what == VALUE and derivative.saves[i].source >= n:
             watch_for_cycle(<Tensor>outs[derivative.saves[i].source - n])
     return 0

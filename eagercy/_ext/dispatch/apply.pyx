@@ -124,8 +124,9 @@ cdef object run_proxied(Op op, list inputs):
     """Run an op that the thread's handlers have passed on: by the handler of an input's proxy, or on the host."""
     for tensor in inputs:
         handler = None if (<Tensor>tensor).proxy == NULL else (<object>(<Tensor>tensor).proxy).handler()
-        if handler is not None:
-            return checked_outputs(op, handler.execute(op, list(inputs)))
+        result = NotImplemented if handler is None else handler.execute(op, list(inputs))
+        if result is not NotImplemented:
+            return checked_outputs(op, result)
     return run_on_host(op, inputs)
 
 
@@ -217,6 +218,11 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
     cdef OpDef definition = op._definition
     cdef unsigned long long level = 0
     cdef list used = None
+    if definition.compound:
+        # Its derivative needs more outputs than the op has, so the op's rule takes over before it runs.
+        if definition._rule is not None and (len(state.tapes) or len(state.accumulators) or state.capturing):
+            return checked_outputs(op, definition._rule(op, as_list(args, n)))
+        return compute_watched(state, op, args, n, proxies, &level, None)
     name, state.op_name = state.op_name, None
     cdef long long began = perf_counter_ns() if len(state.callbacks) else 0
     if op.kernel.foreign and not definition._runs_ops and definition.differentiable:
@@ -407,9 +413,16 @@ def set_weak_casts(Op widen not None, Op narrow not None):
     widen_op, narrow_op = widen, narrow
 
 
+cdef list checked_inputs(Op op, inputs):
+    cdef list tensors = [checked_tensor(tensor) for tensor in inputs]
+    if len(tensors) < op._definition.required - op._definition.lists:
+        raise TypeError(f"{op} cannot take {len(tensors)} inputs")
+    return tensors
+
+
 def dispatch(Op op not None, inputs):
     """Run an op on flat tensors that are known to fit its declaration, as a handler's `inputs` are."""
-    return apply_list(op, [checked_tensor(tensor) for tensor in inputs])
+    return apply_list(op, checked_inputs(op, inputs))
 
 
 def record_op(Op op not None, inputs, outputs):
@@ -423,7 +436,7 @@ def record_op(Op op not None, inputs, outputs):
 
 def compute(Op op not None, inputs):
     """Run an op's kernel on such tensors, past the handlers and the tapes, and return a list of its outputs."""
-    result = run_on_host(op, [checked_tensor(tensor) for tensor in inputs])
+    result = run_on_host(op, checked_inputs(op, inputs))
     return result if type(result) is list else [result]
 
 

@@ -12,6 +12,8 @@ cdef class Handler:
 
 cpdef Tensor placed(Tensor tensor, bint variable=*)
 cdef Tensor first_value(Tensor tensor)
+cdef bint deferred(unsigned long long level, function, list inputs) except -1
+cdef int note_watch(value) except -1
 
 
 cdef inline unsigned long long current_level(ThreadState state) noexcept:

@@ -68,6 +68,13 @@ cdef class Handler:
         """Return the value that a tensor has outside this handler, for a new variable, which outlives the handler."""
         return tensor
 
+    def note_watch(self, value):
+        """Hear, if this handler stages, that a recorder watches a tensor or variable."""
+
+    def defer(self, level, function, inputs):
+        """If this handler stages, have each later run call `function(*inputs)` for a recorder of an outer `level`."""
+        return NotImplemented
+
     def wait_for_stateful_ops(self):
         """Wait for the stateful ops that this handler has queued."""
 
@@ -118,6 +125,24 @@ cdef Tensor first_value(Tensor tensor):
     for handler in reversed(thread_state().handlers):
         tensor = <Tensor?>handler.first_value(tensor)
     return tensor
+
+
+cdef bint deferred(unsigned long long level, function, list inputs) except -1:
+    """Leave a call on a recorder to later runs, if the recorder is outside the trace in progress."""
+    cdef ThreadState state = thread_state()
+    if is_staging(state) and level < current_level(state):
+        for handler in reversed(state.handlers):
+            if handler.defer(level, function, inputs) is not NotImplemented:
+                return True
+    return False
+
+
+cdef int note_watch(value) except -1:
+    cdef ThreadState state = thread_state()
+    if is_staging(state):
+        for handler in state.handlers:
+            handler.note_watch(value)
+    return 0
 
 
 def wait_for_stateful_ops():

@@ -50,6 +50,7 @@ cdef class OpDef(FastCallable):
     cdef readonly bint _foreign
     cdef bint reads_variable
     cdef bint runs_in_double  # Given weak scalars, it can run on float64 in their place.
+    cdef bint compound  # Its kernel only runs other ops.
     cdef object kernel
     cdef bint single  # It has one output, which is one tensor.
     cdef bint cacheable

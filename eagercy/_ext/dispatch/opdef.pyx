@@ -23,7 +23,7 @@ cdef set reserved_names = set()
 # Recent ops, each followed by the objects that were given for its attributes. The list itself marks a gap.
 cdef list memo = [None] * MEMO_SIZE
 cdef tuple EFFECTS = (None, "read", "write", "draw", "external")
-cdef tuple KINDS = (None, "copy", "reshape", "shape", "chain", "python", "limits")
+cdef tuple KINDS = (None, "copy", "reshape", "shape", "chain", "python", "limits", "graph", "macro")
 
 
 cdef class Kernel:
@@ -59,6 +59,7 @@ cdef class OpDef(FastCallable):
         self._effect, self._kind, self._runs_ops = effect, kind, runs_ops
         self.stateful, self.reads_variable = effect is not None, effect == "read"
         self._foreign = not builtin or kind == "python"
+        self.compound = kind in ("graph", "macro")
         self.differentiable = True
         self.prepared = {}
         self.attrs = tuple([parse_attr(text) for text in attrs])
@@ -91,7 +92,7 @@ cdef class OpDef(FastCallable):
     @property
     def _pure(self):
         """Whether the op may run at any time, anywhere and any number of times."""
-        return not self.stateful and not self._foreign
+        return not self.stateful and not self._foreign and not self.compound
 
     def _set_rule(self, rule, bint differentiable=True):
         self._rule, self.differentiable = rule, differentiable

@@ -7,9 +7,12 @@ from eagercy._ext.value.tensor cimport VariableBase
 
 cdef class UserRule:
     cdef readonly object name
-    cdef readonly object backward
+    cdef public object backward
     cdef readonly object forward
     cdef readonly bint covers_body
+    # Only for an op that holds graphs: see `record_graph_op`.
+    cdef list needs
+    cdef bytes tracked
 
 
 # A tape or a forward accumulator, as dispatch sees it.

@@ -187,6 +187,11 @@ def only_tapes_record():
     return len(state.tapes) > 0 and len(state.accumulators) == 0
 
 
+def accumulators():
+    """Return this thread's forward accumulators, outermost first."""
+    return thread_state().accumulators
+
+
 def is_recording():
     """Return whether a tape or an accumulator is open on this thread."""
     cdef ThreadState state = thread_state()

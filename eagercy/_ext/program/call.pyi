@@ -10,6 +10,7 @@ from eagercy._ext.value.tensor import Tensor
 
 @disjoint_base
 class Trace:
+    _runs_as_op: bool
     @property
     def _replay(self) -> Replay: ...
     @property

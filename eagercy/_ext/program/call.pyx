@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.object cimport PyObject
+from cpython.ref cimport _Py_REFCNT
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.dispatch.operands cimport to_tensor
@@ -17,9 +18,6 @@ from types import MethodType
 
 from eagercy.errors import InvalidArgumentError
 
-cdef extern from "Python.h":
-    Py_ssize_t reference_count "Py_REFCNT" (PyObject* value)
-
 cdef bint eagerly = False
 cdef unsigned long long clock = 0
 
@@ -30,6 +28,7 @@ cdef class Trace:
     cdef readonly Replay _replay
     cdef readonly object _template  # The results, with placeholders for their tensors.
     cdef readonly unsigned long long _last_used
+    cdef public bint _runs_as_op  # Whether tapes should record a call as one op, by `_call_op`.
     cdef tuple plain  # Placeholders, if the arguments are just tensors by position, and then defaults.
 
     def _install(self, Replay replay not None, template, plain):
@@ -93,13 +92,15 @@ cdef class Trace:
         self._last_used = clock
         if state is not None and len(state.handlers):
             outputs = offer_call(state, self, as_list(args, n))
+        elif state is not None and self._runs_as_op and len(state.tapes):
+            outputs = self._call_op(as_list(args, n))
         if outputs is None:
             program = replay.choose(args, n)
             outputs = program.run(args, n)
             # A plan merges and drops ops, but each result must be a tensor of its own for the tapes to come.
             for i in range(len(outputs)):
                 output = PySequence_Fast_ITEMS(outputs)[i]
-                if reference_count(output) > 1 and type(<object>output) is Tensor and (
+                if _Py_REFCNT(output) > 1 and type(<object>output) is Tensor and (
                     program is not replay.faithful or (<Tensor>output).node == NULL
                 ):
                     outputs[i] = alias(<Tensor>output)

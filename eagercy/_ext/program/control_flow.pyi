@@ -1,21 +1,33 @@
 from collections.abc import Callable
-from typing import Self, final
+from typing import Any, Self, final
 
 from eagercy._ext.program.interpreter import Action
 from eagercy._ext.value.tensor import Tensor
 
 def is_true(predicate: Tensor, name: str) -> bool: ...
 
-@final
-class Branch(Action):
-    def __new__(cls, on_true: Action, on_false: Action, split: int) -> Self: ...
+class ControlAction(Action): ...
 
 @final
-class Loop(Action):
-    def __new__(cls, test: Action, body: Action, count: int, split: int) -> Self: ...
+class Branch(ControlAction):
+    def __new__(cls, on_true: Action, on_false: Action) -> Self: ...
 
 @final
-class Scan(Action):
+class Stack: ...
+
+@final
+class RawBody: ...
+
+@final
+class Loop(ControlAction):
     def __new__(
-        cls, body: Action, initial: int, sequences: int, carries: bool, reverse: bool, empty: Callable[[], list[Tensor]]
+        cls,
+        test: Action | None,
+        body: Action,
+        carries: int,
+        sequences: int,
+        reverse: bool,
+        shapes: list[Tensor],
+        ragged: list[bool],
+        plan_raw: Callable[[], Any],
     ) -> Self: ...

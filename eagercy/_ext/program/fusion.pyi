@@ -10,9 +10,14 @@ from eagercy._ext.value.tensor import Tensor
 
 MAX_FUSED_OPS: int
 MAX_FUSED_INPUTS: int
+MAX_KERNEL_OPERANDS: int
 
 def loop_output(op: Op, dtype: DType) -> DType | None: ...
 def has_small_matmul(dtype: DType, rows: int, columns: int, depth: int) -> bool: ...
+
+@final
+class KernelCall:
+    def __new__(cls, op: Op, inputs: list[Any], outputs: list[Any]) -> Self: ...
 
 @disjoint_base
 class LoopSequence(Action): ...

@@ -7,16 +7,17 @@ runs the same ops one by one, for inputs that it cannot take, so that those get 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
 from eagercy._ext.dispatch.opdef cimport Op
-from eagercy._ext.kernels.native cimport MAX_RANK, Loop, lib
+from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.program.interpreter cimport Action
 from eagercy._ext.value.dtype cimport INT_KIND, STRING, DType, dtype_of, itemsize, kind
 from eagercy._ext.value.memory cimport Buffer, new_buffer, release_buffer
 from eagercy._ext.value.storage cimport new_tensor, new_zeros
-from eagercy._ext.value.tensor cimport Tensor, same_shape
+from eagercy._ext.value.tensor cimport Tensor, byte_count, same_shape
 
 cdef extern from * nogil:
     """
@@ -29,7 +30,7 @@ cdef extern from * nogil:
     void prefetch "ec_prefetch" (const char* address)
 
 cdef enum:
-    OPERANDS = 4  # Three inputs and an output.
+    KERNEL_OPERANDS = 32
     SLOTS = 64
     SCRATCH_BYTES = 1 << 16
     CHUNK = 1024  # Elements. The buffers of a chain then stay in the first-level cache.
@@ -37,20 +38,6 @@ cdef enum:
     GRAIN = 1 << 15
     NOGIL_COUNT = 1 << 14
     PARALLEL_WORK = 1 << 19  # Elements times ops.
-
-cdef enum Kind:
-    LOOP, CAST, COPY, GEMM
-
-# One call of an inner loop, a cast or a matrix product.
-ctypedef struct LoopCall:
-    Kind kind
-    int operands, source, target  # The last two are the dtypes of the last input and of the output.
-    Loop function
-    void* data
-    int slots[OPERANDS]
-    Py_ssize_t offsets[OPERANDS]
-    Py_ssize_t strides[OPERANDS]  # For a matrix product, the row and column strides of both inputs.
-    Py_ssize_t count, rows, depth  # A matrix product has `count` columns.
 
 # Where element i of the broadcast shape is in an input: at i // repeat % period.
 ctypedef struct Layout:
@@ -64,7 +51,7 @@ ctypedef struct Job:
     int inputs, outputs, slots
     Layout layouts[SLOTS]
 
-MAX_FUSED_OPS, MAX_FUSED_INPUTS = 32, 24
+MAX_FUSED_OPS, MAX_FUSED_INPUTS, MAX_KERNEL_OPERANDS = 32, 24, KERNEL_OPERANDS
 
 
 cdef TypedLoop* loop_of(Op op, int code) except? NULL:
@@ -91,17 +78,58 @@ def has_small_matmul(DType dtype not None, Py_ssize_t rows, Py_ssize_t columns, 
                     space.data + dims[0] * dims[1] * size) != 0
 
 
+@cython.final
+cdef class KernelCall:
+    """A pure op that has no inner loop, inside a block. Each operand is `(slot, offset, tensor of its shape)`."""
+
+    cdef Op op
+    cdef list shapes
+    cdef Py_ssize_t inputs, outputs
+    cdef Py_ssize_t slots[KERNEL_OPERANDS]
+    cdef Py_ssize_t offsets[KERNEL_OPERANDS]
+
+    def __cinit__(self, Op op not None, list inputs not None, list outputs not None):
+        cdef Py_ssize_t i
+        self.op, self.inputs, self.outputs, self.shapes = op, len(inputs), len(outputs), []
+        if self.inputs + self.outputs > KERNEL_OPERANDS:
+            raise ValueError("The op has too many operands")
+        for i, (slot, offset, like) in enumerate(inputs + outputs):
+            self.slots[i], self.offsets[i] = slot, offset
+            self.shapes.append(<Tensor?>like)
+
+    cdef bint run(self, char** bases, PyObject** tensors) noexcept:
+        try:
+            return self.copy_through(bases, tensors)
+        except Exception:
+            return False
+
+    cdef bint copy_through(self, char** bases, PyObject** tensors) except -1:
+        cdef list inputs = [None] * self.inputs
+        cdef Tensor like, tensor
+        cdef Py_ssize_t i
+        for i in range(self.inputs):
+            like = <Tensor>self.shapes[i]
+            if tensors != NULL and tensors[self.slots[i]] != NULL and same_shape(<Tensor>tensors[self.slots[i]], like):
+                tensor = <Tensor>tensors[self.slots[i]]
+            else:
+                tensor = new_tensor(like.code, like.rank, like.dims)
+                memcpy(tensor.data, bases[self.slots[i]] + self.offsets[i], byte_count(tensor))
+            inputs[i] = tensor
+        result = self.op.kernel.run(self.op, PySequence_Fast_ITEMS(inputs), self.inputs)
+        for i in range(self.inputs, self.inputs + self.outputs):
+            tensor = <Tensor>result if type(result) is Tensor else <Tensor>result[i - self.inputs]
+            if not same_shape(tensor, <Tensor>self.shapes[i]) or tensor.code != (<Tensor>self.shapes[i]).code:
+                return False
+            memcpy(bases[self.slots[i]] + self.offsets[i], tensor.data, byte_count(tensor))
+        return True
+
+
 cdef class LoopSequence(Action):
     """Each call is given as `(operation, source dtype, target dtype, sizes, locations, strides)`.
 
-    `operation` is an elementwise op, "cast" or "matmul". A location is `(slot, offset)`, and the last is the output's.
+    `operation` is an elementwise op, "cast", "matmul" or a KernelCall.
+    A location is `(slot, offset)`, and the last is the output's.
     """
-
-    cdef LoopCall* calls
-    cdef Py_ssize_t length
-    cdef list definitions  # Keeps the loops' owners alive.
-    cdef list inputs, outputs  # Tensors with no data, for their dtypes and shapes.
-    cdef Action fallback
 
     def __cinit__(self, list calls not None, inputs, outputs, Action fallback not None, *_):
         cdef LoopCall* call
@@ -128,6 +156,8 @@ cdef class LoopSequence(Action):
                 if loop == NULL:
                     raise ValueError(f"{operation} is not one inner loop")
                 call.kind, call.function, call.data = LOOP, loop.function, loop.data
+            elif type(operation) is KernelCall:
+                call.kind, call.data = KERNEL, <void*>operation
             elif operation == "matmul":
                 call.kind = GEMM
             else:
@@ -147,8 +177,6 @@ cdef inline bint is_host(PyObject* value, PyObject* like) noexcept:
 @cython.final
 cdef class Block(LoopSequence):
     """Slot 0 is an arena of `arena_bytes`, and the inputs and outputs follow it."""
-
-    cdef Py_ssize_t arena_bytes
 
     def __cinit__(self, calls, inputs, outputs, fallback, Py_ssize_t arena_bytes):
         self.arena_bytes = arena_bytes
@@ -173,13 +201,15 @@ cdef class Block(LoopSequence):
             bases[1 + i] = (<Tensor>args[i]).data
         for i in range(m):
             bases[1 + n + i] = (<Tensor>outputs[i]).data
-        cdef bint done = run_block(self.calls, self.length, bases)
+        cdef bint done = run_block(self, bases, NULL)
         release_buffer(arena)
         return outputs if done else self.fallback.run(args, n)
 
 
-cdef bint run_block(const LoopCall* call, Py_ssize_t length, char** bases) noexcept:
-    cdef const LoopCall* end = call + length
+cdef bint run_block(Block block, char** bases, PyObject** tensors) noexcept:
+    """Return False if an op needs to run through dispatch. `tensors` has, for each slot, its tensor or NULL."""
+    cdef const LoopCall* call = block.calls
+    cdef const LoopCall* end = call + block.length
     cdef char* pointers[OPERANDS]
     cdef int j
     while call != end:
@@ -187,6 +217,9 @@ cdef bint run_block(const LoopCall* call, Py_ssize_t length, char** bases) noexc
             pointers[j] = bases[call.slots[j]] + call.offsets[j]
         if call.kind == LOOP:
             call.function(pointers, &call.count, call.strides, call.data)
+        elif call.kind == KERNEL:
+            if not (<KernelCall>call.data).run(bases, tensors):
+                return False
         elif call.kind != GEMM:
             convert(call, pointers, call.count)
         elif not lib.gemm(call.source, call.rows, call.count, call.depth, pointers[0], call.strides[0], call.strides[1],

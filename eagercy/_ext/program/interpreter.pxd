@@ -1,4 +1,4 @@
-# What a traced graph is replayed as. A Program is a straight list of ops and Actions over registers.
+# What a graph is run as. A Program is a straight list of ops and Actions over registers.
 
 cimport cython
 from cpython.ref cimport PyObject
@@ -8,11 +8,13 @@ ctypedef struct Step:
     int* operands  # The inputs, then the outputs, then the registers to clear. A constant is negative.
     int inputs, outputs, clears
     bint is_op, checked
+    bint donates  # Its kernel can update its first input in place, and no later step needs that.
 
 
 cdef class Action:
-    # The arguments are tensors, or the run-time records of other actions.
     cdef list run(self, PyObject** args, Py_ssize_t n)
+    # The same, but it takes the references, so that a tensor that nothing else holds can be updated in place.
+    cdef list run_moving(self, PyObject** args, Py_ssize_t n)
 
 
 @cython.final
@@ -22,7 +24,6 @@ cdef class Program(Action):
     cdef Step* steps
     cdef int* operands  # The arguments' registers, the results', and then each step's.
     cdef Py_ssize_t length, argument_count, result_count, register_count, widest
-    cdef bint framed
 
     cdef int run_step(self, Py_ssize_t index, PyObject** registers, PyObject** inputs) except -1
 
@@ -35,3 +36,8 @@ cdef class Replay(Action):
     cdef Program faithful, planned, fused
 
     cdef Program choose(self, PyObject** args, Py_ssize_t n)
+
+
+cdef list consume(Action action, list inputs)
+cdef void release_all(PyObject** args, Py_ssize_t n) noexcept
+cdef bint is_watched(PyObject** args, Py_ssize_t n) except -1

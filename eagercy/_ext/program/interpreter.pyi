@@ -3,23 +3,26 @@ from typing import Any, Self, final
 
 from typing_extensions import disjoint_base
 
-from eagercy._ext.dispatch.opdef import Op, OpDef
+from eagercy._ext.dispatch.opdef import Kernel, Op
 from eagercy._ext.value.tensor import Tensor
-
-FRAME: int
 
 @disjoint_base
 class Action:
-    def __call__(self, inputs: Iterable[Any]) -> list[Any]: ...
+    def __call__(self, inputs: Iterable[Tensor]) -> list[Tensor]: ...
+    def take(self, inputs: list[Tensor]) -> list[Tensor]: ...
 
 @final
-class Call(Action):
-    def __new__(cls, function: Callable[[list[Any]], Any]) -> Self: ...
+class PythonAction(Action):
+    def __new__(cls, function: Callable[[list[Tensor]], Any]) -> Self: ...
 
 @final
-class WeakOp(Action):
-    def __new__(cls, definition: OpDef, attrs: dict[str, Any], reference: Callable[[], Any]) -> Self: ...
-    def prepare(self) -> Op: ...
+class AddInPlace(Action):
+    def __new__(cls, add: Op, op: Op) -> Self: ...
+
+@disjoint_base
+class ActionKernel(Kernel):
+    @property
+    def action(self) -> Action: ...
 
 @final
 class Program(Action):

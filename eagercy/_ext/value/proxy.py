@@ -16,6 +16,11 @@ class Proxy:
 
     __slots__ = ()
 
+    @property
+    def level(self) -> int:
+        """The level of the handler whose value this is."""
+        return 0
+
     def value(self) -> Tensor:
         """Return the value as a host tensor, waiting if need be, or raise if there is none."""
         raise NotImplementedError
@@ -45,4 +50,4 @@ class Proxy:
         return tensor
 
     def check_target(self, level: int) -> None:
-        """Raise if a tape that was opened at this level cannot have recorded the value."""
+        """Raise if a recorder that was opened at this level cannot have recorded the value."""

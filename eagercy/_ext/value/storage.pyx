@@ -250,6 +250,16 @@ def fresh(Tensor tensor not None):
     return alias(tensor)
 
 
+def string_scalar(item):
+    """Return a string tensor that holds this very object, which may be of a subclass of bytes."""
+    if not isinstance(item, bytes):
+        raise TypeError(f"A string tensor holds bytes, not a {type(item).__name__}")
+    cdef Tensor tensor = new_tensor(STRING, 0, NULL)
+    (<PyObject**>tensor.data)[0] = <PyObject*>item
+    seal(tensor)
+    return tensor
+
+
 def live_tensors():
     """Return how many tensors exist, and the bytes that their data takes."""
     return live_count, live_inline_bytes + memory.live_buffer_bytes

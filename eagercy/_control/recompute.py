@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._control.call import call_traced
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.autodiff.user_rule import record_operation
 from eagercy._ext.dispatch.apply import compute, dispatch
@@ -19,6 +20,7 @@ from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.thread import is_recording, only_tapes_record
 from eagercy._ext.value.nest import flatten, pack_sequence_as
 from eagercy._ext.value.tensor import Tensor, host_array, is_inexact, proxy_of
+from eagercy._graph.tracer import current_tracer
 from eagercy._ops.basic import IDENTITY, STOP_GRADIENT
 from eagercy.errors import FailedPreconditionError
 
@@ -50,7 +52,7 @@ class _Journal(Handler):
 
     def execute(self, op: Op, inputs: list[Tensor]) -> Any:
         definition, variable = op._definition, op._variable
-        if definition._runs_ops and not self.level and is_recording():
+        if definition._runs_ops and not self.level and (is_recording() or definition._kind in ("graph", "macro")):
             # A device's handler would run the kernel with this one set aside. A tracer, which has a level, must get it.
             with self:
                 return compute(op, inputs)
@@ -76,6 +78,19 @@ def _check_same(first: list[Tensor], second: list[Tensor]) -> None:
             raise _differs("gave another result")
 
 
+def _traced(function: Callable[[], Any]) -> Any:
+    """In a trace the function runs once, into a graph that its backward pass runs again."""
+    result = None
+
+    def run() -> list[Tensor]:
+        nonlocal result
+        result = function()
+        return [leaf for leaf in flatten(result) if isinstance(leaf, Tensor)]
+
+    outputs = iter(call_traced("the function of recompute_grad", run, recompute=True))
+    return pack_sequence_as(result, [next(outputs) if isinstance(leaf, Tensor) else leaf for leaf in flatten(result)])
+
+
 def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
     """Decorate a function so that tapes keep what it takes from outside, and run it again for its gradient.
 
@@ -88,6 +103,8 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if current_tracer() is not None:
+            return _traced(lambda: f(*args, **kwargs))
         if not only_tapes_record():
             return f(*args, **kwargs)
         # The caller may change its lists and dicts before the second run.

@@ -1,0 +1,392 @@
+"""`cond`, `while_loop`, `scan`, `map_fn` and the folds. Eagerly they run their callables; in a trace each is one op."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from eagercy._base.shape import TensorShape
+from eagercy._base.typing import Operand
+from eagercy._control import call  # noqa: F401  It says how graph ops are differentiated.
+from eagercy._control.branch import either, trace_if
+from eagercy._control.loop import emit_loop, row_specs
+from eagercy._control.tracing import trace_body
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.weak import is_weak
+from eagercy._ext.foreign.py_func import to_arguments
+from eagercy._ext.program.control_flow import is_true
+from eagercy._ext.value.nest import flatten, flatten_up_to, map_structure, pack_sequence_as, present, refill
+from eagercy._ext.value.spec import TensorSpec
+from eagercy._ext.value.tensor import Tensor, proxy_of
+from eagercy._graph.graph import Graph
+from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of
+from eagercy._graph.tracer import current_tracer
+from eagercy._ops.basic import NARROW, WIDEN, cast, constant, shape_of, stack, stop_gradient, unstack, zeros
+from eagercy._ops.joining import concat
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+Flat = Callable[[list[Tensor]], list[Tensor]]
+_WIDE = ("float64", "complex128")
+_NO_LIMIT = 2**63 - 1
+_LOOP_VALUES = "loop_vars and the body's results"
+
+
+def _check_callable(**functions: object) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"{name} must be callable, not {function!r:.80}")
+
+
+def _converted(structure: Any) -> Any:
+    return map_structure(lambda leaf: None if leaf is None else convert_to_tensor(leaf), structure)
+
+
+def _leaves(model: Any, structure: Any, what: str, op: str) -> list[Any]:
+    try:
+        return flatten_up_to(model, structure)
+    except ValueError as error:
+        raise InvalidArgumentError(f"{what} must be nested alike. {error} [Op:{op}]") from None
+
+
+def _matched(model: Any, structure: Any, what: str, op: str) -> list[Tensor]:
+    """Return the tensors of a structure that must be nested like `model`, and have its dtypes.
+
+    A Python float in `model` may widen to double precision.
+    """
+    pairs = list(zip(flatten(model), _leaves(model, structure, what, op), strict=True))
+    if any((like is None) != (leaf is None) for like, leaf in pairs):
+        raise InvalidArgumentError(f"{what} must have None in the same places [Op:{op}]")
+    tensors = [convert_to_tensor(leaf, dtype_hint=None if is_weak(like) and type(leaf) is not int else like.dtype) for like, leaf in pairs if like is not None]
+    for i, (like, tensor) in enumerate(zip(present(model), tensors, strict=True)):
+        if like.dtype != tensor.dtype and not (is_weak(like) and tensor.dtype.name in _WIDE):
+            raise _BadTypeError(
+                f"{what} must have the same dtypes, but tensor {i} is {like.dtype.name} and then {tensor.dtype.name} "
+                f"[Op:{op}]"
+            )
+    return tensors
+
+
+class _States:
+    """The states of a loop that is being traced.
+
+    A Python float is carried as a double for as long as the body keeps it one. Otherwise it takes the body's dtype.
+    """
+
+    def __init__(self, initial: list[Tensor], specs: list[AbstractTensor] | None = None) -> None:
+        self.initial, self.weak = initial, list(map(is_weak, initial))
+        self.specs = specs or [AbstractTensor(x.shape, x.dtype) for x in initial]
+
+    def carried_specs(self) -> list[AbstractTensor]:
+        return [AbstractTensor((), "float64") if weak else spec for spec, weak in zip(self.specs, self.weak, strict=True)]
+
+    def carried(self) -> list[Tensor]:
+        """Return the first states, as the loop takes them."""
+        return [cast(x, spec.dtype) for x, spec in zip(self.initial, self.carried_specs(), strict=True)]
+
+    def seen(self, values: list[Tensor]) -> list[Tensor]:
+        """Return the loop's values as the user's code sees them."""
+        return [NARROW(x) if weak else x for x, weak in itertools.zip_longest(values, self.weak)]
+
+    def trace(self, name: str, step: Flat, rows: list[AbstractTensor]) -> Graph:
+        """Trace a step whose first results are its next first inputs. A size that it changes becomes unknown."""
+        results: list[Tensor] = []
+
+        def run(values: list[Tensor]) -> list[Tensor]:
+            results[:] = step(self.seen(values))
+            return [WIDEN(x) if weak and is_weak(x) else x for x, weak in itertools.zip_longest(results, self.weak)]
+
+        while True:
+            body = trace_body(name, run, self.carried_specs() + rows)
+            weak = [was and is_weak(x) for was, x in zip(self.weak, results, strict=False)]
+            specs = [either(abstract_of(x), spec) for spec, x in zip(self.specs, results, strict=False)]
+            if (weak, specs) == (self.weak, self.specs):
+                return body
+            self.weak, self.specs = weak, specs
+
+
+def cond(
+    pred: Operand,
+    true_fn: Callable[[], Any] | None = None,
+    false_fn: Callable[[], Any] | None = None,
+    name: str | None = None,
+) -> Any:
+    """Return `true_fn()` if the scalar `pred` is true, and else `false_fn()`. Only that branch's ops run.
+
+    In a traced function both are traced, and their results must be nested alike and have the same dtypes.
+    """
+    if not callable(true_fn) or not callable(false_fn):
+        raise TypeError(f"true_fn and false_fn must be callable, not {true_fn!r:.80} and {false_fn!r:.80}")
+    predicate = convert_to_tensor(pred)
+    if not isinstance(proxy_of(predicate), Symbol):
+        return true_fn() if is_true(predicate, "If") else false_fn()
+    if current_tracer() is None:
+        predicate.numpy()  # It has escaped its trace, and says so.
+    structure = None
+    weak: list[int] = []  # A Python float crosses the branch as a double too, in case the other result is as precise.
+    others: list[Tensor] = []
+
+    def first() -> list[Tensor]:
+        nonlocal structure
+        structure = _converted(true_fn())
+        results = present(structure)
+        weak.extend(i for i, x in enumerate(results) if is_weak(x))
+        return results + [WIDEN(results[i]) for i in weak]
+
+    def second() -> list[Tensor]:
+        others.extend(_matched(structure, false_fn(), "The branches", "If"))
+        results = [cast(x, "float32") if i in weak else x for i, x in enumerate(others)]
+        return results + [cast(others[i], "float64") for i in weak]
+
+    outputs = trace_if(predicate, first, second)
+    for i, wide in zip(weak, outputs[len(others) :], strict=True):
+        if others[i].dtype.is_complex:
+            raise _BadTypeError(f"The branches must have the same dtypes, but tensor {i} is real and then complex [Op:If]")
+        outputs[i] = NARROW(wide) if is_weak(others[i]) else wide if others[i].dtype == wide.dtype else outputs[i]
+    return refill(structure, outputs)
+
+
+def while_loop(
+    cond: Callable[..., Any],
+    body: Callable[..., Any],
+    loop_vars: Any,
+    shape_invariants: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    maximum_iterations: Operand = None,
+    name: str | None = None,
+) -> Any:
+    """Repeat `loop_vars = body(*loop_vars)` while `cond(*loop_vars)`, at most `maximum_iterations` times.
+
+    It returns the last values, nested like `loop_vars`. In a trace they must keep their dtypes, and a size is unknown
+    if `body` changes it or `shape_invariants` gives None. The two tuning arguments change nothing.
+    """
+    _check_callable(cond=cond, body=body)
+    if not isinstance(loop_vars, list | tuple) or not loop_vars:
+        raise _BadTypeError(f"loop_vars must be a list or tuple that is not empty, not {loop_vars!r:.80}")
+    limit = None if maximum_iterations is None else convert_to_tensor(maximum_iterations)
+    if limit is not None and (not limit.dtype.is_integer or limit.shape.rank not in (0, None)):
+        raise _BadTypeError(f"maximum_iterations must be an integer scalar, not {maximum_iterations!r:.80}")
+    if current_tracer() is None:
+        result = _eager_loop(cond, body, loop_vars, limit)
+    else:
+        result = _traced_loop(cond, body, _converted(loop_vars), shape_invariants, limit)
+    return result if back_prop else refill(result, list(map(stop_gradient, present(result))))
+
+
+def _eager_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, limit: Tensor | None) -> Any:
+    values, bare = loop_vars, False
+    for _ in itertools.count() if limit is None else range(int(limit)):
+        if not is_true(convert_to_tensor(cond(*values)), "While"):
+            break
+        result = body(*values)
+        bare = len(loop_vars) == 1 and not isinstance(result, list | tuple)
+        values = pack_sequence_as(loop_vars, _leaves(loop_vars, [result] if bare else result, _LOOP_VALUES, "While"))
+    # TensorFlow's eager loop, unlike its traced one, hands back a lone result as the body gave it.
+    return _converted(values[0] if bare else values)
+
+
+def _traced_loop(
+    cond: Callable[..., Any], body: Callable[..., Any], structure: Any, invariants: Any, limit: Tensor | None
+) -> Any:
+    inputs = present(structure)
+
+    def step(values: list[Tensor]) -> list[Tensor]:
+        result = body(*refill(structure, values))
+        bare = len(structure) == 1 and not isinstance(result, list | tuple)
+        return _matched(refill(structure, values), [result] if bare else result, _LOOP_VALUES, "While")
+
+    specs = [AbstractTensor(x.shape, x.dtype) for x in inputs]
+    for i, shape in enumerate(() if invariants is None else _invariants(structure, invariants)):
+        if not shape.is_compatible_with(specs[i].shape):
+            raise InvalidArgumentError(f"Loop variable {i} has shape {specs[i].shape}, not {shape} [Op:While]")
+        specs[i] = either(specs[i], AbstractTensor(shape, specs[i].dtype))
+    states = _States(inputs, specs)
+
+    def test(values: list[Tensor]) -> list[Tensor]:
+        return [convert_to_tensor(cond(*refill(structure, states.seen(values))))]
+
+    repeated = states.trace("the loop's body", step, [])
+    tested = trace_body("the loop's condition", test, states.carried_specs())
+    most = constant(_NO_LIMIT, "int64") if limit is None else limit
+    return refill(structure, states.seen(emit_loop("While", tested, repeated, most, states.carried(), [])))
+
+
+def _invariants(structure: Any, invariants: Any) -> list[TensorShape]:
+    pairs = zip(flatten(structure), flatten_up_to(structure, invariants), strict=True)
+    return [TensorShape(s.shape if isinstance(s, TensorSpec) else s) for leaf, s in pairs if leaf is not None]
+
+
+def _length(name: str, sequences: list[Tensor]) -> int | None:
+    """Return the size of the first axis that the tensors share, if it is known."""
+    if not sequences or any(x.shape.rank == 0 for x in sequences):
+        raise InvalidArgumentError(f"elems must be tensors that have at least one axis [Op:{name}]")
+    lengths = {x.shape[0] for x in sequences} - {None}
+    if len(lengths) > 1:
+        raise InvalidArgumentError(f"elems must agree in their first size, but have {sorted(lengths)} [Op:{name}]")
+    return next(iter(lengths), None)
+
+
+def _over_rows(name: str, step: Flat, initial: list[Tensor], sequences: list[Tensor], reverse: bool) -> list[Tensor]:
+    """Run `step(states + rows)` for each row. Return the last states, and then its other results stacked."""
+    length, count, states = _length(name, sequences), len(initial), _States(initial)
+    if current_tracer() is not None:
+        body = states.trace(f"the function of {name}", step, row_specs(sequences))
+        limit = shape_of(sequences[0])[0] if length is None else constant(length, "int64")
+        outputs = states.seen(emit_loop(name, None, body, limit, states.carried(), sequences, reverse))
+        return outputs[:count] + outputs[count + 1 :]
+    if length == 0:
+        body = states.trace(f"the function of {name}", step, row_specs(sequences))
+        rows = body.specs_of(body.results[count:])
+        return initial + [zeros([0, *(size or 0 for size in spec.shape or ())], spec.dtype) for spec in rows]
+    order, state, results = -1 if reverse else 1, initial, []
+    for row in list(zip(*map(unstack, sequences), strict=True))[::order]:
+        outputs = step([*state, *row])
+        state = outputs[:count]
+        results.append(outputs[count:])
+    return state + [stack(list(column)) for column in zip(*results[::order], strict=True)]
+
+
+def _scan_from_first(step: Flat, sequences: list[Tensor], reverse: bool) -> list[Tensor]:
+    """Scan with the first row as the first state."""
+    length, count = _length("Scan", sequences), len(sequences)
+    if length:
+        first, rest = (-1, slice(None, -1)) if reverse else (0, slice(1, None))
+        initial = [x[first] for x in sequences]
+        if length == 1:
+            return [x[None] for x in initial]
+        stacks = _over_rows("Scan", step, initial, [x[rest] for x in sequences], reverse)[count:]
+        return [concat([y, x[None]] if reverse else [x[None], y], 0) for x, y in zip(initial, stacks, strict=True)]
+
+    # There may be no first row, so the loop itself tells its first turn from the others.
+    def guarded(values: list[Tensor]) -> list[Tensor]:
+        is_first, *rest = values
+        return [constant(False), *trace_if(is_first, lambda: rest[count:] * 2, lambda: step(rest))]
+
+    initial = [constant(True), *(zeros(shape_of(x)[1:], x.dtype) for x in sequences)]
+    return _over_rows("Scan", guarded, initial, sequences, reverse)[1 + count :]
+
+
+def scan(
+    fn: Callable[[Any, Any], Any],
+    elems: Any,
+    initializer: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    infer_shape: bool = True,
+    reverse: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Return every value of `state = fn(state, row)`, stacked, for the rows along the first axis of `elems`.
+
+    Both may be nested. Without an `initializer`, the first row is the first state. `reverse` starts at the last row.
+    """
+    _check_callable(fn=fn)
+    (elems,) = to_arguments([elems])
+    state = elems if initializer is None else _converted(initializer)
+    count = len(present(state))
+    if not count:
+        raise InvalidArgumentError("The state must have a tensor in it [Op:Scan]")
+
+    def step(values: list[Tensor]) -> list[Tensor]:
+        result = fn(refill(state, values), refill(elems, values[count:]))
+        return _matched(refill(state, values), result, "The state and the function's result", "Scan") * 2
+
+    if initializer is None:
+        outputs = _scan_from_first(step, present(elems), reverse)
+    else:
+        outputs = _over_rows("Scan", step, present(state), present(elems), reverse)[count:]
+    return refill(state, outputs if back_prop else list(map(stop_gradient, outputs)))
+
+
+def foldl(
+    fn: Callable[[Any, Any], Any],
+    elems: Any,
+    initializer: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Return the last value of `state = fn(state, row)`, for the rows along the first axis of `elems`.
+
+    Both may be nested. Without an `initializer`, the first row is the first state. Unlike `scan`, it keeps no states.
+    """
+    return _fold("Foldl", fn, elems, initializer, back_prop, reverse=False)
+
+
+def foldr(
+    fn: Callable[[Any, Any], Any],
+    elems: Any,
+    initializer: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Do as `foldl` does, from the last row to the first."""
+    return _fold("Foldr", fn, elems, initializer, back_prop, reverse=True)
+
+
+def _fold(
+    name: str, fn: Callable[[Any, Any], Any], elems: Any, initializer: Any, back_prop: bool, reverse: bool
+) -> Any:
+    _check_callable(fn=fn)
+    (elems,) = to_arguments([elems])
+    sequences = present(elems)
+    if _length(name, sequences) == 0 and initializer is None:
+        raise InvalidArgumentError(f"A fold over no rows needs an initializer [Op:{name}]")
+    if initializer is None:
+        state = refill(elems, [x[-1 if reverse else 0] for x in sequences])
+        sequences = [x[:-1] if reverse else x[1:] for x in sequences]
+    else:
+        state = _converted(initializer)
+    model, count = state, len(present(state))
+
+    def step(values: list[Tensor]) -> list[Tensor]:
+        result = fn(refill(model, values), refill(elems, values[count:]))
+        return _matched(refill(model, values), result, "The state and the function's result", name)
+
+    if current_tracer() is None:
+        rows = list(zip(*map(unstack, sequences), strict=True))
+        for row in rows[::-1] if reverse else rows:
+            state = fn(state, row[0] if type(elems) is Tensor else refill(elems, row))
+        state = _converted(state)
+    else:
+        state = refill(model, _over_rows("Scan", step, present(state), sequences, reverse))
+    return state if back_prop else refill(state, list(map(stop_gradient, present(state))))
+
+
+def map_fn(
+    fn: Callable[[Any], Any],
+    elems: Any,
+    dtype: Any = None,
+    parallel_iterations: int | None = None,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    infer_shape: bool = True,
+    name: str | None = None,
+    fn_output_signature: Any = None,
+) -> Any:
+    """Return `fn(row)`, stacked, for the rows along the first axis of `elems`. Both may be nested.
+
+    `fn_output_signature`, or `dtype`, is optional. It gives dtypes or specs that the result must have.
+    """
+    _check_callable(fn=fn)
+    (elems,) = to_arguments([elems])
+    declared = dtype if fn_output_signature is None else fn_output_signature
+    model: list[Any] = []  # The structure of the results, once it is known.
+    if declared is not None:
+        model.append(map_structure(lambda s: s if isinstance(s, TensorSpec) else TensorSpec(None, s), declared))
+
+    def step(values: list[Tensor]) -> list[Tensor]:
+        result = fn(refill(elems, values))
+        if model:
+            return _matched(model[0], result, "The function's results and their signature", "Map")
+        model.append(_converted(result))
+        return present(model[0])
+
+    outputs = _over_rows("Map", step, [], present(elems), False)
+    return refill(model[0], outputs if back_prop else list(map(stop_gradient, outputs)))

@@ -1,0 +1,153 @@
+"""`If`, the op that runs one of two graphs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eagercy._compile.planner import replay_of
+from eagercy._control.closing import close, inputs_for
+from eagercy._control.compound import Pruned, pick, replaced, where
+from eagercy._control.graph_op import Derivatives, GraphOp, Saved
+from eagercy._control.linearization import Linearization, push_tangents, tracked_results
+from eagercy._control.tracing import trace_body
+from eagercy._ext.dispatch.apply import dispatch
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.program.control_flow import Branch
+from eagercy._ext.program.interpreter import Action
+from eagercy._ext.value.spec import TensorSpec
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.graph import Graph
+from eagercy._graph.inference import AbstractTensor, abstract_of
+from eagercy._graph.simplify import prune
+from eagercy._ops.basic import zeros, zeros_like
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class If(GraphOp):
+    """Takes a predicate, and then the arguments of both branches."""
+
+    then_branch: Graph
+    else_branch: Graph
+    linearizations: Sequence[Linearization] = ()
+
+    def make_action(self) -> Action:
+        return Branch(replay_of(self.then_branch), replay_of(self.else_branch))
+
+    def prune(self, op: Op, used: list[bool]) -> Pruned:
+        outputs = where(used)
+        pruned = [prune(graph, pick(graph.results, outputs)) for graph in (self.then_branch, self.else_branch)]
+        kept = [
+            i
+            for i in range(len(self.input_specs) - 1)
+            if any(graph.parameters[i] in needed for graph, needed in pruned)
+        ]
+        branches = [graph.replace(parameters=pick(graph.parameters, kept)) for graph, _ in pruned]
+        return _if_op(self.input_specs[0], *branches), [0, *(1 + i for i in kept)], outputs
+
+    def tracked_outputs(self, tracked: tuple[bool, ...]) -> list[bool]:
+        if ("tracked", tracked) not in self.cache:
+            flags = (tracked_results(graph, tracked[1:]) for graph in (self.then_branch, self.else_branch))
+            self.cache["tracked", tracked] = list(map(any, zip(*flags, strict=True)))
+        found: list[bool] = self.cache["tracked", tracked]
+        return found
+
+    def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
+        first, second = (Linearization(graph, tracked[1:]) for graph in (self.then_branch, self.else_branch))
+        count = len(self.output_specs)
+        specs = [linear.graph.specs_of(linear.residuals) for linear in (first, second)]
+        end = len(tracked) + count + len(specs[0]) + len(specs[1])
+        values = [0, *sorted({1 + i for i in (*first.used, *second.used)}), *range(len(tracked) + count, end)]
+        return replaced(
+            op,
+            then_branch=_padded(first.graph, len(first.graph.results), specs[1]),
+            else_branch=_padded(second.graph, count, specs[0]),
+            output_specs=[*self.output_specs, *specs[0], *specs[1]],
+            tracked=tracked,
+            needs=[(i, False) for i in values] + self.shape_needs([]),
+            linearizations=(first, second),
+        )
+
+    def pullback(self, saved: Saved, grads: Derivatives, wanted: list[bool], sums: Derivatives) -> Derivatives:
+        first, second = self.linearizations
+        count = len(grads) - len(first.residuals) - len(second.residuals)
+        places = [range(count, count + len(first.residuals)), range(count + len(first.residuals), len(grads))]
+        seeds = [grads[:count] + pick(grads, own) for own in places]
+        summed = [total is not None for total in sums[1:]]
+        backwards = [
+            linear.backward([g is not None for g in own], wanted[1:], summed, lazily=True)
+            for linear, own in zip(self.linearizations, seeds, strict=True)
+        ]
+        connected = [
+            1 + i for i, flags in enumerate(zip(*(each.connected for each in backwards), strict=True)) if any(flags)
+        ]
+
+        def branch(which: int) -> list[Tensor]:
+            arguments = [saved.value(i) for i in range(1, len(wanted))]
+            residuals = [saved.value(len(wanted) + i) for i in places[which]]
+            found = self.linearizations[which].pull(backwards[which], arguments, residuals, seeds[which] + sums[1:])
+            return [saved.zeros(i) if found[i - 1] is None else convert_to_tensor(found[i - 1]) for i in connected]
+
+        outputs = trace_if(saved.value(0), lambda: branch(0), lambda: branch(1), pick(self.input_specs, connected))
+        results = dict(zip(connected, outputs, strict=True))
+        return [results.get(i, total) for i, total in enumerate(sums)]
+
+    def push_forward(self, op: Op, inputs: list[Tensor], tangents: Derivatives) -> tuple[list[Tensor], Derivatives]:
+        moving = where(self.tracked_outputs(tuple(tangent is not None for tangent in tangents)))
+
+        def branch(graph: Graph) -> list[Tensor]:
+            results, found = push_tangents(graph, inputs[1:], tangents[1:])
+            return results + [zeros_like(results[i]) if found[i] is None else found[i] for i in moving]
+
+        specs = [*self.output_specs, *pick(self.output_specs, moving)]
+        outputs = trace_if(inputs[0], lambda: branch(self.then_branch), lambda: branch(self.else_branch), specs)
+        count = len(self.output_specs)
+        results = dict(zip(moving, outputs[count:], strict=True))
+        return outputs[:count], [results.get(i) for i in range(count)]
+
+
+def either(first: TensorSpec, second: TensorSpec) -> AbstractTensor:
+    """Return what is known of a tensor that may be either."""
+    a, b = first.shape, second.shape
+    if a.rank is None or a.rank != b.rank:
+        return AbstractTensor(None, first.dtype)
+    return AbstractTensor([m if m == n else None for m, n in zip(a, b, strict=True)], first.dtype)
+
+
+def _if_op(predicate: AbstractTensor, then_branch: Graph, else_branch: Graph, specs: Any = None) -> Op:
+    if specs is None:
+        specs = list(map(either, then_branch.specs_of(then_branch.results), else_branch.specs_of(else_branch.results)))
+    inputs = [predicate, *then_branch.specs_of(then_branch.parameters)]
+    return If.op("If", input_specs=inputs, output_specs=specs, then_branch=then_branch, else_branch=else_branch)
+
+
+def trace_if(
+    predicate: Tensor,
+    true_fn: Callable[[], Sequence[Tensor]],
+    false_fn: Callable[[], Sequence[Tensor]],
+    specs: Sequence[AbstractTensor] | None = None,
+) -> list[Tensor]:
+    """Add a branch on flat tensors to the trace in progress. `specs` says more of the results than inference can."""
+    graphs = [
+        trace_body("the true branch", lambda _: true_fn(), []),
+        trace_body("the false branch", lambda _: false_fn(), []),
+    ]
+    (then_branch, else_branch), captured = close(graphs)
+    op = _if_op(abstract_of(predicate), then_branch, else_branch, specs)
+    outputs: list[Tensor] = dispatch(op, [predicate, *inputs_for(captured)])
+    return outputs
+
+
+def _padded(graph: Graph, position: int, specs: list[AbstractTensor]) -> Graph:
+    """Give a branch zeros in place of the other's residuals."""
+    graph = graph.replace()
+    values = graph.add_values(specs)
+    with Suspension(recording=True, handling=True, observing=True):
+        for value, spec in zip(values, specs, strict=True):
+            graph.constants[value] = zeros([size or 0 for size in spec.shape or ()], spec.dtype)
+            graph.specs[value] = abstract_of(graph.constants[value])
+    graph.results = [*graph.results[:position], *values, *graph.results[position:]]
+    return graph

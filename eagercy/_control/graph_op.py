@@ -1,0 +1,98 @@
+"""Ops whose derivatives are graphs, and how they meet tapes and forward accumulators.
+
+A tape needs more of such an op than its outputs. So before the op runs it is *linearized*: replaced by one that also
+gives the *residuals*, the values that its backward pass reads. Those are ordinary outputs, so every order follows.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from eagercy._control.compound import Compound
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.value.tensor import Tensor, is_inexact
+from eagercy._graph.graph import Graph
+from eagercy._ops.basic import zeros
+
+Need = tuple[int, bool]  # A position among an op's inputs and outputs, and whether only the shape is needed.
+Derivatives = list[Any]  # Tensors or IndexedSlices, with None for each that is zero.
+
+
+class Untraceable(Exception):
+    """A derivative needs values or ranks that only a run will have."""
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class GraphOp(Compound):
+    """Once it is linearized, `tracked` has the inputs that it is ready for, and `needs` what a tape must save."""
+
+    kind: ClassVar[str] = "graph"
+
+    tracked: tuple[bool, ...] | None = None
+    needs: Sequence[Need] = ()
+
+    @functools.cached_property
+    def effects(self) -> frozenset[str]:
+        return frozenset().union(*(each.effects for each in list(vars(self).values()) if isinstance(each, Graph)))
+
+    @functools.cached_property
+    def cache(self) -> dict[Any, Any]:
+        """What has been derived from the op."""
+        return {}
+
+    def linearized(self, op: Op, tracked: tuple[bool, ...]) -> Op:
+        """Return an op with the same inputs and first outputs, whose `pullback` serves these inputs."""
+        if self.tracked is not None and all(had or not needs for had, needs in zip(self.tracked, tracked, strict=True)):
+            return op
+        if "python" in self.effects:  # What a Python op checks depends on the trace in progress.
+            return self.linearize(op, tracked)
+        if ("linearized", tracked) not in self.cache:
+            self.cache["linearized", tracked] = self.linearize(op, tracked)
+        found: Op = self.cache["linearized", tracked]
+        return found
+
+    def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
+        """Do the work of `linearized`, or raise `Untraceable`."""
+        raise NotImplementedError
+
+    def pullback(self, saved: Saved, grads: Derivatives, wanted: list[bool], sums: Derivatives) -> Derivatives:
+        """Trace the gradients of the `wanted` inputs, each with its entry of `sums` added."""
+        raise NotImplementedError
+
+    def push_forward(self, op: Op, inputs: list[Tensor], tangents: Derivatives) -> tuple[list[Tensor], Derivatives]:
+        """Trace the outputs and their tangents together, or raise `Untraceable` before anything is traced."""
+        raise NotImplementedError
+
+    def shape_needs(self, outputs: Sequence[Any]) -> list[Need]:
+        """Return the shapes that are not known yet, among the inputs and these first outputs, for making zeros."""
+        specs = [*self.input_specs, *outputs]
+        return [(i, True) for i, spec in enumerate(specs) if is_inexact(spec) and not spec.shape.is_fully_defined()]
+
+
+class Saved:
+    """What a tape kept of one run of an op, by position among its inputs and outputs."""
+
+    def __init__(self, kernel: GraphOp, tensors: Sequence[Tensor]) -> None:
+        self.specs = [*kernel.input_specs, *kernel.output_specs]
+        self.tensors = dict(zip(kernel.needs, tensors, strict=True))
+
+    def value(self, position: int) -> Any:
+        """Return an operand, or None if it was not saved."""
+        return self.tensors.get((position, False))
+
+    def shape(self, position: int) -> Any:
+        """Return an operand's shape."""
+        return self.tensors.get((position, True), self.specs[position].shape)
+
+    def zeros(self, position: int) -> Tensor:
+        """Return zeros like an operand."""
+        return zeros(self.shape(position), self.specs[position].dtype)
+
+
+def plus(gradient: Any, total: Tensor | None) -> Any:
+    """Add two gradients, either of which may be None."""
+    return gradient if total is None else total if gradient is None else total + convert_to_tensor(gradient)

@@ -1,0 +1,338 @@
+"""`While` and `Scan`, the ops that run a graph again and again. The derivative of either is another loop."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from eagercy._compile.planner import plan_raw, replay_of
+from eagercy._control.closing import close, inputs_for
+from eagercy._control.compound import Pruned, pick, replaced, where
+from eagercy._control.graph_op import Derivatives, GraphOp, Saved, plus
+from eagercy._control.linearization import Linearization, push_tangents, tracked_results
+from eagercy._control.tracing import trace_body
+from eagercy._ext.dispatch.apply import dispatch
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.program import control_flow
+from eagercy._ext.program.interpreter import Action
+from eagercy._ext.value.tensor import Tensor
+from eagercy._graph.graph import Graph, GraphNode
+from eagercy._graph.inference import AbstractTensor, abstract_of
+from eagercy._graph.simplify import prune, simplify
+from eagercy._graph.tracer import inline
+from eagercy._ops.basic import reshape, zeros_like
+from eagercy._ops.scans import cumsum, reduce_prod
+from eagercy._ops.shaping import ensure_shape
+
+Step = Callable[[list[Tensor]], Sequence[Tensor]]
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Loop(GraphOp):
+    """Takes the most turns to make, `carries` states, `sequences` tensors to take a row of each turn, and invariants.
+
+    `body` maps the states, rows and invariants to the next states, and to results that are stacked. `cond`, which only
+    a `While` has, takes the same. The outputs are the last states, the number of turns, and the stacks.
+
+    A stack whose rows change shape is `ragged`: its rows are flattened and joined, and another stack has their shapes.
+    """
+
+    cond: Graph | None
+    body: Graph
+    carries: int
+    sequences: int
+    reverse: bool
+    ragged: Mapping[int, Any]  # By position among the stacks.
+    linearization: Linearization | None = None
+
+    @property
+    def varying(self) -> int:
+        """How many of the body's parameters differ between turns."""
+        return self.carries + self.sequences
+
+    def shown(self) -> dict[str, Any]:
+        return {"carries": self.carries, "reverse": self.reverse}
+
+    def make_action(self) -> Action:
+        cond, body, varying = self.cond, self.body, self.varying
+        shapes = [spec.like for spec in body.specs_of(body.results[self.carries :])]
+
+        def raw() -> Any:
+            plans = [None if graph is None else plan_raw(graph, varying) for graph in (cond, body)]
+            if cond is not None:
+                predicate = cond.specs[cond.results[0]]
+                if plans[0] is None or predicate.dtype.name != "bool" or predicate.shape.num_elements() != 1:
+                    return None
+            return None if plans[1] is None else plans
+
+        ragged = [i in self.ragged for i in range(len(shapes))]
+        test = None if cond is None else replay_of(cond)
+        return control_flow.Loop(test, replay_of(body), self.carries, self.sequences, self.reverse, shapes, ragged, raw)
+
+    def _rebuilt(self, op: Op, cond: Graph | None, body: Graph, inputs: Sequence[AbstractTensor], **attrs: Any) -> Op:
+        """Return a loop like this one on other graphs, which is not linearized."""
+        fields = {"carries": self.carries, "sequences": self.sequences, "reverse": self.reverse, "ragged": self.ragged}
+        return _loop_op(op._definition.name, cond, body, inputs, **fields | attrs)
+
+    def prune(self, op: Op, used: list[bool]) -> Pruned:
+        carries, stacks = self.carries, where(used[self.carries + 1 :])
+        cond, tested = (None, set()) if self.cond is None else prune(self.cond)
+        live = {i for i, value in enumerate(cond.parameters if cond else ()) if value in tested} | set(
+            where(used[:carries])
+        )
+        while True:
+            states = sorted(i for i in live if i < carries)
+            body, needed = prune(self.body, pick(self.body.results, [*states, *(carries + i for i in stacks)]))
+            live |= set(where([value in needed for value in body.parameters]))
+            if len([i for i in live if i < carries]) == len(states):
+                break
+        kept = sorted(live)
+        for graph in filter(None, (cond, body)):
+            graph.parameters = pick(graph.parameters, kept)
+        inputs = [0, *(1 + i for i in kept)]
+        pruned = self._rebuilt(
+            op,
+            cond,
+            body,
+            pick(self.input_specs, inputs),
+            carries=len(states),
+            sequences=len([i for i in kept if carries <= i < self.varying]),
+            ragged={new: None for new, old in enumerate(stacks) if old in self.ragged},
+        )
+        return pruned, inputs, [*states, carries, *(carries + 1 + i for i in stacks)]
+
+    def expand(self, op: Op) -> Graph | None:
+        """Move the ops that give the same on every turn ahead of the loop."""
+        if self.cache.get("hoisted"):
+            return None
+        body = simplify(self.body)
+        invariant = {*body.constants, *body.parameters[self.varying :]}
+        hoisted, rest = [], []
+        for node in body.nodes:
+            if invariant.issuperset(node.inputs) and _cannot_fail(body, node):
+                invariant.update(node.outputs)
+                hoisted.append(node)
+            else:
+                rest.append(node)
+        used = {*body.results, *(i for node in rest for i in node.inputs)}
+        moved = [i for node in hoisted for i in node.outputs if i in used]
+        specs = body.specs_of(moved)
+        cond = None if self.cond is None else self.cond.replace()
+        if cond is not None:
+            cond.parameters = [*cond.parameters, *cond.add_values(specs)]
+        inner = body.replace(parameters=[*body.parameters, *moved], nodes=rest)
+        loop = self._rebuilt(op, cond, inner, [*self.input_specs, *specs])
+        loop._kernel.cache["hoisted"] = True  # type: ignore[attr-defined]
+        outer = body.replace()
+        outer.parameters = [*outer.add_values(self.input_specs[: 1 + self.varying]), *body.parameters[self.varying :]]
+        outer.results = list(outer.add_values(self.output_specs))
+        outer.nodes = [*hoisted, GraphNode(loop, (*outer.parameters, *moved), tuple(outer.results), None)]
+        return outer
+
+    def _tracked(self, tracked: Sequence[bool]) -> tuple[list[bool], list[bool]]:
+        """Return which of the body's parameters and results come to depend on the `tracked` inputs."""
+        key = ("tracked", tuple(tracked))
+        flags = list(tracked[1:])
+        while key not in self.cache:
+            results = tracked_results(self.body, flags)
+            states = list(map(any, zip(flags[: self.carries], results, strict=False)))
+            if states == flags[: self.carries]:
+                self.cache[key] = flags, results
+            flags = states + flags[self.carries :]
+        found: tuple[list[bool], list[bool]] = self.cache[key]
+        return found
+
+    def tracked_outputs(self, tracked: tuple[bool, ...]) -> list[bool]:
+        parameters, results = self._tracked(tracked)
+        return [*parameters[: self.carries], False, *results[self.carries :]]
+
+    def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
+        linear = Linearization(self.body, self._tracked(tracked)[0], self.carries, self.varying)
+        first = len(self.body.results) - self.carries  # The first residual's place among the stacks.
+        places = {value: first + i for i, value in enumerate(linear.residuals)}
+        ragged = {places[value]: places[shape] for value, shape in linear.shapes.items() if value in places}
+        count = len(tracked) + self.carries
+        values = [
+            count,
+            *(1 + i for i in linear.used),
+            *(count + 1 + i for i in (*self.ragged.values(), *places.values())),
+        ]
+        needs = [(i, False) for i in dict.fromkeys(values)] + self.shape_needs(self.output_specs[: self.carries])
+        loop = self._rebuilt(op, self.cond, linear.graph, self.input_specs, ragged={**self.ragged, **ragged})
+        return replaced(loop, tracked=tracked, needs=needs, linearization=linear)
+
+    def pullback(self, saved: Saved, grads: Derivatives, wanted: list[bool], sums: Derivatives) -> Derivatives:
+        linear, carries, varying, start = self.linearization, self.carries, self.varying, len(wanted)
+        assert linear is not None
+        moving, stack_grads = self._tracked(wanted)[0], grads[carries + 1 :]
+        summed = [flag and i >= varying for i, flag in enumerate(moving)]
+        # A state needs a gradient on every turn if it gets one on any.
+        seeded = [g is not None and flag for g, flag in zip(grads[:carries], moving, strict=False)]
+        while True:
+            backward = linear.backward([*seeded, *(g is not None for g in stack_grads)], moving, summed, lazily=True)
+            if not any(connected > flag for connected, flag in zip(backward.connected, seeded, strict=False)):
+                break
+            seeded = list(map(any, zip(seeded, backward.connected, strict=False)))
+        states, totals = where(seeded), where(summed)
+        rows = [i for i in range(carries, varying) if backward.connected[i]]
+
+        reader = _RowReader(self, saved, start + carries + 1)
+        arguments = {i: reader.rows(saved.value(1 + i)) for i in linear.used if i < varying}
+        first = len(stack_grads) - len(linear.residuals)
+        residuals = [reader.stack(i, saved.value(reader.start + i)) for i in range(first, len(stack_grads))]
+        seeds = [None if g is None else reader.stack(i, g) for i, g in enumerate(stack_grads)]
+
+        def step(values: list[Tensor]) -> list[Tensor]:
+            carried, current = iter(values), values[len(states) + len(totals) :]
+            derivatives = [next(carried) if flag else None for flag in seeded]
+            derivatives += [None if seed is None else seed(current) for seed in seeds]
+            derivatives += [next(carried) for _ in totals]
+            given = [arguments[i](current) if i in arguments else saved.value(1 + i) for i in range(start - 1)]
+            found = linear.pull(backward, given, [residual(current) for residual in residuals], derivatives)
+            return [convert_to_tensor(found[i]) for i in (*states, *totals, *rows)]
+
+        initial = [saved.zeros(start + i) if grads[i] is None else grads[i] for i in states]
+        initial += [saved.zeros(1 + i) if sums[1 + i] is None else sums[1 + i] for i in totals]
+        specs = self.body.specs_of(pick(self.body.parameters, [*states, *totals]))
+        outputs = trace_loop(
+            "Scan", None, step, saved.value(start + carries), initial, reader.sequences, specs, not self.reverse
+        )
+        results = list(sums)
+        for i, gradient in zip((*states, *totals, None, *rows), outputs, strict=True):
+            if i is not None and wanted[1 + i] and (i < carries or backward.connected[i]):
+                if i in rows and not self.input_specs[1 + i].shape.is_fully_defined():
+                    gradient = reshape(gradient, saved.shape(1 + i))  # With no turns, nothing else tells the sizes.
+                results[1 + i] = gradient if i >= varying else plus(gradient, sums[1 + i])
+        return results
+
+    def push_forward(self, op: Op, inputs: list[Tensor], tangents: Derivatives) -> tuple[list[Tensor], Derivatives]:
+        carries, varying, cond = self.carries, self.varying, self.cond
+        parameters, results = self._tracked([tangent is not None for tangent in tangents])
+        states, rows = where(parameters[:carries]), [i for i in range(carries, varying) if parameters[i]]
+        stacks, invariants = where(results[carries:]), inputs[1 + varying :]
+        width = carries + len(states)
+
+        def step(values: list[Tensor]) -> list[Tensor]:
+            primals = [*values[:carries], *values[width : width + self.sequences], *invariants]
+            moving = dict(
+                zip((*states, *rows), (*values[carries:width], *values[width + self.sequences :]), strict=True)
+            )
+            outputs, found = push_tangents(
+                self.body, primals, [*map(moving.get, range(varying)), *tangents[1 + varying :]]
+            )
+            dense = [
+                zeros_like(outputs[i]) if found[i] is None else found[i]
+                for i in (*states, *(carries + i for i in stacks))
+            ]
+            return [*outputs[:carries], *dense[: len(states)], *outputs[carries:], *dense[len(states) :]]
+
+        initial = inputs[1 : 1 + carries]
+        initial += [zeros_like(inputs[1 + i]) if tangents[1 + i] is None else tangents[1 + i] for i in states]
+        sequences = [*inputs[1 + carries : 1 + varying], *(tangents[1 + i] for i in rows)]
+        specs = self.body.specs_of(pick(self.body.parameters, [*range(carries), *states]))
+        count = len(results) - carries
+        ragged = {
+            **self.ragged,
+            **{count + new: self.ragged[old] for new, old in enumerate(stacks) if old in self.ragged},
+        }
+        test = None if cond is None else lambda values: inline(cond, [*values[:carries], *invariants])
+        outputs = trace_loop(
+            op._definition.name, test, step, inputs[0], initial, sequences, specs, self.reverse, ragged
+        )
+        found = dict(zip(states, outputs[carries:width], strict=True))
+        found.update(zip((carries + 1 + i for i in stacks), outputs[width + 1 + count :], strict=True))
+        return [*outputs[:carries], *outputs[width : width + 1 + count]], list(
+            map(found.get, range(carries + 1 + count))
+        )
+
+
+class _RowReader:
+    """Gathers the sequences of a backward loop. Each method returns what picks one's row from those of a turn."""
+
+    def __init__(self, loop: Loop, saved: Saved, start: int) -> None:
+        self.loop, self.saved, self.start = loop, saved, start
+        self.sequences: list[Tensor] = []
+
+    def rows(self, tensor: Tensor) -> Callable[[list[Tensor]], Tensor]:
+        position = len(self.sequences)
+        self.sequences.append(tensor)
+        return lambda current: current[position]
+
+    def stack(self, index: int, tensor: Tensor) -> Callable[[list[Tensor]], Tensor]:
+        """Read a tensor that is laid out like one of the forward loop's stacks."""
+        if index not in self.loop.ragged:
+            return self.rows(tensor)
+        shapes = self.saved.value(self.start + self.loop.ragged[index])
+        sizes = reduce_prod(shapes, 1)
+        shape, start, stop = self.rows(shapes), self.rows(cumsum(sizes, exclusive=True)), self.rows(cumsum(sizes))
+        spec = self.loop.body.specs[self.loop.body.results[self.loop.carries + index]]
+        return lambda current: ensure_shape(reshape(tensor[start(current) : stop(current)], shape(current)), spec.shape)
+
+
+def _cannot_fail(graph: Graph, node: GraphNode) -> bool:
+    """A loop may make no turn, and must then raise nothing. Inference has checked these ops in full."""
+    definition = node.op._definition
+    if not definition._pure or definition._rule is None:
+        return False
+    specs = [(i, graph.specs[i]) for i in (*node.inputs, *node.outputs)]
+    checked = all(
+        spec.shape.is_fully_defined() and (i in graph.constants or not spec.dtype.is_integer) for i, spec in specs
+    )
+    return checked and (definition._rule.elementwise or bool(getattr(definition._rule, "linear", False)))
+
+
+def _loop_op(name: str, cond: Graph | None, body: Graph, inputs: Sequence[AbstractTensor], **attrs: Any) -> Op:
+    carries, (length,) = attrs["carries"], (inputs[0].ints if cond is None else None) or [None]
+    stacks = [
+        AbstractTensor(
+            [None] if i in attrs["ragged"] else None if spec.shape.rank is None else [length, *spec.shape], spec.dtype
+        )
+        for i, spec in enumerate(body.specs_of(body.results[carries:]))
+    ]
+    outputs = [*body.specs_of(body.parameters[:carries]), AbstractTensor((), "int64", [length]), *stacks]
+    return Loop.op(name, input_specs=inputs, output_specs=outputs, cond=cond, body=body, **attrs)
+
+
+def row_specs(sequences: Sequence[Tensor]) -> list[AbstractTensor]:
+    """Return what is known of the rows of tensors."""
+    return [AbstractTensor(abstract_of(x).shape[1:], x.dtype) for x in sequences]
+
+
+def emit_loop(
+    name: str,
+    cond: Graph | None,
+    body: Graph,
+    limit: Tensor,
+    initial: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    reverse: bool = False,
+    ragged: Mapping[int, int] = {},
+) -> list[Tensor]:
+    """Add a loop over traced graphs to the trace in progress."""
+    # A `While` may be waiting for another thread to change a variable.
+    graphs, captured = close([body] if cond is None else [body, cond], reads_stay=cond is not None)
+    inputs = [limit, *initial, *sequences, *inputs_for(captured)]
+    attrs = {"carries": len(initial), "sequences": len(sequences), "reverse": reverse, "ragged": ragged}
+    op = _loop_op(name, None if cond is None else graphs[1], graphs[0], list(map(abstract_of, inputs)), **attrs)
+    outputs: list[Tensor] = dispatch(op, inputs)
+    return outputs
+
+
+def trace_loop(
+    name: str,
+    test: Step | None,
+    step: Step,
+    limit: Tensor,
+    initial: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    specs: Sequence[AbstractTensor],
+    reverse: bool,
+    ragged: Mapping[int, int] = {},
+) -> list[Tensor]:
+    """Add a loop whose states are known to keep to `specs`."""
+    specs = [AbstractTensor(spec.shape, spec.dtype) for spec in specs]
+    body = trace_body("a loop's derivative", step, [*specs, *row_specs(sequences)])
+    cond = None if test is None else trace_body("the loop's condition", test, specs)
+    return emit_loop(name, cond, body, limit, initial, sequences, reverse, ragged)

@@ -1,0 +1,230 @@
+"""A `py_func` in a graph. Only a run can tell which ops it has, so it alone keeps a tape at run time.
+
+That tape is handed on in a `Record`, and the gradient is an op that asks it. The tape can record its own sweep, so one
+rule gives every order and, by transposition, forward mode. Nothing runs twice.
+
+The variables and tensors that the callable can reach are further inputs of the op, so that tapes see the dependence.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from eagercy._control.compound import Pruned, pick, replaced, where
+from eagercy._control.graph_op import Derivatives, GraphOp, Saved, plus
+from eagercy._ext.autodiff.forward import transpose
+from eagercy._ext.autodiff.tape import GradientTape
+from eagercy._ext.dispatch.apply import dispatch
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.variable import read_uncast
+from eagercy._ext.program.interpreter import Action, PythonAction
+from eagercy._ext.value.storage import next_id, string_scalar
+from eagercy._ext.value.tensor import Tensor, VariableBase, handle_of, host_array, is_inexact, proxy_of, tensor_id
+from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of
+from eagercy._graph.tracer import current_tracer
+from eagercy._ops.basic import IDENTITY
+from eagercy.errors import InvalidArgumentError, UnimplementedError
+
+_RECORD = AbstractTensor((), "string")
+
+
+class Record(bytes):
+    """One run: `tape` knows how `outputs` came from `sources`, which are by the positions of the op's inputs.
+
+    As bytes it can live in a string tensor, and so be stacked and passed on like any other residual.
+    """
+
+    tape: GradientTape
+    sources: dict[int, Any]
+    outputs: list[Tensor]
+
+
+def _record(tape: GradientTape, sources: dict[int, Any], outputs: list[Tensor]) -> Tensor:
+    record = Record()
+    record.tape, record.sources, record.outputs = tape, sources, outputs
+    return string_scalar(record)
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class TapedOp(GraphOp):
+    """Computes from its first `count` inputs. Once it is linearized, its last output is a record."""
+
+    count: int
+
+    def prune(self, op: Op, used: list[bool]) -> Pruned:
+        return replaced(op, input_specs=self.input_specs[: self.count]), range(self.count), range(len(used))
+
+    def tracked_outputs(self, tracked: tuple[bool, ...]) -> list[bool]:
+        return [any(tracked) and is_inexact(spec) for spec in self.output_specs]
+
+    def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
+        outputs = [*self.output_specs, _RECORD] if self.tracked is None else self.output_specs
+        tracked = tuple(map(any, zip(tracked, self.tracked or tracked, strict=True)))
+        needs = [(i, False) for i, spec in enumerate(self.input_specs) if is_inexact(spec)]
+        return replaced(
+            op, output_specs=outputs, tracked=tracked, needs=[*needs, (len(tracked) + len(outputs) - 1, False)]
+        )
+
+    def pullback(self, saved: Saved, grads: Derivatives, wanted: list[bool], sums: Derivatives) -> Derivatives:
+        *carried, record = (position for position, _ in self.needs)
+        seeded, sought = where([g is not None for g in grads]), where(wanted)
+        inputs = [saved.value(record), *pick(grads, seeded), *map(saved.value, carried)]
+        op = PythonGradient.op(
+            "EagerPyFuncGrad",
+            input_specs=list(map(abstract_of, inputs)),
+            output_specs=[AbstractTensor(spec.shape, spec.dtype) for spec in pick(self.input_specs, sought)],
+            count=1 + len(seeded),
+            seeded=seeded,
+            sought=sought,
+            carried=carried,
+        )
+        found = dict(zip(sought, dispatch(op, inputs), strict=True))
+        return [plus(found.get(i), total) for i, total in enumerate(sums)]
+
+    def push_forward(self, op: Op, inputs: list[Tensor], tangents: Derivatives) -> tuple[list[Tensor], Derivatives]:
+        moving = where([tangent is not None for tangent in tangents])
+        inputs = [IDENTITY(x) if i in moving else x for i, x in enumerate(inputs)]
+        with GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(pick(inputs, moving))
+            outputs = dispatch(op, inputs)
+        targets = where(list(map(is_inexact, outputs)))
+        if not moving or not targets:
+            return outputs, [None] * len(outputs)
+
+        def backward(grads: Derivatives) -> Any:
+            return tape.gradient(pick(outputs, targets), pick(inputs, moving), pick(grads, targets))
+
+        return outputs, transpose(backward, pick(tangents, moving), outputs)
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class PythonOp(TapedOp):
+    """Runs `inner`. The inputs after its own stand for `sources`, which it reaches by itself."""
+
+    inner: Op
+    sources: Sequence[Any]
+    declared: frozenset[str]
+    watched: Sequence[Any] = ()  # What the recorders in the trace watched by name.
+    born: int = 0  # A variable with a higher id did not exist while this was traced.
+
+    @property
+    def effects(self) -> frozenset[str]:  # type: ignore[override]
+        return self.declared | {"python", "foreign"}
+
+    def shown(self) -> dict[str, Any]:
+        return {name: self.inner._attrs[name] for name in ("func", "Tout") if name in self.inner._attrs}
+
+    def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
+        watched = [*self.watched, *getattr(current_tracer(), "watched", {}).values()]
+        return replaced(super().linearize(op, tracked), watched=watched, born=next_id())
+
+    def make_action(self) -> Action:
+        inner, count, sources, tracked, watched, born = (
+            self.inner,
+            self.count,
+            self.sources,
+            self.tracked,
+            self.watched,
+            self.born,
+        )
+
+        def run(inputs: list[Tensor]) -> list[Tensor]:
+            result = dispatch(inner, inputs[:count])
+            return result if isinstance(result, list) else [result]
+
+        def run_taped(inputs: list[Tensor]) -> list[Tensor]:
+            # Each input is watched as a tensor of its own, even if it was passed twice.
+            values = [IDENTITY(x) if flag else x for x, flag in zip(inputs[:count], tracked or (), strict=False)]
+            values += sources
+            own = {i: values[i] for i in where(tracked or ())}
+            with GradientTape(persistent=True) as tape:
+                tape.watch([*own.values(), *watched])
+                outputs = run(values)
+            known = set(map(id, sources))
+            unseen = {id(x): x for x in (*tape.watched_variables(), *watched) if id(x) not in known}
+            _check_unused(tape, outputs, [x for x in unseen.values() if tensor_id(handle_of(x)) < born])
+            return [*outputs, _record(tape, own, outputs)]
+
+        return PythonAction(run if tracked is None else run_taped)
+
+
+def _check_unused(tape: GradientTape, outputs: list[Tensor], unseen: list[Any]) -> None:
+    """Raise if a run depends on something that a tape may ask about, and that is not among the op's inputs."""
+    gradients = tape.gradient(list(filter(is_inexact, outputs)), unseen) if unseen else []
+    for source, gradient in zip(unseen, gradients, strict=True):
+        if gradient is not None:
+            what = "variable" if isinstance(source, VariableBase) else "tensor"
+            raise InvalidArgumentError(
+                f"A py_func read the {what} {getattr(source, 'name', source.shape)}, which was not found from its "
+                f"callable while it was traced, so the tape in the function cannot give its gradient. Pass the {what} "
+                "in `inp`, or use stop_gradient. [Op:EagerPyFunc]"
+            )
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class PythonGradient(TapedOp):
+    """Takes a record, gradients for its `seeded` outputs, and its op's `carried` inputs. Gives those `sought`."""
+
+    seeded: Sequence[int]
+    sought: Sequence[int]
+    carried: Sequence[int]
+
+    @property
+    def effects(self) -> frozenset[str]:  # type: ignore[override]
+        return frozenset({"python", "foreign"})
+
+    def make_action(self) -> Action:
+        count, seeded, sought, carried, tracked = self.count, self.seeded, self.sought, self.carried, self.tracked
+
+        def gradients(record: Record, grads: list[Tensor]) -> list[Tensor]:
+            if not record.sources.keys() >= set(sought):
+                raise UnimplementedError(
+                    "A tape cannot record the gradient of a py_func that ran before it was opened. Open it around both."
+                )
+            found = record.tape.gradient(
+                pick(record.outputs, seeded), [record.sources[i] for i in sought], grads, "zero"
+            )
+            return list(map(convert_to_tensor, found))
+
+        def run(inputs: list[Tensor]) -> list[Tensor]:
+            record: Record = host_array(inputs[0])[()]
+            if tracked is None:
+                return gradients(record, inputs[1:count])
+            grads = list(map(IDENTITY, inputs[1:count]))
+            with record.tape as tape:
+                tape.watch(grads)
+                outputs = gradients(record, grads)
+            sources = {count + i: record.sources[old] for i, old in enumerate(carried) if old in record.sources}
+            return [*outputs, _record(tape, sources | dict(enumerate(grads, 1)), outputs)]
+
+        return PythonAction(run)
+
+
+def python_op(
+    inner: Op, inputs: list[Tensor], specs: Sequence[AbstractTensor], reached: Iterable[Any], effects: Iterable[str]
+) -> tuple[Op, list[Tensor]]:
+    """Return an op that runs `inner` under a tape at run time if it must, and that op's inputs."""
+    sources = list({id(x): x for x in reached if _can_be_source(x)}.values()) if any(map(is_inexact, specs)) else []
+    operands = [*inputs, *map(as_input, sources)]
+    op = PythonOp.op(
+        inner._definition.name,
+        input_specs=list(map(abstract_of, operands)),
+        output_specs=specs,
+        count=len(inputs),
+        inner=inner,
+        sources=sources,
+        declared=frozenset(effects),
+    )
+    return op, operands
+
+
+def as_input(value: Any) -> Tensor:
+    """Return the tensor that stands for a captured tensor or variable among an op's inputs."""
+    return read_uncast(value) if isinstance(value, VariableBase) else value
+
+
+def _can_be_source(value: Any) -> bool:
+    return is_inexact(value) and not (isinstance(value, Tensor) and isinstance(proxy_of(value), Symbol))

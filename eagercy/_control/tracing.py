@@ -1,0 +1,141 @@
+"""Tracing a user's code, which may call Python ops, attach rules, use outer tapes and make variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from eagercy._control.custom_rule import BoundRule, CustomRule, StagedRule
+from eagercy._control.initial_values import InitialValues
+from eagercy._control.macros import RecorderCall
+from eagercy._control.python_op import as_input, python_op
+from eagercy._custom.closures import ClosedCall, reachable
+from eagercy._custom.python_ops import FlatCall
+from eagercy._ext.dispatch.apply import dispatch, record_op
+from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.dispatch.recorder import UserRule
+from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.value.spec import TensorSpec
+from eagercy._ext.value.tensor import Tensor, is_inexact, proxy_of, tensor_id
+from eagercy._graph.graph import Graph, GraphNode, compound, effects_of, live_nodes
+from eagercy._graph.inference import Symbol, abstract_of, infer_outputs
+from eagercy._graph.tracer import Tracer, inline
+from eagercy.errors import InvalidArgumentError
+
+
+class FunctionTracer(Tracer):
+    """Adds what only users' code needs."""
+
+    def __init__(self, name: str, fuse: bool | None = None, isolated: bool = False) -> None:
+        super().__init__(name, fuse, isolated)
+        outer = self.outer if isinstance(self.outer, FunctionTracer) else None
+        self.in_rule: bool = outer is not None and outer.in_rule
+        self.is_body = False  # Of a branch or a loop.
+        self.watched: dict[int, Any] = {} if outer is None else outer.watched  # By name, and not traced.
+        self.initial_values = InitialValues(self.graph, self.scope)
+        self.made_variables = False
+
+    def run(self, function: Callable[[list[Tensor]], Iterable[Tensor]], specs: Iterable[TensorSpec | Tensor]) -> Graph:
+        graph = super().run(function, specs)
+        if self.initial_values.spent:
+            kept = set(map(id, live_nodes(graph.nodes, graph.results, self.initial_values.spent)))
+            graph.nodes = [
+                node for i, node in enumerate(graph.nodes) if id(node) in kept or i not in self.initial_values.spent
+            ]
+        return graph
+
+    def stage(self, op: Op, inputs: list[Tensor], key: Any) -> Any:
+        definition = op._definition
+        if definition._kind == "python" and op._attrs["Tout"] is None:
+            raise InvalidArgumentError(
+                f"A traced function needs Tout, since the callable does not run while tracing [Op:{definition.name}]"
+            )
+        if not definition._runs_ops or compound(op) is not None:
+            return super().stage(op, inputs, key)
+        with Suspension(recording=True, handling=True, observing=True):
+            specs = infer_outputs(op, inputs)
+        call = op._callable
+        if isinstance(call, FlatCall) and (closed := ClosedCall(call, self.scope)).tensors:
+            op, inputs = definition._prepare(func=closed, Tout=op._attrs["Tout"]), [*inputs, *closed.tensors.values()]
+        reached = reachable(op._callable) if any(map(is_inexact, specs)) else []
+        # Dispatch has set this handler aside, but recording the op may run more ops.
+        with self:
+            if definition._rule is None or reached:
+                return dispatch(*python_op(op, inputs, specs, reached, effects_of(op)))
+            outputs = self.add(op, inputs, specs)
+            record_op(op, inputs, outputs)
+            return outputs
+
+    def attach_rule(self, rule: UserRule, inputs: list[Any], outputs: list[Tensor]) -> None:
+        """Add a node for the rule, and make the output tensors stand for its results from here on."""
+        if not any(map(is_inexact, outputs)):
+            return
+        with self:
+            bound = rule.backward if isinstance(rule.backward, BoundRule) else self._staged(rule, outputs)
+            operands = [*outputs, *map(as_input, inputs), *bound.captures]
+        indices = tuple(map(self.index, operands))
+        places = {tensor_id(y): i for i, y in enumerate(outputs)}
+        specs = self.graph.specs_of(indices)
+        op = CustomRule.op(
+            "CustomGradient",
+            input_specs=specs,
+            output_specs=specs[: len(outputs)],
+            rule=bound.rule,
+            own=[tensor_id(y) in self.op_outputs for y in outputs],
+            source_count=len(inputs),
+            captured_outputs=[places.get(tensor_id(x)) for x in bound.captures],
+        )
+        results = self.graph.add_values(specs[: len(outputs)])
+        self.graph.nodes.append(GraphNode(op, indices, results, self.user_line()))
+        for tensor, index in zip(outputs, results, strict=True):
+            self.rebind(tensor, index)
+
+    def _staged(self, rule: UserRule, outputs: list[Tensor]) -> BoundRule:
+        staged = StagedRule(rule, list(map(abstract_of, outputs)), _rule_tracer)
+        for tensor in outputs:
+            self.rebind(tensor, self.index(tensor))  # Even a constant among them is a capture to the rule.
+        if not self.in_rule:
+            try:
+                rule.backward = bound = BoundRule(staged, staged.trace_now())
+                return bound
+            except Exception:
+                pass  # It raises again if a gradient ever needs it.
+        found = [x for x in reachable(rule.backward) if isinstance(x, Tensor) and self.scope.encloses(x)]
+        staged.trace_later(found)
+        return BoundRule(staged, found)
+
+    def call(self, function: Any, inputs: list[Tensor]) -> list[Tensor]:
+        return inline(function._graph, [*inputs, *function._graph.captures.values()])
+
+    def first_value(self, tensor: Tensor) -> Tensor:
+        self.made_variables = True
+        tracers: list[FunctionTracer] = [self]
+        while isinstance(outer := tracers[-1].outer, FunctionTracer):
+            tracers.append(outer)
+        return InitialValues.evaluate([tracer.initial_values for tracer in tracers], tensor)
+
+    def note_watch(self, value: Any) -> None:
+        if not (isinstance(value, Tensor) and isinstance(proxy_of(value), Symbol)) and is_inexact(value):
+            self.watched[id(value)] = value
+
+    def defer(self, level: int, function: Any, inputs: list[Tensor]) -> None:
+        if level and self.is_body:
+            raise InvalidArgumentError(
+                f"A tape that was opened outside {self.scope.name} records that as one op, so inside it the tape "
+                "cannot watch or stop recording. Use stop_gradient, or do so outside."
+            )
+        specs = list(map(abstract_of, inputs))
+        self.add(RecorderCall.op("RecorderCall", input_specs=specs, output_specs=[], function=function), inputs, [])
+
+
+def _rule_tracer(name: str, isolated: bool) -> Tracer:
+    tracer = FunctionTracer(name, isolated=isolated)
+    tracer.in_rule = True
+    return tracer
+
+
+def trace_body(name: str, function: Callable[[list[Tensor]], Iterable[Tensor]], specs: Sequence[Any]) -> Graph:
+    """Trace a branch or a loop's body, which may use the tensors of the trace in progress."""
+    tracer = FunctionTracer(name)
+    tracer.is_body = True
+    return tracer.run(function, specs)
