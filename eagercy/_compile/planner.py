@@ -289,7 +289,7 @@ class _Planner:
         """Return a block whose intermediate values live in one arena, and reuse the memory of dead ones."""
         locations = {value: (slot, 0) for slot, value in enumerate(inputs + outputs, 1)}
         view_sources: dict[int, int] = {}  # A view that stays inside the block shares its source's memory.
-        operations = []
+        operations: list[Any] = []
         for node in run:
             operation, operands, sizes, strides = self._block_operation(node) or ("kernel", node.inputs, (), [])
             operands = tuple(view_sources.get(i, i) for i in operands)

@@ -57,7 +57,11 @@ def _matched(model: Any, structure: Any, what: str, op: str) -> list[Tensor]:
     pairs = list(zip(flatten(model), _leaves(model, structure, what, op), strict=True))
     if any((like is None) != (leaf is None) for like, leaf in pairs):
         raise InvalidArgumentError(f"{what} must have None in the same places [Op:{op}]")
-    tensors = [convert_to_tensor(leaf, dtype_hint=None if is_weak(like) and type(leaf) is not int else like.dtype) for like, leaf in pairs if like is not None]
+    tensors = [
+        convert_to_tensor(leaf, dtype_hint=None if is_weak(like) and type(leaf) is not int else like.dtype)
+        for like, leaf in pairs
+        if like is not None
+    ]
     for i, (like, tensor) in enumerate(zip(present(model), tensors, strict=True)):
         if like.dtype != tensor.dtype and not (is_weak(like) and tensor.dtype.name in _WIDE):
             raise _BadTypeError(
@@ -78,7 +82,9 @@ class _States:
         self.specs = specs or [AbstractTensor(x.shape, x.dtype) for x in initial]
 
     def carried_specs(self) -> list[AbstractTensor]:
-        return [AbstractTensor((), "float64") if weak else spec for spec, weak in zip(self.specs, self.weak, strict=True)]
+        return [
+            AbstractTensor((), "float64") if weak else spec for spec, weak in zip(self.specs, self.weak, strict=True)
+        ]
 
     def carried(self) -> list[Tensor]:
         """Return the first states, as the loop takes them."""
@@ -141,7 +147,9 @@ def cond(
     outputs = trace_if(predicate, first, second)
     for i, wide in zip(weak, outputs[len(others) :], strict=True):
         if others[i].dtype.is_complex:
-            raise _BadTypeError(f"The branches must have the same dtypes, but tensor {i} is real and then complex [Op:If]")
+            raise _BadTypeError(
+                f"The branches must have the same dtypes, but tensor {i} is real and then complex [Op:If]"
+            )
         outputs[i] = NARROW(wide) if is_weak(others[i]) else wide if others[i].dtype == wide.dtype else outputs[i]
     return refill(structure, outputs)
 

@@ -118,7 +118,7 @@ def differentiate(op: Op, inputs: list[Tensor]) -> list[Tensor]:
         kernel = compound(linear)
         backward = functools.partial(_backward, kernel)
         record_graph_op(op._definition.name, backward, kernel.needs, inputs, outputs, kernel.tracked_outputs(tracked))
-    return outputs[: len(compound(op).output_specs)]
+    return list(outputs[: len(compound(op).output_specs)])
 
 
 def _needs_each_op(kernel: GraphOp, inputs: list[Tensor]) -> bool:

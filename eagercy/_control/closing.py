@@ -9,11 +9,11 @@ from eagercy._control.python_op import as_input
 from eagercy._define.rules import Partials
 from eagercy._ext.dispatch.opdef import OpDef, prepare
 from eagercy._ext.dispatch.weak import is_weak
-from eagercy._ops.basic import NARROW, WIDEN
 from eagercy._ext.ops.basic import Identity
 from eagercy._ext.value.tensor import Tensor, VariableBase, is_inexact
 from eagercy._graph.graph import Graph, GraphNode
 from eagercy._graph.inference import AbstractTensor, abstract_of, same_shape
+from eagercy._ops.basic import NARROW, WIDEN
 
 # It gives `value`, which was read from a variable just now, and its gradient goes to an earlier `read` of that.
 _LINK_READ = OpDef(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.foreign.custom_op import declare_outputs
@@ -34,7 +34,7 @@ class Compound(ActionKernel):
     def op(cls, name: str, /, **attrs: Any) -> Op:
         """Return an op of this class."""
         defaults = {field.name: field.default for field in dataclasses.fields(cls)}
-        return _definition(cls, name)._prepare(**defaults | attrs)
+        return _definition(cast(Any, cls), name)._prepare(**defaults | attrs)
 
     @property
     def effects(self) -> frozenset[str]:
@@ -78,7 +78,7 @@ def where(flags: Sequence[Any]) -> list[int]:
 
 
 @functools.cache
-def _definition(cls: type[Compound], name: str) -> OpDef:
+def _definition(cls: Any, name: str) -> OpDef:
     """These are not registered, since no call by name could supply their attributes."""
     attrs = ["Tin: list(type)", *(f"{field.name}: any" for field in dataclasses.fields(cls))]
     definition = OpDef(name, ["operands: Tin"], [], attrs, cls, infer=None, builtin=True, kind=cls.kind, runs_ops=True)

@@ -66,7 +66,9 @@ class InitialValues:
             elif (position := self._producers[index]) not in positions:
                 positions.add(position)
                 pending += graph.nodes[position].inputs
-                while self._seedings and self._seedings[0] < position and "draw" in effects_of(graph.nodes[position].op):
+                while (
+                    self._seedings and self._seedings[0] < position and "draw" in effects_of(graph.nodes[position].op)
+                ):
                     positions.add(self._seedings[0])
                     pending += graph.nodes[self._seedings.pop(0)].inputs
                 if self._first_writes.get(id(graph.nodes[position].op._variable), position) < position:

@@ -133,11 +133,13 @@ class Linearization:
             raise Untraceable
         self.shapes = {i: graph.add_values([_shape_spec(graph.specs[i])])[0] for i in sorted(sized)}
         self.residuals += self.shapes.values()
-        nodes = []
-        for node, values in [(None, graph.parameters), *((node, node.outputs) for node in graph.nodes)]:
-            nodes += [] if node is None else [node]
-            nodes += [GraphNode(shape_of, (i,), (self.shapes[i],), None) for i in values if i in self.shapes]
-        graph.nodes = nodes
+
+        def measure(values: Sequence[int]) -> list[GraphNode]:
+            return [GraphNode(shape_of, (i,), (self.shapes[i],), None) for i in values if i in self.shapes]
+
+        graph.nodes = measure(graph.parameters) + [
+            each for node in graph.nodes for each in (node, *measure(node.outputs))
+        ]
 
     def _final(self, value: int) -> int:
         while value in self._ruled:

@@ -111,7 +111,7 @@ class PythonOp(TapedOp):
     born: int = 0  # A variable with a higher id did not exist while this was traced.
 
     @property
-    def effects(self) -> frozenset[str]:  # type: ignore[override]
+    def effects(self) -> frozenset[str]:
         return self.declared | {"python", "foreign"}
 
     def shown(self) -> dict[str, Any]:
@@ -173,7 +173,7 @@ class PythonGradient(TapedOp):
     carried: Sequence[int]
 
     @property
-    def effects(self) -> frozenset[str]:  # type: ignore[override]
+    def effects(self) -> frozenset[str]:
         return frozenset({"python", "foreign"})
 
     def make_action(self) -> Action:
@@ -190,7 +190,7 @@ class PythonGradient(TapedOp):
             return list(map(convert_to_tensor, found))
 
         def run(inputs: list[Tensor]) -> list[Tensor]:
-            record: Record = host_array(inputs[0])[()]
+            record: Any = host_array(inputs[0])[()]
             if tracked is None:
                 return gradients(record, inputs[1:count])
             grads = list(map(IDENTITY, inputs[1:count]))

@@ -25,7 +25,6 @@ from eagercy._ext.value.nest import map_structure
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, VariableBase, known_shape
 from eagercy._function.arguments import Argument, are_plain, argument_name, outlined
-from eagercy._graph.inference import AbstractTensor
 from eagercy._graph.tracer import current_tracer
 from eagercy.errors import _BadTypeError
 

@@ -57,7 +57,12 @@ class _Simplifier:
 
     def add_constant(self, index: int, tensor: Tensor) -> None:
         self.graph.constants[index] = tensor
-        if proxy_of(tensor) is None and tensor.nbytes <= _MAX_MERGED and tensor.dtype != "string" and not is_weak(tensor):
+        if (
+            proxy_of(tensor) is None
+            and tensor.nbytes <= _MAX_MERGED
+            and tensor.dtype != "string"
+            and not is_weak(tensor)
+        ):
             self.renamed[index] = self.seen.setdefault(
                 (tensor.dtype, tensor.shape, host_array(tensor).tobytes()), index
             )

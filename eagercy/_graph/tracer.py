@@ -92,8 +92,9 @@ class Tracer(GraphBuilder):
 
     def __init__(self, name: str, fuse: bool | None = None, isolated: bool = False) -> None:
         super().__init__(opens_level=True, stages=True)
-        self.outer = outer = current_tracer()
-        self.graph = Graph(outer.graph.fuse if fuse is None and outer is not None else fuse)
+        outer = current_tracer()
+        self.outer: Tracer | None = outer
+        self.graph: Graph = Graph(outer.graph.fuse if fuse is None and outer is not None else fuse)
         self.scope: TraceScope = TraceScope(name, None if outer is None or isolated else outer.scope, self.level)
         self.memo: dict[Any, Any] = {} if outer is None else outer.memo
         self.ruled: set[int] = set() if outer is None else outer.ruled

@@ -43,7 +43,7 @@ def test_dead_repeated_and_constant_ops_are_dropped():
         return ec.identity(ec.sin(x * 2)) + ec.sin(x * 2) * ec.sqrt(ec.constant(4.0) + 5)
 
     graph = ec.function(f).get_concrete_function(ec.TensorSpec([2]))._graph
-    assert [node.name for node in simplify(graph)[0]] == ["AssignAddVariableOp", "Mul", "Sin", "Mul", "Add"]
+    assert [node.name for node in simplify(graph).nodes] == ["AssignAddVariableOp", "Mul", "Sin", "Mul", "Add"]
 
 
 def test_only_stateless_python_ops_are_pruned():
