@@ -17,8 +17,9 @@ from eagercy._control.tracing import FunctionTracer, trace_body
 from eagercy._ext.autodiff.graph_derivative import record_graph_op
 from eagercy._ext.dispatch.apply import compute, dispatch
 from eagercy._ext.dispatch.capture import note_use
+from eagercy._ext.dispatch.handler import innermost
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.dispatch.recorder import is_tracked
+from eagercy._ext.dispatch.recorder import tracked_by_tapes
 from eagercy._ext.dispatch.thread import Suspension, accumulators, callbacks, handlers, is_recording
 from eagercy._ext.program.interpreter import Action
 from eagercy._ext.program.signature import fill
@@ -29,6 +30,11 @@ from eagercy._graph.inference import AbstractTensor, abstract_of
 from eagercy._graph.rule_trace import parts_of
 from eagercy._graph.simplify import prune
 from eagercy._graph.tracer import current_tracer, inline
+
+_OWN_TANGENTS = (
+    "An accumulator cannot follow a tape back through its own tangents of a traced branch or loop. Open another "
+    "accumulator around both."
+)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -93,32 +99,45 @@ def call_traced(name: str, function: Callable[[], Sequence[Tensor]], **attrs: An
 
 def differentiate(op: Op, inputs: list[Tensor]) -> list[Tensor]:
     """Run a graph op for the recorders that are open."""
-    kernel, staging = compound(op), current_tracer() is not None
-    if not staging and _needs_each_op(kernel, inputs):
+    kernel, tracer = compound(op), innermost(FunctionTracer)
+    if tracer is None and _needs_each_op(kernel, inputs):
         return compute(op, inputs)
     note_use(inputs)
-    # A Python op runs under a tape even with no tracked input, to check that it uses none by another way.
-    checks = "python" in kernel.effects
-    tracked = tuple(map(is_tracked, inputs))
-    if isinstance(kernel, Call) and staging and accumulators():
+    if isinstance(kernel, Call) and accumulators():
         return inline(kernel.body, inputs)
+    # A Python op runs under a tape even with no tracked input, to check that it uses none by another way.
+    checks, tracked = "python" in kernel.effects, tracked_by_tapes(inputs)
     try:
-        for accumulator in reversed(accumulators()):
-            if checks or accumulator._tracks(inputs):
-                outputs: list[Tensor] = accumulator._run_with_tangents(
-                    functools.partial(kernel.push_forward, op, inputs), inputs
-                )
-                return outputs
-        linear = kernel.linearized(op, tracked) if any(tracked) or (checks and is_recording()) else op
+        linear = kernel.linearized(op, tracked) if tracked is not None and (any(tracked) or checks) else op
+        moving = [each for each in accumulators() if checks or each._tracks(inputs)]
+        if moving and tracer is not None:
+            outputs = _push_forward(tracer, moving[-1], linear, inputs)
+        else:
+            with Suspension(recording=True):
+                outputs = dispatch(linear, inputs)
     except Untraceable:
-        return _under_own_tape(op, inputs) if staging else compute(op, inputs)
-    with Suspension(recording=True):
-        outputs = dispatch(linear, inputs)
-    if any(tracked):
+        return compute(op, inputs) if tracer is None else _under_own_tape(op, inputs)
+    count = len(kernel.output_specs)
+    if tracked is not None and any(tracked):
         kernel = compound(linear)
         backward = functools.partial(_backward, kernel)
         record_graph_op(op._definition.name, backward, kernel.needs, inputs, outputs, kernel.tracked_outputs(tracked))
-    return list(outputs[: len(compound(op).output_specs)])
+        for accumulator in () if tracer is None else tracer.pushing:
+            accumulator._block(outputs[count:], _OWN_TANGENTS)
+    return outputs[:count]
+
+
+def _push_forward(tracer: FunctionTracer, accumulator: Any, op: Op, inputs: list[Tensor]) -> list[Tensor]:
+    """Trace an op together with its tangents. The outputs are returned with no history on any tape."""
+    tracer.pushing.append(accumulator)
+    try:
+        outputs = accumulator._run_with_tangents(functools.partial(compound(op).push_forward, op, inputs), inputs)
+    finally:
+        tracer.pushing.pop()
+    copies = list(map(fresh, outputs))
+    for each in accumulators():
+        each._run_with_tangents(lambda tangents: (copies, tangents), outputs)
+    return copies
 
 
 def _needs_each_op(kernel: GraphOp, inputs: list[Tensor]) -> bool:

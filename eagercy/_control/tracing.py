@@ -34,6 +34,7 @@ class FunctionTracer(Tracer):
         self.watched: dict[int, Any] = {} if outer is None else outer.watched  # By name, and not traced.
         self.initial_values = InitialValues(self.graph, self.scope)
         self.made_variables = False
+        self.pushing: list[Any] = []  # The accumulators whose tangents of a graph op are being traced.
 
     def run(self, function: Callable[[list[Tensor]], Iterable[Tensor]], specs: Iterable[TensorSpec | Tensor]) -> Graph:
         graph = super().run(function, specs)

@@ -132,8 +132,16 @@ cdef class ForwardAccumulator(NodeOwner):
                 watch_for_cycle(stand_in(output, "An output"))
         return outputs
 
+    def _block(self, tensors, str message not None):
+        """Make it an error to ask for a tangent that depends on these tensors."""
+        for tensor in [stand_in(x, "A value") for x in tensors]:
+            if is_inexact((<Tensor>tensor).code):
+                give_tangent(self, tensor, Blocked(message))
+
     cdef int record(self, Op op, UserRule rule, PyObject** args, Py_ssize_t n, PyObject** outs, Py_ssize_t m) except -1:
         cdef Py_ssize_t i
+        if rule is not None and rule.needs is not None:
+            return 0  # An op that holds graphs has given its tangents already.
         # The tangent of an input that is about to be freed can be overwritten in its turn.
         cdef bint given_up = (n and m == 1 and was_overwritten(op, <Tensor>args[0], <Tensor>outs[0])
                               and alone_holds_tangent(self, args[0]))

@@ -122,11 +122,10 @@ cdef object offer_op(ThreadState state, Op op, list inputs, unsigned long long* 
 
 cdef object run_proxied(Op op, list inputs):
     """Run an op that the thread's handlers have passed on: by the handler of an input's proxy, or on the host."""
-    for tensor in inputs:
+    for tensor in () if op._definition.compound else inputs:
         handler = None if (<Tensor>tensor).proxy == NULL else (<object>(<Tensor>tensor).proxy).handler()
-        result = NotImplemented if handler is None else handler.execute(op, list(inputs))
-        if result is not NotImplemented:
-            return checked_outputs(op, result)
+        if handler is not None:
+            return checked_outputs(op, handler.execute(op, list(inputs)))
     return run_on_host(op, inputs)
 
 

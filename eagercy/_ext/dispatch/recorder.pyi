@@ -3,7 +3,7 @@ from typing import Any
 
 from typing_extensions import disjoint_base
 
-from eagercy._ext.value.tensor import Tensor, VariableBase
+from eagercy._ext.value.tensor import Tensor
 
 _Rule = Callable[..., Any]
 
@@ -18,5 +18,5 @@ class UserRule:
 @disjoint_base
 class Recorder: ...
 
-def is_tracked(value: Tensor | VariableBase) -> bool: ...
+def tracked_by_tapes(tensors: list[Tensor]) -> tuple[bool, ...] | None: ...
 def should_record(tensors: Any) -> bool: ...

@@ -133,13 +133,13 @@ cdef Suspension step_outside(ThreadState state, Py_ssize_t depth, bint recording
     return suspension
 
 
-def is_tracked(value):
-    """Return whether an open recorder tracks a tensor or variable. The tapes take this as a read of a variable."""
+def tracked_by_tapes(tensors):
+    """Return, for each tensor, whether an open tape tracks it. With no tape open, return None."""
     cdef ThreadState state = active_state()
-    cdef Tensor tensor = stand_in(value, "A value")
-    if state is not None and isinstance(value, VariableBase):
-        offer_variable(state, value)
-    return tracked(state, <PyObject*>tensor)
+    cdef list given = [stand_in(x, "A value") for x in tensors]
+    if state is None or not len(state.tapes):
+        return None
+    return tuple([any_tracks(state, state.tapes, <PyObject*>tensor) for tensor in given])
 
 
 def should_record(tensors):
