@@ -23,6 +23,8 @@ _Save = tuple[int, bool]  # An operand's index among the inputs and outputs, and
 
 
 class _RuleTracer(Tracer):
+    stages = False  # Its ops run through dispatch each time, on weak scalars too.
+
     def execute(self, op: Op, inputs: list[Tensor]) -> Any:
         # A rule's constants are private, so ops on them alone can run now.
         return super().execute(op, inputs) if any(map(proxy_of, inputs)) else NotImplemented

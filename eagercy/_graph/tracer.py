@@ -90,8 +90,10 @@ class Tracer(GraphBuilder):
     It may use the tensors of the traces around it, unless it is `isolated`.
     """
 
+    stages = True
+
     def __init__(self, name: str, fuse: bool | None = None, isolated: bool = False) -> None:
-        super().__init__(opens_level=True, stages=True)
+        super().__init__(opens_level=True, stages=self.stages)
         outer = current_tracer()
         self.outer: Tracer | None = outer
         self.graph: Graph = Graph(outer.graph.fuse if fuse is None and outer is not None else fuse)
