@@ -13,7 +13,7 @@ from bench.process import Process
 from bench.results import Result
 
 # Rounds, and the seconds of one contender's turn in a round.
-EFFORT = {"sweep": (3, 0.03), "programs": (7, 0.3)}
+EFFORT = {"sweep": (3, 0.03), "loops": (7, 0.3), "programs": (7, 0.3)}
 USUAL_EFFORT = (5, 0.06)
 
 

@@ -18,6 +18,11 @@ class Library:
     xp: ModuleType  # where its array functions are
     tensor: Callable[[np.ndarray], Any]
 
+    def allow_float64(self, allowed: bool) -> None:
+        """JAX narrows float64 unless it is told not to, and then it widens its defaults."""
+        if self.module.__name__ == "jax":
+            self.module.config.update("jax_enable_x64", allowed)
+
 
 def installed() -> list[str]:
     return [name for name in NAMES if importlib.util.find_spec(name)]

@@ -22,6 +22,7 @@ TITLES = {
     "async": "Parsing in Python beside large kernels, µs per run",
     "footprint": "Footprint",
     "sweep": "Size sweep (the number is the elements of one operand), µs per call",
+    "loops": "Loops, eager and traced, µs per run",
     "programs": "Whole programs, µs per run",
 }
 
@@ -58,7 +59,7 @@ def target(result: Result) -> str:
 
 
 def compile_seconds(result: Result) -> float | None:
-    if result.table != "programs" or "jax.jit" not in result.values:
+    if result.table not in ("loops", "programs") or "jax.jit" not in result.values:
         return None
     return result.first_call_seconds["jax.jit"] - result.values["jax.jit"] / 1e6
 

@@ -68,6 +68,7 @@ class Row:
     def prepare(self, contender: str, lib: Library) -> Timed:
         """Make the inputs, the same for every contender, and set up one contender's case."""
         inputs = self.inputs(np.random.default_rng(0))
+        lib.allow_float64(any(isinstance(x, np.ndarray) and x.dtype == np.float64 for x in inputs.values()))
         tensors = {name: lib.tensor(x) if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
         return self.cases[contender].build(lib, tensors)
 

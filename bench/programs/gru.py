@@ -3,7 +3,8 @@
 In `gru` every library runs the cell as written here. In `gru_module` PyTorch runs `nn.GRU`, whose loop is in C++.
 """
 
-from bench.row import TF_API, Row, Timed, normal
+from bench.programs.loops import eager_and_traced, loop_row, value_and_gradient
+from bench.row import Row, Timed, normal
 
 STEPS, BATCH, FEATURES, UNITS = 50, 8, 16, 32
 
@@ -19,28 +20,30 @@ def inputs(rng):
     }
 
 
-gru = Row("gru", "programs", inputs, ("torch",), 5)
+gru = loop_row("gru", inputs)
 gru_module = Row("gru_module", "programs", inputs, ("torch",))
 ROWS = [gru, gru_module]
 
 
-@gru.case(*TF_API)
+@eager_and_traced(gru)
+def loss_and_gradients(ec, xs, target, **weights):
+    def loss(params):
+        wx, wh, bx, bh = params
+
+        def cell(h, x):
+            xr, xz, xn = ec.split(x @ wx + bx, 3, axis=1)
+            hr, hz, hn = ec.split(h @ wh + bh, 3, axis=1)
+            n = ec.tanh(xn + ec.sigmoid(xr + hr) * hn)
+            return n + ec.sigmoid(xz + hz) * (h - n)
+
+        return ec.reduce_mean(ec.square(ec.foldl(cell, xs, ec.zeros([BATCH, UNITS])) - target))
+
+    return value_and_gradient(ec, loss, list(weights.values()))
+
+
 @gru_module.case("eagercy")
-def _(ec, xs, target, **weights):
-    wx, wh, bx, bh = params = [ec.Variable(w) for w in weights.values()]
-
-    def run():
-        with ec.GradientTape() as tape:
-            h = ec.zeros([BATCH, UNITS])
-            for x in ec.unstack(xs):
-                xr, xz, xn = ec.split(x @ wx + bx, 3, axis=1)
-                hr, hz, hn = ec.split(h @ wh + bh, 3, axis=1)
-                n = ec.tanh(xn + ec.sigmoid(xr + hr) * hn)
-                h = n + ec.sigmoid(xz + hz) * (h - n)
-            loss = ec.reduce_mean(ec.square(h - target))
-        return loss, tape.gradient(loss, params)
-
-    return run
+def _(ec, **inputs):
+    return lambda: loss_and_gradients(ec, **inputs)
 
 
 @gru.case("torch")

@@ -1,20 +1,21 @@
-"""Hamiltonian Monte Carlo for a logistic regression with 100 points and 5 weights: 20 draws of 10 leapfrog steps.
+"""Hamiltonian Monte Carlo for a logistic regression with 100 points and 8 weights: 20 draws of 10 leapfrog steps.
 
 The random numbers are inputs, so that every library walks the same chain.
 """
 
 import numpy as np
 
-from bench.row import TF_API, Row, normal, uniform
+from bench.programs.loops import eager_and_traced, loop_row
+from bench.row import normal, uniform
 
 DRAWS, LEAPS, STEP = 20, 10, 0.15
 
 
 def inputs(rng):
-    x = normal(rng, 100, 5)
-    y = (x @ normal(rng, 5, 1) + normal(rng, 100, 1) > 0).astype(np.float32)
-    start = np.zeros((5, 1), np.float32)
-    return {"x": x, "y": y, "start": start, "momenta": normal(rng, DRAWS, 5, 1), "log_u": np.log(uniform(rng, DRAWS))}
+    x = normal(rng, 100, 8)
+    y = (x @ normal(rng, 8, 1) + normal(rng, 100, 1) > 0).astype(np.float32)
+    start = np.zeros((8, 1), np.float32)
+    return {"x": x, "y": y, "start": start, "momenta": normal(rng, DRAWS, 8, 1), "log_u": np.log(uniform(rng, DRAWS))}
 
 
 def leap(potential, q, p, gradient):
@@ -38,11 +39,11 @@ def sample(potential, total, q, momenta, log_u):
     return chain
 
 
-row = Row("hmc", "programs", inputs, ("torch",), 10, tolerance=1e-3)
+row = loop_row("hmc", inputs, tolerance=1e-3)
 ROWS = [row]
 
 
-@row.case(*TF_API)
+@eager_and_traced(row)
 def _(ec, x, y, start, momenta, log_u):
     def potential(q):
         with ec.GradientTape() as tape:
@@ -51,7 +52,15 @@ def _(ec, x, y, start, momenta, log_u):
             energy = ec.reduce_sum(misfit) + 0.5 * ec.reduce_sum(q * q)
         return energy, tape.gradient(energy, q)
 
-    return lambda: ec.stack(sample(potential, ec.reduce_sum, start, momenta, log_u))
+    def draw(state, noise):
+        (q, energy, gradient), (p, threshold) = state, noise
+        new_q, new_p, new_energy, new_gradient = ec.foldl(
+            lambda s, _: leap(potential, s[0], s[1], s[3]), ec.range(LEAPS), (q, p, energy, gradient)
+        )
+        accept = threshold < energy - new_energy + 0.5 * ec.reduce_sum(p * p - new_p * new_p)
+        return ec.cond(accept, lambda: (new_q, new_energy, new_gradient), lambda: state)
+
+    return ec.scan(draw, (momenta, log_u), (start, *potential(start)))[0]
 
 
 @row.case("torch")

@@ -1,8 +1,11 @@
 """The negative log likelihood of a local-level model over 200 observations, and its gradient: a scalar loop."""
 
+from functools import reduce
+
 import numpy as np
 
-from bench.row import TF_API, Row, normal
+from bench.programs.loops import eager_and_traced, jax_fold, jitted_gradient, loop_row, value_and_gradient
+from bench.row import normal
 
 
 def inputs(rng):
@@ -17,26 +20,22 @@ def update(log, state, obs, obs_var, level_var):
     return level + gain * error, p * (1 - gain) + level_var, total + 0.5 * (log(f) + error * error / f)
 
 
-def likelihood(log, y, obs_var, level_var):
-    state = y[0], obs_var + level_var, 0.0
-    for obs in y[1:]:
-        state = update(log, state, obs, obs_var, level_var)
-    return state[2]
+def likelihood(fold, log, y, obs_var, level_var):
+    return fold(
+        lambda state, obs: update(log, state, obs, obs_var, level_var), y[1:], (y[0], obs_var + level_var, 0.0)
+    )[2]
 
 
-row = Row("kalman", "programs", inputs, ("torch",), 10)
+row = loop_row("kalman", inputs)
 ROWS = [row]
 
 
-@row.case(*TF_API)
+@eager_and_traced(row)
 def _(ec, log_var, y):
-    def run():
-        with ec.GradientTape() as tape:
-            tape.watch(log_var)
-            loss = likelihood(ec.math.log, y, *ec.unstack(ec.exp(log_var)))
-        return loss, tape.gradient(loss, log_var)
+    def loss(log_var):
+        return likelihood(ec.foldl, ec.math.log, y, *ec.unstack(ec.exp(log_var)))
 
-    return run
+    return value_and_gradient(ec, loss, log_var)
 
 
 @row.case("torch")
@@ -44,7 +43,7 @@ def _(torch, log_var, y):
     log_var.requires_grad_()
 
     def run():
-        loss = likelihood(torch.log, y, *log_var.exp())
+        loss = likelihood(reduce, torch.log, y, *log_var.exp())
         return loss, torch.autograd.grad(loss, log_var)
 
     return run
@@ -52,14 +51,7 @@ def _(torch, log_var, y):
 
 @row.case("jax.jit")
 def _(jax, log_var, y):
-    @jax.jit
-    @jax.value_and_grad
-    def run(log_var, y):
-        obs_var, level_var = jax.numpy.exp(log_var)
+    def loss(log_var, y):
+        return likelihood(jax_fold(jax), jax.numpy.log, y, *jax.numpy.exp(log_var))
 
-        def step(state, obs):
-            return update(jax.numpy.log, state, obs, obs_var, level_var), None
-
-        return jax.lax.scan(step, (y[0], obs_var + level_var, 0.0), y[1:])[0][2]
-
-    return lambda: run(log_var, y)
+    return jitted_gradient(jax, loss, log_var, y)

@@ -1,4 +1,4 @@
-"""Traced functions, once tracing and compiling are done."""
+"""Traced functions, once tracing and compiling are done, and what those cost."""
 
 from bench.row import TRACERS, Row, Timed, normal
 from bench.rows.gradients import rnn, rnn_inputs, taped_rnn_grad
@@ -58,4 +58,33 @@ def _(jax, x):
     return call(jax.jit(lambda x: jax.numpy.tanh(x * 2 + 1) * x), x=x)
 
 
-ROWS = [fn_call, fn_rnn_grad, fn_fused]
+# A new function's first call: 100 ops and their gradients are traced, planned and run.
+fn_trace = Row(
+    "fn_trace_100", "traced", lambda rng: {"x": normal(rng, 4), "v": normal(rng, 4, scale=0.5)}, tuple(TRACERS)
+)
+
+
+def chain(x, v):
+    y = x
+    for _ in range(50):
+        y = y * v + x
+    return y
+
+
+@fn_trace.case(*FUNCTION)
+def _(ec, x, v):
+    def gradients(x, v):
+        with ec.GradientTape() as tape:
+            tape.watch([x, v])
+            y = chain(x, v)
+        return tape.gradient(y, [x, v])
+
+    return lambda: ec.function(gradients)(x, v)
+
+
+@fn_trace.case("jax.jit")
+def _(jax, x, v):
+    return lambda: jax.jit(jax.grad(lambda x, v: chain(x, v).sum(), (0, 1)))(x, v)
+
+
+ROWS = [fn_call, fn_rnn_grad, fn_fused, fn_trace]
