@@ -96,8 +96,6 @@ from eagercy._ops.rounding import floor as floor
 from eagercy._ops.rounding import round as round
 from eagercy._ops.rounding import truncatediv as truncatediv
 from eagercy._ops.rounding import truncatemod as truncatemod
-from eagercy._ops.scans import cumsum as cumsum
-from eagercy._ops.scans import reduce_prod as reduce_prod
 from eagercy._ops.scatter import tensor_scatter_nd_add as tensor_scatter_nd_add
 from eagercy._ops.scatter import tensor_scatter_nd_sub as tensor_scatter_nd_sub
 from eagercy._ops.scatter import tensor_scatter_nd_update as tensor_scatter_nd_update
@@ -105,11 +103,6 @@ from eagercy._ops.selection import clip_by_value as clip_by_value
 from eagercy._ops.selection import maximum as maximum
 from eagercy._ops.selection import minimum as minimum
 from eagercy._ops.selection import where as where
-from eagercy._ops.sequences import eye as eye
-from eagercy._ops.sequences import linspace as linspace
-from eagercy._ops.sequences import meshgrid as meshgrid
-from eagercy._ops.sequences import one_hot as one_hot
-from eagercy._ops.sequences import range as range
 from eagercy._ops.shaping import ensure_shape as ensure_shape
 from eagercy._ops.shaping import rank as rank
 from eagercy._ops.shaping import reverse as reverse
@@ -203,6 +196,13 @@ if _typing.TYPE_CHECKING:
     from eagercy._ops.norms import clip_by_global_norm as clip_by_global_norm
     from eagercy._ops.norms import clip_by_norm as clip_by_norm
     from eagercy._ops.norms import norm as norm
+    from eagercy._ops.scans import cumsum as cumsum
+    from eagercy._ops.scans import reduce_prod as reduce_prod
+    from eagercy._ops.sequences import eye as eye
+    from eagercy._ops.sequences import linspace as linspace
+    from eagercy._ops.sequences import meshgrid as meshgrid
+    from eagercy._ops.sequences import one_hot as one_hot
+    from eagercy._ops.sequences import range as range
     from eagercy._ops.softmax import reduce_logsumexp as reduce_logsumexp
     from eagercy._ops.sorting import Unique as _Unique
     from eagercy._ops.sorting import argsort as argsort

@@ -121,10 +121,10 @@ _MEMBERS = {
 # The modules of `_numpy`, and the members that each defines.
 _LAZY_MEMBERS = {
     "arithmetic": "clip round",
-    "methods": "astype dot flatten mT reshape transpose __round__",
+    "methods": "astype copy dot flatten mT reshape transpose __round__",
     "protocols": "__array_function__ __array_ufunc__ __pandas_priority__",
     "reductions": "all any argmax argmin cumprod cumsum max mean min prod std sum var",
-    "shaping": "copy ravel repeat squeeze swapaxes take",
+    "shaping": "ravel repeat squeeze swapaxes take",
 }
 
 for _name, _function in _OPERATORS.items():

@@ -22,6 +22,24 @@ print(ec.einsum is ec.linalg.einsum)
     assert run_script(script, tmp_path).split() == ["True"]
 
 
+def test_the_first_ufunc_loads_few_families_and_misses_no_op(tmp_path):
+    script = tmp_path / "ufunc.py"
+    script.write_text("""
+import sys
+import numpy as np
+import eagercy as ec
+
+np.ones(2) * ec.ones(2)
+assert not {"eagercy._numpy.linalg", "eagercy._ops.scipy_special.ufuncs"} & set(sys.modules)
+ec.list_ops()
+from eagercy._define.elementwise import UFUNC_OPS
+from eagercy._numpy.ufunc_table import CALLS
+
+print(UFUNC_OPS.keys() - CALLS.keys())
+""")
+    assert run_script(script, tmp_path).split() == ["set()"]
+
+
 @pytest.mark.parametrize("module", [each for each in public_modules() if each is not ec.raw_ops])
 def test_a_star_import_gives_the_public_names(module):
     namespace = {}

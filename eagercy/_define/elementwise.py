@@ -18,7 +18,7 @@ from eagercy._graph.inference import broadcast
 _Function = TypeVar("_Function", bound=Callable[..., Tensor])
 Partials = Callable[..., Any] | None
 
-# The op that stands for each ufunc. It is complete once `_ops.everything` has been imported.
+# The op that stands for each ufunc. It is complete once `_ops.numpy_math` has been imported.
 UFUNC_OPS: dict[np.ufunc, OpDef] = {}
 
 

@@ -29,6 +29,11 @@ def dot(self: TensorLike, other: Operand, out: None = None) -> Tensor:
     return arithmetic.dot(self, convert_to_tensor(other, dtype_hint=self.dtype), out)
 
 
+def copy(self: TensorLike, order: str = "C") -> Tensor:
+    """Return a new tensor with the present value."""
+    return shaping.copy(self)
+
+
 def flatten(self: TensorLike, order: str = "C") -> Tensor:
     """Return the elements as a vector."""
     return shaping.ravel(self, order)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,8 +13,8 @@ from eagercy._base.typing import Operand
 from eagercy._define.elementwise import UFUNC_OPS
 from eagercy._ext.dispatch.operands import convert_together
 from eagercy._ext.value.tensor import Tensor
-from eagercy._numpy import arithmetic, linalg, operators, reductions, statistics
-from eagercy._ops import comparison, complex_parts, everything, rounding, selection  # noqa: F401
+from eagercy._numpy import arithmetic, operators, reductions
+from eagercy._ops import comparison, complex_parts, rounding, selection
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import cast, expand_dims
 from eagercy._ops.matmul import numpy_matmul
@@ -53,6 +54,19 @@ def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
 def _modf(x: Tensor) -> tuple[Tensor, Tensor]:
     whole = arithmetic.trunc(x)
     return selection.SELECT(comparison.is_inf(x), 0, x - whole), whole
+
+
+# The next two import on use, since an array's operators load this table and must not wait for all of linear algebra.
+def _vecdot(x: Operand, y: Operand) -> Tensor:
+    from eagercy._numpy.linalg import vecdot
+
+    return vecdot(*convert_together(x, y))
+
+
+def _reduce_ignoring_nan(name: str, x: Operand, **options: Any) -> Any:
+    from eagercy._numpy import statistics
+
+    return getattr(statistics, name)(x, **options)
 
 
 def _matvec(matrix: Operand, vector: Operand) -> Tensor:
@@ -104,7 +118,7 @@ CALLS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([np.deg2rad, np.radians], lambda x: x * (math.pi / 180)),
     **dict.fromkeys([np.rad2deg, np.degrees], lambda x: x * (180 / math.pi)),
     np.matmul: operators.matmul,
-    np.vecdot: lambda x, y: linalg.vecdot(*convert_together(x, y)),
+    np.vecdot: _vecdot,
     # These two came with NumPy 2.2.
     **{getattr(np, name): each for name, each in [("matvec", _matvec), ("vecmat", _vecmat)] if hasattr(np, name)},
 }
@@ -121,5 +135,8 @@ SCANS: dict[Any, Callable[..., Tensor]] = {np.add: reductions.cumulative_sum, np
 
 # The ufuncs and methods below have always given arrays, and still do unless an input is tracked or traced.
 TRACKED_CALLS: dict[Any, Callable[..., Any]] = {np.heaviside: _heaviside, np.ldexp: _ldexp, np.modf: _modf}
-TRACKED_REDUCTIONS: dict[Any, Callable[..., Tensor]] = {np.fmax: statistics.nanmax, np.fmin: statistics.nanmin}
+TRACKED_REDUCTIONS: dict[Any, Callable[..., Tensor]] = {
+    np.fmax: functools.partial(_reduce_ignoring_nan, "nanmax"),
+    np.fmin: functools.partial(_reduce_ignoring_nan, "nanmin"),
+}
 ASSOCIATIVE = {np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.hypot}

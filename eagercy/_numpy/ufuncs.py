@@ -26,7 +26,6 @@ from eagercy._numpy.ufunc_table import (
 )
 from eagercy._ops.basic import cast
 from eagercy._ops.joining import concat
-from eagercy._ops.scipy_special.ufuncs import call_scipy_ufunc, has_ops
 from eagercy._ops.selection import SELECT
 from eagercy.errors import _BadTypeError
 
@@ -110,7 +109,11 @@ def _call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = True) -
         result = tuple(result) if ufunc.nout > 1 else result
     elif ufunc in TRACKED_CALLS and any(map(needs_ops, inputs)):
         result = _call_as_numpy_casts(ufunc, inputs, dtype)
-    elif has_ops(ufunc) and any(map(needs_ops, inputs)):
+    elif any(map(needs_ops, inputs)):
+        from eagercy._ops.scipy_special.ufuncs import call_scipy_ufunc, has_ops
+
+        if not has_ops(ufunc):
+            return NotImplemented
         result = call_scipy_ufunc(ufunc, *(inputs if dtype is None else [cast(each, dtype) for each in inputs]))
     else:
         return NotImplemented

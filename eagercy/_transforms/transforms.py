@@ -19,7 +19,6 @@ from eagercy._ext.value.nest import flatten, flatten_up_to, is_nested, present, 
 from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import IDENTITY
-from eagercy._transforms.differences import confirms
 from eagercy._transforms.jacobians import sweep_rows
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -79,6 +78,7 @@ def _positions(argnums: ArgNums) -> ArgNums:
 
 def _check_zero_slope(fun: Function, has_aux: bool, inputs: _Tree, outputs: _Tree, line: str) -> None:
     """Raise unless `fun(inputs.value)` is flat. No gradient reaches its result, but a tracked value left at `line`."""
+    from eagercy._transforms.differences import confirms
 
     def flat(leaves: list[Tensor]) -> list[Tensor]:
         return _split(fun(inputs.pack(leaves)), has_aux)[0].leaves

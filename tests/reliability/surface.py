@@ -100,8 +100,13 @@ def breaks(old, new):
     return problems
 
 
+def promised(old, new):
+    """Return the facts to pin. `array_api` shares its functions with NumPy's, and promises none of their extras."""
+    return {name: old.get(name, facts) if name.startswith("array_api.") else facts for name, facts in new.items()}
+
+
 if __name__ == "__main__":
-    now = current()
-    if PINNED.exists() and (problems := breaks(pinned(), now)):
+    if problems := breaks(pinned(), current()):
         raise SystemExit("\n".join(problems))
+    now = promised(pinned(), current())
     PINNED.write_text("".join(" ".join([name, *now[name]]) + "\n" for name in sorted(now)), encoding="utf-8")
