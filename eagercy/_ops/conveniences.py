@@ -15,6 +15,7 @@ from eagercy._ops.exponential import sqrt
 from eagercy._ops.gather import scatter_nd
 from eagercy._ops.norms import sum_of_squares
 from eagercy._ops.reductions import reduce_max
+from eagercy._ops.scipy_special.gamma import lbeta  # noqa: F401  (Released pickles look for it here.)
 from eagercy._ops.segments import unsorted_segment_sum
 from eagercy._ops.selection import maximum, minimum
 from eagercy._ops.shaping import size
