@@ -16,8 +16,8 @@ from eagercy._ext.dispatch.thread cimport active_state, thread_state
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.value.convert cimport EXACT, OPERAND, WEAK, Binding, data_code, widen
 from eagercy._ext.value.dtype cimport (
-    COMPLEX128, DTYPES, FLOAT64, FLOAT_KIND, INT32, INT64, INT_KIND, NO_DTYPE, STRING_KIND, DType, code_of,
-    default_float, dtype_name, dtype_of, kind, promote,
+    COMPLEX128, COMPLEX64, DTYPES, FLOAT32, FLOAT64, FLOAT_KIND, INT32, INT64, INT_KIND, NO_DTYPE, STRING_KIND, DType,
+    code_of, default_float, dtype_name, dtype_of, kind, promote,
 )
 from eagercy._ext.value.storage cimport new_tensor
 from eagercy._ext.value.tensor cimport Tensor, TensorLike, VariableBase, is_weak_float
@@ -300,10 +300,39 @@ cdef object call_uniform(Op op, PyObject** args, Py_ssize_t n):
     return call_converted(op, args, n)
 
 
+cdef inline bint is_weak_operand(PyObject* value) noexcept:
+    return type(<object>value) is Tensor and is_weak_float(<Tensor>value)
+
+
+cdef object call_in_double(Op op, PyObject** args, Py_ssize_t weak):
+    """Run an op on the weak float `args[weak]` and an array of doubles, and only then round. None declines.
+
+    Rounding the operands first would leave nothing of `times - start`.
+    """
+    cdef PyObject* tensors[2]
+    value = <object>args[1 - weak]
+    if isinstance(value, (float, int, TensorLike)) or not op._definition.runs_in_double or not op._definition.single:
+        return None
+    if not isinstance(value, cnp.ndarray) and is_array_like(value) and converter_for(value) is None:
+        value = np.asarray(value)
+    if not cnp.PyArray_CheckExact(value) or not value.ndim or data_code(value) != FLOAT64:
+        return None
+    if not (op.mask >> FLOAT32 & 1 and op.mask >> FLOAT64 & 1):
+        return None
+    scalar, array = cast(<Tensor>args[weak], FLOAT64), to_tensor(value, FLOAT64, OPERAND)
+    tensors[weak], tensors[1 - weak] = <PyObject*>scalar, <PyObject*>array
+    cdef Tensor result = apply(op, tensors, 2)
+    return cast(result, FLOAT32 if result.code == FLOAT64 else COMPLEX64 if result.code == COMPLEX128 else result.code)
+
+
 cdef object call_converted(Op op, PyObject** args, Py_ssize_t n):
     cdef PyObject* tensors[2]
     cdef Tensor a, b = None
     cdef int code = operand_code(args[0]), other = operand_code(args[n - 1])
+    if n == 2 and (is_weak_operand(args[0]) or is_weak_operand(args[1])):
+        result = call_in_double(op, args, 1 if is_weak_operand(args[1]) else 0)
+        if result is not None:
+            return result
     if code == NO_DTYPE and other != NO_DTYPE:
         code = other if is_data_for(args[0], other) else NO_DTYPE
     elif other == NO_DTYPE and code != NO_DTYPE:

@@ -39,7 +39,7 @@ cdef inline object operand(object value, object other):
     if not cnp.PyArray_CheckExact(value) and not isinstance(value, NUMPY_SCALAR):
         return None
     cdef int code = float_code(other)
-    if code == NO_DTYPE:
+    if code == NO_DTYPE or type(other) is Tensor and (<Tensor>other).weak and cnp.PyArray_CheckExact(value):
         return value
     return PyFloat_AS_DOUBLE(value) if type(value) is FLOAT64_SCALAR else convert_data(value, code, WEAK)
 

@@ -5,6 +5,7 @@ import math
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import eagercy as ec
@@ -121,7 +122,13 @@ def test_it_serves_wherever_a_float64_is_wanted():
 
 def test_a_plan_keeps_a_chain_of_weak_scalars_in_float64():
     concrete = ec.function(lambda x: ec.sin(x * 0.3) + x).get_concrete_function(ec.identity(2.0))
-    assert [node.name for node in simplify(concrete._graph).nodes] == ["WidenScalar", "Mul", "Sin", "Add", "NarrowScalar"]
+    assert [node.name for node in simplify(concrete._graph).nodes] == [
+        "WidenScalar",
+        "Mul",
+        "Sin",
+        "Add",
+        "NarrowScalar",
+    ]
 
 
 def test_a_variable_does_not_keep_stale_digits():
@@ -204,3 +211,15 @@ def test_elementwise_ops_and_their_rules_keep_the_digits(f, point):
     expected = [y.item() for y in results(*map(ec.constant, point))]
     got = [(ONE * y).item() for y in results(*[ec.identity(float(x)) for x in point])]
     assert got == exactly(expected)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, traced])
+@pytest.mark.parametrize("container", [np.array, pd.Series])
+@pytest.mark.parametrize("subtract", [lambda a, t: a - t, lambda a, t: t - a, np.subtract, ec.subtract])
+def test_an_op_with_an_array_of_doubles_rounds_only_its_result(subtract, container, wrap):
+    times, start = container([1e9, 1e9 + 1]), 1e9 + 10
+    loss = wrap(lambda t: np.sum(subtract(times, t) ** 2))
+    results = [*ec.value_and_grad(loss)(start), ec.jvp(loss, [start], [1.0])[1], ec.hessian(loss)(start)]
+    assert [each.item() for each in results] == [181, 38, 38, 4]
+    assert {each.dtype for each in results} == {ec.float32}
+    assert (ec.convert_to_tensor(start) > np.array([start - 1, start + 1])).tolist() == [True, False]
