@@ -57,6 +57,28 @@ def clip(x: Operand, /, min: Operand = None, max: Operand = None) -> Tensor:
     return operand(arithmetic.clip(tensor, min, max), tensor.dtype)
 
 
+def unique_inverse(x: Operand, /) -> sorting.UniqueInverse:
+    """Return the distinct values, and the indices into them that rebuild `x`. Complex ones are not sorted."""
+    tensor = operand(x)
+    return sorting.distinct(tensor, ordered=not tensor.dtype.is_complex)
+
+
+def unique_all(x: Operand, /) -> sorting.UniqueAll:
+    """Return the distinct values, where each first appears, the indices that rebuild `x`, and their counts."""
+    return sorting.described(*unique_inverse(x))
+
+
+def unique_counts(x: Operand, /) -> sorting.UniqueCounts:
+    """Return the distinct values, and how often each appears."""
+    found = unique_all(x)
+    return sorting.UniqueCounts(found.values, found.counts)
+
+
+def unique_values(x: Operand, /) -> Tensor:
+    """Return the distinct values. Every NaN is distinct."""
+    return unique_inverse(x).values
+
+
 def cholesky(x: Operand, /, *, upper: bool = False) -> Tensor:
     """Return the lower or upper Cholesky factor. The input counts as Hermitian, and so the gradient is Hermitian."""
     return adjoint(solvers.cholesky(adjoint(x))) if upper else solvers.cholesky(x)

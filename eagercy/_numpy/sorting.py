@@ -101,15 +101,22 @@ def searchsorted(a: Operand, v: Operand, side: str = "left", sorter: Operand = N
     return reshape(sorting.searchsorted(sequence, ravel(values), side, "int64"), shape_of(values))
 
 
+def distinct(x: Operand, ordered: bool) -> UniqueInverse:
+    """Return the distinct values, ascending or else as they first appear, and the indices that rebuild `x`."""
+    values, inverse = sorting.unique(reshape(x, [-1]), "int64")
+    if ordered:
+        order = argsort(values)
+        values, inverse = values[order], argsort(order)[inverse]
+    return UniqueInverse(values, reshape(inverse, shape_of(x)))
+
+
 def unique_inverse(x: Operand, /) -> UniqueInverse:
     """Return the distinct values, and the indices into them that rebuild `x`."""
-    values, inverse = sorting.unique(reshape(x, [-1]), "int64")
-    # The standard leaves the order open, but code written for NumPy expects it to ascend.
-    order = argsort(values)
-    return UniqueInverse(values[order], reshape(argsort(order)[inverse], shape_of(x)))
+    return distinct(x, ordered=True)
 
 
-def _described(values: Tensor, inverse: Tensor) -> UniqueAll:
+def described(values: Tensor, inverse: Tensor) -> UniqueAll:
+    """Add where each distinct value first appears, and how often."""
     flat, count = reshape(inverse, [-1]), size(values, "int64")
     first = unsorted_segment_min(count_to(size(flat, "int64")), flat, count)
     return UniqueAll(values, first, inverse, unsorted_segment_sum(ones_like(flat), flat, count))
@@ -117,7 +124,7 @@ def _described(values: Tensor, inverse: Tensor) -> UniqueAll:
 
 def unique_all(x: Operand, /) -> UniqueAll:
     """Return the distinct values, where each first appears, the indices that rebuild `x`, and their counts."""
-    return _described(*unique_inverse(x))
+    return described(*unique_inverse(x))
 
 
 def unique_counts(x: Operand, /) -> UniqueCounts:
@@ -151,7 +158,7 @@ def unique(
         values, inverse = values[: first_nan + 1], minimum(inverse, first_nan)
     if not (return_index or return_inverse or return_counts):
         return values
-    return tuple(itertools.compress(_described(values, inverse), (True, return_index, return_inverse, return_counts)))
+    return tuple(itertools.compress(described(values, inverse), (True, return_index, return_inverse, return_counts)))
 
 
 def isin(element: Operand, test_elements: Operand, assume_unique: bool = False, invert: bool = False) -> Tensor:

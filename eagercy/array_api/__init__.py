@@ -50,6 +50,10 @@ from eagercy._array_api.views import isin as isin
 from eagercy._array_api.views import searchsorted as searchsorted
 from eagercy._array_api.views import stack as stack
 from eagercy._array_api.views import tensordot as tensordot
+from eagercy._array_api.views import unique_all as unique_all
+from eagercy._array_api.views import unique_counts as unique_counts
+from eagercy._array_api.views import unique_inverse as unique_inverse
+from eagercy._array_api.views import unique_values as unique_values
 from eagercy._array_api.views import vecdot as vecdot
 from eagercy._array_api.views import where as where
 from eagercy._exports import publish as _publish
@@ -97,10 +101,6 @@ from eagercy._numpy.sorting import UniqueCounts as _UniqueCounts
 from eagercy._numpy.sorting import UniqueInverse as _UniqueInverse
 from eagercy._numpy.sorting import argsort as argsort
 from eagercy._numpy.sorting import sort as sort
-from eagercy._numpy.sorting import unique_all as unique_all
-from eagercy._numpy.sorting import unique_counts as unique_counts
-from eagercy._numpy.sorting import unique_inverse as unique_inverse
-from eagercy._numpy.sorting import unique_values as unique_values
 from eagercy._ops import bitwise as _bitwise
 from eagercy._ops import comparison as _comparison
 from eagercy._ops import matmul as _matmul

@@ -186,3 +186,9 @@ def test_assignment_says_why_it_fails():
     x = ec.constant(X)
     with pytest.raises(TypeError, match="immutable"):
         x[x > 0] = 0
+
+
+def test_distinct_complex_values_stay_in_order_of_first_appearance():
+    xp, x = ec.array_api, ec.constant([2j, 1j, 2j])
+    assert [each.tolist() for each in xp.unique_all(x)] == [[2j, 1j], [0, 1], [0, 1, 0], [2, 1]]
+    assert xp.unique_values(x).tolist() == xp.unique_counts(x).values.tolist() == [2j, 1j]
