@@ -17,6 +17,7 @@ before = set(sys.modules)
 assert {"sin", "float32", "linalg", "einsum"} <= set(dir(ec)) == set(ec.__all__)
 assert not hasattr(ec, "no_such_name")
 assert set(sys.modules) == before and not {"eagercy.linalg", "eagercy._ops.contraction"} & before
+assert not {"eagercy._graph.tracer", "eagercy._transforms.differences"} & before
 print(ec.einsum is ec.linalg.einsum)
 """)
     assert run_script(script, tmp_path).split() == ["True"]

@@ -12,7 +12,6 @@ from eagercy._ext.autodiff.list_derivatives import ListDerivative
 from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
 from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._graph.inference import same_shape
-from eagercy._graph.rule_trace import trace_rule
 from eagercy.errors import InvalidArgumentError
 
 Derivatives = list[Any]  # One per flat input or output: a Tensor, IndexedSlices or None.
@@ -73,7 +72,11 @@ class Rule:
         """Return the op that recorders hear of when the sweep adds the result of `op` to a sum in place."""
         return _ADD_TERM._prepare(term=op)
 
-    trace = trace_rule
+    def trace(self, *args: Any, **options: Any) -> Any:
+        """Do as `trace_rule`. The tracer is imported for the first derivative, to keep `import eagercy` quick."""
+        from eagercy._graph.rule_trace import trace_rule
+
+        return trace_rule(self, *args, **options)
 
 
 class _AddTermRule(Rule):
