@@ -45,7 +45,7 @@ def _build(graph: Graph, optimise: bool, fuse: bool) -> Program:
         return program_of(graph, graph.nodes, graph.arguments, graph.constants, graph.results)
     planner = _Planner(simplify(graph))
     planner.add_in_place()
-    if fuse:
+    if fuse and any(count is None or count > _SMALL for count in planner.counts):
         planner.merge(planner.chain_key, 2, _chain_is_full, planner.chain)
     planner.merge(planner.block_key, 3, lambda run: len(run) >= _MAX_BLOCK, planner.block)
     # Nothing needs to see the ops that only run others, and their actions can take over their inputs.
@@ -137,9 +137,10 @@ def _group_runs(
 class _Planner:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.nodes = graph, graph.nodes
-        self._operations: dict[GraphNode, Any] = {}
+        self._loop_calls: dict[Any, Any] = {}  # Equal specs are mostly one object, so few of these differ.
         self.dtypes = [spec.dtype for spec in graph.specs]
-        self.counts: list[Any] = [spec.shape.num_elements() for spec in graph.specs]
+        counts = {key: spec.shape.num_elements() for key, spec in {id(spec): spec for spec in graph.specs}.items()}
+        self.counts: list[Any] = [counts[id(spec)] for spec in graph.specs]
 
     def add_in_place(self) -> None:
         """Merge each sum with a term that is mostly zeros, such as a slice's gradient, to skip those zeros."""
@@ -234,23 +235,30 @@ class _Planner:
 
     def _block_operation(self, node: GraphNode) -> Any:
         """Return the operation, inputs, sizes and strides, for a node that runs in a block with no kernel, or None."""
-        if node not in self._operations:
-            self._operations[node] = self._find_operation(node)
-        return self._operations[node]
-
-    def _find_operation(self, node: GraphNode) -> tuple[Any, tuple[int, ...], tuple[int, ...], list[int]] | None:
-        operands = [*node.inputs, *node.outputs]
         if not isinstance(node.op, Op) or len(node.outputs) != 1 or not node.inputs:
             return None
-        if not all(0 < (self.counts[i] or 0) <= _SMALL and self.dtypes[i].name != "string" for i in operands):
+        specs = self.graph.specs
+        key = (node.op, *[id(specs[i]) for i in node.inputs + node.outputs])
+        if key not in self._loop_calls:
+            self._loop_calls[key] = self._loop_call(node)
+        is_small, call = self._loop_calls[key]
+        if call is not None:
+            return call[0], node.inputs, call[1], call[2]
+        if not is_small:
             return None
-        count, operation = self.counts[node.outputs[0]], self._elementwise(node)
-        if operation is not None and all(self.counts[i] in (1, count) for i in operands):
-            strides = [self.dtypes[i].size if self.counts[i] == count else 0 for i in operands]
-            return operation, node.inputs, (count,), strides
         if is_view(self.graph, node) or (node.line is None and node.op._definition._kind == "copy"):
-            return "view", node.inputs[:1], (count,), []
+            return "view", node.inputs[:1], (self.counts[node.outputs[0]],), []
         return self._matmul(node, node.op._attrs) if node.name == "MatMul" else None
+
+    def _loop_call(self, node: GraphNode) -> tuple[bool, Any]:
+        """Return whether a node's operands are small, and if it is one call of an inner loop, how to make that."""
+        operands = node.inputs + node.outputs
+        if not all(0 < (self.counts[i] or 0) <= _SMALL and self.dtypes[i].name != "string" for i in operands):
+            return False, None
+        count, operation = self.counts[node.outputs[0]], self._elementwise(node)
+        if operation is None or not all(self.counts[i] in (1, count) for i in operands):
+            return True, None
+        return True, (operation, (count,), [self.dtypes[i].size if self.counts[i] == count else 0 for i in operands])
 
     def _matmul(self, node: GraphNode, attrs: dict[str, Any]) -> Any:
         a, b = (tuple(self.graph.specs[i].shape) for i in node.inputs)

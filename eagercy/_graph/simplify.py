@@ -169,7 +169,7 @@ def is_view(graph: Graph, node: GraphNode) -> bool:
 
 
 def _folded(graph: Graph, node: GraphNode) -> list[Tensor] | None:
-    if not all(i in graph.constants for i in node.inputs) or not node.op._definition._pure:
+    if not graph.constants.keys() >= set(node.inputs) or not node.op._definition._pure:
         return None
     inputs = [graph.constants[i] for i in node.inputs]
     sizes = [graph.specs[i].shape.num_elements() for i in node.outputs]

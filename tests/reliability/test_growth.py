@@ -42,8 +42,9 @@ def cost(case, n):
 # A queue's peak depends on timing, and under a callback each `x[i]` has a gradient as large as `x`.
 @pytest.mark.parametrize("case", [case for case in growth.CASES if case not in (growth.queue_length, growth.rows_read)])
 def test_growth_is_linear(case):
-    case(20)
-    small, large = cost(case, 20), cost(case, 200)
+    # Both are past the size from which a tape records a traced function as one op.
+    case(32)
+    small, large = cost(case, 32), cost(case, 320)
     assert not {name: (small[name], large[name]) for name in small if large[name] > 20 * small[name]}
 
 
