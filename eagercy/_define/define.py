@@ -43,8 +43,9 @@ def define_op(
       attribute `variable`, a "draw" of random numbers, or something "external".
     - `kind` is "copy" if it returns its input's value; "reshape" if it does so whenever it keeps the number of
       elements; "shape" if it needs only its input's shape; "chain" if it multiplies a gradient by a slope, and zero
-      wins; "limits" if it asks about the range or spacing of its dtype, and so must see a weak scalar as float32; and
-      "python" if it calls the user's callable in its attribute `func`.
+      wins; "limits" if it asks about the range or spacing of its dtype, and so must see a weak scalar as float32;
+      "python" if it calls the user's callable in its attribute `func`; "graph" if its attributes hold graphs and it is
+      differentiated as one op; and "macro" if it holds graphs but a trace records what it runs, in its place.
     - `runs_ops` means that recorders see the ops that its kernel runs, in its place.
     """
     if not isinstance(name, str) or not name:
