@@ -161,6 +161,7 @@ if _typing.TYPE_CHECKING:
     from eagercy._control.api import scan as scan
     from eagercy._control.api import while_loop as while_loop
     from eagercy._control.recompute import recompute_grad as recompute_grad
+    from eagercy._control.tensor_array import TensorArray as TensorArray
     from eagercy._custom.checks import _NoDerivativeError as _NoDerivativeError
     from eagercy._custom.checks import check_gradients as check_gradients
     from eagercy._custom.gradients import custom_gradient as custom_gradient

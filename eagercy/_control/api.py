@@ -9,8 +9,11 @@ from typing import Any
 from eagercy._base.shape import TensorShape
 from eagercy._base.typing import Operand
 from eagercy._control import call  # noqa: F401  It says how graph ops are differentiated.
-from eagercy._control.branch import either, trace_if
+from eagercy._control.branch import trace_if
+from eagercy._control.dense_array import UNWRITTEN, UnwrittenError, require
 from eagercy._control.loop import emit_loop, row_specs
+from eagercy._control.states import Arrays, Flat, LayoutChanged, States
+from eagercy._control.tensor_array import TensorArray
 from eagercy._control.tracing import trace_body
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.weak import is_weak
@@ -19,14 +22,12 @@ from eagercy._ext.program.control_flow import is_true
 from eagercy._ext.value.nest import flatten, flatten_up_to, map_structure, pack_sequence_as, present, refill
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, proxy_of
-from eagercy._graph.graph import Graph
-from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of
+from eagercy._graph.inference import AbstractTensor, Symbol
 from eagercy._graph.tracer import current_tracer
 from eagercy._ops.basic import NARROW, WIDEN, cast, constant, shape_of, stack, stop_gradient, unstack, zeros
 from eagercy._ops.joining import concat
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
-Flat = Callable[[list[Tensor]], list[Tensor]]
 _WIDE = ("float64", "complex128")
 _NO_LIMIT = 2**63 - 1
 _LOOP_VALUES = "loop_vars and the body's results"
@@ -39,7 +40,11 @@ def _check_callable(**functions: object) -> None:
 
 
 def _converted(structure: Any) -> Any:
-    return map_structure(lambda leaf: None if leaf is None else convert_to_tensor(leaf), structure)
+    return map_structure(lambda x: x if x is None or isinstance(x, TensorArray) else convert_to_tensor(x), structure)
+
+
+def _stopped(values: list[Any]) -> list[Any]:
+    return [x._mapped(stop_gradient) if isinstance(x, TensorArray) else stop_gradient(x) for x in values]
 
 
 def _leaves(model: Any, structure: Any, what: str, op: str) -> list[Any]:
@@ -49,16 +54,20 @@ def _leaves(model: Any, structure: Any, what: str, op: str) -> list[Any]:
         raise InvalidArgumentError(f"{what} must be nested alike. {error} [Op:{op}]") from None
 
 
-def _matched(model: Any, structure: Any, what: str, op: str) -> list[Tensor]:
-    """Return the tensors of a structure that must be nested like `model`, and have its dtypes.
+def _matched(model: Any, structure: Any, what: str, op: str) -> list[Any]:
+    """Return the tensors and arrays of a structure that must be nested like `model`, and have its dtypes.
 
     A Python float in `model` may widen to double precision.
     """
     pairs = list(zip(flatten(model), _leaves(model, structure, what, op), strict=True))
     if any((like is None) != (leaf is None) for like, leaf in pairs):
         raise InvalidArgumentError(f"{what} must have None in the same places [Op:{op}]")
+    if any(isinstance(like, TensorArray) != isinstance(leaf, TensorArray) for like, leaf in pairs):
+        raise _BadTypeError(f"{what} must have a TensorArray in the same places [Op:{op}]")
     tensors = [
-        convert_to_tensor(leaf, dtype_hint=None if is_weak(like) and type(leaf) is not int else like.dtype)
+        leaf
+        if isinstance(leaf, TensorArray)
+        else convert_to_tensor(leaf, dtype_hint=None if is_weak(like) and type(leaf) is not int else like.dtype)
         for like, leaf in pairs
         if like is not None
     ]
@@ -69,46 +78,6 @@ def _matched(model: Any, structure: Any, what: str, op: str) -> list[Tensor]:
                 f"[Op:{op}]"
             )
     return tensors
-
-
-class _States:
-    """The states of a loop that is being traced.
-
-    A Python float is carried as a double for as long as the body keeps it one. Otherwise it takes the body's dtype.
-    """
-
-    def __init__(self, initial: list[Tensor], specs: list[AbstractTensor] | None = None) -> None:
-        self.initial, self.weak = initial, list(map(is_weak, initial))
-        self.specs = specs or [AbstractTensor(x.shape, x.dtype) for x in initial]
-
-    def carried_specs(self) -> list[AbstractTensor]:
-        return [
-            AbstractTensor((), "float64") if weak else spec for spec, weak in zip(self.specs, self.weak, strict=True)
-        ]
-
-    def carried(self) -> list[Tensor]:
-        """Return the first states, as the loop takes them."""
-        return [cast(x, spec.dtype) for x, spec in zip(self.initial, self.carried_specs(), strict=True)]
-
-    def seen(self, values: list[Tensor]) -> list[Tensor]:
-        """Return the loop's values as the user's code sees them."""
-        return [NARROW(x) if weak else x for x, weak in itertools.zip_longest(values, self.weak)]
-
-    def trace(self, name: str, step: Flat, rows: list[AbstractTensor]) -> Graph:
-        """Trace a step whose first results are its next first inputs. A size that it changes becomes unknown."""
-        results: list[Tensor] = []
-
-        def run(values: list[Tensor]) -> list[Tensor]:
-            results[:] = step(self.seen(values))
-            return [WIDEN(x) if weak and is_weak(x) else x for x, weak in itertools.zip_longest(results, self.weak)]
-
-        while True:
-            body = trace_body(name, run, self.carried_specs() + rows)
-            weak = [was and is_weak(x) for was, x in zip(self.weak, results, strict=False)]
-            specs = [either(abstract_of(x), spec) for spec, x in zip(self.specs, results, strict=False)]
-            if (weak, specs) == (self.weak, self.specs):
-                return body
-            self.weak, self.specs = weak, specs
 
 
 def cond(
@@ -128,19 +97,43 @@ def cond(
         return true_fn() if is_true(predicate, "If") else false_fn()
     if current_tracer() is None:
         predicate.numpy()  # It has escaped its trace, and says so.
+    arrays = Arrays()
+    while True:
+        try:
+            return _traced_branches(predicate, true_fn, false_fn, arrays)
+        except LayoutChanged:
+            continue
+        except _DeadBranch as dead:
+            (which,) = dead.args
+        require(cast(predicate, "bool") != which, UNWRITTEN)
+        return _converted(false_fn() if which else true_fn())
+
+
+class _DeadBranch(Exception):
+    """The true or the false branch would fail on every run."""
+
+
+def _branch(function: Callable[[], Any], which: bool) -> Any:
+    try:
+        return function()
+    except UnwrittenError:
+        raise _DeadBranch(which) from None
+
+
+def _traced_branches(predicate: Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any], arrays: Arrays) -> Any:
     structure = None
     weak: list[int] = []  # A Python float crosses the branch as a double too, in case the other result is as precise.
     others: list[Tensor] = []
 
     def first() -> list[Tensor]:
         nonlocal structure
-        structure = _converted(true_fn())
-        results = present(structure)
+        structure = _converted(_branch(true_fn, True))
+        results = arrays.lowered(present(structure))
         weak.extend(i for i, x in enumerate(results) if is_weak(x))
         return results + [WIDEN(results[i]) for i in weak]
 
     def second() -> list[Tensor]:
-        others.extend(_matched(structure, false_fn(), "The branches", "If"))
+        others.extend(arrays.lowered(_matched(structure, _branch(false_fn, False), "The branches", "If")))
         results = [cast(x, "float32") if i in weak else x for i, x in enumerate(others)]
         return results + [cast(others[i], "float64") for i in weak]
 
@@ -151,7 +144,7 @@ def cond(
                 f"The branches must have the same dtypes, but tensor {i} is real and then complex [Op:If]"
             )
         outputs[i] = NARROW(wide) if is_weak(others[i]) else wide if others[i].dtype == wide.dtype else outputs[i]
-    return refill(structure, outputs)
+    return refill(structure, arrays.lifted(outputs))
 
 
 def while_loop(
@@ -180,7 +173,7 @@ def while_loop(
         result = _eager_loop(cond, body, loop_vars, limit)
     else:
         result = _traced_loop(cond, body, _converted(loop_vars), shape_invariants, limit)
-    return result if back_prop else refill(result, list(map(stop_gradient, present(result))))
+    return result if back_prop else refill(result, _stopped(present(result)))
 
 
 def _eager_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, limit: Tensor | None) -> Any:
@@ -198,32 +191,35 @@ def _eager_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: A
 def _traced_loop(
     cond: Callable[..., Any], body: Callable[..., Any], structure: Any, invariants: Any, limit: Tensor | None
 ) -> Any:
-    inputs = present(structure)
-
     def step(values: list[Tensor]) -> list[Tensor]:
         result = body(*refill(structure, values))
         bare = len(structure) == 1 and not isinstance(result, list | tuple)
         return _matched(refill(structure, values), [result] if bare else result, _LOOP_VALUES, "While")
 
-    specs = [AbstractTensor(x.shape, x.dtype) for x in inputs]
-    for i, shape in enumerate(() if invariants is None else _invariants(structure, invariants)):
-        if not shape.is_compatible_with(specs[i].shape):
-            raise InvalidArgumentError(f"Loop variable {i} has shape {specs[i].shape}, not {shape} [Op:While]")
-        specs[i] = either(specs[i], AbstractTensor(shape, specs[i].dtype))
-    states = _States(inputs, specs)
+    states = States(present(structure), {} if invariants is None else _invariants(structure, invariants))
 
     def test(values: list[Tensor]) -> list[Tensor]:
         return [convert_to_tensor(cond(*refill(structure, states.seen(values))))]
 
-    repeated = states.trace("the loop's body", step, [])
-    tested = trace_body("the loop's condition", test, states.carried_specs())
     most = constant(_NO_LIMIT, "int64") if limit is None else limit
+    try:
+        repeated = states.trace("the loop's body", step, [])
+    except UnwrittenError:
+        require(~cast(cond(*structure), "bool") | (most < 1), UNWRITTEN)
+        return structure
+    tested = trace_body("the loop's condition", test, states.carried_specs())
     return refill(structure, states.seen(emit_loop("While", tested, repeated, most, states.carried(), [])))
 
 
-def _invariants(structure: Any, invariants: Any) -> list[TensorShape]:
-    pairs = zip(flatten(structure), flatten_up_to(structure, invariants), strict=True)
-    return [TensorShape(s.shape if isinstance(s, TensorSpec) else s) for leaf, s in pairs if leaf is not None]
+def _invariants(structure: Any, invariants: Any) -> dict[int, AbstractTensor]:
+    pairs, specs = zip(flatten(structure), flatten_up_to(structure, invariants), strict=True), {}
+    for i, (leaf, given) in enumerate(pair for pair in pairs if pair[0] is not None):
+        if isinstance(leaf, Tensor):
+            shape = TensorShape(given.shape if isinstance(given, TensorSpec) else given)
+            if not shape.is_compatible_with(leaf.shape):
+                raise InvalidArgumentError(f"Loop variable {i} has shape {leaf.shape}, not {shape} [Op:While]")
+            specs[i] = AbstractTensor(shape, leaf.dtype)
+    return specs
 
 
 def _length(name: str, sequences: list[Tensor]) -> int | None:
@@ -236,17 +232,25 @@ def _length(name: str, sequences: list[Tensor]) -> int | None:
     return next(iter(lengths), None)
 
 
-def _over_rows(name: str, step: Flat, initial: list[Tensor], sequences: list[Tensor], reverse: bool) -> list[Tensor]:
+def _over_rows(name: str, step: Flat, initial: list[Any], sequences: list[Tensor], reverse: bool) -> list[Any]:
     """Run `step(states + rows)` for each row. Return the last states, and then its other results stacked."""
-    length, count, states = _length(name, sequences), len(initial), _States(initial)
+    length, count = _length(name, sequences), len(initial)
     if current_tracer() is not None:
+        states = States(initial)
         body = states.trace(f"the function of {name}", step, row_specs(sequences))
         limit = shape_of(sequences[0])[0] if length is None else constant(length, "int64")
         outputs = states.seen(emit_loop(name, None, body, limit, states.carried(), sequences, reverse))
         return outputs[:count] + outputs[count + 1 :]
     if length == 0:
-        body = states.trace(f"the function of {name}", step, row_specs(sequences))
-        rows = body.specs_of(body.results[count:])
+        rows: list[AbstractTensor] = []
+
+        def outline(_: list[Tensor]) -> list[Tensor]:
+            states = States(initial)
+            body = states.trace(f"the function of {name}", step, row_specs(sequences))
+            rows.extend(body.specs_of(body.results[len(states.specs) :]))
+            return []
+
+        trace_body(f"the function of {name}", outline, [])
         return initial + [zeros([0, *(size or 0 for size in spec.shape or ())], spec.dtype) for spec in rows]
     order, state, results = -1 if reverse else 1, initial, []
     for row in list(zip(*map(unstack, sequences), strict=True))[::order]:
@@ -290,6 +294,7 @@ def scan(
     """Return every value of `state = fn(state, row)`, stacked, for the rows along the first axis of `elems`.
 
     Both may be nested. Without an `initializer`, the first row is the first state. `reverse` starts at the last row.
+    A `TensorArray` in the state is not stacked: the result has its last value.
     """
     _check_callable(fn=fn)
     (elems,) = to_arguments([elems])
@@ -300,13 +305,17 @@ def scan(
 
     def step(values: list[Tensor]) -> list[Tensor]:
         result = fn(refill(state, values), refill(elems, values[count:]))
-        return _matched(refill(state, values), result, "The state and the function's result", "Scan") * 2
+        results = _matched(refill(state, values), result, "The state and the function's result", "Scan")
+        return results + [x for x in results if not isinstance(x, TensorArray)]
 
+    outputs: list[Any]
     if initializer is None:
         outputs = _scan_from_first(step, present(elems), reverse)
     else:
-        outputs = _over_rows("Scan", step, present(state), present(elems), reverse)[count:]
-    return refill(state, outputs if back_prop else list(map(stop_gradient, outputs)))
+        results = _over_rows("Scan", step, present(state), present(elems), reverse)
+        stacks = iter(results[count:])
+        outputs = [x if isinstance(x, TensorArray) else next(stacks) for x in results[:count]]
+    return refill(state, outputs if back_prop else _stopped(outputs))
 
 
 def foldl(
@@ -363,8 +372,11 @@ def _fold(
             state = fn(state, row[0] if type(elems) is Tensor else refill(elems, row))
         state = _converted(state)
     else:
-        state = refill(model, _over_rows("Scan", step, present(state), sequences, reverse))
-    return state if back_prop else refill(state, list(map(stop_gradient, present(state))))
+        try:
+            state = refill(model, _over_rows("Scan", step, present(state), sequences, reverse))
+        except UnwrittenError:
+            require(shape_of(sequences[0])[0] < 1, UNWRITTEN)
+    return state if back_prop else refill(state, _stopped(present(state)))
 
 
 def map_fn(
@@ -394,7 +406,9 @@ def map_fn(
         if model:
             return _matched(model[0], result, "The function's results and their signature", "Map")
         model.append(_converted(result))
+        if any(isinstance(x, TensorArray) for x in present(model[0])):
+            raise _BadTypeError("The function's results are stacked, so none can be a TensorArray [Op:Map]")
         return present(model[0])
 
     outputs = _over_rows("Map", step, [], present(elems), False)
-    return refill(model[0], outputs if back_prop else list(map(stop_gradient, outputs)))
+    return refill(model[0], outputs if back_prop else _stopped(outputs))

@@ -4,6 +4,11 @@ from typing import Any, Self, final
 
 from eagercy._ext.value.tensor import Tensor
 
+class Composite:
+    def _decomposed(self) -> tuple[Any, list[Tensor]]: ...
+    @classmethod
+    def _composed(cls, form: Any, parts: list[Tensor]) -> Composite: ...
+
 @final
 class Identity:
     def __hash__(self) -> int: ...

@@ -34,6 +34,19 @@ cdef enum:
 cdef object NO_DATA = Proxy()
 
 
+class Composite:
+    """A value that crosses a traced call as some tensors and a hashable form, which tells all the rest."""
+
+    def _decomposed(self):
+        """Return the form and a list of the tensors."""
+        raise NotImplementedError
+
+    @classmethod
+    def _composed(cls, form, parts):
+        """Undo `_decomposed`."""
+        raise NotImplementedError
+
+
 @cython.final
 cdef class Identity:
     """Compares by the identity of an object, which it holds weakly if the object's type allows that."""
@@ -150,6 +163,10 @@ cdef int describe_other(value, list key, list tensors, list objects, bint specs,
     elif isinstance(value, SlicesBase):
         for item in (value.values, value.indices, value.dense_shape):
             describe(item, key, tensors, objects, specs, depth)
+    elif isinstance(value, Composite):
+        form, parts = value._decomposed()
+        key.append(form)
+        describe(parts, key, tensors, objects, specs, depth)
     elif isinstance(value, complex):
         key.append((float_key(value.real), float_key(value.imag)))
     elif isinstance(value, (set, frozenset)):
@@ -252,6 +269,9 @@ cdef class LeafReplacer:
         if isinstance(value, SlicesBase):
             values, indices, dense_shape = self.visit((value.values, value.indices, value.dense_shape), depth + 1)
             return new_slices(values, indices, dense_shape)
+        if isinstance(value, Composite):
+            form, parts = value._decomposed()
+            return value._composed(form, self.visit(parts, depth + 1))
         fields = fields_of(value)
         if fields is None:
             return self.leaf(value)
@@ -281,7 +301,7 @@ def fill_specs(template, list tensors not None):
 
 
 def map_leaves(function, structure):
-    """Return the structure with `function(leaf)` for each leaf. The parts of `IndexedSlices` are leaves."""
+    """Return the structure with `function(leaf)` for each leaf. The parts of slices and composites are leaves."""
     cdef LeafReplacer replacer = LeafReplacer.__new__(LeafReplacer)
     replacer.function = function
     return replacer.visit(structure, 0)
