@@ -86,6 +86,9 @@ class TensorArray(Composite):
     @property
     def element_shape(self) -> TensorShape:
         """What is known of the shape of every element."""
+        tracer = current_tracer()
+        if tracer is not None and tracer.scope.on_unknown is not None and not self._shape.is_fully_defined():
+            tracer.scope.on_unknown(False)
         return self._shape
 
     def __repr__(self) -> str:

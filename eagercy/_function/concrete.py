@@ -72,6 +72,7 @@ class ConcreteFunction(Trace):
         plain = not self._graph.captures and are_plain(parameters, args, kwargs)
         self._install(replay_of(graph), template, outlined(inputs) if plain else None)
         self._parameters = parameters
+        self._family: Any = None  # With `reduce_retracing`, its key without the sizes.
         self._arguments: dict[Any, Argument] = {
             label: Argument(value) for label, value in [*enumerate(args), *kwargs.items()]
         }
@@ -116,8 +117,13 @@ class ConcreteFunction(Trace):
 
     def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any], narrow: bool = True) -> list[Tensor]:
         """Return the tensors of a call, which must fit this trace."""
-        given: dict[Any, Any] = dict(enumerate(args))
         names = self._parameters.positional
+        unnamed = [
+            i
+            for i, argument in self._arguments.items()
+            if isinstance(i, int) and argument.specs and (i >= len(names) or names[i] not in kwargs)
+        ]
+        given: dict[Any, Any] = dict(zip(unnamed, args, strict=True) if len(unnamed) == len(args) else enumerate(args))
         for name, value in kwargs.items():
             if given.setdefault(names.index(name) if name in names else name, value) is not value:
                 raise TypeError(f"{self.name} got multiple values for argument '{name}'")

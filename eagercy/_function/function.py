@@ -21,10 +21,14 @@ from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor
 from eagercy._function.arguments import Argument, argument_name, outlined
 from eagercy._function.concrete import ConcreteFunction
+from eagercy._function.ownership import Loan, lend
+from eagercy._function.relaxing import NeedsSizes, family_of, guarded, widened, with_specs
+from eagercy._graph.tracer import current_tracer
 
 Spelling = tuple[int, list[str]]  # How many arguments a call gave by position, and which by keyword.
 MAX_TRACES = 128
 _WARN_AFTER = 5  # Traces in a row.
+_RELAXED = "relaxed"  # Marks the key of a trace with unknown sizes, which no call finds by itself.
 trace_total = CounterCell()
 
 
@@ -34,8 +38,9 @@ class Traces(Cache):
     traces: dict[Any, ConcreteFunction]
 
     def __init__(
-        self, function: Callable[..., Any], input_signature: Any, fuse: bool | None, owner: Any = None
+        self, function: Callable[..., Any], input_signature: Any, fuse: bool | None, relaxes: bool, owner: Any = None
     ) -> None:
+        self.relaxes = relaxes  # Until a trace turns out to need its sizes.
         self.function, self.input_signature, self.fuse, self.owner = function, input_signature, fuse, owner
         self.name = str(getattr(function, "__name__", type(function).__name__)).strip("<>")
         try:
@@ -48,6 +53,7 @@ class Traces(Cache):
         self.count = 0
         self._lock = threading.RLock()
         self._watchers: dict[Any, list[Any]] = {}  # By key: weak references that drop the trace.
+        self._loans: dict[Any, Loan] = {}  # By key: the traces that are not in `traces`, since an object owns them.
         self._instances: dict[int, Traces] = {}
         self._history: deque[dict[Any, Any]] = deque(maxlen=_WARN_AFTER)  # The latest traces' keys, by argument.
         self._warned = False
@@ -89,7 +95,9 @@ class Traces(Cache):
                 owner = weakref.ref(instance, _calling(self, lambda cache: cache._instances.pop(key, None)))
             except TypeError:
                 return None
-            traces = self._instances.setdefault(key, Traces(self.function, self.input_signature, self.fuse, owner))
+            traces = self._instances.setdefault(
+                key, Traces(self.function, self.input_signature, self.fuse, self.relaxes, owner)
+            )
         return traces
 
     def miss(
@@ -100,15 +108,22 @@ class Traces(Cache):
         examples: list[Tensor],
         objects: list[Any],
         spelling: Spelling,
+        exact: bool = False,
     ) -> ConcreteFunction:
-        """Trace a call, and return the trace that this call is to run."""
+        """Return the trace that a call is to run, which may be a new one. If `exact`, it knows the call's sizes."""
         with self._lock:
-            if key in self.traces:
-                return self.traces[key]
-            first = later = self._trace(args, kwargs, examples, spelling)
+            found = self._find(key)
+            family = family_of((args, kwargs), examples) if found is None and self.relaxes and examples else None
+            # A trace around this call could read the sizes of its results.
+            if family is not None and not exact and current_tracer() is None:
+                found = self._relaxed(family, args, kwargs, examples, objects, spelling)
+            if found is not None:
+                return found
+            function = self._spelled(*spelling)
+            first = later = self._trace(function, args, kwargs, examples)
             if first._made_variables:
                 # What ran only because the variables were new must not run on later calls.
-                later = self._trace(args, kwargs, examples, spelling)
+                later = self._trace(function, args, kwargs, examples)
                 if later._made_variables:
                     raise ValueError(
                         f"{self.name} makes a new variable on every call, but a traced function may make its variables "
@@ -116,13 +131,42 @@ class Traces(Cache):
                     )
             # A trace that uses another trace's tensors is good only for that one.
             if not later._graph.captures:
+                later._family = family
                 self._keep(key, later, objects)
                 self._warn_of_retracing(args, kwargs)
             return first
 
+    def _relaxed(
+        self,
+        family: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        tensors: list[Tensor],
+        objects: list[Any],
+        spelling: Spelling,
+    ) -> ConcreteFunction | None:
+        """Return a trace in which the sizes that have varied are unknown, or None if this call needs its own."""
+        found = self._find((_RELAXED, family))
+        if found is not None and all(map(TensorSpec.is_compatible_with, _inputs(found), tensors)):
+            return found
+        earlier = [_inputs(trace) for trace in self._entries().values() if trace._family == family]
+        if not earlier:
+            return None
+        args, kwargs = with_specs((args, kwargs), tensors, widened(tensors, earlier))
+        try:
+            found = self._trace(guarded(self._spelled(*spelling)), args, kwargs, tensors)
+        except (NeedsSizes, Exception):
+            # An error that is not for want of a size comes again when the call is traced as it is.
+            self.relaxes = False
+            return None
+        if not found._made_variables:
+            found._family = family
+            self._keep((_RELAXED, family), found, objects)
+        return found
+
     def conform(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Tensor]]:
         """Return the one trace of a function with an input signature, and the tensors of this call."""
-        concrete = self.traces.get(None) or self._declared()
+        concrete = self._find(None) or self._declared()
         if len(args) < len(self.input_signature):
             raise TypeError(f"{self.name} takes the {len(self.input_signature)} arguments of its input_signature")
         if None in self.traces:
@@ -132,17 +176,17 @@ class Traces(Cache):
     def concrete(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ConcreteFunction:
         """Return the trace for a call in which specs may stand for tensors."""
         if self.has_signature:
-            concrete = self.traces.get(None) or self._declared()
+            concrete = self._find(None) or self._declared()
             if args or kwargs:
                 args, kwargs = outlined(self.parameters.bind(args, kwargs))
                 concrete._flatten(args, kwargs, narrow=False)
-            return self.traces.get(None, concrete)
+            return self._find(None) or concrete
         spelling = len(args), list(kwargs)
         args, kwargs = self.parameters.bind(args, kwargs)
         key, tensors, objects = describe_call(args, kwargs, True)
         has_values = not any(isinstance(leaf, TensorSpec) for leaf in flatten((args, kwargs)))
-        first = self.miss(key, args, kwargs, tensors if has_values else [], objects, spelling)
-        return self.traces.get(key, first)
+        first = self.miss(key, args, kwargs, tensors if has_values else [], objects, spelling, exact=True)
+        return self._find(key) or first
 
     def _declared(self) -> ConcreteFunction:
         try:
@@ -152,24 +196,36 @@ class Traces(Cache):
         return self.miss(None, args, kwargs, [], [], (len(self.input_signature), []))
 
     def _trace(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], examples: list[Tensor], spelling: Spelling
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], examples: list[Tensor]
     ) -> ConcreteFunction:
-        concrete = ConcreteFunction(
-            self.name, self._spelled(*spelling), self.parameters, args, kwargs, self.fuse, examples
-        )
+        concrete = ConcreteFunction(self.name, function, self.parameters, args, kwargs, self.fuse, examples)
         self.count += 1
         trace_total.increase_by(1)
         return concrete
 
+    def _find(self, key: Any) -> ConcreteFunction | None:
+        loan = self._loans.get(key)
+        return self.traces.get(key) if loan is None else loan.trace()
+
+    def _entries(self) -> dict[Any, ConcreteFunction]:
+        lent = {key: trace for key, loan in self._loans.copy().items() if (trace := loan.trace()) is not None}
+        return self.traces.copy() | lent
+
     def _keep(self, key: Any, concrete: ConcreteFunction, objects: list[Any]) -> None:
-        if len(self.traces) >= MAX_TRACES:
-            self._drop(min(self.traces.copy().items(), key=lambda entry: entry[1]._last_used)[0])
-        self.traces[key] = concrete
+        self._drop(key)
+        if len(entries := self._entries()) >= MAX_TRACES:
+            self._drop(min(entries, key=lambda old: entries[old]._last_used))
+        loan = lend(concrete, objects if self.owner is None else [self.owner(), *objects])
+        if loan is None:
+            self.traces[key] = concrete
+        else:
+            self._loans[key] = loan
         drop = _calling(self, lambda cache: cache._drop(key))
         self._watchers[key] = [weakref.ref(value, drop) for value in objects]
 
     def _drop(self, key: Any) -> None:
         self._watchers.pop(key, None)
+        self._loans.pop(key, None)
         if self.traces.pop(key, None) is self.recent:
             self.recent = None
 
@@ -185,11 +241,15 @@ class Traces(Cache):
             names = [argument_name(self.parameters, label) for label, count in variety.items() if count >= _WARN_AFTER]
             warnings.warn(
                 f"{self.name} has been traced {self.count} times, since its {' and '.join(names)} keeps changing. "
-                "Retracing is slow: pass tensors in place of Python values, and give an input_signature with None for "
-                "the sizes that vary.",
+                "Retracing is slow: pass tensors in place of Python values, and for sizes that vary give "
+                "reduce_retracing=True, or an input_signature with None.",
                 RuntimeWarning,
                 stacklevel=user_stack_level(),
             )
+
+
+def _inputs(trace: ConcreteFunction) -> Sequence[TensorSpec]:
+    return trace._graph.specs_of(trace._graph.parameters)
 
 
 def _calling(cache: Traces, action: Callable[[Traces], object]) -> Callable[[object], None]:
@@ -222,7 +282,8 @@ def function(
             and None stands for a size that may vary.
         jit_compile: Whether to fuse chains of elementwise ops. None follows the runtime's default, which is on.
         autograph: Accepted for TensorFlow's sake. Python control flow is never rewritten.
-        reduce_retracing: Accepted likewise. Give an `input_signature` for sizes that vary.
+        reduce_retracing: Whether a size that differs between calls becomes unknown, so that one trace serves them all.
+            A function whose Python code reads such a shape keeps one trace for each.
     """
     if input_signature is not None:
         if not isinstance(input_signature, list | tuple) or not all(
@@ -231,10 +292,12 @@ def function(
             raise TypeError(f"input_signature must be a list of TensorSpecs, not {input_signature!r}")
         input_signature = tuple(input_signature)
     if func is None:
-        return functools.partial(function, input_signature=input_signature, jit_compile=jit_compile)
+        return functools.partial(
+            function, input_signature=input_signature, jit_compile=jit_compile, reduce_retracing=reduce_retracing
+        )
     if not callable(func):
         raise TypeError(f"function takes a callable, not {func!r}")
-    traced = Function(Traces(func, input_signature, jit_compile))
+    traced = Function(Traces(func, input_signature, jit_compile, bool(reduce_retracing)))
     return functools.update_wrapper(traced, func, updated=("__dict__",) if inspect.isfunction(func) else ())
 
 

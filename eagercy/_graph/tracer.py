@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._base.shape import TensorShape
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.handler import innermost
 from eagercy._ext.dispatch.opdef import Op
@@ -34,6 +35,8 @@ class TraceScope:
     def __init__(self, name: str, outer: TraceScope | None, level: int) -> None:
         self.name, self.outer, self.level, self.is_open = name, outer, level, True
         self.by_id: dict[int, int] = {}
+        # Called when code asks for a shape (True) or a value (False) that only a run can tell, here or further in.
+        self.on_unknown: Callable[[bool], None] | None = None if outer is None else outer.on_unknown
         self.ruled: set[int] = (
             set()
         )  # The ids of the tensors from elsewhere that stand for values here, as after a rule.
@@ -65,9 +68,16 @@ class Value(Symbol):
             "or assign it to a variable to get it out, and pass it in `inp` if a py_func needs it."
         )
 
+    def shape(self, known: TensorShape) -> TensorShape:
+        if self.scope.on_unknown is not None and self.scope.is_open:
+            self.scope.on_unknown(True)
+        return known
+
     def value(self) -> Tensor:
         if not self.scope.is_open:
             raise self.escape()
+        if self.scope.on_unknown is not None:
+            self.scope.on_unknown(False)
         raise _BadTypeError(
             f"The tensor from {self.line} has no value while {self.scope.name} is traced, so Python's `if`, `while` "
             "and NumPy cannot use it. Use cond or while_loop for control flow, and py_func for Python code."
