@@ -22,7 +22,7 @@ from eagercy._ext.program.control_flow import is_true
 from eagercy._ext.value.nest import flatten, flatten_up_to, map_structure, pack_sequence_as, present, refill
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, proxy_of
-from eagercy._graph.inference import AbstractTensor, Symbol
+from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of
 from eagercy._graph.tracer import current_tracer
 from eagercy._ops.basic import NARROW, WIDEN, cast, constant, shape_of, stack, stop_gradient, unstack, zeros
 from eagercy._ops.joining import concat
@@ -247,7 +247,11 @@ def _over_rows(name: str, step: Flat, initial: list[Any], sequences: list[Tensor
         def outline(_: list[Tensor]) -> list[Tensor]:
             states = States(initial)
             body = states.trace(f"the function of {name}", step, row_specs(sequences))
-            rows.extend(body.specs_of(body.results[len(states.specs) :]))
+            # A state's first value tells the sizes that the trace cannot.
+            repeated = dict(zip(body.results, map(abstract_of, states.carried()), strict=False))
+            for value in body.results[len(states.specs) :]:
+                spec = body.specs[value]
+                rows.append(spec if spec.shape.is_fully_defined() else repeated.get(value, spec))
             return []
 
         trace_body(f"the function of {name}", outline, [])
@@ -274,7 +278,7 @@ def _scan_from_first(step: Flat, sequences: list[Tensor], reverse: bool) -> list
     # There may be no first row, so the loop itself tells its first turn from the others.
     def guarded(values: list[Tensor]) -> list[Tensor]:
         is_first, *rest = values
-        return [constant(False), *trace_if(is_first, lambda: rest[count:] * 2, lambda: step(rest))]
+        return [constant(False), *trace_if(is_first, lambda: rest[count:], lambda: step(rest)[:count]) * 2]
 
     initial = [constant(True), *(zeros(shape_of(x)[1:], x.dtype) for x in sequences)]
     return _over_rows("Scan", guarded, initial, sequences, reverse)[1 + count :]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,9 @@ from eagercy._graph.graph import Graph
 from eagercy._graph.inference import AbstractTensor, abstract_of
 from eagercy._graph.simplify import prune
 from eagercy._ops.basic import zeros, zeros_like
+from eagercy._ops.shaping import ensure_shape
+
+_MAX_PADDING = 1 << 10  # Elements.
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -37,7 +41,7 @@ class If(GraphOp):
     def make_action(self) -> Action:
         return Branch(replay_of(self.then_branch), replay_of(self.else_branch))
 
-    def prune(self, op: Op, used: list[bool]) -> Pruned:
+    def smallest(self, op: Op, used: list[bool]) -> Pruned:
         outputs = where(used)
         pruned = [prune(graph, pick(graph.results, outputs)) for graph in (self.then_branch, self.else_branch)]
         kept = [
@@ -58,7 +62,7 @@ class If(GraphOp):
     def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
         first, second = (Linearization(graph, tracked[1:]) for graph in (self.then_branch, self.else_branch))
         count = len(self.output_specs)
-        specs = [linear.graph.specs_of(linear.residuals) for linear in (first, second)]
+        specs = [list(map(_or_empty, linear.graph.specs_of(linear.residuals))) for linear in (first, second)]
         end = len(tracked) + count + len(specs[0]) + len(specs[1])
         values = [0, *sorted({1 + i for i in (*first.used, *second.used)}), *range(len(tracked) + count, end)]
         return replaced(
@@ -87,8 +91,11 @@ class If(GraphOp):
 
         def branch(which: int) -> list[Tensor]:
             arguments = [saved.value(i) for i in range(1, len(wanted))]
-            residuals = [saved.value(len(wanted) + i) for i in places[which]]
-            found = self.linearizations[which].pull(backwards[which], arguments, residuals, seeds[which] + sums[1:])
+            linear = self.linearizations[which]
+            specs = linear.graph.specs_of(linear.residuals)
+            residuals = list(map(_full_size, [saved.value(len(wanted) + i) for i in places[which]], specs))
+            own_grads = list(map(_full_size, pick(grads, places[which]), specs))
+            found = linear.pull(backwards[which], arguments, residuals, grads[:count] + own_grads + sums[1:])
             return [saved.zeros(i) if found[i - 1] is None else convert_to_tensor(found[i - 1]) for i in connected]
 
         outputs = trace_if(saved.value(0), lambda: branch(0), lambda: branch(1), pick(self.input_specs, connected))
@@ -139,6 +146,17 @@ def trace_if(
     op = _if_op(abstract_of(predicate), then_branch, else_branch, specs)
     outputs: list[Tensor] = dispatch(op, [predicate, *inputs_for(captured)])
     return outputs
+
+
+def _or_empty(spec: AbstractTensor) -> AbstractTensor:
+    """Let a large residual be empty when its branch is not taken, or a loop would stack its padding on every turn."""
+    is_large = spec.shape.rank and math.prod(size or 1 for size in spec.shape) > _MAX_PADDING
+    return AbstractTensor([None, *spec.shape[1:]], spec.dtype) if is_large else spec
+
+
+def _full_size(tensor: Any, spec: AbstractTensor) -> Any:
+    """Undo `_or_empty` inside the branch, for a residual or its gradient, which may be None."""
+    return tensor if tensor is None or _or_empty(spec) is spec else ensure_shape(tensor, spec.shape)
 
 
 def _padded(graph: Graph, position: int, specs: list[AbstractTensor]) -> Graph:

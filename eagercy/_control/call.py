@@ -49,7 +49,7 @@ class Call(GraphOp):
     def make_action(self) -> Action:
         return replay_of(self.body)
 
-    def prune(self, op: Op, used: list[bool]) -> Pruned:
+    def smallest(self, op: Op, used: list[bool]) -> Pruned:
         outputs = where(used)
         body, needed = prune(self.body, pick(self.body.results, outputs))
         inputs = where([i in needed for i in body.parameters])

@@ -11,11 +11,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from eagercy._control.compound import Compound
+from eagercy._control.compound import Compound, Pruned, pick
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.tensor import Tensor, is_inexact
-from eagercy._graph.graph import Graph
+from eagercy._graph.graph import Graph, compound
 from eagercy._ops.basic import zeros
 
 Need = tuple[int, bool]  # A position among an op's inputs and outputs, and whether only the shape is needed.
@@ -43,6 +43,18 @@ class GraphOp(Compound):
     def cache(self) -> dict[Any, Any]:
         """What has been derived from the op."""
         return {}
+
+    def prune(self, op: Op, used: list[bool]) -> Pruned:
+        """Remember each answer, since every graph around the op asks again as it is planned."""
+        key = ("pruned", tuple(used))
+        if key not in self.cache:
+            self.cache[key] = smaller, _, outputs = self.smallest(op, used)
+            compound(smaller).cache["pruned", tuple(pick(used, outputs))] = None  # It has nothing more to drop.
+        return self.cache[key] or super().prune(op, used)
+
+    def smallest(self, op: Op, used: list[bool]) -> Pruned:
+        """Do the work of `prune`, and give a new op."""
+        raise NotImplementedError
 
     def linearized(self, op: Op, tracked: tuple[bool, ...]) -> Op:
         """Return an op with the same inputs and first outputs, whose `pullback` serves these inputs."""

@@ -149,7 +149,9 @@ class Linearization:
     def _recomputed(self, needed: set[int], varying: int | None) -> set[int]:
         """Return the values that the backward pass can compute again, at no cost in memory and little in time."""
         graph = self.graph
-        pure = [node for node in graph.nodes if _can_rerun(node) and self._ruled.keys().isdisjoint(node.outputs)]
+        # An op that used a value before it got its rule would, if it ran again, take the rule's tangent instead.
+        ruled = self._ruled.keys()
+        pure = [node for node in graph.nodes if _can_rerun(node) and ruled.isdisjoint(node.inputs + node.outputs)]
         if self.recompute:
             return {i for node in pure for i in node.outputs}
         if varying is None:
@@ -235,7 +237,7 @@ class Linearization:
 
         specs = [AbstractTensor(spec.shape, spec.dtype) for spec in graph.specs_of([*targets, *totals])]
         result = tracer.run(run, [*graph.specs_of(kept), *specs])
-        return Backward(_without_replay(result, replayed, shapes), forms, connected)
+        return Backward(_without_replay(result, replayed, shapes, tracer.superseded), forms, connected)
 
     def pull(
         self, backward: Backward, arguments: Sequence[Any], residuals: Sequence[Tensor], derivatives: Derivatives
@@ -251,18 +253,21 @@ def unflatten(forms: Sequence[Any], tensors: Sequence[Tensor]) -> Derivatives:
     return [None if form is None else fill(form, [next(parts) for _ in parts_of(form)]) for form in forms]
 
 
-def _without_replay(graph: Graph, replayed: int, shapes: dict[int, int]) -> Graph:
-    """Drop those of the first nodes that the gradients do not need, effects and all."""
-    renamed = {
-        node.outputs[0]: shapes[node.inputs[0]]
-        for node in graph.nodes
-        if node.op is shape_of and node.inputs[0] in shapes
-    }
-    nodes = (
-        [node._replace(inputs=tuple(renamed.get(i, i) for i in node.inputs)) for node in graph.nodes]
-        if renamed
-        else graph.nodes
-    )
+def _without_replay(graph: Graph, replayed: int, shapes: dict[int, int], residuals: dict[int, int]) -> Graph:
+    """Drop those of the first nodes that the gradients do not need, effects and all.
+
+    `shapes` and `residuals` have, for some of their values, the parameter with the shape or with the value itself.
+    """
+    renamed: dict[int, int] = {}
+    nodes = []
+    for node in graph.nodes:
+        inputs = tuple(renamed.get(i, i) for i in node.inputs)
+        if node.op is shape_of:
+            # A tape takes the shapes of an op's outputs before residuals can stand in for those.
+            inputs = (residuals.get(inputs[0], inputs[0]),)
+            if inputs[0] in shapes:
+                renamed[node.outputs[0]] = shapes[inputs[0]]
+        nodes.append(node if inputs == node.inputs else node._replace(inputs=inputs))
     results = [renamed.get(i, i) for i in graph.results]
     nodes = live_nodes(nodes, results, range(replayed))
     used = {*results, *(i for node in nodes for i in node.inputs)}

@@ -18,7 +18,7 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.program import control_flow
 from eagercy._ext.program.interpreter import Action
 from eagercy._ext.value.tensor import Tensor
-from eagercy._graph.graph import Graph, GraphNode
+from eagercy._graph.graph import Graph, GraphNode, effects_of, live_nodes
 from eagercy._graph.inference import AbstractTensor, abstract_of
 from eagercy._graph.simplify import prune, simplify
 from eagercy._graph.tracer import inline
@@ -52,6 +52,17 @@ class Loop(GraphOp):
         """How many of the body's parameters differ between turns."""
         return self.carries + self.sequences
 
+    @property
+    def echoes(self) -> dict[int, int]:
+        """For each stack of unknown sizes that repeats a state, which. With no turns, only that tells its sizes."""
+        body = self.body
+        states = {value: i for i, value in enumerate(body.results[: self.carries])}
+        return {
+            i: states[value]
+            for i, value in enumerate(body.results[self.carries :])
+            if value in states and i not in self.ragged and not body.specs[value].shape.is_fully_defined()
+        }
+
     def shown(self) -> dict[str, Any]:
         return {"carries": self.carries, "reverse": self.reverse}
 
@@ -69,19 +80,20 @@ class Loop(GraphOp):
 
         ragged = [i in self.ragged for i in range(len(shapes))]
         test = None if cond is None else replay_of(cond)
-        return control_flow.Loop(test, replay_of(body), self.carries, self.sequences, self.reverse, shapes, ragged, raw)
+        return control_flow.Loop(
+            test, replay_of(body), self.carries, self.sequences, self.reverse, shapes, ragged, self.echoes, raw
+        )
 
     def _rebuilt(self, op: Op, cond: Graph | None, body: Graph, inputs: Sequence[AbstractTensor], **attrs: Any) -> Op:
         """Return a loop like this one on other graphs, which is not linearized."""
         fields = {"carries": self.carries, "sequences": self.sequences, "reverse": self.reverse, "ragged": self.ragged}
         return _loop_op(op._definition.name, cond, body, inputs, **fields | attrs)
 
-    def prune(self, op: Op, used: list[bool]) -> Pruned:
+    def smallest(self, op: Op, used: list[bool]) -> Pruned:
         carries, stacks = self.carries, where(used[self.carries + 1 :])
         cond, tested = (None, set()) if self.cond is None else prune(self.cond)
-        live = {i for i, value in enumerate(cond.parameters if cond else ()) if value in tested} | set(
-            where(used[:carries])
-        )
+        live = {i for i, value in enumerate(cond.parameters if cond else ()) if value in tested}
+        live.update(where(used[:carries]), (state for i, state in self.echoes.items() if i in stacks))
         while True:
             states = sorted(i for i in live if i < carries)
             body, needed = prune(self.body, pick(self.body.results, [*states, *(carries + i for i in stacks)]))
@@ -295,6 +307,22 @@ def _loop_op(name: str, cond: Graph | None, body: Graph, inputs: Sequence[Abstra
     return Loop.op(name, input_specs=inputs, output_specs=outputs, cond=cond, body=body, **attrs)
 
 
+def _may_wait(cond: Graph, body: Graph) -> bool:
+    """Return whether a variable can reach a `While`'s predicate. It may then be waiting for another thread."""
+    if "read" not in cond.effects | body.effects:
+        return False
+    graph, results, states = cond, cond.results, set[int]()
+    while results:
+        nodes = live_nodes(graph.nodes, results, optional=range(len(graph.nodes)))
+        if any("read" in effects_of(node.op) for node in nodes):
+            return True
+        used = {*results, *(i for node in nodes for i in node.inputs)}
+        new = set(where([value in used for value in graph.parameters])) - states
+        states |= new
+        graph, results = body, pick(body.results, sorted(new))
+    return False
+
+
 def row_specs(sequences: Sequence[Tensor]) -> list[AbstractTensor]:
     """Return what is known of the rows of tensors."""
     return [AbstractTensor(abstract_of(x).shape[1:], x.dtype) for x in sequences]
@@ -311,8 +339,8 @@ def emit_loop(
     ragged: Mapping[int, int] = {},
 ) -> list[Tensor]:
     """Add a loop over traced graphs to the trace in progress."""
-    # A `While` may be waiting for another thread to change a variable.
-    graphs, captured = close([body] if cond is None else [body, cond], reads_stay=cond is not None)
+    waits = cond is not None and _may_wait(cond, body)
+    graphs, captured = close([body] if cond is None else [body, cond], reads_stay=waits)
     inputs = [limit, *initial, *sequences, *inputs_for(captured)]
     attrs = {"carries": len(initial), "sequences": len(sequences), "reverse": reverse, "ragged": ragged}
     op = _loop_op(name, None if cond is None else graphs[1], graphs[0], list(map(abstract_of, inputs)), **attrs)

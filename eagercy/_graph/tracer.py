@@ -110,6 +110,7 @@ class Tracer(GraphBuilder):
         self.scope: TraceScope = TraceScope(name, None if outer is None or isolated else outer.scope, self.level)
         self.memo: dict[Any, Any] = {} if outer is None else outer.memo
         self.ruled: set[int] = set() if outer is None else outer.ruled
+        self.superseded: dict[int, int] = {}  # The values that `inline` has put others in place of.
         self._start(self.graph, self.scope, self.memo, self.ruled, Value, GraphNode)
 
     def run(self, function: Callable[[list[Tensor]], Iterable[Tensor]], specs: Iterable[TensorSpec | Tensor]) -> Graph:
@@ -213,6 +214,7 @@ class Tracer(GraphBuilder):
                 for index, tensor in zip(outputs, result if isinstance(result, list) else [result], strict=True):
                     frame[index] = tensor
                     if index in known:
+                        self.superseded[self.index(tensor)] = known[index]
                         self.rebind(tensor, known[index])
                         if tensor_id(tensor) in self.op_outputs:
                             proxy_of(tensor).index = known[index]  # For its aliases.

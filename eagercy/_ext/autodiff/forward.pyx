@@ -14,7 +14,7 @@ from eagercy._ext.autodiff.node cimport (
 from eagercy._ext.autodiff.tape cimport GradientTape, wants_zeros
 from eagercy._ext.autodiff.user_rule cimport CustomDerivative, checked_derivative, guard, one_per_input
 from eagercy._ext.dispatch.apply cimport apply2, filled, shape_tensor
-from eagercy._ext.dispatch.capture cimport DERIVATIVE, TANGENT, Capture, open_capture
+from eagercy._ext.dispatch.capture cimport DERIVATIVE, TANGENT, Capture, note_inputs, open_capture
 from eagercy._ext.dispatch.exits cimport warn_of_exits
 from eagercy._ext.dispatch.handler cimport current_level, note_watch
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
@@ -43,6 +43,7 @@ cdef class ForwardAccumulator(NodeOwner):
 
     def __init__(self, primals, tangents):
         cdef Tensor primal, tangent
+        cdef PyObject* pointer
         for value, direction in zip(flatten(primals), flatten_up_to(primals, tangents)):
             primal = stand_in(value, "A primal")
             if not is_inexact(primal.code):
@@ -60,6 +61,9 @@ cdef class ForwardAccumulator(NodeOwner):
                 raise InvalidArgumentError("A primal is given twice; give it once, with the sum of its tangents")
             give_tangent(self, place_for_leaf(self, primal), tangent)
             note_watch(value)
+            # The ops on tangents are hidden from a rule's function, so it must hear here that it uses this one.
+            pointer = <PyObject*>tangent
+            note_inputs(thread_state(), &pointer, 1)
 
     def __enter__(self):
         if self.state is not None:
@@ -119,11 +123,13 @@ cdef class ForwardAccumulator(NodeOwner):
             raise ValueError("The accumulator is not recording")
         cdef tuple everyone = state.accumulators
         cdef tuple outer = spliced(everyone, everyone.index(self), (), 0)
+        cdef Capture capture = open_capture(TANGENT, None)
         state.accumulators = outer
         state.refresh()
         try:
             outputs, results = function([None] * len(tangents) if blocked else tangents)
         finally:
+            capture.close()
             state.accumulators = restored(state, everyone, outer)
             state.refresh()
         for output, tangent in zip(outputs, blocked[:1] * len(outputs) if blocked else results):

@@ -29,5 +29,6 @@ class Loop(ControlAction):
         reverse: bool,
         shapes: list[Tensor],
         ragged: list[bool],
+        echoes: dict[int, int],
         plan_raw: Callable[[], Any],
     ) -> Self: ...

@@ -16,7 +16,7 @@ from eagercy._ext.program.fusion cimport Block, run_block
 from eagercy._ext.program.interpreter cimport Action, consume, is_watched, release_all
 from eagercy._ext.value.dtype cimport BOOL, INT64, STRING, UINT8
 from eagercy._ext.value.storage cimport new_tensor, new_zeros
-from eagercy._ext.value.tensor cimport Tensor, as_list, byte_count, host_value, same_shape, shape_of, stand_in
+from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, as_list, byte_count, host_value, same_shape, shape_of, stand_in
 
 from eagercy.errors import InternalError, InvalidArgumentError
 
@@ -121,9 +121,11 @@ cdef class Stack:
             self.rows.append(value)
             return 0
         value = host_value(value)
+        if value.code != self.like.code:
+            raise InternalError(f"The loop's body gave {value.dtype} for {self.like.dtype}")
         if self.buffer is None:
             self.like = value
-        elif not same_shape(value, self.like) or value.code != self.like.code:
+        elif not same_shape(value, self.like):
             raise InvalidArgumentError(f"The results of a loop must have one shape, but have {shape_of(self.like)} and "
                                        f"{shape_of(value)} [Op:Scan]")
         memcpy(self.row(index, length), value.data, byte_count(value))
@@ -149,6 +151,10 @@ cdef Tensor row_of(Tensor rows, Py_ssize_t index):
     return row
 
 
+cdef inline bint is_like(Tensor tensor, Tensor like) noexcept:
+    return tensor.code == like.code and same_shape(tensor, like)
+
+
 @cython.final
 cdef class RawBody:
     """A graph as one block, with the memory that it runs in. The block takes the arguments and then `constants`."""
@@ -162,7 +168,7 @@ cdef class RawBody:
 
     def __cinit__(self, Block block not None, list constants not None):
         cdef Py_ssize_t size = block.arena_bytes + 65, slots = 1 + len(block.inputs) + len(block.outputs)
-        self.block, self.constants, self.arena = block, constants, new_tensor(UINT8, 1, &size)
+        self.block, self.constants, self.arena = block, constants[:], new_tensor(UINT8, 1, &size)
         self.bases = <char**>PyMem_Calloc(2 * slots, sizeof(char*))
         if self.bases == NULL:
             raise MemoryError()
@@ -180,7 +186,7 @@ cdef class RawBody:
         if len(inputs) != len(self.block.inputs):
             return False
         for i, (tensor, like) in enumerate(zip(inputs, self.block.inputs)):
-            if tensor is None or tensor.proxy != NULL or tensor.code != like.code or not same_shape(tensor, like):
+            if tensor is None or tensor.proxy != NULL or not is_like(tensor, like):
                 return False
             self.bases[1 + i], self.tensors[1 + i] = tensor.data, NULL if i < varying else <PyObject*>tensor
         return True
@@ -192,7 +198,8 @@ cdef class Loop(ControlAction):
 
     `body` maps the states, rows and invariants to the next states and to results, which are stacked, or flattened and
     joined if they are `ragged`. `test`, if any, takes the same and says whether to go on. The outputs are the last
-    states, the number of turns and the stacks. `shapes` has a tensor with what is known of each result.
+    states, the number of turns and the stacks. `shapes` has a tensor with what is known of each result. `echoes` has
+    for some the state that they repeat, whose shape stands for theirs if the loop makes no turn.
 
     `plan_raw()` returns None, or for `test` and `body` a block and its constants. The loop then makes no tensors.
     """
@@ -201,10 +208,12 @@ cdef class Loop(ControlAction):
     cdef Py_ssize_t carries, sequences
     cdef bint reverse
     cdef list shapes, ragged
+    cdef dict echoes
     cdef object plan_raw, raw
 
     def __cinit__(self, Action test, Action body not None, unsigned int carries, unsigned int sequences, bint reverse,
-                  list shapes not None, list ragged not None, plan_raw):
+                  list shapes not None, list ragged not None, dict echoes not None, plan_raw):
+        self.echoes = dict(echoes)
         self.test, self.body, self.carries, self.sequences, self.reverse = test, body, carries, sequences, reverse
         self.shapes, self.ragged, self.plan_raw = [stand_in(like, "A shape") for like in shapes], list(ragged), plan_raw
         if len(self.shapes) != len(self.ragged) or test is not None and (reverse or sequences):
@@ -223,7 +232,7 @@ cdef class Loop(ControlAction):
         if not all([shape and shape[0] == limit for shape in shapes]):
             raise InvalidArgumentError("The elements must have a first axis of one size, but have the shapes "
                                        f"{' and '.join(map(str, shapes))} [Op:Scan]")
-        if not watched and limit > 1:
+        if not watched and limit > 1 and not any(self.ragged):
             if self.plan_raw is not None:
                 self.raw, self.plan_raw = self.plan_raw(), None
             if self.raw is not None:
@@ -242,6 +251,10 @@ cdef class Loop(ControlAction):
     cdef list finish(self, list state, Py_ssize_t turns, list stacks):
         cdef Tensor count = new_tensor(INT64, 0, NULL)
         (<long long*>count.data)[0] = turns
+        for position, carry in () if turns else self.echoes.items():
+            stack = <Stack?>stacks[position]
+            if stack.like.count == UNKNOWN:
+                stack.like = state[carry]
         return state + [count] + [
             (<Stack>stack).finish(turns, ragged, self.reverse) for stack, ragged in zip(stacks, self.ragged)
         ]
@@ -278,13 +291,19 @@ cdef class Loop(ControlAction):
         cdef Py_ssize_t i, index, turns = 0, carries = self.carries, length = limit if self.test is None else 0
         cdef RawBody body = RawBody(*self.raw[1]), test = None if self.test is None else RawBody(*self.raw[0])
         cdef Py_ssize_t poll_every = 1 + POLL_CALLS // (1 + body.block.length), varying = carries + len(sequences)
-        cdef list stacks = self.new_stacks(False), arguments = state + [row_of(x, 0) for x in sequences] + invariants
         cdef char going = 1
         cdef Tensor tensor
+        if any([tensor.code == STRING for tensor in state + sequences + self.shapes]):
+            return None
+        cdef list stacks = self.new_stacks(False), arguments = state + [row_of(x, 0) for x in sequences] + invariants
         if not body.bind(arguments, varying) or len(body.block.outputs) != carries + len(stacks):
             return None
+        if not all([is_like(state[i], body.block.outputs[i]) for i in range(carries)]):
+            return None
+        for i in range(len(stacks)):
+            (<Stack>stacks[i]).like = body.block.outputs[carries + i]  # The plan may know more than the trace did.
         if test is not None:
-            if not test.bind(arguments, varying):
+            if not test.bind(arguments, varying) or [byte_count(tensor) for tensor in test.block.outputs] != [1]:
                 return None
             test.outputs[0] = &going
         # The states alternate between two sets of tensors.

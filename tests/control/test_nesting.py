@@ -1,0 +1,134 @@
+"""Control flow inside other control flow, rules and recorders: its results, and how its cost grows."""
+
+import sys
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import eagercy as ec
+from eagercy._ext.program.control_flow import Loop
+from eagercy._ext.program.interpreter import PythonAction
+from eagercy._ext.value.storage import live_tensors
+from tests.control.test_graph_ops import both_places, both_ways, f64
+
+X = f64([0.3, 0.5, 0.7])
+VECTOR = ec.TensorSpec([None], "float64")
+
+
+def repeat(step, x, turns=2):
+    return ec.while_loop(lambda i, _: i < turns, lambda i, y: (i + 1, step(y)), (0, x))[1]
+
+
+def slope(f):
+    return ec.grad(lambda x: ec.reduce_sum(f(x)))
+
+
+def tangent(f):
+    return lambda x: ec.jvp(f, [x], [ec.ones_like(x)])[1]
+
+
+def kept_for_gradient(f, x):
+    """Return the bytes that a tape keeps for a call."""
+    for _ in range(2):
+        before = live_tensors()[1]
+        with ec.GradientTape() as tape:
+            tape.watch(x)
+            y = f(x)
+        kept = live_tensors()[1] - before
+        del tape, y
+    return kept
+
+
+@both_ways
+@pytest.mark.parametrize("has_initializer", [True, False])
+def test_a_scan_over_no_rows_has_the_sizes_of_its_state(wrap, has_initializer):
+    def f(rows):
+        first = ec.reduce_sum(rows, 0) if has_initializer else None
+        return ec.scan(lambda _, row: ec.py_func(ec.sin, [row], VECTOR), rows, first)
+
+    traced = f if wrap is not ec.function else wrap(f, [ec.TensorSpec([None, None], "float64")])
+    assert traced(ec.zeros([0, 3], "float64")).shape == (0, 3)
+
+
+def test_an_accumulator_in_a_trace_follows_a_loop_in_a_function_with_a_rule():
+    doubled = ec.custom_gradient(lambda x: (repeat(ec.sin, x), lambda g: 2 * g))
+    assert ec.function(tangent(doubled))(X).tolist() == [2, 2, 2]
+
+
+def test_what_a_rule_closes_over_keeps_the_tangent_that_it_had():
+    @ec.custom_gradient
+    def wrong(x):
+        y = ec.tanh(x)
+        square = y * y
+        return y, lambda g: g * square
+
+    second = tangent(slope(lambda x: repeat(wrong, x)))
+    assert_allclose(ec.function(second)(X), second(X), rtol=1e-12)
+
+
+def test_recompute_grad_finds_a_tangent_that_its_function_closes_over():
+    assert_allclose(slope(lambda t: ec.recompute_grad(lambda x: ec.jvp(ec.sin, [x], [t])[1])(X))(X * 2), np.cos(X))
+
+
+def test_a_backward_pass_has_the_shape_of_a_residual_that_is_one_of_several_outputs():
+    def step(pair):
+        first, second = ec.split(pair[0], 2)
+        return ec.concat([second, second], 0), ec.sin(first)
+
+    def f(x):
+        return ec.foldl(lambda pair, _: step(pair), X, (x, x[:2]))[0]
+
+    x = f64([0.1, 0.2, 0.3, 0.4])
+    assert_allclose(ec.function(slope(f), [VECTOR])(x), slope(f)(x))
+
+
+@both_places
+def test_a_loop_keeps_nothing_large_for_a_branch_that_it_does_not_take(derive):
+    def f(x):
+        def step(i, s):
+            return i + 1, ec.cond(i == 1, lambda: ec.reduce_mean(ec.sin(x * s)), lambda: ec.cos(s))
+
+        return ec.while_loop(lambda i, _: i < 100, step, (0, x[0]))[1]
+
+    x = f64(np.linspace(1, 2, 10_000))
+    assert kept_for_gradient(ec.function(f), x) < 5 * x.nbytes
+    assert_allclose(derive(lambda y: ec.grad(f)(y)[0])(x), ec.grad(lambda y: ec.grad(f)(y)[0])(x), atol=1e-30)
+
+
+def test_a_counted_loop_keeps_no_copy_of_its_weights_for_each_turn():
+    weights = ec.Variable(np.eye(100))
+    f = ec.function(lambda x: repeat(lambda y: ec.tanh(y @ weights), x, 50))
+    assert kept_for_gradient(f, f64(np.ones((1, 100)))) < 3 * weights.numpy().nbytes
+
+
+def test_a_loop_can_wait_for_a_variable_that_its_body_reads():
+    going = ec.Variable(1.0)
+    f = ec.function(lambda: ec.while_loop(lambda a, b: a > 0, lambda a, b: (b, going + 0), (ec.ones([]),) * 2)[0])
+    concrete, timer = f.get_concrete_function(), threading.Timer(0.05, going.assign, [0])
+    timer.start()
+    assert float(concrete()) == 0
+    timer.join()
+
+
+def test_planning_a_chain_of_branches_prunes_each_only_a_few_times():
+    def chain(x, i):
+        return x * x if i == 0 else ec.cond(x[0] > i, lambda: ec.sin(x * i), lambda: chain(x, i - 1))
+
+    def prunings(depth):
+        names = []
+        sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+        try:
+            assert_allclose(ec.function(slope(lambda x: chain(x, depth)))(X), 2 * X)
+        finally:
+            sys.setprofile(None)
+        return names.count("prune")
+
+    assert prunings(30) < 15 * prunings(3)
+
+
+def test_a_loop_refuses_a_body_that_gives_another_dtype():
+    loop = Loop(None, PythonAction(lambda _: [ec.constant("a")]), 0, 0, False, [f64(0)], [False], {}, None)
+    with pytest.raises(ec.errors.InternalError, match="string"):
+        loop([ec.constant(2)])
