@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import threading
 
 import numpy as np
 import pytest
@@ -212,3 +213,16 @@ def test_replays_leave_nothing_behind(scope):
         gc.collect()
         counts.append(live_tensors())
     assert counts[1] == counts[2]
+
+
+def test_a_fused_chain_runs_on_a_small_stack():
+    f, x, results = ec.function(lambda x: ec.sin(x) * 2 + 1), ec.ones([100_000]), []
+    expected = f(x)
+    usual = threading.stack_size(64 << 10)
+    try:
+        thread = threading.Thread(target=lambda: results.append(f(x)))
+        thread.start()
+    finally:
+        threading.stack_size(usual)
+    thread.join()
+    assert_array_equal(results[0], expected)

@@ -8,6 +8,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
@@ -49,6 +50,7 @@ ctypedef struct Job:
     const LoopCall* calls
     Py_ssize_t length, chunk, scratch_bytes, count  # `scratch_bytes` is the size of one scratch buffer.
     int inputs, outputs, slots
+    bint out_of_memory
     Layout layouts[SLOTS]
 
 MAX_FUSED_OPS, MAX_FUSED_INPUTS, MAX_KERNEL_OPERANDS = 32, 24, KERNEL_OPERANDS
@@ -299,12 +301,15 @@ cdef class Fused(LoopSequence):
         while job.chunk * self.max_itemsize * self.slots > SCRATCH_BYTES:
             job.chunk //= 2
         job.scratch_bytes = job.chunk * self.max_itemsize
+        job.out_of_memory = False
         if job.count < NOGIL_COUNT:
             run_chunks(&job, 0, job.count)
-            return outputs
-        with nogil:
-            lib.parallel_for(job.count, GRAIN if job.count * job.length >= PARALLEL_WORK else job.count, run_chunks,
-                             &job)
+        else:
+            with nogil:
+                lib.parallel_for(job.count, GRAIN if job.count * job.length >= PARALLEL_WORK else job.count, run_chunks,
+                                 &job)
+        if job.out_of_memory:
+            return self.fallback.run(args, n)
         return outputs
 
 
@@ -396,9 +401,13 @@ cdef inline void prefetch_chunk(const Job* job, Py_ssize_t start, Py_ssize_t cou
 
 
 cdef void run_chunks(void* context, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
-    cdef const Job* job = <Job*>context
-    cdef char space[SCRATCH_BYTES + 64]
-    cdef char* scratch = &space[0] + (-<size_t>&space[0] & 63)
+    cdef Job* job = <Job*>context
+    # Not on the stack, since a thread's whole stack may be no larger than this.
+    cdef char* space = <char*>malloc(job.slots * job.scratch_bytes + 64)
+    if space == NULL:
+        job.out_of_memory = True
+        return
+    cdef char* scratch = space + (-<size_t>space & 63)
     cdef char* bases[SLOTS]
     cdef char* pointers[OPERANDS]
     cdef Py_ssize_t strides[OPERANDS]
@@ -432,3 +441,4 @@ cdef void run_chunks(void* context, Py_ssize_t start, Py_ssize_t end) noexcept n
             else:
                 convert(call, pointers, count)
         start += count
+    free(space)
