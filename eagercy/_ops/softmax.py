@@ -13,7 +13,7 @@ from eagercy._ext.ops import softmax as kernels
 from eagercy._ext.value.tensor import Tensor, TensorLike, known_shape
 from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes, same_shape
 from eagercy._ops.arithmetic import ZERO_MUL
-from eagercy._ops.basic import BROADCAST_TO, EXPAND_DIMS, RESHAPE, cast, shape_of
+from eagercy._ops.basic import BROADCAST_TO, EXPAND_DIMS, RESHAPE, cast, shape_of, stack, unstack
 from eagercy._ops.exponential import exp
 from eagercy._ops.reductions import SUM, TO_ROWS, by_rows, reduce_with, reduction, weighted_rule
 from eagercy.errors import InvalidArgumentError
@@ -127,12 +127,17 @@ def _like_logits(labels: Tensor, logits: Tensor, axis: int) -> Tensor:
     if not own.rank or not wanted.rank or (own == wanted and axis == -1):
         return labels
     axis = checked_axis(axis, wanted.rank) - wanted.rank
-    if own.rank < -axis or (own[axis] == 1 and wanted[axis] != 1):
+    if own.rank < -axis or (own[axis] == 1 and wanted[axis] not in (1, None)):
         raise InvalidArgumentError(
             f"The labels have shape {own}, but need an entry for each class of the logits, which have shape {wanted} "
             "[Op:SoftmaxCrossEntropy]"
         )
-    return BROADCAST_TO(labels, shape_of(logits))
+    if own[axis] is not None and wanted[axis] is not None:
+        return BROADCAST_TO(labels, shape_of(logits))
+    # The labels keep their own number of classes, which the kernel compares with that of the logits.
+    sizes = list(unstack(shape_of(logits)))
+    sizes[axis] = unstack(shape_of(labels))[axis]
+    return BROADCAST_TO(labels, stack(sizes))
 
 
 def sparse_softmax_cross_entropy_with_logits(labels: Operand, logits: Operand, name: str | None = None) -> Tensor:

@@ -253,3 +253,13 @@ def test_a_warm_call_enters_no_python():
     finally:
         sys.setprofile(None)
     assert entered == []
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("labels_shape", [[1, 1], [None, 1], [None, None]])
+def test_labels_are_not_broadcast_along_classes_of_unknown_number(labels_shape, axis):
+    specs = [ec.TensorSpec(labels_shape), ec.TensorSpec([None, None])]
+    loss = ec.function(lambda y, x: ec.nn.softmax_cross_entropy_with_logits(y, x, axis), specs)
+    assert loss(ec.ones([1, 1]), ec.ones([1, 1])).tolist() == [0]
+    with pytest.raises(ec.errors.InvalidArgumentError):
+        loss(ec.ones([1, 1]), ec.ones([3, 3]))
