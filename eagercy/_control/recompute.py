@@ -5,11 +5,13 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from eagercy._control.call import call_traced
+from eagercy._custom.closures import contents_of, with_cells
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.autodiff.user_rule import record_operation
 from eagercy._ext.dispatch.apply import compute, dispatch
@@ -19,7 +21,8 @@ from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.thread import is_recording, only_tapes_record
 from eagercy._ext.value.nest import flatten, pack_sequence_as
-from eagercy._ext.value.tensor import Tensor, host_array, is_inexact, proxy_of
+from eagercy._ext.value.storage import next_id
+from eagercy._ext.value.tensor import Tensor, handle_of, host_array, is_inexact, proxy_of, tensor_id
 from eagercy._graph.tracer import current_tracer
 from eagercy._ops.basic import IDENTITY, STOP_GRADIENT
 from eagercy.errors import FailedPreconditionError
@@ -42,6 +45,9 @@ class _Journal(Handler):
     def __init__(self, earlier: _Journal | None = None) -> None:
         super().__init__()
         self.replays = earlier is not None
+        self.start = next_id()
+        self.taken: set[int] = set()  # The ids of the older tensors that ops took.
+        self.handles: set[int] = set()  # And those of the variables that ops used.
         self.results: dict[Any, collections.deque[Any]] = collections.defaultdict(collections.deque)
         if earlier is not None:
             self.results.update((key, queue.copy()) for key, queue in earlier.results.items())
@@ -52,6 +58,9 @@ class _Journal(Handler):
 
     def execute(self, op: Op, inputs: list[Tensor]) -> Any:
         definition, variable = op._definition, op._variable
+        self.taken.update(key for key in map(tensor_id, inputs) if key < self.start)
+        if variable is not None:
+            self.handles.add(tensor_id(handle_of(variable)))
         if definition._runs_ops and not self.level and (is_recording() or definition._kind in ("graph", "macro")):
             # A device's handler would run the kernel with this one set aside. A tracer, which has a level, must get it.
             with self:
@@ -68,14 +77,56 @@ class _Journal(Handler):
         return _detached(queue.popleft())
 
 
+def _check_sources(first: list[Tensor], second: list[Tensor], journal: _Journal, end: int) -> None:
+    """Raise unless both runs took the same tracked tensors in the same order. Equal results do not prove that.
+
+    The journal answers for variables. The first run may have made tensors for later, or taken some that were not
+    tracked then.
+    """
+    expected = [key for key in map(tensor_id, first) if key not in journal.handles]
+    known = set(expected)
+    found = [
+        key
+        for key in map(tensor_id, second)
+        if key in known or not (key in journal.handles or key in journal.taken or journal.start < key < end)
+    ]
+    if found != expected:
+        raise _differs("used other tensors")
+
+
+def _closure_of(f: Callable[..., Any]) -> list[Any]:
+    return list(map(contents_of, f.__closure__ or ())) if isinstance(f, FunctionType) else []
+
+
+def _as_it_was(f: Any, before: list[Any], after: list[Any]) -> Callable[..., Any]:
+    """Return `f` with the closure of its first run, but for the names that it binds itself."""
+    cells = {
+        i: CellType(old)
+        for i, (old, left, now) in enumerate(zip(before, after, _closure_of(f), strict=True))
+        if old is left and old is not now
+    }
+    return with_cells(f, cells) if cells else f
+
+
+def _awaited(tensor: Tensor) -> Tensor:
+    """Return the tensor, or its value if an executor has yet to compute that."""
+    proxy = proxy_of(tensor)
+    return proxy.value() if getattr(proxy, "is_pending", False) else tensor
+
+
 def _check_same(first: list[Tensor], second: list[Tensor]) -> None:
-    for a, b in zip(first, second, strict=True):
+    for a, b in zip(map(_awaited, first), map(_awaited, second), strict=True):
         same = a.dtype == b.dtype and a.shape.is_compatible_with(b.shape)
         if same and proxy_of(a) is None and proxy_of(b) is None:
             x, y = host_array(a), host_array(b)
             same = np.array_equal(x, y) or np.allclose(x, y, rtol=1e-5, atol=0, equal_nan=True)
         if not same:
             raise _differs("gave another result")
+
+
+def _own_leaves(result: Any) -> list[Any]:
+    """Give each result a history of its own, also if it is an argument or another result."""
+    return [IDENTITY(y) if isinstance(y, Tensor) and is_inexact(y) else y for y in flatten(result)]
 
 
 def _traced(function: Callable[[], Any]) -> Any:
@@ -95,8 +146,8 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
     """Decorate a function so that tapes keep what it takes from outside, and run it again for its gradient.
 
     Arguments, variables and tensors that it closes over all get gradients, of any order. The second run sees the
-    variables' values and the random draws of the first, and assigns nothing. If it gives another result, that is an
-    error. While a forward accumulator is open, `f` runs once, as if it were not decorated.
+    variables' values and the random draws of the first, and assigns nothing. If it gives another result, or uses
+    other tensors, that is an error. While a forward accumulator is open, `f` runs once, as if it were not decorated.
     """
     if not callable(f):
         raise TypeError(f"recompute_grad decorates a callable, not {f!r:.80}")
@@ -109,25 +160,30 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(*args, **kwargs)
         # The caller may change its lists and dicts before the second run.
         saved_args, saved_kwargs = pack_sequence_as((args, kwargs), flatten((args, kwargs)))
-        journal = _Journal()
+        journal, before = _Journal(), _closure_of(f)
 
         def first_run() -> tuple[Any, list[Any]]:
             result = f(*args, **kwargs)
-            # Each result needs a history of its own, also if it is an argument or another result.
-            return result, [IDENTITY(y) if isinstance(y, Tensor) and is_inexact(y) else y for y in flatten(result)]
+            return result, _own_leaves(result)
 
         (result, leaves), sources = run_finding_sources(lambda: journal.run(first_run))
+        end, after = next_id(), _closure_of(f)
         places = [i for i, y in enumerate(leaves) if isinstance(y, Tensor) and should_record(y)]
         expected = _detached([leaves[i] for i in places])
+
+        def second_run() -> Any:
+            function = _as_it_was(f, before, after)
+            return _Journal(journal).run(lambda: _own_leaves(function(*saved_args, **saved_kwargs)))
 
         def backward(*grads: Any) -> Any:
             with GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(sources)
-                again = flatten(_Journal(journal).run(lambda: f(*saved_args, **saved_kwargs)))
+                again, used = run_finding_sources(second_run)
             if not all(i < len(again) and isinstance(again[i], Tensor) for i in places):
                 raise _differs("gave another result")
             outputs = [again[i] for i in places]
             _check_same(expected, outputs)
+            _check_sources(sources, used, journal, end)
             return tape.gradient(outputs, sources, list(grads))
 
         if places:

@@ -18,23 +18,25 @@ from eagercy._graph.tracer import TraceScope, Value
 
 _MAX_OBJECTS = 50_000
 _MAX_NESTING = 4  # Of functions in the closures of functions.
+_ATOMS = frozenset({bool, int, float, str, bytes, type(None)})
+_SOURCES = (Tensor, VariableBase)
 _LIBRARIES = sys.stdlib_module_names | {"eagercy", "numpy", "scipy"}
 
 
 def reachable(root: object) -> list[Tensor | VariableBase]:
     """Follow closures, defaults, attributes, containers and the globals that code names, nearest first."""
     found: list[Tensor | VariableBase] = []
-    seen: dict[int, object] = {id(root): root}
-    queue = deque([root])
+    seen: dict[int, object] = {}
+    queue: deque[Iterable[Any]] = deque([[root]])
     while queue and len(seen) < _MAX_OBJECTS:
-        item = queue.popleft()
-        if isinstance(item, Tensor | VariableBase):
-            found.append(item)
-            continue
-        for child in _children(item):
-            if id(child) not in seen and not isinstance(child, int | float | str | bytes):
-                seen[id(child)] = child
-                queue.append(child)
+        for item in queue.popleft():
+            if type(item) in _ATOMS or id(item) in seen:
+                continue
+            seen[id(item)] = item
+            if isinstance(item, _SOURCES):
+                found.append(item)
+            elif len(seen) < _MAX_OBJECTS:
+                queue.append(_children(item))
     return found
 
 
@@ -103,21 +105,26 @@ def _swapped(value: Any, swap: Callable[[Tensor], Tensor | None], depth: int) ->
         return pack_sequence_as(item, [old if new is None else new for old, new in zip(leaves, swaps, strict=True)])
 
     cells, defaults = value.__closure__ or (), value.__defaults__ or ()
-    new = [replacement(item) for item in (*map(_contents, cells), *defaults)]
+    new = [replacement(item) for item in (*map(contents_of, cells), *defaults)]
     if all(item is None for item in new):
         return value
-    result = FunctionType(
-        value.__code__,
-        value.__globals__,
-        value.__name__,
-        tuple(old if item is None else item for old, item in zip(defaults, new[len(cells) :], strict=True)),
-        tuple(cell if item is None else CellType(item) for cell, item in zip(cells, new, strict=False)),
+    result = with_cells(value, {i: CellType(item) for i, item in enumerate(new[: len(cells)]) if item is not None})
+    result.__defaults__ = tuple(
+        old if item is None else item for old, item in zip(defaults, new[len(cells) :], strict=True)
     )
-    result.__kwdefaults__ = value.__kwdefaults__
     return result
 
 
-def _contents(cell: CellType) -> Any:
+def with_cells(function: FunctionType, cells: dict[int, CellType]) -> FunctionType:
+    """Copy a function, with other cells at some positions of its closure."""
+    closure = tuple(cells.get(i, cell) for i, cell in enumerate(function.__closure__ or ()))
+    result = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, closure)
+    result.__kwdefaults__ = function.__kwdefaults__
+    return result
+
+
+def contents_of(cell: CellType) -> Any:
+    """Return what a cell holds, or None."""
     try:
         return cell.cell_contents
     except ValueError:

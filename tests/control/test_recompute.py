@@ -114,3 +114,96 @@ def test_a_python_op_is_replayed_when_only_the_first_run_is_in_a_scope(scope):
         y = ec.recompute_grad(lambda x: ec.py_func(body, [x], ec.float32))(x)
     assert [float(gradient) for gradient in tape.gradient(y, [x, w])] == [12, 4]
     assert int(calls) == 1
+
+
+def queued(function):
+    def call(*args):
+        with ec.runtime.Executor(True):
+            return function(*args)
+
+    return call
+
+
+MODES = {"eager": lambda function: function, "queued": queued, "traced": ec.function}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("weights", [(1.0, 1.0), (2.0, 5.0)])
+def test_a_closure_keeps_the_loop_variable_of_its_call(mode, weights):
+    def loss(ws):
+        h = ec.constant(3.0)
+        for scale, w in enumerate(ws, 1):
+            h = ec.recompute_grad(lambda h: h * w * scale)(h)  # noqa: B023
+        return h
+
+    found = MODES[mode](ec.grad(loss))([ec.constant(w) for w in weights])
+    assert list(map(float, found)) == [6 * weights[1], 6 * weights[0]]
+
+
+@pytest.mark.parametrize("mode", ["eager", "queued"])
+@pytest.mark.parametrize("later", [(1, 0), (0, 0), (2, 1)])
+def test_other_tensors_with_equal_values_are_an_error(mode, later):
+    def loss(ws):
+        chosen = [ws[0], ws[1]]
+        y = ec.recompute_grad(lambda: 2 * chosen[0] + 3 * chosen[1])()
+        chosen[:] = [ws[i] for i in later]
+        return y
+
+    with pytest.raises(FailedPreconditionError, match="other tensors"):
+        MODES[mode](ec.grad(loss))([ec.constant(1.0) for _ in range(3)])
+
+
+def test_queued_results_are_compared():
+    rng = np.random.default_rng(0)
+    with pytest.raises(FailedPreconditionError, match="another result"):
+        queued(ec.grad(ec.recompute_grad(lambda x: x * rng.random())))(1.0)
+
+
+def test_a_constant_that_is_watched_later_and_a_counter_are_no_change():
+    x, c, calls = ec.constant(2.0), ec.constant(3.0), 0
+
+    @ec.recompute_grad
+    def f(x):
+        nonlocal calls
+        calls += 1
+        return x * c
+
+    with ec.GradientTape() as tape:
+        tape.watch(x)
+        y = f(f(x))
+        tape.watch(c)
+    assert (float(tape.gradient(y, x)), calls) == (9, 4)
+
+
+AROUND = {
+    "function": lambda body, h: ec.function(body)(h),
+    "py_func": lambda body, h: ec.py_func(body, [h], ec.TensorSpec(h.shape, h.dtype)),
+    "cond": lambda body, h: ec.cond(h[0] > 0, lambda: body(h), lambda: h),
+    "loop": lambda body, h: ec.foldl(lambda h, _: body(h), ec.range(2), h),
+    "traced loop": lambda body, h: ec.function(lambda h: ec.foldl(lambda h, _: body(h), ec.range(2), h))(h),
+    "traced py_func": lambda body, h: ec.function(lambda h: ec.py_func(body, [h], h.dtype))(h),
+    "recompute_grad": lambda body, h: ec.recompute_grad(body)(h),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("around", AROUND)
+def test_draws_writes_and_closures_inside_other_constructs(mode, around):
+    def results(decorate, transform):
+        v, c, generator = ec.Variable(2.0), ec.constant(3.0), ec.random.Generator.from_seed(0)
+
+        def body(h):
+            y = h * v * c * generator.uniform([4], 1.0, 2.0)
+            v.assign_add(1.0)
+            return y
+
+        def run(x):
+            with ec.GradientTape() as tape:
+                tape.watch([x, c])
+                y = decorate(lambda h: AROUND[around](body, h))(x)
+            return [y, *tape.gradient(y, [x, v, c])]
+
+        return [*transform(run)(ec.ones([4])), v, generator.state]
+
+    for found, expected in zip(results(ec.recompute_grad, MODES[mode]), results(lambda f: f, lambda f: f), strict=True):
+        assert_allclose(found, expected, rtol=1e-5)
