@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from eagercy._control.custom_rule import BoundRule, CustomRule, StagedRule
+from eagercy._control.hidden_reads import add_checks, has_observed, observed
 from eagercy._control.initial_values import InitialValues
 from eagercy._control.macros import RecorderCall
 from eagercy._control.python_op import as_input, python_op
 from eagercy._custom.closures import ClosedCall, reachable
 from eagercy._custom.python_ops import FlatCall
 from eagercy._ext.dispatch.apply import dispatch, record_op
+from eagercy._ext.dispatch.handler import open_recorders
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.recorder import UserRule
 from eagercy._ext.dispatch.thread import Suspension
@@ -35,6 +38,7 @@ class FunctionTracer(Tracer):
         self.initial_values = InitialValues(self.graph, self.scope)
         self.made_variables = False
         self.pushing: list[Any] = []  # The accumulators whose tangents of a graph op are being traced.
+        self.recorded: dict[int, weakref.WeakSet[Any]] = {}  # See `add_checks`.
 
     def run(self, function: Callable[[list[Tensor]], Iterable[Tensor]], specs: Iterable[TensorSpec | Tensor]) -> Graph:
         graph = super().run(function, specs)
@@ -52,7 +56,11 @@ class FunctionTracer(Tracer):
                 f"A traced function needs Tout, since the callable does not run while tracing [Op:{definition.name}]"
             )
         if not definition._runs_ops or compound(op) is not None:
-            return super().stage(op, inputs, key)
+            op = observed(op) if definition._foreign and not definition._runs_ops else op
+            outputs = super().stage(op, inputs, key)
+            if outputs is not NotImplemented and outputs and has_observed(op):
+                self.recorded[self.index(outputs[0])] = weakref.WeakSet(open_recorders())
+            return outputs
         with Suspension(recording=True, handling=True, observing=True):
             specs = infer_outputs(op, inputs)
         call = op._callable
@@ -110,14 +118,28 @@ class FunctionTracer(Tracer):
 
     def first_value(self, tensor: Tensor) -> Tensor:
         self.made_variables = True
+        return InitialValues.evaluate([tracer.initial_values for tracer in self._outwards()], tensor)
+
+    def _outwards(self) -> list[FunctionTracer]:
+        """Return this tracer and those around it."""
         tracers: list[FunctionTracer] = [self]
         while isinstance(outer := tracers[-1].outer, FunctionTracer):
             tracers.append(outer)
-        return InitialValues.evaluate([tracer.initial_values for tracer in tracers], tensor)
+        return tracers
 
     def note_watch(self, value: Any) -> None:
         if not (isinstance(value, Tensor) and isinstance(proxy_of(value), Symbol)) and is_inexact(value):
             self.watched[id(value)] = value
+
+    def note_derivative(self, recorder: Any, targets: list[Tensor], sources: list[Tensor]) -> None:
+        """Check the kernels that the targets depend on, here and in the traces around this one."""
+        tracers = self._outwards()
+        if not any(tracer.recorded for tracer in tracers):
+            return
+        for tracer in tracers:
+            values = [tracer.scope.by_id[key] for key in map(tensor_id, targets) if key in tracer.scope.by_id]
+            needed = add_checks(tracer.graph, tracer.recorded, recorder, values, sources)
+            targets = [*targets, *(x for i, x in tracer.graph.captures.items() if i in needed)]
 
     def defer(self, level: int, function: Any, inputs: list[Tensor]) -> None:
         if level and self.is_body:

@@ -29,28 +29,36 @@ def _one_or_all(values: Sequence[Any]) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 
 
+def _attrs_of(op: Op) -> dict[str, Any]:
+    held = getattr(op._kernel, "held", None)
+    return op._attrs if held is None else held.current()
+
+
 class CustomRule(Rule):
     """What `defgrad` and `defjvp` set. Either direction is the other's transpose, if it is missing."""
 
     def __init__(self, signature: Signature, broadcasts: bool, grad: _Function | None, jvp: _Function | None) -> None:
         super().__init__(traced=False)
-        self.broadcasts, self.grad, self.jvp = broadcasts, grad, jvp
+        self.keeper, self.broadcasts, self.grad, self.jvp = signature.keeper, broadcasts, grad, jvp
         self.grad_attrs, self.jvp_attrs = (signature.attrs_for(rule) if rule else dict for rule in (grad, jvp))
-        self.plain = (BoundRule(grad, {}, broadcasts), None) if grad and not jvp else None
+        self.plain = (BoundRule(grad, broadcasts), None) if grad and not jvp else None
 
     def bind(self, op: Op) -> tuple[_Function, _Function | None]:
         if self.plain and not op._attrs:
             return self.plain
         forward = functools.partial(self.forward, op) if self.jvp else None
         if self.grad is None:
-            return functools.partial(self.reverse, op), forward
-        return BoundRule(self.grad, self.grad_attrs(op._attrs), self.broadcasts), forward
+            return functools.partial(self._transposed, self._with_attrs(self.jvp, self.jvp_attrs, op)), forward
+        return BoundRule(self._with_attrs(self.grad, self.grad_attrs, op), self.broadcasts), forward
+
+    def _with_attrs(self, rule: Any, select: _Function, op: Op) -> _Function:
+        """Return a rule that has the op's attributes as they are now, whenever it is called."""
+        held = self.keeper.hold(select(_attrs_of(op)))
+        return functools.partial(held.call, rule) if held.copies else functools.partial(rule, **held.attrs)
 
     def reverse(
         self, op: Op, grads: Derivatives, outputs: list[Tensor], inputs: list[Tensor], full_shape: FullShape = None
     ) -> Derivatives:
-        if self.grad is None:
-            return transpose(lambda tangents: self.forward(op, tangents, outputs, inputs), grads, inputs)
         return as_list(self.bind(op)[0](grads, outputs, inputs))
 
     def forward(
@@ -58,8 +66,18 @@ class CustomRule(Rule):
     ) -> Derivatives:
         if self.jvp is None:
             return super().forward(op, tangents, outputs, inputs)
+        return self._tangents(functools.partial(self.jvp, **self.jvp_attrs(_attrs_of(op))), tangents, outputs, inputs)
+
+    def _transposed(
+        self, jvp: _Function, grads: Derivatives, outputs: list[Tensor], inputs: list[Tensor]
+    ) -> Derivatives:
+        return transpose(lambda tangents: self._tangents(jvp, tangents, outputs, inputs), grads, inputs)
+
+    def _tangents(
+        self, jvp: _Function, tangents: Derivatives, outputs: list[Tensor], inputs: list[Tensor]
+    ) -> Derivatives:
         dense = [zeros_like(x) if t is None and is_inexact(x) else t for x, t in zip(inputs, tangents, strict=True)]
-        results = as_list(self.jvp(tuple(dense), _one_or_all(outputs), *inputs, **self.jvp_attrs(op._attrs)))
+        results = as_list(jvp(tuple(dense), _one_or_all(outputs), *inputs))
         if self.broadcasts and len(inputs) > 1:
             results = [t if t is None else BROADCAST_TO(t, shape_of(outputs[0])) for t in results]
         return results
@@ -90,7 +108,7 @@ class ArrayRule:
 
     def __init__(self, rule: _Function, signature: Signature, reverse: bool, broadcasts: bool, make: _Function) -> None:
         self.rule, self.reverse, self.broadcasts = rule, reverse, broadcasts
-        self.name, self.filter = signature.name, signature.attrs_for(rule)
+        self.name, self.filter, self.keeper = signature.name, signature.attrs_for(rule), signature.keeper
         self.op = make("Grad" if reverse else "Jvp", self._kernel, self._infer)
 
     def __call__(self, seeds: Any, out: Any, /, *inputs: Tensor, **attrs: Any) -> list[Any]:
@@ -98,7 +116,8 @@ class ArrayRule:
         receivers = inputs if self.reverse else outputs
         present = [seed for seed in seeds if seed is not None]
         layout = (tuple(seed is not None for seed in seeds), len(outputs))
-        results = iter(as_list(self.op(*present, *outputs, *inputs, layout=layout, attrs=self.filter(attrs))))
+        held = self.keeper.hold(self.filter(attrs))
+        results = iter(as_list(self.op(*present, *outputs, *inputs, layout=layout, attrs=held)))
         return [next(results) if is_inexact(x) else None for x in receivers]
 
     @staticmethod
@@ -115,7 +134,7 @@ class ArrayRule:
     def _kernel(self, *arrays: Any, layout: Any, attrs: Any) -> tuple[Any, ...]:
         seeds, outputs, inputs = self._split(arrays, layout)
         first = _one_or_all(seeds) if self.reverse else tuple(seeds)
-        given = as_list(self.rule(first, _one_or_all(outputs), *inputs, **attrs))
+        given = as_list(attrs.call(self.rule, first, _one_or_all(outputs), *inputs))
         receivers, what, side = (inputs, "gradient", "input") if self.reverse else (outputs, "tangent", "output")
         if len(given) != len(receivers):
             raise InvalidArgumentError(

@@ -38,7 +38,8 @@ def _skeleton(structure: Any) -> Any:
 
 
 def _declared_shapes(inputs: Any, func: Any, Tout: Any) -> list[Any]:
-    specs = flatten(func.declared) if isinstance(func, FlatCall) else Tout
+    call = getattr(func, "__wrapped__", func)
+    specs = flatten(call.declared) if isinstance(call, FlatCall) else Tout
     return [spec if isinstance(spec, TensorSpec) else TensorSpec(None, spec) for spec in specs]
 
 

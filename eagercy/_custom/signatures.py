@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagercy._base.shape import UnknownRankError
+from eagercy._custom.attributes import AttrKeeper
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.foreign.matching import parameters
 from eagercy._ext.value.dtype import DType, as_dtype
@@ -18,7 +19,7 @@ class Signature:
     """A callable's inputs, which are its positional arguments, and its attributes, which are its keywords."""
 
     def __init__(self, name: str, function: Callable[..., Any], count: int | None = None) -> None:
-        self.name = name
+        self.name, self.keeper = name, AttrKeeper()
         self.integer_inputs: frozenset[int] = frozenset()
         found = [] if count is not None else parameters(function)
         kinds = {p.kind.name for p in found or ()} if found is not None else {"VAR_POSITIONAL", "VAR_KEYWORD"}

@@ -16,7 +16,7 @@ from eagercy._ext.autodiff.user_rule cimport CustomDerivative, checked_derivativ
 from eagercy._ext.dispatch.apply cimport apply2, filled, shape_tensor
 from eagercy._ext.dispatch.capture cimport DERIVATIVE, TANGENT, Capture, note_inputs, open_capture
 from eagercy._ext.dispatch.exits cimport warn_of_exits
-from eagercy._ext.dispatch.handler cimport current_level, note_watch
+from eagercy._ext.dispatch.handler cimport current_level, is_staging, note_watch
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.recorder cimport UserRule
@@ -24,13 +24,17 @@ from eagercy._ext.dispatch.sparse cimport SlicesBase, densify
 from eagercy._ext.dispatch.stacks cimport joined, spliced, with_last, without
 from eagercy._ext.dispatch.thread cimport ThreadState, thread_state, withdraw_from
 from eagercy._ext.value.convert cimport OPERAND, WEAK
-from eagercy._ext.value.dtype cimport dtype_name, is_inexact
+from eagercy._ext.value.dtype cimport COMPLEX128, FLOAT16, FLOAT64, dtype_name, is_inexact
 from eagercy._ext.value.nest cimport flatten, pack_sequence_as
 from eagercy._ext.value.storage cimport alias, next_id
 from eagercy._ext.value.tensor cimport Tensor, as_list, known_shape_of, stand_in
 
+from eagercy._ext.dispatch.handler import note_derivative
 from eagercy._ext.value.nest import flatten_up_to
 from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+cdef enum:
+    MAX_DEPTH = 200  # Of tangents of tangents. Each takes about 2 KiB of the C stack.
 
 
 cdef class ForwardAccumulator(NodeOwner):
@@ -40,10 +44,13 @@ cdef class ForwardAccumulator(NodeOwner):
     """
 
     cdef object __weakref__
+    cdef list primals  # Only in a trace, which must hear of them when a tangent is asked for.
 
     def __init__(self, primals, tangents):
         cdef Tensor primal, tangent
         cdef PyObject* pointer
+        if is_staging(thread_state()):
+            self.primals = [stand_in(value, "A primal") for value in flatten(primals)]
         for value, direction in zip(flatten(primals), flatten_up_to(primals, tangents)):
             primal = stand_in(value, "A primal")
             if not is_inexact(primal.code):
@@ -89,6 +96,8 @@ cdef class ForwardAccumulator(NodeOwner):
         cdef Tensor tensor
         if self.exits is not None:
             warn_of_exits(self, tensors)
+        if self.primals is not None:
+            note_derivative(self, tensors, self.primals)
         for value, tensor in zip(values, tensors):
             if tensor.proxy != NULL:
                 (<object>tensor.proxy).check_target(self.level)
@@ -218,6 +227,8 @@ cdef list push_forward(NodeOwner accumulator, Derivative derivative, list tangen
         return [None] * len(outputs)
     cdef tuple everyone = state.accumulators
     cdef tuple outer = spliced(everyone, everyone.index(accumulator), (), 0)
+    if len(outer):
+        check_depth(<Capture>state.capture)
     cdef Capture capture = open_capture(TANGENT, None)
     state.accumulators = outer
     state.refresh()
@@ -233,6 +244,17 @@ cdef list push_forward(NodeOwner accumulator, Derivative derivative, list tangen
         capture.close()
         state.accumulators = restored(state, everyone, outer)
         state.refresh()
+
+
+cdef int check_depth(Capture capture) except -1:
+    """Outer accumulators record a tangent's ops by recursion in C, which Python's own limit does not see."""
+    cdef int depth = 0
+    while capture is not None:
+        depth += capture.kind == TANGENT
+        capture = capture.parent
+    if depth >= MAX_DEPTH:
+        raise RecursionError(f"Forward accumulators are nested more than {MAX_DEPTH} deep")
+    return 0
 
 
 cdef inline tuple restored(ThreadState state, tuple everyone, tuple outer):
@@ -313,8 +335,33 @@ def transpose(backward, list tangents not None, list outputs not None, CustomDer
 
 
 cdef Tensor probe_for(Tensor output):
-    cdef Tensor zeros = filled(shape_tensor(output), output.code, 0)
-    return alias(zeros if output.proxy == NULL else <Tensor?>(<object>output.proxy).like_gradient(zeros))
+    """A gradient at which to differentiate a rule: below any clipping, but not zero, which rules often treat apart.
+
+    Its square is a normal number too, except in half precision.
+    """
+    cdef int code = output.code
+    tiny = 2.0 ** (-14 if code == FLOAT16 else -100 if code == FLOAT64 or code == COMPLEX128 else -40)
+    cdef Tensor probe = apply2(find_definition("Fill").default(), shape_tensor(output), to_tensor(tiny, code, OPERAND))
+    return alias(probe if output.proxy == NULL else <Tensor?>(<object>output.proxy).like_gradient(probe))
+
+
+cdef object past_stop_gradient(GradientTape tape, backward, list grads):
+    """Return `backward(grads)`, while this tape alone takes `stop_gradient` for the identity, as its value is."""
+    def link(name, inputs, attrs, outputs, label):
+        cdef PyObject* source
+        cdef PyObject* target
+        if name == "StopGradient" and tape.state is not None:
+            source, target = PySequence_Fast_ITEMS(inputs)[0], PySequence_Fast_ITEMS(outputs)[0]
+            tape.record(None, None, &source, 1, &target, 1)
+
+    cdef ThreadState state = thread_state()
+    state.callbacks = with_last(state.callbacks, link)
+    state.refresh()
+    try:
+        return backward(grads)
+    finally:
+        state.callbacks = without(state.callbacks, link)
+        state.refresh()
 
 
 cdef list transpose_in(Capture capture, backward, list tangents, list outputs, CustomDerivative rule, list inputs):
@@ -328,6 +375,8 @@ cdef list transpose_in(Capture capture, backward, list tangents, list outputs, C
     tape.level = current_level(tape.state)
     try:
         given = backward(grads)
+        if tape.cuts is not None and "StopGradient" in tape.cuts:
+            given = past_stop_gradient(tape, backward, grads)
         if rule is not None:
             given = one_per_input(rule, given, len(tangents))
         given = list(given) if isinstance(given, (list, tuple)) else [given]

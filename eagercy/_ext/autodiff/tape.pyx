@@ -14,7 +14,7 @@ from eagercy._ext.autodiff.node cimport (
 from eagercy._ext.autodiff.sweep cimport sweep
 from eagercy._ext.dispatch.apply cimport filled, shape_tensor
 from eagercy._ext.dispatch.exits cimport warn_of_exits
-from eagercy._ext.dispatch.handler cimport current_level, deferred, note_watch
+from eagercy._ext.dispatch.handler cimport current_level, deferred, is_staging, note_watch
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.recorder cimport UserRule
@@ -29,6 +29,7 @@ from eagercy._ext.value.tensor cimport Tensor, VariableBase, known_shape_of, sam
 
 import enum
 
+from eagercy._ext.dispatch.handler import note_derivative
 from eagercy._ext.value.nest import flatten_up_to
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -180,6 +181,8 @@ cdef class GradientTape(NodeOwner):
             raise RuntimeError("A tape gives one gradient or Jacobian; use GradientTape(persistent=True) for more")
         if self.exits is not None:
             warn_of_exits(self, targets)
+        if active_state() is not None and is_staging(thread_state()):
+            note_derivative(self, targets, leaves)
         for value in given:
             # Naming a variable as a target reads it.
             if type(value) is not Tensor:

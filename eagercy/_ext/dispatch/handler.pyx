@@ -6,7 +6,9 @@ record the ops that it runs in its place.
 """
 
 from eagercy._ext.dispatch.stacks cimport joined, with_last, without
-from eagercy._ext.dispatch.thread cimport ThreadState, active_state, shared_handler, thread_state, withdraw_from
+from eagercy._ext.dispatch.thread cimport (
+    Suspension, ThreadState, active_state, shared_handler, thread_state, withdraw_from,
+)
 from eagercy._ext.value.storage cimport next_id
 from eagercy._ext.value.tensor cimport Tensor
 
@@ -70,6 +72,9 @@ cdef class Handler:
 
     def note_watch(self, value):
         """Hear, if this handler stages, that a recorder watches a tensor or variable."""
+
+    def note_derivative(self, recorder, targets, sources):
+        """Hear, if this handler stages, that a recorder is asked for a derivative. A variable counts as its handle."""
 
     def defer(self, level, function, inputs):
         """If this handler stages, have each later run call `function(*inputs)` for a recorder of an outer `level`."""
@@ -143,6 +148,24 @@ cdef int note_watch(value) except -1:
         for handler in state.handlers:
             handler.note_watch(value)
     return 0
+
+
+def note_derivative(recorder, targets, sources):
+    """Tell the innermost handler that stages that a recorder is asked for a derivative."""
+    for handler in reversed(thread_state().handlers):
+        if (<Handler>handler).own_stages:
+            return handler.note_derivative(recorder, targets, sources)
+
+
+def open_recorders():
+    """Return this thread's tapes and accumulators that are open and not paused, also those that are set aside."""
+    cdef ThreadState state = thread_state()
+    cdef Suspension suspension = state.suspension
+    cdef tuple found = state.tapes + state.accumulators
+    while suspension is not None:
+        found += suspension.tapes + suspension.accumulators
+        suspension = suspension.earlier
+    return found
 
 
 def wait_for_stateful_ops():

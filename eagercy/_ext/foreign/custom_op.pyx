@@ -6,12 +6,15 @@ from cpython.object cimport PyObject
 from eagercy._ext.autodiff.user_rule cimport block
 from eagercy._ext.dispatch.apply cimport apply, apply2, apply_list, cast, shape_tensor
 from eagercy._ext.dispatch.capture cimport INLINE, OPAQUE, Capture, open_capture
+from eagercy._ext.dispatch.handler cimport is_staging
 from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef, find_definition, name_op
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.schema cimport Attr, parse_arg, parse_attr
 from eagercy._ext.dispatch.thread cimport ThreadState, active_state, is_intercepted
 from eagercy._ext.dispatch.vectorcall cimport FastCallable, keywords_of, positional_count
-from eagercy._ext.foreign.py_func cimport ForeignKernel, block_rebuilt, call_user, checked_result, user_array
+from eagercy._ext.foreign.py_func cimport (
+    ForeignKernel, TensorKernel, block_rebuilt, call_user, checked_result, user_array,
+)
 from eagercy._ext.value.convert cimport EXACT, OPERAND, WEAK
 from eagercy._ext.value.dtype cimport NO_DTYPE, is_inexact, kind
 from eagercy._ext.value.nest cimport flatten, is_nested
@@ -30,6 +33,7 @@ cdef class CallableKernel(ForeignKernel):
     """
 
     cdef readonly object function
+    cdef readonly object held  # The attributes of a call that runs later, if any of them can change.
     cdef object forecast
     cdef bint numpy
     cdef unsigned long long last_seen
@@ -56,8 +60,11 @@ cdef class CallableKernel(ForeignKernel):
         cdef str name = op._definition.name
         cdef int code = first_inexact(inputs)
         cdef list outputs = []
-        result = call_user(self.function, tuple([user_array(x) for x in inputs] if self.numpy else inputs), op._attrs,
-                           name)
+        cdef tuple arguments = tuple([user_array(x) for x in inputs] if self.numpy else inputs)
+        if self.held is None:
+            result = call_user(self.function, arguments, op._attrs, name)
+        else:
+            result = self.held.call(call_with_attrs, self.function, arguments, name)
         if isinstance(result, tuple) or type(result) is list and any([hasattr(item, "ndim") for item in result]):
             values = tuple(result)
         else:
@@ -91,6 +98,34 @@ cdef class CallableKernel(ForeignKernel):
         elif capture.leak is not None:
             outputs = block_rebuilt(capture.leak, outputs, self.function, f"op {op._definition.name}")
         return outputs
+
+
+def call_with_attrs(function, tuple arguments not None, str name, /, **attrs):
+    return call_user(function, arguments, attrs, name)
+
+
+def callable_of(Op op not None):
+    """Return the user's callable that an op runs, or None."""
+    if isinstance(op.kernel, TensorKernel) and op.kernel.foreign:
+        return (<TensorKernel>op.kernel).function
+    return op._callable
+
+
+def with_callable(Op op not None, function):
+    """Return a copy of an op that has a user's callable, with another in its place."""
+    cdef Op result = Op.__new__(Op, op._definition)
+    cdef CallableKernel old, new
+    result._attrs, result.pinned, result.lengths = op._attrs, op.pinned, op.lengths
+    result.uniform, result.mask, result.kernel = op.uniform, op.mask, op.kernel
+    if type(op.kernel) is CallableKernel:
+        old = <CallableKernel>op.kernel
+        result.kernel = new = CallableKernel(function, old.numpy, old.forecast)
+        new.held, new.promised = old.held, old.promised
+    elif isinstance(op.kernel, TensorKernel):
+        result.kernel = type(op.kernel)(function)
+    else:
+        result._attrs = op._attrs | {"func": function}
+    return result
 
 
 cdef list block_captured(str name, dict captured, list inputs, list outputs):
@@ -197,9 +232,24 @@ cdef class CustomOp(FastCallable):
         for tensor in values:
             handled |= (<Tensor>tensor).proxy != NULL
         cdef Op op = self.bind(attrs, handled) if attrs or handled or self.plain is None else self.plain
+        if handled and op._attrs and type(op.kernel) is CallableKernel:
+            hold_attrs(op, self._signature, state is not None and is_staging(state))
         if state is not None:
             state.op_name = label
         return apply_list(op, values)
+
+
+cdef int hold_attrs(Op op, signature, bint staging) except -1:
+    """Keep the attributes of an op, which has a kernel of its own, if a trace or an executor may run it later."""
+    cdef CallableKernel kernel = <CallableKernel>op.kernel
+    if staging or not kernel.forecast.runs_at_once:
+        held = signature.keeper.hold(op._attrs)
+        if held.copies:
+            kernel.held = held
+            # A default stays the same object, which is how it is told from a value that was given.
+            given = {k: v for k, v in held.copies.items() if op._attrs[k] is not signature.defaults.get(k)}
+            op._attrs = op._attrs | given
+    return 0
 
 
 cdef int convert_operands(list values, integer_inputs) except -1:
@@ -239,18 +289,17 @@ cdef object enter(object custom, PyObject** args, size_t nargsf, PyObject* kwnam
 
 @cython.final
 cdef class BoundRule:
-    """`rule(g, out, *inputs, **attrs)` as the sweep calls it. An `elementwise` one need not undo broadcasting."""
+    """`rule(g, out, *inputs)` as the sweep calls it. An `elementwise` one need not undo broadcasting."""
 
     cdef object rule
-    cdef dict attrs
     cdef bint elementwise
 
-    def __cinit__(self, rule, dict attrs not None, bint elementwise):
-        self.rule, self.attrs, self.elementwise = rule, attrs, elementwise
+    def __cinit__(self, rule, bint elementwise):
+        self.rule, self.elementwise = rule, elementwise
 
     def __call__(self, list grads not None, list outputs not None, list inputs not None):
         arguments = [*grads, *outputs] if len(outputs) == 1 else [tuple(grads), tuple(outputs)]
-        given = self.rule(*arguments, *inputs, **self.attrs) if self.attrs else self.rule(*arguments, *inputs)
+        given = self.rule(*arguments, *inputs)
         if not self.elementwise or not outputs:
             return given
         gradients = list(given) if isinstance(given, (list, tuple)) else [given]

@@ -4,11 +4,12 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 
 from eagercy._ext.autodiff.user_rule cimport block
-from eagercy._ext.dispatch.capture cimport INLINE, Capture, open_capture
+from eagercy._ext.dispatch.capture cimport INLINE, KERNEL, Capture, open_capture
 from eagercy._ext.dispatch.entry cimport FastFunction, shortcut
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.dispatch.operands cimport to_tensor
-from eagercy._ext.dispatch.thread cimport active_state, is_intercepted
+from eagercy._ext.dispatch.recorder cimport Recorder
+from eagercy._ext.dispatch.thread cimport ThreadState, active_state, is_intercepted, thread_state
 from eagercy._ext.value.convert cimport OPERAND, WEAK, adopt_array, data_code
 from eagercy._ext.value.dtype cimport FLOAT32, NO_DTYPE, STRING, DType, code_of, dtype_name, dtype_of, is_half
 from eagercy._ext.value.nest cimport flatten, is_nested, pack_sequence_as
@@ -18,6 +19,7 @@ from eagercy._ext.value.tensor cimport Tensor, TensorLike, array_view, as_list
 import numpy as np
 
 from eagercy._base.source import user_line
+from eagercy._ext.dispatch.capture import note_use
 from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.value.nest import flatten_up_to, present, refill
 from eagercy._ext.value.spec import TensorSpec
@@ -51,6 +53,27 @@ cdef object call_user(object function, tuple arguments, dict attrs, str name):
         raise
     finally:
         Py_LeaveRecursiveCall()
+
+
+def run_finding_reads(function):
+    """Return `function()`, which is a kernel's code, and the variables and tensors with a history that it read."""
+    cdef Capture capture = open_capture(KERNEL, [])
+    try:
+        result = function()
+    finally:
+        capture.close()
+    reads = [*(capture.variables or {}).values(), *(capture.captured or {}).values()]
+    note_use(reads)
+    return result, reads
+
+
+def recording_of(Tensor tensor):
+    """Return each open recorder with whether it tracks the tensor, or None while a rule's function is running."""
+    cdef ThreadState state = thread_state()
+    if state.capturing:
+        return None
+    return [(recorder, tensor is not None and (<Recorder>recorder).tracks(<PyObject*>tensor))
+            for recorder in state.tapes + state.accumulators]
 
 
 cdef object user_array(Tensor tensor):

@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import numpy as np
@@ -92,3 +93,53 @@ def test_bad_primals_and_tangents():
     ]:
         with pytest.raises(error, match=pattern):
             ForwardAccumulator(primals, tangents)
+
+
+DOUBLING_RULES = {
+    "mask": lambda g: ec.where(g != 0, 2 * g, 0),
+    "stop_gradient": lambda g: 2 * ec.stop_gradient(g),
+    "partly stopped": lambda g: g + ec.stop_gradient(g),
+    "cond": lambda g: ec.cond(ec.reduce_any(g != 0), lambda: 2 * g, lambda: ec.zeros_like(g)),
+    "clipped": lambda g: ec.clip_by_value(2 * g, -0.001, 0.001),
+    "clipped by norm": lambda g: ec.clip_by_norm(2 * g, 0.001),
+    "straight through": lambda g: 2 * g + ec.stop_gradient(ec.clip_by_value(g, -1, 1) - g),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("mode", ["eager", "tangent inside", "tangent outside"])
+@pytest.mark.parametrize("rule", DOUBLING_RULES)
+def test_a_rule_is_transposed_near_zero_and_not_at_it(rule, mode, dtype):
+    double, x = ec.custom_gradient(lambda x: (2 * x, DOUBLING_RULES[rule])), ec.constant([3, 4], dtype)
+
+    def tangent(x):
+        return ec.jvp(ec.function(double) if mode == "tangent outside" else double, [x], [x])[1]
+
+    assert_allclose((ec.function(tangent) if mode == "tangent inside" else tangent)(x), [6, 8])
+
+
+def test_a_rule_that_skips_zeros_in_python_is_transposed():
+    double = ec.custom_gradient(lambda x: (2 * x, lambda g: 2 * g if ec.reduce_any(g != 0) else ec.zeros_like(g)))
+    assert float(ec.jvp(double, [3.0], [1.0])[1]) == 2
+
+
+def test_accumulators_nested_too_deeply_raise():
+    xs, errors = [ec.constant(1.0) for _ in range(3001)], []
+
+    def work():
+        with contextlib.ExitStack() as stack:
+            for i in reversed(range(3000)):
+                stack.enter_context(ForwardAccumulator(xs[i], xs[i + 1]))
+            try:
+                ec.negative(xs[0])
+            except RecursionError as error:
+                errors.append(error)
+
+    usual = threading.stack_size(1 << 20)
+    try:
+        thread = threading.Thread(target=work)
+        thread.start()
+    finally:
+        threading.stack_size(usual)
+    thread.join()
+    assert len(errors) == 1

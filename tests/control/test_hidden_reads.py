@@ -1,0 +1,81 @@
+"""NumPy kernels in a trace that read what is not among their inputs."""
+
+import pytest
+
+import eagercy as ec
+from tests.custom.derivatives import f64, gradient, tangent
+
+
+def as_custom_op(kernel):
+    op = ec.custom_op(kernel, numpy=True, name="hidden_reader")
+    op.defgrad(lambda g, out, x: 2 * g)
+    return op
+
+
+def as_registered_op(kernel):
+    return ec.register_op("HiddenReader", inputs=["x: float64"], outputs=["y: float64"], kernel=kernel)
+
+
+KINDS = {
+    "custom_op": as_custom_op,
+    "register_op": as_registered_op,
+    "numpy_func": lambda kernel: lambda x: ec.numpy_func(kernel, [x], x.dtype),
+}
+AROUND = {
+    "plain": lambda op, x: op(x),
+    "function": lambda op, x: ec.function(lambda x: op(x))(x),
+    "cond": lambda op, x: ec.cond(x > 0, lambda: op(x), lambda: x),
+    "loop": lambda op, x: ec.foldl(lambda x, _: ec.reshape(op(x), []), ec.range(1), x),
+}
+
+
+@pytest.mark.parametrize("derivative", [gradient, tangent])
+@pytest.mark.parametrize("source", [ec.Variable, ec.identity])
+@pytest.mark.parametrize("around", AROUND)
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_run_decides(kind, around, source, derivative):
+    w = source(f64(2.0))
+    op = KINDS[kind](lambda x: x * (w.numpy() if x > 10 else 2.0))
+    f = ec.function(lambda x: derivative(lambda _: AROUND[around](op, x) * w, w))
+    assert float(f(f64(3.0))) == 6
+    with pytest.raises(LookupError, match="not among its inputs"):
+        f(f64(30.0))
+    assert float(f(f64(3.0))) == 6
+
+
+def test_a_read_matters_only_to_a_gradient_that_would_cross_it():
+    w, other = ec.Variable(f64(2.0)), ec.Variable(f64(5.0))
+    op = as_custom_op(lambda x: x * w.numpy())
+
+    @ec.function
+    def f(x):
+        before = op(x)
+        with ec.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            y = op(x) * other
+            with tape.stop_recording():
+                paused = op(x)
+            z = (before + paused + ec.stop_gradient(op(x))) * w
+        return [*tape.gradient(y, [x, other]), tape.gradient(z, w)]
+
+    assert list(map(float, f(f64(3.0)))) == [10, 6, 18]
+
+
+def test_a_kernel_that_only_reaches_a_variable_is_still_a_constant():
+    class Model(ec.Module):
+        def __init__(self):
+            self.w, self.unused = ec.Variable(f64(2.0)), ec.Variable(f64(1.0))
+
+        def prepare(self, x):
+            return x + 1
+
+    model = Model()
+
+    @ec.function
+    def f(x):
+        with ec.GradientTape() as tape:
+            y = ec.numpy_func(abs, [ec.numpy_func(model.prepare, [x], x.dtype)], x.dtype) * model.w
+        return tape.gradient(y, [model.w, model.unused])
+
+    found, unused = f(f64(-5.0))
+    assert (float(found), unused) == (4, None)
