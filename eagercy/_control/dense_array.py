@@ -163,8 +163,10 @@ class DenseArray:
 
     def read(self, index: Tensor) -> Tensor:
         """Return one element."""
+        if self.values is None:
+            raise UnwrittenError(f"{UNWRITTEN} [Op:TensorArray]")
         place = reshape(index if self.layout.is_full else _checked(index, self.size), [1])
-        row = gather_nd(self._buffer(), place)
+        row = gather_nd(self.values, place)
         if self.shapes is not None:
             shape = gather_nd(self.shapes, place)
             require(shape[0] > 0, UNWRITTEN)
@@ -173,8 +175,10 @@ class DenseArray:
 
     def gather(self, indices: Tensor) -> Tensor:
         """Return the elements at a vector of indices, stacked."""
+        if self.values is None:
+            return self._nothing(shape_of(indices)[0], self.layout.element_shape)
         places = reshape(indices if self.layout.is_full else _checked(indices, self.size), [-1, 1])
-        rows = gather_nd(self._buffer(known_shape(indices).num_elements()), places)
+        rows = gather_nd(self.values, places)
         if self.shapes is not None:
             shapes = self._written_shapes(places)
             shape = self._common_shape(shapes, 1, "The elements must have one shape to be stacked")
@@ -183,18 +187,20 @@ class DenseArray:
 
     def stack(self) -> Tensor:
         """Return all the elements, stacked."""
-        if not self.layout.is_full:
+        if self.values is None or not self.layout.is_full:
             return self.gather(sequences.range(self.size))
-        return _refined(self._buffer(), TensorShape([self.layout.size, *self.layout.element_shape]))
+        return _refined(self.values, TensorShape([self.layout.size, *self.layout.element_shape]))
 
     def concat(self) -> Tensor:
         """Return all the elements, joined along their first axis."""
+        if self.values is None:
+            return self._nothing(self.size, self.layout.element_shape[1:])
         if self.shapes is None:
-            rows = self.stack() if self.values is not None or known_int(self.size) != 0 else self.stack()[:, None]
+            rows = self.stack()
             shape = shape_of(rows)
             return reshape(rows, concat([shape[:1] * shape[1:2], shape[2:]], 0))
         places = sequences.range(self.size)[:, None]
-        rows, shapes = gather_nd(self._buffer(), places), self._written_shapes(places)
+        rows, shapes = gather_nd(self.values, places), self._written_shapes(places)
         rest = self._common_shape(shapes, 2, "The elements may differ only in their first size to be joined")
         used = sequences.range(shape_of(rows)[1]) < reduce_prod(shapes, 1)[:, None]
         joined = reshape(rows[used], concat([reduce_sum(shapes[:, 1:2])[None], rest], 0))
@@ -223,15 +229,15 @@ class DenseArray:
     def _resized(self, size: Tensor) -> Layout:
         return self.layout._replace(size=None if self.layout.dynamic else known_int(size), allocated=True)
 
-    def _buffer(self, count: int | None = 1) -> Tensor:
-        """Return `values`, from which `count` rows are to be read."""
-        if self.values is not None:
-            return self.values
-        if count == 0:
-            return zeros([0, *(size or 0 for size in self.layout.element_shape or ())], self.layout.dtype)
-        if count is not None:
+    def _nothing(self, count: Tensor, shape: TensorShape) -> Tensor:
+        """Return `count` rows of an array that has no buffer, which only works for none."""
+        known = known_int(count)
+        if known == 0:
+            return zeros([0, *(size or 0 for size in shape or ())], self.layout.dtype)
+        if known is not None:
             raise UnwrittenError(f"{UNWRITTEN} [Op:TensorArray]")
-        return _no_rows(self.layout.element_shape, self.layout.dtype)
+        require(count < 1, UNWRITTEN)
+        return _no_rows(shape, self.layout.dtype)
 
     def _written_shapes(self, places: Tensor) -> Tensor:
         shapes = gather_nd(self.shapes, places)

@@ -172,7 +172,7 @@ class TensorArray(Composite):
         if length is None and shape.rank is not None:
             shape = TensorShape([None, *shape[1:]])
         if current_tracer() is None:
-            pieces = split(rows, sizes)
+            pieces = split(rows, sizes) if count or len(rows) else []
             self._ragged |= length is None
             return self._replace(pieces, shape)
         if length is None:
@@ -289,6 +289,25 @@ class TensorArray(Composite):
         array = object.__new__(type(self))
         vars(array).update(vars(self), _written=dict(self._written), _cleared=set(self._cleared))
         return array
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return plain data, so that a pickle does not depend on how the elements are stored."""
+        size = self._eager_size()
+        stored = self._written if self._base is None else {i: self._stored(i) for i in range(size)}
+        options = {
+            "dtype": self._dtype,
+            "size": size,
+            "dynamic_size": self._dynamic,
+            "clear_after_read": self._clears,
+            "infer_shape": not self._ragged,
+            "element_shape": None if self._shape.rank is None else list(self._shape),
+        }
+        elements = {i: x for i, x in stored.items() if x is not None}
+        return {"options": options, "elements": elements, "cleared": sorted(self._cleared)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        TensorArray.__init__(self, **state["options"])
+        self._written, self._cleared = dict(state["elements"]), set(state["cleared"])
 
     def _decomposed(self) -> tuple[tuple[Layout, bool], list[Tensor]]:
         dense = self._dense()

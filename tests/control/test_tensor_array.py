@@ -1,5 +1,6 @@
 """`TensorArray`, eagerly and in traces."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -236,6 +237,23 @@ def test_a_trace_leaves_an_eager_array_as_it_was():
     assert array.stack().tolist() == [5, 0]
 
 
+@modes
+def test_an_empty_array(mode):
+    def program(x):
+        empty = ec.TensorArray(x.dtype, index(x, 0), element_shape=[None, 3])
+        return empty.stack(), empty.concat(), growing().split(x[:0], []).size()
+
+    stacked, joined, size = mode(program)(ec.constant(X))
+    assert (stacked.shape, joined.shape, int(size)) == ((0, 0, 3), (0, 3), 0)
+
+
+@modes
+def test_a_pickle_holds_only_the_options_and_elements(mode):
+    data = pickle.dumps(mode(lambda x: some(x, infer_shape=False).write(2, x[:, 0]))(ec.constant(X)))
+    array = pickle.loads(data)
+    assert b"_control" not in data and array.write(1, [7.0]).concat().tolist() == [*X[0], 7, *X[:, 0]]
+
+
 def index(x, value):
     """Return an integer that only a run can tell."""
     return ec.cast(x[0, 0] * 2 * value, ec.int32)
@@ -259,6 +277,7 @@ MISUSES = {
         "[sS]hape",
     ),
     "never written": (lambda x: ec.TensorArray(ec.float64, 2).read(0), "never written"),
+    "never written, stacked": (lambda x: ec.TensorArray(ec.float64, index(x, 2)).stack(), "never written"),
     "never written, ragged": (lambda x: some(x, infer_shape=False).read(index(x, 1)), "never written"),
     "never written, in a branch": (
         lambda x: ec.cond(x[0, 0] > 0, lambda: ec.TensorArray(x.dtype, 1).read(0), lambda: x),
