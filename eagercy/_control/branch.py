@@ -12,6 +12,7 @@ from eagercy._control.closing import close, inputs_for
 from eagercy._control.compound import Pruned, pick, replaced, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved
 from eagercy._control.linearization import Linearization, push_tangents, tracked_results
+from eagercy._control.sparse import from_parts, is_sparse, no_rows, sparse_parts, sparse_specs
 from eagercy._control.tracing import trace_body
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op
@@ -89,6 +90,10 @@ class If(GraphOp):
             1 + i for i, flags in enumerate(zip(*(each.connected for each in backwards), strict=True)) if any(flags)
         ]
 
+        forms = {i: [each.forms[i - 1] for each in backwards if each.forms[i - 1] is not None] for i in connected}
+        sparse = [i for i in connected if all(is_sparse(form, self.input_specs[i]) for form in forms[i])]
+        dense = [i for i in connected if i not in sparse]
+
         def branch(which: int) -> list[Tensor]:
             arguments = [saved.value(i) for i in range(1, len(wanted))]
             linear = self.linearizations[which]
@@ -96,10 +101,16 @@ class If(GraphOp):
             residuals = list(map(_full_size, [saved.value(len(wanted) + i) for i in places[which]], specs))
             own_grads = list(map(_full_size, pick(grads, places[which]), specs))
             found = linear.pull(backwards[which], arguments, residuals, grads[:count] + own_grads + sums[1:])
-            return [saved.zeros(i) if found[i - 1] is None else convert_to_tensor(found[i - 1]) for i in connected]
+            parts = [saved.zeros(i) if found[i - 1] is None else convert_to_tensor(found[i - 1]) for i in dense]
+            for i in sparse:
+                gradient = found[i - 1]
+                parts += no_rows(saved.shape(i), self.input_specs[i]) if gradient is None else sparse_parts(gradient)
+            return parts
 
-        outputs = trace_if(saved.value(0), lambda: branch(0), lambda: branch(1), pick(self.input_specs, connected))
-        results = dict(zip(connected, outputs, strict=True))
+        specs = pick(self.input_specs, dense) + [part for i in sparse for part in sparse_specs(self.input_specs[i])]
+        outputs = iter(trace_if(saved.value(0), lambda: branch(0), lambda: branch(1), specs))
+        results: dict[int, Any] = {i: next(outputs) for i in dense}
+        results |= {i: from_parts(next(outputs), next(outputs), saved.shape(i)) for i in sparse}
         return [results.get(i, total) for i, total in enumerate(sums)]
 
     def push_forward(self, op: Op, inputs: list[Tensor], tangents: Derivatives) -> tuple[list[Tensor], Derivatives]:

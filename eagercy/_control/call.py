@@ -24,8 +24,8 @@ from eagercy._ext.dispatch.thread import Suspension, accumulators, callbacks, ha
 from eagercy._ext.program.interpreter import Action
 from eagercy._ext.program.signature import fill
 from eagercy._ext.value.storage import fresh
-from eagercy._ext.value.tensor import Tensor, proxy_of
-from eagercy._graph.graph import Graph, compound, graphs_of
+from eagercy._ext.value.tensor import Tensor, is_inexact, proxy_of
+from eagercy._graph.graph import Graph, compound, graphs_of, live_nodes
 from eagercy._graph.inference import AbstractTensor, abstract_of
 from eagercy._graph.rule_trace import parts_of
 from eagercy._graph.simplify import prune
@@ -88,6 +88,14 @@ def call_op(body: Graph, **attrs: Any) -> Op:
     return Call.op(
         "Call", input_specs=body.specs_of(body.parameters), output_specs=body.specs_of(body.results), body=body, **attrs
     )
+
+
+def has_separate_results(graph: Graph) -> bool:
+    """Return whether no result is an argument or another result, or leads to one. A call would hide that."""
+    results = [i for i in graph.results if is_inexact(graph.specs[i])]
+    nodes = live_nodes(graph.nodes, results, optional=range(len(graph.nodes)))
+    used = {*graph.arguments, *graph.shared, *(i for node in nodes for i in node.inputs)}
+    return len(set(results)) == len(results) and used.isdisjoint(results)
 
 
 def call_traced(name: str, function: Callable[[], Sequence[Tensor]], **attrs: Any) -> list[Tensor]:

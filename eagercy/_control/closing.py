@@ -58,17 +58,24 @@ def close(graphs: Sequence[Graph], reads_stay: bool = False) -> tuple[list[Graph
                 result.nodes.append(GraphNode(NARROW._prepare(), wide, (places[key],), None))
                 (places[key],) = wide
         result.parameters = [*graph.parameters, *(places[key] for key in outer)]
-        moved = set(nodes)
+        moved, renamed = set(nodes), dict[int, int]()
         for node in graph.nodes:
             key = id(node.op._variable)
             if node not in moved:
-                result.nodes.append(node)
+                # A sparse gradient would not pass through the copy that stands for a read.
+                passes_sparse = node.name == "Gather" or node.op._definition._kind == "graph"
+                result.nodes.append(
+                    node._replace(inputs=tuple(renamed.get(i, i) for i in node.inputs))
+                    if renamed and passes_sparse
+                    else node
+                )
             elif reads_stay or key in written:
                 value = result.add_values(graph.specs_of(node.outputs))
                 result.nodes.append(node._replace(outputs=value))
                 result.nodes.append(node._replace(op=_LINK_READ._prepare(), inputs=(*value, places[key])))
             else:
                 result.nodes.append(node._replace(op=prepare("Identity"), inputs=(places[key],)))
+                renamed[node.outputs[0]] = places[key]
         closed.append(result)
     return closed, list(outer.values())
 

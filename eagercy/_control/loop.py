@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from eagercy._compile.planner import plan_raw, replay_of
+from eagercy._control.backward_loop import BackwardLoop
 from eagercy._control.closing import close, inputs_for
 from eagercy._control.compound import Pruned, pick, replaced, where
-from eagercy._control.graph_op import Derivatives, GraphOp, Saved, plus
+from eagercy._control.graph_op import Derivatives, GraphOp, Saved
 from eagercy._control.linearization import Linearization, push_tangents, tracked_results
 from eagercy._control.tracing import trace_body
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.program import control_flow
 from eagercy._ext.program.interpreter import Action
 from eagercy._ext.value.tensor import Tensor
@@ -22,9 +24,8 @@ from eagercy._graph.graph import Graph, GraphNode, effects_of, live_nodes
 from eagercy._graph.inference import AbstractTensor, abstract_of
 from eagercy._graph.simplify import prune, simplify
 from eagercy._graph.tracer import inline
-from eagercy._ops.basic import reshape, zeros_like
-from eagercy._ops.scans import cumsum, reduce_prod
-from eagercy._ops.shaping import ensure_shape
+from eagercy._ops.basic import zeros, zeros_like
+from eagercy.errors import OpError
 
 Step = Callable[[list[Tensor]], Sequence[Tensor]]
 
@@ -176,48 +177,11 @@ class Loop(GraphOp):
         return replaced(loop, tracked=tracked, needs=needs, linearization=linear)
 
     def pullback(self, saved: Saved, grads: Derivatives, wanted: list[bool], sums: Derivatives) -> Derivatives:
-        linear, carries, varying, start = self.linearization, self.carries, self.varying, len(wanted)
-        assert linear is not None
-        moving, stack_grads = self._tracked(wanted)[0], grads[carries + 1 :]
-        summed = [flag and i >= varying for i, flag in enumerate(moving)]
-        # A state needs a gradient on every turn if it gets one on any.
-        seeded = [g is not None and flag for g, flag in zip(grads[:carries], moving, strict=False)]
-        while True:
-            backward = linear.backward([*seeded, *(g is not None for g in stack_grads)], moving, summed, lazily=True)
-            if not any(connected > flag for connected, flag in zip(backward.connected, seeded, strict=False)):
-                break
-            seeded = list(map(any, zip(seeded, backward.connected, strict=False)))
-        states, totals = where(seeded), where(summed)
-        rows = [i for i in range(carries, varying) if backward.connected[i]]
-
-        reader = _RowReader(self, saved, start + carries + 1)
-        arguments = {i: reader.rows(saved.value(1 + i)) for i in linear.used if i < varying}
-        first = len(stack_grads) - len(linear.residuals)
-        residuals = [reader.stack(i, saved.value(reader.start + i)) for i in range(first, len(stack_grads))]
-        seeds = [None if g is None else reader.stack(i, g) for i, g in enumerate(stack_grads)]
-
-        def step(values: list[Tensor]) -> list[Tensor]:
-            carried, current = iter(values), values[len(states) + len(totals) :]
-            derivatives = [next(carried) if flag else None for flag in seeded]
-            derivatives += [None if seed is None else seed(current) for seed in seeds]
-            derivatives += [next(carried) for _ in totals]
-            given = [arguments[i](current) if i in arguments else saved.value(1 + i) for i in range(start - 1)]
-            found = linear.pull(backward, given, [residual(current) for residual in residuals], derivatives)
-            return [convert_to_tensor(found[i]) for i in (*states, *totals, *rows)]
-
-        initial = [saved.zeros(start + i) if grads[i] is None else grads[i] for i in states]
-        initial += [saved.zeros(1 + i) if sums[1 + i] is None else sums[1 + i] for i in totals]
-        specs = self.body.specs_of(pick(self.body.parameters, [*states, *totals]))
-        outputs = trace_loop(
-            "Scan", None, step, saved.value(start + carries), initial, reader.sequences, specs, not self.reverse
+        assert self.linearization is not None
+        backward = BackwardLoop(self.linearization, self.varying, self.ragged, self._tracked(wanted)[0])
+        return backward.trace(
+            saved, grads, wanted, sums, functools.partial(trace_loop, "Scan", None, reverse=not self.reverse)
         )
-        results = list(sums)
-        for i, gradient in zip((*states, *totals, None, *rows), outputs, strict=True):
-            if i is not None and wanted[1 + i] and (i < carries or backward.connected[i]):
-                if i in rows and not self.input_specs[1 + i].shape.is_fully_defined():
-                    gradient = reshape(gradient, saved.shape(1 + i))  # With no turns, nothing else tells the sizes.
-                results[1 + i] = gradient if i >= varying else plus(gradient, sums[1 + i])
-        return results
 
     def push_forward(self, op: Op, inputs: list[Tensor], tangents: Derivatives) -> tuple[list[Tensor], Derivatives]:
         carries, varying, cond = self.carries, self.varying, self.cond
@@ -260,31 +224,8 @@ class Loop(GraphOp):
         )
 
 
-class _RowReader:
-    """Gathers the sequences of a backward loop. Each method returns what picks one's row from those of a turn."""
-
-    def __init__(self, loop: Loop, saved: Saved, start: int) -> None:
-        self.loop, self.saved, self.start = loop, saved, start
-        self.sequences: list[Tensor] = []
-
-    def rows(self, tensor: Tensor) -> Callable[[list[Tensor]], Tensor]:
-        position = len(self.sequences)
-        self.sequences.append(tensor)
-        return lambda current: current[position]
-
-    def stack(self, index: int, tensor: Tensor) -> Callable[[list[Tensor]], Tensor]:
-        """Read a tensor that is laid out like one of the forward loop's stacks."""
-        if index not in self.loop.ragged:
-            return self.rows(tensor)
-        shapes = self.saved.value(self.start + self.loop.ragged[index])
-        sizes = reduce_prod(shapes, 1)
-        shape, start, stop = self.rows(shapes), self.rows(cumsum(sizes, exclusive=True)), self.rows(cumsum(sizes))
-        spec = self.loop.body.specs[self.loop.body.results[self.loop.carries + index]]
-        return lambda current: ensure_shape(reshape(tensor[start(current) : stop(current)], shape(current)), spec.shape)
-
-
 def _cannot_fail(graph: Graph, node: GraphNode) -> bool:
-    """A loop may make no turn, and must then raise nothing. Inference has checked these ops in full."""
+    """A loop may make no turn, and must then raise nothing."""
     definition = node.op._definition
     if not definition._pure or definition._rule is None:
         return False
@@ -292,7 +233,21 @@ def _cannot_fail(graph: Graph, node: GraphNode) -> bool:
     checked = all(
         spec.shape.is_fully_defined() and (i in graph.constants or not spec.dtype.is_integer) for i, spec in specs
     )
-    return checked and (definition._rule.elementwise or bool(getattr(definition._rule, "linear", False)))
+    if not checked or not (definition._rule.elementwise or getattr(definition._rule, "linear", False)):
+        return False
+    if definition._kind == "reshape" or not any(spec.dtype.is_integer for _, spec in specs):
+        return True
+    # Inference does not check indices. They are constants here, so a run on zeros tells.
+    with Suspension(recording=True, handling=True, observing=True):
+        inputs = [
+            graph.constants[i] if i in graph.constants else zeros(x.shape, x.dtype)
+            for i, x in specs[: len(node.inputs)]
+        ]
+        try:
+            dispatch(node.op, inputs)
+        except OpError:
+            return False
+    return True
 
 
 def _loop_op(name: str, cond: Graph | None, body: Graph, inputs: Sequence[AbstractTensor], **attrs: Any) -> Op:

@@ -12,7 +12,7 @@ import numpy as np
 
 from eagercy._base.shape import TensorShape
 from eagercy._compile.planner import replay_of
-from eagercy._control.call import call_op
+from eagercy._control.call import call_op, has_separate_results
 from eagercy._control.closing import close, inputs_for
 from eagercy._control.macros import weakened
 from eagercy._control.tracing import FunctionTracer
@@ -67,7 +67,7 @@ class ConcreteFunction(Trace):
         graph = tracer.run(run, inputs)
         self._graph = graph = weakened(graph, {id(value) for value in objects if isinstance(value, VariableBase)})
         self._made_variables = tracer.made_variables
-        is_large = len(graph.nodes) >= _FEWEST_FOR_OP
+        is_large = len(graph.nodes) >= _FEWEST_FOR_OP and has_separate_results(graph)
         self._runs_as_op = is_large and not graph.captures and graph.effects.isdisjoint({"foreign", "deferred", "weak"})
         plain = not self._graph.captures and are_plain(parameters, args, kwargs)
         self._install(replay_of(graph), template, outlined(inputs) if plain else None)

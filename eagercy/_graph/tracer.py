@@ -18,7 +18,7 @@ from eagercy._ext.dispatch.weak import copy_weakness
 from eagercy._ext.program.builder import GraphBuilder
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.storage import fresh
-from eagercy._ext.value.tensor import Tensor, is_inexact, proxy_of, tensor_id
+from eagercy._ext.value.tensor import Tensor, has_history, is_inexact, proxy_of, tensor_id
 from eagercy._graph.graph import Graph, GraphNode, compound
 from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of, infer_outputs
 from eagercy.errors import InvalidArgumentError, OpError, _BadTypeError
@@ -128,10 +128,12 @@ class Tracer(GraphBuilder):
         return graph
 
     def _is_shared(self, index: int) -> bool:
-        """Return whether anything else holds a constant that can have a gradient."""
+        """Return whether a constant can have a gradient: it has a history, or something else holds it."""
         constants = self.graph.constants
         if not is_inexact(constants[index]):
             return False
+        if has_history(constants[index]):
+            return True
         original = weakref.ref(constants[index])
         constants[index] = fresh(constants[index])
         if (tensor := original()) is not None:

@@ -1,5 +1,6 @@
 """Control flow inside other control flow, rules and recorders: its results, and how its cost grows."""
 
+import functools
 import sys
 import threading
 
@@ -132,3 +133,80 @@ def test_a_loop_refuses_a_body_that_gives_another_dtype():
     loop = Loop(None, PythonAction(lambda _: [ec.constant("a")]), 0, 0, False, [f64(0)], [False], {}, None)
     with pytest.raises(ec.errors.InternalError, match="string"):
         loop([ec.constant(2)])
+
+
+def padded(f):
+    """Make a function long enough to be recorded as one op."""
+    return lambda x: functools.reduce(lambda y, _: -y, range(32), f(x))
+
+
+@pytest.mark.parametrize("layers", [(ec.function, None), (None, ec.function)], ids=["tape outside", "tape inside"])
+@pytest.mark.parametrize("around", ["call", "branch", "untaken branch", "loop", "branch in loop"])
+def test_the_gradient_of_a_lookup_stays_sparse(around, layers):
+    table = ec.Variable(np.arange(12.0).reshape(4, 3) / 9)
+
+    def look_up(x):
+        return ec.sin(x * ec.reduce_sum(ec.gather(table, [1, 3]), 0))
+
+    def branch(x):
+        return ec.cond(x[0] > 0.3, lambda: look_up(x), lambda: x * 2)
+
+    def gradient(f):
+        def run(x):
+            with ec.GradientTape() as tape:
+                y = f(x)
+            return tape.gradient(y, table)
+
+        return run
+
+    f = {
+        "call": padded(look_up),
+        "branch": lambda x: branch(x * 2),
+        "untaken branch": lambda x: look_up(branch(x)),
+        "loop": lambda x: repeat(look_up, x),
+        "branch in loop": lambda x: repeat(branch, x, 3),
+    }[around]
+    inner, outer = (layer or (lambda f: f) for layer in layers)
+    found, expected = outer(gradient(inner(f)))(X), gradient(f)(X)
+    assert sorted(found.indices.tolist()) == sorted(expected.indices.tolist())
+    assert_allclose(found.numpy(), expected.numpy())
+
+
+@both_places
+def test_a_loop_sums_a_16_bit_gradient_in_single_precision(derive):
+    def f(w):
+        return ec.foldl(lambda s, row: s + ec.cast(w * row, "float32"), ec.ones([5000], "float16"), ec.zeros([]))
+
+    assert float(derive(f)(ec.constant(1, "float16"))) == 5000
+
+
+def test_a_loop_that_makes_no_turn_raises_nothing_for_a_bad_index():
+    f = ec.function(lambda x, turns: repeat(lambda y: y * ec.gather(x, 7), x, turns))
+    assert f(X, ec.constant(0)).tolist() == X.tolist()
+    with pytest.raises(ValueError, match="out of range"):
+        f(X, ec.constant(1))
+
+
+def test_a_constant_that_only_the_trace_holds_passes_its_gradient_on():
+    with ec.GradientTape() as tape:
+        tape.watch(X)
+        box = [X * 2]
+        y = ec.function(lambda: box.pop() * 3)()
+    assert tape.gradient(y, X).tolist() == [6, 6, 6]
+
+
+def test_one_result_of_a_large_function_has_a_gradient_in_another():
+    @ec.function
+    def f(x):
+        features = padded(ec.sin)(x)
+        return features, features * features
+
+    with ec.GradientTape() as tape:
+        tape.watch(X)
+        features, squares = f(X)
+    assert_allclose(tape.gradient(squares, features), 2 * np.sin(X))
+
+
+def test_any_integer_can_limit_a_loop():
+    f = ec.function(lambda most: ec.while_loop(lambda i: i < 5, lambda i: [i + 1], [0], maximum_iterations=most)[0])
+    assert [int(f(most)) for most in (ec.constant(2**64 - 1, "uint64"), ec.constant(-1))] == [5, 0]

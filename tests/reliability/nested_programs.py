@@ -39,8 +39,9 @@ class Step(NamedTuple):
 
 
 def random_block(choose, depth):
-    names = [name for name, (_, blocks) in STEPS.items() if bool(blocks) == (depth > 0)]
-    steps = [choose.choice(names), *choose.choices([n for n in STEPS if not STEPS[n][1]], k=choose.randint(0, 1))]
+    """Return a step that nests `depth` deep, and up to two more that nest less."""
+    depths = [depth, *choose.choices([0, 0, 0, depth // 2], k=choose.choice([0, 0, 1, 1, 2]))]
+    steps = [(choose.choice([name for name in STEPS if bool(STEPS[name][1]) == bool(d)]), d) for d in depths]
     choose.shuffle(steps)
     return tuple(
         Step(
@@ -48,9 +49,9 @@ def random_block(choose, depth):
             choose.choice([0, 0, 0, 1]),
             choose.randrange(4),
             choose.randrange(120),
-            tuple(random_block(choose, depth - 1 if i == 0 else 0) for i in range(STEPS[name][1])),
+            tuple(random_block(choose, d - 1 if i == 0 else 0) for i in range(STEPS[name][1])),
         )
-        for name in steps
+        for name, d in steps
     )
 
 

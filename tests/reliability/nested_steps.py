@@ -210,6 +210,21 @@ def fold(at, a, b):
     return (ec.foldl if at.k % 2 else ec.foldr)(lambda x, row: at.block(0, x, row), elements, first)
 
 
+@step(1)
+def tensor_array(at, a, b):
+    def body(i, array):
+        return i + 1, array.write(i, at.block(0, array.read(i - 1)))
+
+    array = ec.TensorArray("float64", 1, dynamic_size=True, clear_after_read=False).write(0, a)
+    return total(ec.while_loop(lambda i, _: i <= count(b) // 2 + at.k % 2, body, (1, array))[1].stack())
+
+
+@step()
+def look_up(at, a, b):
+    source = at.state.matrix if at.k % 2 else table(a, b)
+    return ec.reduce_mean(ec.sin(ec.gather(source, ec.range(1 + count(a) % 3)[::-1]) * b), 0)
+
+
 @step()
 def scan_of_elements(at, a, b):
     return ec.concat([ec.scan(lambda x, pair: ec.sin(x * pair[0] + pair[1]), (a[:4], b[:4]), a[0]), a[4:]], 0)

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.string cimport memcpy
@@ -223,7 +224,7 @@ cdef class Loop(ControlAction):
         cdef Py_ssize_t start = 1 + self.carries + self.sequences
         if len(inputs) < start:
             raise InternalError(f"The loop takes at least {start} inputs, not {len(inputs)}")
-        cdef Py_ssize_t limit = max(host_value(inputs[0]).item(), 0)
+        cdef Py_ssize_t limit = min(max(host_value(inputs[0]).item(), 0), PY_SSIZE_T_MAX)
         cdef bint watched = is_watched(PySequence_Fast_ITEMS(inputs), len(inputs))
         cdef list state = inputs[1:1 + self.carries], sequences = inputs[1 + self.carries:start]
         cdef list invariants = inputs[start:], outputs = None
