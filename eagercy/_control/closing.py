@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from eagercy._control.python_op import as_input
+from eagercy._control.bundles import as_input
 from eagercy._define.rules import Partials
 from eagercy._ext.dispatch.opdef import OpDef, prepare
 from eagercy._ext.dispatch.weak import is_weak

@@ -4,6 +4,7 @@ That tape is handed on in a `Record`, and the gradient is an op that asks it. Th
 rule gives every order and, by transposition, forward mode. Nothing runs twice.
 
 The variables and tensors that the callable can reach are further inputs of the op, so that tapes see the dependence.
+Where many ops reach the same ones, a bundle's carrier stands for them.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from eagercy._control.bundles import Bundle, Bundler
 from eagercy._control.compound import Pruned, pick, replaced, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved, plus
 from eagercy._ext.autodiff.forward import transpose
@@ -19,13 +21,13 @@ from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
-from eagercy._ext.dispatch.variable import read_uncast
 from eagercy._ext.program.interpreter import Action, PythonAction
 from eagercy._ext.value.storage import next_id, string_scalar
 from eagercy._ext.value.tensor import Tensor, VariableBase, handle_of, host_array, is_inexact, proxy_of, tensor_id
 from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of
 from eagercy._graph.tracer import current_tracer
-from eagercy._ops.basic import IDENTITY
+from eagercy._ops.basic import IDENTITY, constant
+from eagercy._ops.indexed_slices import IndexedSlices
 from eagercy.errors import InvalidArgumentError, UnimplementedError
 
 _RECORD = AbstractTensor((), "string")
@@ -53,6 +55,7 @@ class TapedOp(GraphOp):
     """Computes from its first `count` inputs. Once it is linearized, its last output is a record."""
 
     count: int
+    bundled: Sequence[int] = ()  # The inputs that are carriers. The gradient of each comes as values and indices.
 
     def prune(self, op: Op, used: list[bool]) -> Pruned:
         return replaced(op, input_specs=self.input_specs[: self.count]), range(self.count), range(len(used))
@@ -72,16 +75,26 @@ class TapedOp(GraphOp):
         *carried, record = (position for position, _ in self.needs)
         seeded, sought = where([g is not None for g in grads]), where(wanted)
         inputs = [saved.value(record), *pick(grads, seeded), *map(saved.value, carried)]
+        specs = []
+        for i, spec in zip(sought, pick(self.input_specs, sought), strict=True):
+            sparse = [AbstractTensor([None], spec.dtype), AbstractTensor([None], "int64")]
+            specs += sparse if i in self.bundled else [AbstractTensor(spec.shape, spec.dtype)]
         op = PythonGradient.op(
             "EagerPyFuncGrad",
             input_specs=list(map(abstract_of, inputs)),
-            output_specs=[AbstractTensor(spec.shape, spec.dtype) for spec in pick(self.input_specs, sought)],
+            output_specs=specs,
+            bundled=[i for i, old in enumerate(carried, 1 + len(seeded)) if old in self.bundled],
             count=1 + len(seeded),
             seeded=seeded,
             sought=sought,
             carried=carried,
         )
-        found = dict(zip(sought, dispatch(op, inputs), strict=True))
+        parts = iter(dispatch(op, inputs))
+        found: dict[int, Any] = {}
+        for i in sought:
+            found[i] = next(parts)
+            if i in self.bundled:
+                found[i] = IndexedSlices(found[i], next(parts), constant(list(self.input_specs[i].shape), "int64"))
         return [plus(found.get(i), total) for i, total in enumerate(sums)]
 
     def push_forward(self, op: Op, inputs: list[Tensor], tangents: Derivatives) -> tuple[list[Tensor], Derivatives]:
@@ -131,6 +144,8 @@ class PythonOp(TapedOp):
             self.born,
         )
 
+        known, bundles = set(map(id, sources)), [x for x in sources if isinstance(x, Bundle)]
+
         def run(inputs: list[Tensor]) -> list[Tensor]:
             result = dispatch(inner, inputs[:count])
             return result if isinstance(result, list) else [result]
@@ -141,10 +156,11 @@ class PythonOp(TapedOp):
             values += sources
             own = {i: values[i] for i in where(tracked or ())}
             with GradientTape(persistent=True) as tape:
-                tape.watch([*own.values(), *watched])
+                tape.watch([*(x for x in own.values() if not isinstance(x, Bundle)), *watched])
                 outputs = run(values)
-            known = set(map(id, sources))
             unseen = {id(x): x for x in (*tape.watched_variables(), *watched) if id(x) not in known}
+            for bundle in bundles:
+                unseen = {key: x for key, x in unseen.items() if key not in bundle.positions}
             _check_unused(tape, outputs, [x for x in unseen.values() if tensor_id(handle_of(x)) < born])
             return [*outputs, _record(tape, own, outputs)]
 
@@ -184,10 +200,13 @@ class PythonGradient(TapedOp):
                 raise UnimplementedError(
                     "A tape cannot record the gradient of a py_func that ran before it was opened. Open it around both."
                 )
-            found = record.tape.gradient(
-                pick(record.outputs, seeded), [record.sources[i] for i in sought], grads, "zero"
-            )
-            return list(map(convert_to_tensor, found))
+            tape, targets, sources = record.tape, pick(record.outputs, seeded), [record.sources[i] for i in sought]
+            single = [x for x in sources if not isinstance(x, Bundle)]
+            found = map(convert_to_tensor, tape.gradient(targets, single, grads, "zero"))
+            results: list[Tensor] = []
+            for source in sources:
+                results += source.gradient(tape, targets, grads) if isinstance(source, Bundle) else [next(found)]
+            return results
 
         def run(inputs: list[Tensor]) -> list[Tensor]:
             record: Any = host_array(inputs[0])[()]
@@ -207,13 +226,15 @@ def python_op(
     inner: Op, inputs: list[Tensor], specs: Sequence[AbstractTensor], reached: Iterable[Any], effects: Iterable[str]
 ) -> tuple[Op, list[Tensor]]:
     """Return an op that runs `inner` under a tape at run time if it must, and that op's inputs."""
-    sources = list({id(x): x for x in reached if _can_be_source(x)}.values()) if any(map(is_inexact, specs)) else []
-    operands = [*inputs, *map(as_input, sources)]
+    bundler = getattr(current_tracer(), "bundler", None) or Bundler()
+    sources = bundler.bundled(_sources_among(reached)) if any(map(is_inexact, specs)) else []
+    operands = [*inputs, *map(bundler.as_input, sources)]
     op = PythonOp.op(
         inner._definition.name,
         input_specs=list(map(abstract_of, operands)),
         output_specs=specs,
         count=len(inputs),
+        bundled=[i for i, source in enumerate(sources, len(inputs)) if isinstance(source, Bundle)],
         inner=inner,
         sources=sources,
         declared=frozenset(effects),
@@ -221,10 +242,6 @@ def python_op(
     return op, operands
 
 
-def as_input(value: Any) -> Tensor:
-    """Return the tensor that stands for a captured tensor or variable among an op's inputs."""
-    return read_uncast(value) if isinstance(value, VariableBase) else value
-
-
-def _can_be_source(value: Any) -> bool:
-    return is_inexact(value) and not (isinstance(value, Tensor) and isinstance(proxy_of(value), Symbol))
+def _sources_among(reached: Iterable[Any]) -> list[Any]:
+    values = {id(x): x for each in reached for x in (each.members if type(each) is Bundle else (each,))}
+    return [x for x in values.values() if is_inexact(x) and not (type(x) is Tensor and isinstance(proxy_of(x), Symbol))]

@@ -6,11 +6,12 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from eagercy._control.bundles import Bundler, as_input
 from eagercy._control.custom_rule import BoundRule, CustomRule, StagedRule
 from eagercy._control.hidden_reads import add_checks, has_observed, observed
 from eagercy._control.initial_values import InitialValues
 from eagercy._control.macros import RecorderCall
-from eagercy._control.python_op import as_input, python_op
+from eagercy._control.python_op import python_op
 from eagercy._custom.closures import ClosedCall, reachable
 from eagercy._custom.python_ops import FlatCall
 from eagercy._ext.dispatch.apply import dispatch, record_op
@@ -37,6 +38,7 @@ class FunctionTracer(Tracer):
         self.watched: dict[int, Any] = {} if outer is None else outer.watched  # By name, and not traced.
         self.initial_values = InitialValues(self.graph, self.scope)
         self.made_variables = False
+        self.bundler = Bundler()
         self.pushing: list[Any] = []  # The accumulators whose tangents of a graph op are being traced.
         self.recorded: dict[int, weakref.WeakSet[Any]] = {}  # See `add_checks`.
 
@@ -130,6 +132,7 @@ class FunctionTracer(Tracer):
     def note_watch(self, value: Any) -> None:
         if not (isinstance(value, Tensor) and isinstance(proxy_of(value), Symbol)) and is_inexact(value):
             self.watched[id(value)] = value
+            self.bundler.forget_carriers()
 
     def note_derivative(self, recorder: Any, targets: list[Tensor], sources: list[Tensor]) -> None:
         """Check the kernels that the targets depend on, here and in the traces around this one."""
