@@ -134,7 +134,8 @@ class Bundler:
         if len(sources) < _MANY or self._uses[key] <= _REPEATS:
             return sources
         if key not in self._bundles:
-            groups, others = collections.defaultdict(list), []
+            groups: dict[Any, list[Any]] = collections.defaultdict(list)
+            others: list[Any] = []
             for x in sources:
                 fits = x.shape.is_fully_defined() and not is_weak(x)
                 (groups[x.dtype] if fits else others).append(x)

@@ -10,6 +10,12 @@ from typing import Any
 import numpy as np
 
 _LARGE = 1024  # Items. From here on, comparing a value with its copy on every run of a trace costs too much.
+_IMMUTABLE = frozenset({bool, int, float, complex, str, bytes, type(None)})
+
+
+def may_change(attrs: dict[str, Any]) -> bool:
+    """Return whether there may be anything to copy. It is quick, since most attributes are plain numbers."""
+    return not _IMMUTABLE.issuperset(map(type, attrs.values()))
 
 
 class AttrKeeper:
@@ -32,6 +38,8 @@ class AttrKeeper:
         return HeldAttrs(attrs, copies, self.written)
 
     def _copied(self, value: Any) -> Any:
+        if type(value) in _IMMUTABLE:
+            return value
         if isinstance(value, np.ndarray):
             if value.flags.owndata and not value.flags.writeable:
                 return value
@@ -78,14 +86,14 @@ class HeldAttrs:
 def _same(value: Any, copied: Any) -> bool:
     if value is copied:
         return True
+    if isinstance(value, np.ndarray) and type(value) is type(copied):
+        return (value.shape, value.dtype) == (copied.shape, copied.dtype) and value.tobytes() == copied.tobytes()
     if (isinstance(value, tuple) and isinstance(copied, tuple)) or (
         type(value) is type(copied) and isinstance(value, list)
     ):
         return len(value) == len(copied) and all(map(_same, value, copied))
     if type(value) is not type(copied):
         return False
-    if isinstance(value, np.ndarray):
-        return (value.shape, value.dtype) == (copied.shape, copied.dtype) and value.tobytes() == copied.tobytes()
     if isinstance(value, dict):
         return list(value) == list(copied) and all(map(_same, value.values(), copied.values()))
     return isinstance(value, set | bytearray) and bool(value == copied)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from eagercy._base.lists import private_copy
+from eagercy._custom.attributes import may_change
 from eagercy._custom.signatures import Signature
 from eagercy._define.rules import Derivatives, FullShape, Rule
 from eagercy._ext.autodiff.forward import transpose
@@ -53,8 +54,9 @@ class CustomRule(Rule):
 
     def _with_attrs(self, rule: Any, select: _Function, op: Op) -> _Function:
         """Return a rule that has the op's attributes as they are now, whenever it is called."""
-        held = self.keeper.hold(select(_attrs_of(op)))
-        return functools.partial(held.call, rule) if held.copies else functools.partial(rule, **held.attrs)
+        if not may_change(op._attrs):
+            return functools.partial(rule, **select(op._attrs))
+        return functools.partial(self.keeper.hold(select(_attrs_of(op))).call, rule)
 
     def reverse(
         self, op: Op, grads: Derivatives, outputs: list[Tensor], inputs: list[Tensor], full_shape: FullShape = None
