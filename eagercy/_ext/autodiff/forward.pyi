@@ -1,11 +1,14 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+from typing_extensions import disjoint_base
+
 from eagercy._ext.autodiff.node import NodeOwner
 from eagercy._ext.autodiff.tape import UnconnectedGradients
 from eagercy._ext.autodiff.user_rule import CustomDerivative
 from eagercy._ext.value.tensor import Tensor
 
+@disjoint_base
 class ForwardAccumulator(NodeOwner):
     def __init__(self, primals: Any, tangents: Any) -> None: ...
     def __enter__(self) -> Self: ...
