@@ -210,3 +210,14 @@ def test_one_result_of_a_large_function_has_a_gradient_in_another():
 def test_any_integer_can_limit_a_loop():
     f = ec.function(lambda most: ec.while_loop(lambda i: i < 5, lambda i: [i + 1], [0], maximum_iterations=most)[0])
     assert [int(f(most)) for most in (ec.constant(2**64 - 1, "uint64"), ec.constant(-1))] == [5, 0]
+
+
+def test_a_scan_over_no_rows_waits_for_the_sizes_of_a_queued_state():
+    def f(x):
+        state = ec.boolean_mask(x, x > 0.4)
+        return ec.scan(lambda s, row: s * row, x[:0], state)
+
+    executor = ec.runtime.Executor(is_async=True)
+    with executor, ec.autodiff.ForwardAccumulator(X, X):
+        y = ec.function(f)(X)
+    assert y.numpy().shape == (0, 2)

@@ -255,7 +255,7 @@ cdef class Loop(ControlAction):
         for position, carry in () if turns else self.echoes.items():
             stack = <Stack?>stacks[position]
             if stack.like.count == UNKNOWN:
-                stack.like = state[carry]
+                stack.like = state[carry] if (<Tensor>state[carry]).count != UNKNOWN else host_value(state[carry])
         return state + [count] + [
             (<Stack>stack).finish(turns, ragged, self.reverse) for stack, ragged in zip(stacks, self.ragged)
         ]
