@@ -15,6 +15,8 @@ from eagercy._graph.graph import Graph, GraphNode
 from eagercy._graph.inference import AbstractTensor, abstract_of, same_shape
 from eagercy._ops.basic import NARROW, WIDEN
 
+_MAX_POLLED = 1 << 10  # Elements.
+
 # It gives `value`, which was read from a variable just now, and its gradient goes to an earlier `read` of that.
 _LINK_READ = OpDef(
     "LinkRead",
@@ -40,9 +42,7 @@ def close(graphs: Sequence[Graph], reads_stay: bool = False) -> tuple[list[Graph
         found = [*graph.captures.values(), *(graph.constants[i] for i in sorted(graph.shared))]
         outer.update((id(value), value) for value in (*found, *(node.op._variable for node in nodes)))
     reads_stay = reads_stay or any({"external", "weak"} & graph.effects for graph in graphs)
-    writes = (node for graph in graphs if "write" in graph.effects for node in graph.walk())
-    written = {id(node.op._variable) for node in writes if node.op._definition._effect == "write"}
-    closed = []
+    written, closed = _written(graphs), []
     for graph, nodes in zip(graphs, reads, strict=True):
         places = {
             id(tensor): i for i, tensor in [*graph.captures.items(), *((i, graph.constants[i]) for i in graph.shared)]
@@ -78,6 +78,37 @@ def close(graphs: Sequence[Graph], reads_stay: bool = False) -> tuple[list[Graph
                 renamed[node.outputs[0]] = places[key]
         closed.append(result)
     return closed, list(outer.values())
+
+
+def without_large_reads(body: Graph, cond: Graph | None) -> Graph:
+    """Return a loop's closed body, in which a large variable that only another thread could change is not read again.
+
+    A backward pass would otherwise need a copy of the variable for each turn.
+    """
+    graphs = [body] if cond is None else [body, cond]
+    if "read" not in body.effects or any({"foreign", "weak"} & graph.effects for graph in graphs):
+        return body
+    written = _written(graphs)
+    large = {
+        node.outputs[0]
+        for node in body.nodes
+        if node.op._definition._effect == "read"
+        and id(node.op._variable) not in written
+        and (body.specs[node.outputs[0]].shape.num_elements() or 0) > _MAX_POLLED
+    }
+    nodes = [
+        node._replace(op=prepare("Identity"), inputs=node.inputs[1:])
+        if node.op._definition is _LINK_READ and node.inputs[0] in large
+        else node
+        for node in body.nodes
+    ]
+    return body.replace(nodes=nodes)
+
+
+def _written(graphs: Sequence[Graph]) -> set[int]:
+    """Return the ids of the variables that the graphs assign to."""
+    nodes = (node for graph in graphs if "write" in graph.effects for node in graph.walk())
+    return {id(node.op._variable) for node in nodes if node.op._definition._effect == "write"}
 
 
 def inputs_for(captured: Sequence[Any]) -> list[Tensor]:

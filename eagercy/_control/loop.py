@@ -9,7 +9,7 @@ from typing import Any
 
 from eagercy._compile.planner import plan_raw, replay_of
 from eagercy._control.backward_loop import BackwardLoop
-from eagercy._control.closing import close, inputs_for
+from eagercy._control.closing import close, inputs_for, without_large_reads
 from eagercy._control.compound import Pruned, pick, replaced, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved
 from eagercy._control.linearization import Linearization, push_tangents, tracked_results
@@ -162,7 +162,8 @@ class Loop(GraphOp):
         return [*parameters[: self.carries], False, *results[self.carries :]]
 
     def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
-        linear = Linearization(self.body, self._tracked(tracked)[0], self.carries, self.varying)
+        body = without_large_reads(self.body, self.cond)
+        linear = Linearization(body, self._tracked(tracked)[0], self.carries, self.varying)
         first = len(self.body.results) - self.carries  # The first residual's place among the stacks.
         places = {value: first + i for i, value in enumerate(linear.residuals)}
         ragged = {places[value]: places[shape] for value, shape in linear.shapes.items() if value in places}

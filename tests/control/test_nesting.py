@@ -104,6 +104,17 @@ def test_a_counted_loop_keeps_no_copy_of_its_weights_for_each_turn():
     assert kept_for_gradient(f, f64(np.ones((1, 100)))) < 3 * weights.numpy().nbytes
 
 
+def test_nor_does_a_loop_whose_end_depends_on_its_weights():
+    weights = ec.Variable(np.eye(100) * 0.9)
+
+    def f(x):
+        return ec.while_loop(lambda y: ec.reduce_max(y) > 0.01, lambda y: [ec.tanh(y @ weights)], [x])[0]
+
+    x = f64(np.ones((1, 100)))
+    assert kept_for_gradient(ec.function(f), x) < 3 * weights.numpy().nbytes
+    assert_allclose(slope(ec.function(f))(x), slope(f)(x))
+
+
 def test_a_loop_can_wait_for_a_variable_that_its_body_reads():
     going = ec.Variable(1.0)
     f = ec.function(lambda: ec.while_loop(lambda a, b: a > 0, lambda a, b: (b, going + 0), (ec.ones([]),) * 2)[0])
