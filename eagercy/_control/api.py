@@ -377,7 +377,7 @@ def _fold(
         state = _converted(state)
     else:
         try:
-            state = refill(model, _over_rows("Scan", step, present(state), sequences, reverse))
+            state = refill(model, _over_rows(name, step, present(state), sequences, reverse))
         except UnwrittenError:
             require(shape_of(sequences[0])[0] < 1, UNWRITTEN)
     return state if back_prop else refill(state, _stopped(present(state)))

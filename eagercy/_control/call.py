@@ -10,8 +10,10 @@ from typing import Any
 from eagercy._compile.planner import replay_of
 from eagercy._control.closing import close, inputs_for
 from eagercy._control.compound import Pruned, pick, replaced, where
+from eagercy._control.dependence import depends_on_run
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved, Untraceable
 from eagercy._control.linearization import Linearization, tracked_results, unflatten
+from eagercy._control.loop import Loop
 from eagercy._control.python_op import PythonOp, python_op
 from eagercy._control.tracing import FunctionTracer, trace_body
 from eagercy._ext.autodiff.graph_derivative import record_graph_op
@@ -30,6 +32,7 @@ from eagercy._graph.inference import AbstractTensor, abstract_of
 from eagercy._graph.rule_trace import parts_of
 from eagercy._graph.simplify import prune
 from eagercy._graph.tracer import current_tracer, inline
+from eagercy._ops.basic import IDENTITY
 
 _OWN_TANGENTS = (
     "An accumulator cannot follow a tape back through its own tangents of a traced branch or loop. Open another "
@@ -108,13 +111,14 @@ def call_traced(name: str, function: Callable[[], Sequence[Tensor]], **attrs: An
 def differentiate(op: Op, inputs: list[Tensor]) -> list[Tensor]:
     """Run a graph op for the recorders that are open."""
     kernel, tracer = compound(op), innermost(FunctionTracer)
-    if tracer is None and _needs_each_op(kernel, inputs):
+    tracked = tracked_by_tapes(inputs)
+    if tracer is None and _needs_each_op(kernel, inputs, tracked):
         return compute(op, inputs)
     note_use(inputs)
     if isinstance(kernel, Call) and accumulators():
         return inline(kernel.body, inputs)
     # A Python op runs under a tape even with no tracked input, to check that it uses none by another way.
-    checks, tracked = "python" in kernel.effects, tracked_by_tapes(inputs)
+    checks = "python" in kernel.effects
     try:
         linear = kernel.linearized(op, tracked) if tracked is not None and (any(tracked) or checks) else op
         moving = [each for each in accumulators() if checks or each._tracks(inputs)]
@@ -126,6 +130,9 @@ def differentiate(op: Op, inputs: list[Tensor]) -> list[Tensor]:
     except Untraceable:
         return compute(op, inputs) if tracer is None else _under_own_tape(op, inputs)
     count = len(kernel.output_specs)
+    if tracer is None and isinstance(kernel, Loop) and not int(outputs[kernel.carries]):
+        # With no turn it has used nothing, and only hands its states on.
+        return [*map(IDENTITY, inputs[1 : 1 + kernel.carries]), *outputs[kernel.carries : count]]
     if tracked is not None and any(tracked):
         kernel = compound(linear)
         backward = functools.partial(_backward, kernel)
@@ -148,11 +155,11 @@ def _push_forward(tracer: FunctionTracer, accumulator: Any, op: Op, inputs: list
     return copies
 
 
-def _needs_each_op(kernel: GraphOp, inputs: list[Tensor]) -> bool:
+def _needs_each_op(kernel: GraphOp, inputs: list[Tensor], tracked: tuple[bool, ...] | None) -> bool:
     """Return whether a run outside any trace must go op for op. Forward mode then keeps no history by itself."""
     if accumulators() or handlers() or callbacks() or not kernel.effects.isdisjoint({"foreign", "deferred", "weak"}):
         return True
-    return any(map(proxy_of, inputs))
+    return any(map(proxy_of, inputs)) or (tracked is not None and any(tracked) and depends_on_run(kernel, tracked))
 
 
 def _under_own_tape(op: Op, inputs: list[Tensor]) -> list[Tensor]:
@@ -169,7 +176,9 @@ def _backward(
     """Trace an op's backward pass, or outside any trace run it as a call of its own."""
     if current_tracer() is not None:
         return kernel.pullback(Saved(kernel, saved), grads, wanted, sums)
-    key = ("backward", tuple(g is not None for g in grads), tuple(wanted), tuple(s is not None for s in sums))
+    # A loop saves its number of turns first.
+    turns = min(int(saved[0]), kernel.carries + 1) if isinstance(kernel, Loop) and kernel.turns is None else None
+    key = ("backward", tuple(g is not None for g in grads), tuple(wanted), tuple(s is not None for s in sums), turns)
     if key not in kernel.cache:
         kernel.cache[key] = _trace_backward(kernel, *key[1:])
     op, captured, forms = kernel.cache[key]
@@ -180,7 +189,9 @@ def _backward(
     return unflatten(forms, list(map(fresh, compound(op).action.take(arguments))))
 
 
-def _trace_backward(kernel: GraphOp, seeded: Sequence[bool], wanted: Sequence[bool], summed: Sequence[bool]) -> Any:
+def _trace_backward(
+    kernel: GraphOp, seeded: Sequence[bool], wanted: Sequence[bool], summed: Sequence[bool], turns: int | None
+) -> Any:
     operands = [*kernel.input_specs, *kernel.output_specs]
     specs = [
         AbstractTensor([operands[i].shape.rank], "int64") if only_shape else operands[i]
@@ -192,7 +203,7 @@ def _trace_backward(kernel: GraphOp, seeded: Sequence[bool], wanted: Sequence[bo
     def run(placeholders: list[Tensor]) -> list[Tensor]:
         rest = iter(placeholders[len(specs) :])
         grads, sums = ([next(rest) if flag else None for flag in flags] for flags in (seeded, summed))
-        gradients = kernel.pullback(Saved(kernel, placeholders[: len(specs)]), grads, list(wanted), sums)
+        gradients = kernel.pullback(Saved(kernel, placeholders[: len(specs)], turns), grads, list(wanted), sums)
         forms.extend(
             None if g is None else fill(g, [abstract_of(part).like for part in parts_of(g)]) for g in gradients
         )

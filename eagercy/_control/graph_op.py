@@ -86,11 +86,15 @@ class GraphOp(Compound):
 
 
 class Saved:
-    """What a tape kept of one run of an op, by position among its inputs and outputs."""
+    """What a tape kept of one run of an op, by position among its inputs and outputs.
 
-    def __init__(self, kernel: GraphOp, tensors: Sequence[Tensor]) -> None:
+    For a loop that has run, `turns` is how many it made, counting no further than one more than it has states.
+    """
+
+    def __init__(self, kernel: GraphOp, tensors: Sequence[Tensor], turns: int | None = None) -> None:
         self.specs = [*kernel.input_specs, *kernel.output_specs]
         self.tensors = dict(zip(kernel.needs, tensors, strict=True))
+        self.turns = turns
 
     def value(self, position: int) -> Any:
         """Return an operand, or None if it was not saved."""

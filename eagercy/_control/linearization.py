@@ -42,6 +42,15 @@ def tracked_results(graph: Graph, tracked: Sequence[bool]) -> list[bool]:
     return [i in found for i in graph.results]
 
 
+def reached_values(graph: Graph, tracked: set[int], seeded: Sequence[int]) -> set[int]:
+    """Return the `tracked` values that a gradient may reach from the `seeded` ones."""
+    found = tracked.intersection(seeded)
+    for node in reversed(graph.nodes):
+        if not found.isdisjoint(node.outputs):
+            found.update(tracked.intersection(node.inputs))
+    return found
+
+
 def _tracked_outputs(graph: Graph, node: GraphNode, flags: tuple[bool, ...]) -> list[int]:
     if (kernel := compound(node.op)) is not None:
         return pick(node.outputs, where(kernel.tracked_outputs(flags)))

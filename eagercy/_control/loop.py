@@ -46,12 +46,18 @@ class Loop(GraphOp):
     sequences: int
     reverse: bool
     ragged: Mapping[int, Any]  # By position among the stacks.
+    aligned: bool = False  # Whether the sequences are sure to have one length, so that none is needed for the check.
     linearization: Linearization | None = None
 
     @property
     def varying(self) -> int:
         """How many of the body's parameters differ between turns."""
         return self.carries + self.sequences
+
+    @property
+    def turns(self) -> int | None:
+        """How many turns it makes, if the trace knows."""
+        return (self.output_specs[self.carries].ints or [None])[0]
 
     @property
     def echoes(self) -> dict[int, int]:
@@ -88,13 +94,16 @@ class Loop(GraphOp):
     def _rebuilt(self, op: Op, cond: Graph | None, body: Graph, inputs: Sequence[AbstractTensor], **attrs: Any) -> Op:
         """Return a loop like this one on other graphs, which is not linearized."""
         fields = {"carries": self.carries, "sequences": self.sequences, "reverse": self.reverse, "ragged": self.ragged}
-        return _loop_op(op._definition.name, cond, body, inputs, **fields | attrs)
+        return _loop_op(op._definition.name, cond, body, inputs, aligned=self.aligned, **fields | attrs)
 
     def smallest(self, op: Op, used: list[bool]) -> Pruned:
         carries, stacks = self.carries, where(used[self.carries + 1 :])
         cond, tested = (None, set()) if self.cond is None else prune(self.cond)
         live = {i for i, value in enumerate(cond.parameters if cond else ()) if value in tested}
         live.update(where(used[:carries]), (state for i, state in self.echoes.items() if i in stacks))
+        lengths = [spec.shape[0] for spec in self.input_specs[1 + carries : 1 + self.varying]]
+        if not self.aligned and len(lengths) > 1 and None in lengths:
+            live.update(range(carries, self.varying))
         while True:
             states = sorted(i for i in live if i < carries)
             body, needed = prune(self.body, pick(self.body.results, [*states, *(carries + i for i in stacks)]))
@@ -144,7 +153,7 @@ class Loop(GraphOp):
         outer.nodes = [*hoisted, GraphNode(loop, (*outer.parameters, *moved), tuple(outer.results), None)]
         return outer
 
-    def _tracked(self, tracked: Sequence[bool]) -> tuple[list[bool], list[bool]]:
+    def tracked_in_body(self, tracked: Sequence[bool]) -> tuple[list[bool], list[bool]]:
         """Return which of the body's parameters and results come to depend on the `tracked` inputs."""
         key = ("tracked", tuple(tracked))
         flags = list(tracked[1:])
@@ -158,12 +167,12 @@ class Loop(GraphOp):
         return found
 
     def tracked_outputs(self, tracked: tuple[bool, ...]) -> list[bool]:
-        parameters, results = self._tracked(tracked)
+        parameters, results = self.tracked_in_body(tracked)
         return [*parameters[: self.carries], False, *results[self.carries :]]
 
     def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
         body = without_large_reads(self.body, self.cond)
-        linear = Linearization(body, self._tracked(tracked)[0], self.carries, self.varying)
+        linear = Linearization(body, self.tracked_in_body(tracked)[0], self.carries, self.varying)
         first = len(self.body.results) - self.carries  # The first residual's place among the stacks.
         places = {value: first + i for i, value in enumerate(linear.residuals)}
         ragged = {places[value]: places[shape] for value, shape in linear.shapes.items() if value in places}
@@ -179,14 +188,14 @@ class Loop(GraphOp):
 
     def pullback(self, saved: Saved, grads: Derivatives, wanted: list[bool], sums: Derivatives) -> Derivatives:
         assert self.linearization is not None
-        backward = BackwardLoop(self.linearization, self.varying, self.ragged, self._tracked(wanted)[0])
-        return backward.trace(
-            saved, grads, wanted, sums, functools.partial(trace_loop, "Scan", None, reverse=not self.reverse)
-        )
+        backward = BackwardLoop(self.linearization, self.varying, self.ragged, self.tracked_in_body(wanted)[0])
+        scan = functools.partial(trace_loop, "Scan", None, reverse=not self.reverse, aligned=True)
+        turns = self.turns if saved.turns is None else saved.turns
+        return backward.trace(saved, grads, wanted, sums, scan, turns, self.reverse)
 
     def push_forward(self, op: Op, inputs: list[Tensor], tangents: Derivatives) -> tuple[list[Tensor], Derivatives]:
         carries, varying, cond = self.carries, self.varying, self.cond
-        parameters, results = self._tracked([tangent is not None for tangent in tangents])
+        parameters, results = self.tracked_in_body([tangent is not None for tangent in tangents])
         states, rows = where(parameters[:carries]), [i for i in range(carries, varying) if parameters[i]]
         stacks, invariants = where(results[carries:]), inputs[1 + varying :]
         width = carries + len(states)
@@ -293,13 +302,16 @@ def emit_loop(
     sequences: Sequence[Tensor],
     reverse: bool = False,
     ragged: Mapping[int, int] = {},
+    aligned: bool = False,
 ) -> list[Tensor]:
     """Add a loop over traced graphs to the trace in progress."""
     waits = cond is not None and _may_wait(cond, body)
     graphs, captured = close([body] if cond is None else [body, cond], reads_stay=waits)
     inputs = [limit, *initial, *sequences, *inputs_for(captured)]
     attrs = {"carries": len(initial), "sequences": len(sequences), "reverse": reverse, "ragged": ragged}
-    op = _loop_op(name, None if cond is None else graphs[1], graphs[0], list(map(abstract_of, inputs)), **attrs)
+    op = _loop_op(
+        name, None if cond is None else graphs[1], graphs[0], list(map(abstract_of, inputs)), aligned=aligned, **attrs
+    )
     outputs: list[Tensor] = dispatch(op, inputs)
     return outputs
 
@@ -314,9 +326,10 @@ def trace_loop(
     specs: Sequence[AbstractTensor],
     reverse: bool,
     ragged: Mapping[int, int] = {},
+    aligned: bool = False,
 ) -> list[Tensor]:
     """Add a loop whose states are known to keep to `specs`."""
     specs = [AbstractTensor(spec.shape, spec.dtype) for spec in specs]
     body = trace_body("a loop's derivative", step, [*specs, *row_specs(sequences)])
     cond = None if test is None else trace_body("the loop's condition", test, specs)
-    return emit_loop(name, cond, body, limit, initial, sequences, reverse, ragged)
+    return emit_loop(name, cond, body, limit, initial, sequences, reverse, ragged, aligned)

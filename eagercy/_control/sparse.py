@@ -39,5 +39,11 @@ def from_parts(values: Tensor, indices: Tensor, shape: TensorShape | Tensor) -> 
     return IndexedSlices(reshape(values, concat([shape_of(indices), dense_shape[1:]], 0)), indices, dense_shape)
 
 
+def joined(first: Any, second: Any, shape: TensorShape | Tensor) -> IndexedSlices:
+    """Return the sum of two sparse gradients."""
+    values, indices = (concat(list(pair), 0) for pair in zip(sparse_parts(first), sparse_parts(second), strict=True))
+    return from_parts(values, indices, shape)
+
+
 def _as_tensor(shape: TensorShape | Tensor) -> Tensor:
     return shape if isinstance(shape, Tensor) else constant(list(shape), "int64")
