@@ -173,7 +173,8 @@ class BackwardLoop:
         sequences = [stage.rows(x, reverse) for x in reader.sequences]
         outputs = scan(step, stage.length(saved.value(start + carries)), initial, sequences, specs, ragged=ragged)
 
-        results, stacks = [None] * varying + grads[varying:], iter(outputs[len(carried) + 1 :])
+        results: Derivatives = [None] * varying + grads[varying:]
+        stacks = iter(outputs[len(carried) + 1 :])
         for i, gradient in zip(carried, outputs, strict=False):
             # A loop that may make no turn hands a state's gradient on.
             if backward.connected[i] or (i < carries and stage.stop is None):

@@ -157,9 +157,11 @@ def _push_forward(tracer: FunctionTracer, accumulator: Any, op: Op, inputs: list
 
 def _needs_each_op(kernel: GraphOp, inputs: list[Tensor], tracked: tuple[bool, ...] | None) -> bool:
     """Return whether a run outside any trace must go op for op. Forward mode then keeps no history by itself."""
+    if tracked is not None and any(tracked) and depends_on_run(kernel, tracked):
+        return True
     if accumulators() or handlers() or callbacks() or not kernel.effects.isdisjoint({"foreign", "deferred", "weak"}):
         return True
-    return any(map(proxy_of, inputs)) or (tracked is not None and any(tracked) and depends_on_run(kernel, tracked))
+    return any(map(proxy_of, inputs))
 
 
 def _under_own_tape(op: Op, inputs: list[Tensor]) -> list[Tensor]:

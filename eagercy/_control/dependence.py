@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from eagercy._control.branch import If
+from eagercy._control.compound import pick, where
 from eagercy._control.graph_op import GraphOp
 from eagercy._control.linearization import reached_values, tracked_values
 from eagercy._control.loop import Loop
@@ -22,10 +23,12 @@ def depends_on_run(kernel: GraphOp, tracked: tuple[bool, ...]) -> bool:
         if isinstance(kernel, If):
             first, second = (_sources(graph, tracked[1:]) for graph in (kernel.then_branch, kernel.else_branch))
             kernel.cache[key] = first is None or first != second
+        elif isinstance(kernel, Loop):
+            flags = kernel.tracked_in_body(tracked)[0]
+            kernel.cache[key] = _has_such_op(kernel.body, flags) or not _states_settle(kernel, flags)
         else:
-            flags = kernel.tracked_in_body(tracked)[0] if isinstance(kernel, Loop) else tracked
             body = getattr(kernel, "body", None)
-            kernel.cache[key] = body is None or _has_such_op(body, flags)
+            kernel.cache[key] = body is None or _has_such_op(body, tracked)
     found: bool = kernel.cache[key]
     return found
 
@@ -39,6 +42,23 @@ def _has_such_op(graph: Graph, tracked: Sequence[bool]) -> bool:
             if may_make_no_turn or depends_on_run(kernel, tuple(i in values for i in node.inputs)):
                 return True
     return False
+
+
+def _states_settle(loop: Loop, tracked: Sequence[bool]) -> bool:
+    """Return whether each state soon depends on the same first states after every turn. It does not if they swap."""
+    body, values = loop.body, tracked_values(loop.body, tracked)
+    states = body.parameters[: loop.carries]
+    reached = (reached_values(body, values, [result]) for result in body.results[: loop.carries])
+    reads = [set(where([i in each for i in states])) for each in reached]
+    for state in range(loop.carries):
+        sources = {state}
+        for _ in range(loop.carries + 1):
+            sources, later = set().union(*pick(reads, list(sources))), sources
+            if sources == later:
+                break
+        else:
+            return False
+    return True
 
 
 def _sources(branch: Graph, tracked: Sequence[bool]) -> list[list[bool]] | None:

@@ -82,6 +82,15 @@ def test_branches_that_swap_their_results_are_told_apart():
     assert check(lambda n: ec.cond(n > 0, lambda: (v * 2, w * 2), lambda: (w * 3, v * 3))[0], COUNTS, [v, w])[0] is None
 
 
+def test_states_that_swap_places_are_told_apart():
+    v, w = ec.Variable(f64(3)), ec.Variable(f64(2))
+
+    def f(n):
+        return repeat(lambda pair: (pair[1] * 2, pair[0] * 3), (v * 1, w * 1), n)[0]
+
+    assert check(f, [ec.constant(6), ec.constant(7)], [v, w])[0] is None
+
+
 def loop_over(kind, step, rows, state, n):
     if kind == "while":
         return ec.while_loop(lambda i, _: i < n, lambda i, s: (i + 1, step(s, rows[i])), (0, state))[1]
