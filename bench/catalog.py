@@ -5,13 +5,14 @@ from fnmatch import fnmatchcase
 
 from bench import footprint
 from bench.programs import convnet, garch, gru, hmc, kalman, kalman_4x4, ode
-from bench.rows import custom, gradients, large, layers, numpy_functions, small, stages, sweep, traced
+from bench.rows import batches, custom, gradients, large, layers, numpy_functions, small, stages, sweep, traced
 
 SUITES = {
     "main": [
         *small.ROWS,
         *numpy_functions.ROWS,
         *gradients.ROWS,
+        *batches.ROWS,
         *custom.ROWS,
         *large.ROWS,
         *traced.ROWS,

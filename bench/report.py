@@ -16,6 +16,7 @@ from bench.results import Result
 TITLES = {
     "eager": "Eager, µs per call",
     "traced": "Traced functions, µs per call",
+    "batches": "Jacobians, per-example gradients and ensembles, µs per call",
     "layers": "The ways to call one 2×2 matmul, µs per call",
     "ufunc": "np.arctan as a custom op and as a built-in op, µs per call",
     "stages": "One custom op at each stage, µs per call",

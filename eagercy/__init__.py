@@ -130,7 +130,9 @@ from eagercy._ops.trigonometric import tanh as tanh
 from eagercy._ops.variables import Variable as Variable
 from eagercy._transforms.transforms import grad as grad
 from eagercy._transforms.transforms import hessian as hessian
+from eagercy._transforms.transforms import jacfwd as jacfwd
 from eagercy._transforms.transforms import jacobian as jacobian
+from eagercy._transforms.transforms import jacrev as jacrev
 from eagercy._transforms.transforms import jvp as jvp
 from eagercy._transforms.transforms import value_and_grad as value_and_grad
 from eagercy._transforms.transforms import vjp as vjp
@@ -211,6 +213,8 @@ if _typing.TYPE_CHECKING:
     from eagercy._ops.sorting import sort as sort
     from eagercy._ops.sorting import unique as unique
     from eagercy._ops.special import sigmoid as sigmoid
+    from eagercy._transforms.batching.api import vectorized_map as vectorized_map
+    from eagercy._transforms.batching.api import vmap as vmap
 
 
 __version__ = "0.1.0"

@@ -7,10 +7,11 @@ import pytest
 from tests.scripts import ROOT, run_script
 
 DEMO = ROOT / "examples" / "digits.py"
+CURVE = ROOT / "examples" / "least_squares.py"
 SOLVER, ROUNDING, PHYSICS = (
     ROOT / "examples" / f"{name}.py" for name in ("implicit_solver", "straight_through", "physics_informed")
 )
-OTHERS = sorted(set(ROOT.glob("examples/*.py")) - {DEMO, SOLVER, ROUNDING, PHYSICS})
+OTHERS = sorted(set(ROOT.glob("examples/*.py")) - {DEMO, CURVE, SOLVER, ROUNDING, PHYSICS})
 
 
 @pytest.mark.parametrize("example", OTHERS, ids=lambda path: path.stem)
@@ -38,3 +39,10 @@ def test_straight_through_learns_what_plain_rounding_cannot(tmp_path):
 def test_physics_informed_fit_matches_the_exact_solution(tmp_path):
     assert float(re.search(r"exact solution: (\S+)", run_script(PHYSICS, tmp_path))[1]) < 1e-2
     assert (tmp_path / "oscillator.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_least_squares_covers_the_true_values(tmp_path):
+    rows = re.findall(r"(\S+) \+- (\S+), true (\S+)", run_script(CURVE, tmp_path))
+    assert len(rows) == 4
+    assert all(abs(float(fitted) - float(true)) < 3 * float(error) < 0.1 for fitted, error, true in rows)
+    assert (tmp_path / "least_squares.png").read_bytes().startswith(b"\x89PNG")

@@ -21,6 +21,7 @@ LAYERS = [
     "_ext.dispatch",
     "_ext.program",
     "_ext.autodiff",
+    "_ext.batch",
     "_ext.foreign",
     "_ext.ops",
     "_graph",

@@ -8,13 +8,18 @@ from typing import Any
 
 from eagercy._base.shape import TensorShape
 from eagercy._base.typing import Operand
-from eagercy._control import call  # noqa: F401  It says how graph ops are differentiated.
+from eagercy._control import (
+    batching,  # noqa: F401  It says how graph ops are batched.
+    call,  # noqa: F401  It says how graph ops are differentiated.
+)
 from eagercy._control.branch import trace_if
 from eagercy._control.dense_array import UNWRITTEN, UnwrittenError, require
+from eagercy._control.divergence import choose, repeat
 from eagercy._control.loop import emit_loop, row_specs
 from eagercy._control.states import Arrays, Flat, LayoutChanged, States
 from eagercy._control.tensor_array import TensorArray
 from eagercy._control.tracing import trace_body
+from eagercy._ext.batch.level import is_batched
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.weak import is_weak
 from eagercy._ext.foreign.py_func import to_arguments
@@ -93,7 +98,9 @@ def cond(
     if not callable(true_fn) or not callable(false_fn):
         raise TypeError(f"true_fn and false_fn must be callable, not {true_fn!r:.80} and {false_fn!r:.80}")
     predicate = convert_to_tensor(pred)
-    if not isinstance(proxy_of(predicate), Symbol):
+    if is_batched(predicate) and current_tracer() is None:
+        return _batched_branch(predicate, true_fn, false_fn)
+    if not isinstance(proxy_of(predicate), Symbol) and not is_batched(predicate):
         return true_fn() if is_true(predicate, "If") else false_fn()
     if current_tracer() is None:
         predicate.numpy()  # It has escaped its trace, and says so.
@@ -147,6 +154,20 @@ def _traced_branches(predicate: Tensor, true_fn: Callable[[], Any], false_fn: Ca
     return refill(structure, arrays.lifted(outputs))
 
 
+def _batched_branch(predicate: Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+    model: list[Any] = []  # The structure of the results, once it is known.
+
+    def flat(function: Callable[[], Any]) -> list[Tensor]:
+        result = function()
+        if model:
+            return _matched(model[0], result, "The branches", "If")
+        model.append(_converted(result))
+        return present(model[0])
+
+    outputs = choose(predicate, lambda: flat(true_fn), lambda: flat(false_fn))
+    return refill(model[0], outputs)
+
+
 def while_loop(
     cond: Callable[..., Any],
     body: Callable[..., Any],
@@ -178,14 +199,44 @@ def while_loop(
 
 def _eager_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, limit: Tensor | None) -> Any:
     values, bare = loop_vars, False
-    for _ in itertools.count() if limit is None else range(int(limit)):
-        if not is_true(convert_to_tensor(cond(*values)), "While"):
+    if limit is not None and is_batched(limit):
+        return _batched_loop(cond, body, values, limit, convert_to_tensor(cond(*values)), bare)
+    for turn in itertools.count() if limit is None else range(int(limit)):
+        going = convert_to_tensor(cond(*values))
+        if is_batched(going):
+            return _batched_loop(cond, body, values, None if limit is None else limit - turn, going, bare)
+        if not is_true(going, "While"):
             break
         result = body(*values)
         bare = len(loop_vars) == 1 and not isinstance(result, list | tuple)
         values = pack_sequence_as(loop_vars, _leaves(loop_vars, [result] if bare else result, _LOOP_VALUES, "While"))
     # TensorFlow's eager loop, unlike its traced one, hands back a lone result as the body gave it.
     return _converted(values[0] if bare else values)
+
+
+def _batched_loop(
+    cond: Callable[..., Any], body: Callable[..., Any], values: Any, limit: Tensor | None, going: Tensor, bare: bool
+) -> Any:
+    """Go on with an eager loop whose turns differ between the examples of a `vmap`. Its last state counts them down."""
+    structure = _converted(values)
+
+    def within_limit(going: Tensor, state: list[Tensor]) -> Tensor:
+        return going if limit is None else cast(going, "bool") & (state[-1] > 0)
+
+    def test(state: list[Tensor]) -> Tensor:
+        return within_limit(convert_to_tensor(cond(*refill(structure, state))), state)
+
+    def step(state: list[Tensor]) -> list[Tensor]:
+        nonlocal bare
+        current = refill(structure, state)
+        result = body(*current)
+        bare = len(structure) == 1 and not isinstance(result, list | tuple)
+        results = _matched(current, [result] if bare else result, _LOOP_VALUES, "While")
+        return results if limit is None else [*results, state[-1] - 1]
+
+    initial = present(structure) + ([] if limit is None else [limit])
+    final = refill(structure, repeat(within_limit(going, initial), test, step, initial))
+    return final[0] if bare else final
 
 
 def _traced_loop(

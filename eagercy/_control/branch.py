@@ -159,10 +159,13 @@ def trace_if(
     return outputs
 
 
+def is_large(spec: AbstractTensor) -> bool:
+    """Return whether a residual is empty when its branch is not taken, or a loop would stack its padding every turn."""
+    return bool(spec.shape.rank) and math.prod(size or 1 for size in spec.shape) > _MAX_PADDING
+
+
 def _or_empty(spec: AbstractTensor) -> AbstractTensor:
-    """Let a large residual be empty when its branch is not taken, or a loop would stack its padding on every turn."""
-    is_large = spec.shape.rank and math.prod(size or 1 for size in spec.shape) > _MAX_PADDING
-    return AbstractTensor([None, *spec.shape[1:]], spec.dtype) if is_large else spec
+    return AbstractTensor([None, *spec.shape[1:]], spec.dtype) if is_large(spec) else spec
 
 
 def _full_size(tensor: Any, spec: AbstractTensor) -> Any:

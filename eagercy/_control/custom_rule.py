@@ -12,7 +12,7 @@ from typing import Any
 
 from eagercy._compile.planner import replay_of
 from eagercy._control.compound import Compound, Pruned, replaced
-from eagercy._ext.autodiff.user_rule import attach_rule
+from eagercy._ext.autodiff.user_rule import with_rule
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.recorder import UserRule, should_record
@@ -144,7 +144,6 @@ class CustomRule(Compound):
             captures = [
                 outputs[place] if place is not None else x for x, place in zip(inputs[end:], places, strict=True)
             ]
-            attach_rule(UserRule(rule.name, BoundRule(rule, captures), None, rule.covers_body), sources, outputs)
-            return outputs
+            return with_rule(UserRule(rule.name, BoundRule(rule, captures), None, rule.covers_body), sources, outputs)
 
         return PythonAction(attach)

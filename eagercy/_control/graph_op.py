@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from eagercy._control.compound import Compound, Pruned, pick
@@ -31,6 +31,7 @@ class GraphOp(Compound):
     """Once it is linearized, `tracked` has the inputs that it is ready for, and `needs` what a tape must save."""
 
     kind: ClassVar[str] = "graph"
+    under_vmap: ClassVar[Callable[..., Any]]  # See batching.py.
 
     tracked: tuple[bool, ...] | None = None
     needs: Sequence[Need] = ()
@@ -55,6 +56,11 @@ class GraphOp(Compound):
     def smallest(self, op: Op, used: list[bool]) -> Pruned:
         """Do the work of `prune`, and give a new op."""
         raise NotImplementedError
+
+    @property
+    def has_ragged_residuals(self) -> bool:
+        """Whether runs on inputs of the same shapes may keep residuals of different shapes."""
+        return self.tracked is not None and not all(spec.shape.is_fully_defined() for spec in self.output_specs)
 
     def linearized(self, op: Op, tracked: tuple[bool, ...]) -> Op:
         """Return an op with the same inputs and first outputs, whose `pullback` serves these inputs."""

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._control import batching  # noqa: F401  It says how graph ops are batched.
 from eagercy._control.call import call_traced
 from eagercy._custom.closures import contents_of, with_cells
 from eagercy._ext.autodiff.tape import GradientTape
-from eagercy._ext.autodiff.user_rule import record_operation
+from eagercy._ext.autodiff.user_rule import record_operation, rule_outputs
+from eagercy._ext.batch.level import layers_of
 from eagercy._ext.dispatch.apply import compute, dispatch
 from eagercy._ext.dispatch.capture import run_finding_sources
 from eagercy._ext.dispatch.handler import Handler
@@ -25,6 +27,7 @@ from eagercy._ext.value.storage import next_id
 from eagercy._ext.value.tensor import Tensor, handle_of, host_array, is_inexact, proxy_of, tensor_id
 from eagercy._graph.tracer import current_tracer
 from eagercy._ops.basic import IDENTITY, STOP_GRADIENT
+from eagercy._transforms.batching.level import open_levels
 from eagercy.errors import FailedPreconditionError
 
 
@@ -117,9 +120,11 @@ def _awaited(tensor: Tensor) -> Tensor:
 def _check_same(first: list[Tensor], second: list[Tensor]) -> None:
     for a, b in zip(map(_awaited, first), map(_awaited, second), strict=True):
         same = a.dtype == b.dtype and a.shape.is_compatible_with(b.shape)
+        a, b = layers_of(a)[-1], layers_of(b)[-1]
         if same and proxy_of(a) is None and proxy_of(b) is None:
             x, y = host_array(a), host_array(b)
-            same = np.array_equal(x, y) or np.allclose(x, y, rtol=1e-5, atol=0, equal_nan=True)
+            # Under vmap, one run may have batched what the other shares.
+            same = x.shape != y.shape or np.array_equal(x, y) or np.allclose(x, y, rtol=1e-5, atol=0, equal_nan=True)
         if not same:
             raise _differs("gave another result")
 
@@ -156,7 +161,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if current_tracer() is not None:
             return _traced(lambda: f(*args, **kwargs))
-        if not only_tapes_record():
+        if not only_tapes_record() or any(level.region is not None for level in open_levels()):
             return f(*args, **kwargs)
         # The caller may change its lists and dicts before the second run.
         saved_args, saved_kwargs = pack_sequence_as((args, kwargs), flatten((args, kwargs)))
@@ -170,6 +175,8 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
         end, after = next_id(), _closure_of(f)
         places = [i for i, y in enumerate(leaves) if isinstance(y, Tensor) and should_record(y)]
         expected = _detached([leaves[i] for i in places])
+        for i, output in zip(places, rule_outputs([leaves[i] for i in places]), strict=True):
+            leaves[i] = output
 
         def second_run() -> Any:
             function = _as_it_was(f, before, after)

@@ -14,6 +14,7 @@ from eagercy._control.macros import RecorderCall
 from eagercy._control.python_op import python_op
 from eagercy._custom.closures import ClosedCall, reachable
 from eagercy._custom.python_ops import FlatCall
+from eagercy._ext.batch.level import Batched, is_batched, layers_of
 from eagercy._ext.dispatch.apply import dispatch, record_op
 from eagercy._ext.dispatch.handler import open_recorders
 from eagercy._ext.dispatch.opdef import Op
@@ -22,7 +23,7 @@ from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, is_inexact, proxy_of, tensor_id
 from eagercy._graph.graph import Graph, GraphNode, compound, effects_of, live_nodes
-from eagercy._graph.inference import Symbol, abstract_of, infer_outputs
+from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of, infer_outputs
 from eagercy._graph.tracer import Tracer, inline
 from eagercy.errors import InvalidArgumentError
 
@@ -63,19 +64,32 @@ class FunctionTracer(Tracer):
             if outputs is not NotImplemented and outputs and has_observed(op):
                 self.recorded[self.index(outputs[0])] = weakref.WeakSet(open_recorders())
             return outputs
+        # Dispatch has set this handler aside, but recording the op may run more ops.
+        with self:
+            op, inputs, specs = self._python_op(op, inputs)
+            if compound(op) is not None:
+                return dispatch(op, inputs)
+            outputs = self.add(op, inputs, specs)
+            record_op(op, inputs, outputs)
+            return outputs
+
+    def _python_op(self, op: Op, inputs: list[Tensor]) -> tuple[Op, list[Tensor], list[AbstractTensor]]:
+        definition = op._definition
         with Suspension(recording=True, handling=True, observing=True):
             specs = infer_outputs(op, inputs)
         call = op._callable
         if isinstance(call, FlatCall) and (closed := ClosedCall(call, self.scope)).tensors:
             op, inputs = definition._prepare(func=closed, Tout=op._attrs["Tout"]), [*inputs, *closed.tensors.values()]
         reached = reachable(op._callable) if any(map(is_inexact, specs)) else []
-        # Dispatch has set this handler aside, but recording the op may run more ops.
-        with self:
-            if definition._rule is None or reached:
-                return dispatch(*python_op(op, inputs, specs, reached, effects_of(op)))
-            outputs = self.add(op, inputs, specs)
-            record_op(op, inputs, outputs)
-            return outputs
+        reached = [x for x in reached if not (type(x) is Tensor and is_batched(x) and self.scope.encloses(x))]
+        if definition._rule is None or reached:
+            op, inputs = python_op(op, inputs, specs, reached, effects_of(op))
+        return op, inputs, specs
+
+    def with_hidden_inputs(self, op: Op, inputs: list[Tensor]) -> tuple[Op, list[Tensor]]:
+        if op._definition._kind == "python" and op._attrs["Tout"] is None:
+            return op, inputs  # `stage` says what is wrong.
+        return self._python_op(op, inputs)[:2]
 
     def attach_rule(self, rule: UserRule, inputs: list[Any], outputs: list[Tensor]) -> None:
         """Add a node for the rule, and make the output tensors stand for its results from here on."""
@@ -130,7 +144,7 @@ class FunctionTracer(Tracer):
         return tracers
 
     def note_watch(self, value: Any) -> None:
-        if not (isinstance(value, Tensor) and isinstance(proxy_of(value), Symbol)) and is_inexact(value):
+        if not (isinstance(value, Tensor) and isinstance(proxy_of(value), Symbol | Batched)) and is_inexact(value):
             self.watched[id(value)] = value
             self.bundler.forget_carriers()
 
@@ -139,6 +153,7 @@ class FunctionTracer(Tracer):
         tracers = self._outwards()
         if not any(tracer.recorded for tracer in tracers):
             return
+        targets, sources = ([layer for x in tensors for layer in layers_of(x)] for tensors in (targets, sources))
         for tracer in tracers:
             values = [tracer.scope.by_id[key] for key in map(tensor_id, targets) if key in tracer.scope.by_id]
             needed = add_checks(tracer.graph, tracer.recorded, recorder, values, sources)

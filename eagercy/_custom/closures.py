@@ -11,6 +11,7 @@ from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from eagercy._custom.python_ops import FlatCall
+from eagercy._ext.batch.level import Batched
 from eagercy._ext.program.call import Function
 from eagercy._ext.value.nest import flatten, pack_sequence_as
 from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of
@@ -75,7 +76,7 @@ class ClosedCall:
         self.__qualname__ = call.__qualname__
 
         def collect(tensor: Tensor) -> Tensor | None:
-            is_traced = isinstance(proxy_of(tensor), Value) and scope.encloses(tensor)
+            is_traced = isinstance(proxy_of(tensor), Value | Batched) and scope.encloses(tensor)
             return self.tensors.setdefault(id(tensor), tensor) if is_traced else None
 
         # The copy keeps the tensors that the names have now, whatever the function binds them to later.

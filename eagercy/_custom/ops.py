@@ -5,14 +5,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from eagercy._custom.numeric import Differences
-from eagercy._custom.op_rules import ArrayRule, CustomRule, FirstOrder
+from eagercy._custom.op_rules import ArrayRule, CustomRule, FirstOrder, as_list
 from eagercy._custom.signatures import Forecast, Signature
 from eagercy._custom.ufuncs import find_ufunc, integer_inputs, ufunc_kernel
-from eagercy._ext.dispatch.opdef import Kernel, OpDef, add_definition
+from eagercy._ext.batch.level import broadcasting
+from eagercy._ext.dispatch.opdef import Kernel, Op, OpDef, add_definition
 from eagercy._ext.foreign.custom_op import CallableKernel, CustomOp, declare_outputs, set_defaults, set_runs_ops
 from eagercy._ext.foreign.ufunc_kernel import MOST_OPERANDS
-from eagercy._ext.value.tensor import add_member
+from eagercy._ext.value.tensor import Tensor, add_member
 from eagercy._graph.inference import broadcast
+from eagercy._ops.basic import IDENTITY
 
 _Function = Callable[..., Any]
 _F = TypeVar("_F", bound=_Function)
@@ -37,6 +39,8 @@ def _build(function: _Function, name: str, numpy: bool, stateful: bool, infer: _
     definition = OpDef(
         name, inputs, [], attrs, kernel, infer=infer, builtin=False, effect="external" if stateful else None
     )
+    if elementwise and not stateful:
+        definition._batching = broadcasting
     declare_outputs(definition, outputs)
     set_defaults(definition, signature.defaults)
     op = CustomOp(definition, signature)
@@ -139,6 +143,31 @@ def defjvp(self: CustomOp, rule: _F | None = None, *, numpy: bool = False) -> An
     return _define(self, "jvp", rule, numpy)
 
 
+def defvmap(self: CustomOp, rule: _F) -> _F:
+    """Set the batching rule, `rule(in_axes, *inputs, **attrs)`, so that `vmap` need not run the op for each example.
+
+    `in_axes` has 0 for each input that has the examples along its first axis, and None for each that they share. The
+    rule takes tensors, and returns outputs with the examples along their first axis. It is a decorator too.
+    """
+    if not callable(rule):
+        raise TypeError(f"A rule must be callable, not {rule!r}")
+    attrs_for = self._signature.attrs_for(rule)
+
+    def run(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> list[Tensor]:
+        in_axes = tuple(0 if flag else None for flag in batched)
+        outputs = [IDENTITY(output) for output in as_list(rule(in_axes, *inputs, **attrs_for(op._attrs)))]
+        for output in outputs:
+            if output.ndim == 0 or (type(size) is int and output.shape[0] not in (size, None)):
+                raise ValueError(
+                    f"The batching rule returned shape {output.shape}, but must have the {size} examples along the "
+                    f"first axis [Op:{op._definition.name}]"
+                )
+        return outputs
+
+    self.definition._batching = run
+    return rule
+
+
 def not_differentiable(self: CustomOp) -> CustomOp:
     """Make the op's outputs constants, as `stop_gradient` does, and return the op."""
     self.definition._set_rule(None, False)
@@ -160,5 +189,5 @@ def numeric_grad(self: CustomOp, step: float | None = None) -> CustomOp:
     return self
 
 
-for _method in (defgrad, defjvp, not_differentiable, numeric_grad):
+for _method in (defgrad, defjvp, defvmap, not_differentiable, numeric_grad):
     add_member(CustomOp, _method.__name__, _method)

@@ -8,6 +8,7 @@ import numpy as np
 from eagercy._base.source import user_line
 from eagercy._debugging.callbacks import add_op_callback, remove_op_callback
 from eagercy._ext.autodiff.provenance import watch_origins
+from eagercy._ext.batch.level import Batched
 from eagercy._ext.dispatch.opdef import op_def
 from eagercy._ext.dispatch.thread import Suspension, callbacks, current_step
 from eagercy._ext.value.tensor import Tensor, host_array, is_inexact, proxy_of, tensor_id
@@ -17,7 +18,7 @@ from eagercy.errors import InvalidArgumentError, NotFoundError
 
 
 def _has_value(tensor: Tensor) -> bool:
-    return not isinstance(proxy_of(tensor), Symbol)
+    return not isinstance(proxy_of(tensor), Symbol | Batched)
 
 
 def _non_finite(tensors: Sequence[Tensor]) -> set[str]:

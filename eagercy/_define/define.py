@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define.batching import BatchingRule
 from eagercy._define.reserved import RESERVED_NAMES
 from eagercy._define.rules import General, Partials
 from eagercy._ext.autodiff.list_derivatives import ListDerivative
@@ -34,6 +35,7 @@ def define_op(
     kind: str | None = None,
     runs_ops: bool = False,
     list_derivative: type[ListDerivative] | None = None,
+    batching: BatchingRule | None = None,
 ) -> OpDef:
     """Do the work of `register_op`. By default it has one input and one output. A `builtin` op's rule is traced.
 
@@ -45,8 +47,11 @@ def define_op(
       elements; "shape" if it needs only its input's shape; "chain" if it multiplies a gradient by a slope, and zero
       wins; "limits" if it asks about the range or spacing of its dtype, and so must see a weak scalar as float32;
       "python" if it calls the user's callable in its attribute `func`; "graph" if its attributes hold graphs and it is
-      differentiated as one op; and "macro" if it holds graphs but a trace records what it runs, in its place.
+      differentiated as one op; "macro" if it holds graphs but a trace records what it runs, in its place; and "split"
+      if it moves values between the examples of a `vmap` and a region.
     - `runs_ops` means that recorders see the ops that its kernel runs, in its place.
+    - `batching` is its rule for `vmap`, mostly one of the families in `batching.py`. Reads and writes of variables, and
+      Python ops, need none.
     """
     if not isinstance(name, str) or not name:
         raise ValueError(f"An op's name must be a string that is not empty, not {name!r}")
@@ -71,6 +76,7 @@ def define_op(
         definition._set_rule(General(grad, jvp, linear, traced=builtin) if grad or jvp else None, differentiable)
     if list_derivative is not None:
         definition._rule.list_derivative = list_derivative
+    definition._batching = batching
     add_definition(definition, builtin and name in RESERVED_NAMES)
     return definition
 

@@ -8,7 +8,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from eagercy._define.batching import BatchingRule
 from eagercy._define.define import define_op
+from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import Kernel, OpDef
@@ -31,6 +33,7 @@ def elementwise_op(
     inputs: str = "x",
     output: str = "T",
     kind: str | None = None,
+    batching: BatchingRule = broadcasting,
 ) -> OpDef:
     """Define a built-in elementwise op whose inputs share a dtype.
 
@@ -43,6 +46,7 @@ def elementwise_op(
         inputs: The inputs' names, with spaces between them.
         output: The result's dtype.
         kind: As in `define_op`.
+        batching: The same.
     """
     ufunc = kernel if isinstance(kernel, np.ufunc) else None
     if not isinstance(kernel, Kernel):
@@ -57,6 +61,7 @@ def elementwise_op(
         partials=partials,
         differentiable=partials is not None,
         kind=kind,
+        batching=batching,
     )
     if ufunc is not None:
         UFUNC_OPS[ufunc] = op

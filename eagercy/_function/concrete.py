@@ -12,6 +12,7 @@ import numpy as np
 
 from eagercy._base.shape import TensorShape
 from eagercy._compile.planner import replay_of
+from eagercy._control import batching  # noqa: F401  It says how graph ops are batched.
 from eagercy._control.call import call_op, has_separate_results
 from eagercy._control.closing import close, inputs_for
 from eagercy._control.macros import weakened

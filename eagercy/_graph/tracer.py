@@ -46,6 +46,8 @@ class TraceScope:
         symbol = proxy_of(tensor)
         if (isinstance(symbol, Value) and symbol.scope is self) or tensor_id(tensor) in self.ruled:
             return True
+        if symbol is not None and symbol.wrapped is not None and symbol.level > self.level:
+            return True  # It belongs to a `vmap` inside this trace.
         return self.outer is not None and self.outer.encloses(tensor)
 
 
@@ -194,6 +196,10 @@ class Tracer(GraphBuilder):
             if key is not None:
                 self.memo[key] = specs
         return outputs
+
+    def with_hidden_inputs(self, op: Op, inputs: list[Tensor]) -> tuple[Op, list[Tensor]]:
+        """Return a Python op as this would stage it, with inputs for the values that its callable reaches by itself."""
+        return op, inputs
 
     def place(self, tensor: Tensor, variable: bool) -> Any:
         """Leave constants on the host, since a trace is placed when it is called."""

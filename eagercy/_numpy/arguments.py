@@ -9,6 +9,7 @@ import numpy as np
 
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.batch.level import Batched, is_batched
 from eagercy._ext.dispatch.exits import rule_answers_for
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.dispatch.recorder import should_record
@@ -101,12 +102,14 @@ def known_shape(x: Tensor) -> tuple[int, ...]:
 
 
 def known_value(x: Tensor) -> Any:
-    """Return the value as an array without telling the tapes, or None if it is being traced."""
-    return None if isinstance(proxy_of(x), Symbol) else host_array(x)
+    """Return the value as an array without telling the tapes, or None if it is traced or batched."""
+    return None if isinstance(proxy_of(x), Symbol | Batched) else host_array(x)
 
 
 def is_tracked(value: object) -> bool:
-    """Return whether a value is a tensor or variable that a tape or an accumulator follows, or that is being traced."""
+    """Return whether a value is a tensor or variable that a tape or an accumulator follows, or is traced or batched."""
+    if is_batched(value):
+        return True
     if not isinstance(value, TensorLike) or not should_record(value):
         return False
     return not isinstance(value, Tensor) or has_history(value) or isinstance(proxy_of(value), Symbol)
@@ -117,6 +120,8 @@ def needs_ops(value: object) -> bool:
 
     In code that a rule answers for, such as the body of a `custom_gradient`, only a trace or an inner tape needs them.
     """
+    if is_batched(value):
+        return True
     if not isinstance(value, TensorLike) or not is_tracked(value):
         return False
     return not rule_answers_for(value) or isinstance(proxy_of(convert_to_tensor(value)), Symbol)

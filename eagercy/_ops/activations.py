@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching
 from eagercy._define.elementwise import elementwise, elementwise_op
+from eagercy._ext.batch.level import broadcasting
+from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.entry import fast
-from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.opdef import Op, OpDef, prepare
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import pointwise as kernels
 from eagercy._ext.value.tensor import Tensor
@@ -54,7 +58,20 @@ SILU = elementwise_op(
 )
 GELU = elementwise_op("Gelu", "gelu", "floating", _gelu_slope, inputs="features")
 GELU_TANH = elementwise_op("GeluTanh", "gelu_tanh", "floating", _gelu_tanh_slope, inputs="features")
-BIAS_ADD = elementwise_op("BiasAdd", kernels.BiasAdd(), "numeric", lambda out, x, bias: (1, 1), inputs="value bias")
+
+
+def _batch_bias_add(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    ranks = list(map(batching.example_rank, inputs, batched))
+    batching.require(ranks[0] >= 1 and ranks[1] == 1)
+    if not batched[1]:
+        return dispatch(op, inputs)
+    batching.require(inputs[1].shape[-1] is not None and inputs[0].shape[-1] == inputs[1].shape[-1])
+    return broadcasting(prepare("Add"), inputs, batched, size)
+
+
+BIAS_ADD = elementwise_op(
+    "BiasAdd", kernels.BiasAdd(), "numeric", lambda out, x, bias: (1, 1), inputs="value bias", batching=_batch_bias_add
+)
 LOGISTIC_SLOPE = elementwise_op(
     "SigmoidCrossEntropyGrad",
     "logistic_slope",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching
 from eagercy._define.define import linear_op
 from eagercy._define.elementwise import elementwise, elementwise_op
 from eagercy._ext.autodiff import list_derivatives
@@ -59,6 +60,7 @@ ADD_N = linear_op(
     attrs=["N: int", "T: {numeric}"],
     kernel=kernels.AddN(),
     infer=lambda xs: merge_shapes(*([x.shape for x in xs if x.shape.rank is not None] or [xs[0].shape])),
+    batching=batching.leading_axis("data"),
     grad=lambda g, out, xs: [g] * len(xs),
     list_derivative=list_derivatives.Summed,
 )

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op, linear_op
 from eagercy._ext.autodiff import list_derivatives
+from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.dispatch import weak
-from eagercy._ext.dispatch.apply import set_weak_casts
+from eagercy._ext.dispatch.apply import dispatch, set_weak_casts
 from eagercy._ext.dispatch.entry import CONSTANT, fast
 from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -51,6 +53,7 @@ IDENTITY = define_op(
     attrs=["T: type"],
     kernel=kernels.Identity(),
     infer=lambda x: x,
+    batching=broadcasting,
     partials=lambda out, x: 1,
     kind="copy",
 )
@@ -59,6 +62,7 @@ STOP_GRADIENT = define_op(
     attrs=["T: type"],
     kernel=kernels.Identity(),
     infer=lambda x: x,
+    batching=broadcasting,
     differentiable=False,
     kind="copy",
 )
@@ -90,6 +94,7 @@ CAST = linear_op(
     attrs=["SrcT: type", "DstT: type", "Truncate: bool = False"],
     kernel=kernels.Cast,
     infer=_infer_cast,
+    batching=broadcasting,
     grad=lambda g, out, x, **_: cast(g, x.dtype),
 )
 
@@ -101,6 +106,7 @@ WIDEN: OpDef = define_op(
     outputs=["y: float64"],
     kernel=weak.Widen(),
     infer=lambda x: x.shape,
+    batching=broadcasting,
     grad=lambda g, out, x: NARROW(g),
     linear=True,
 )
@@ -110,6 +116,7 @@ NARROW: OpDef = define_op(
     outputs=["y: float32"],
     kernel=weak.Narrow(),
     infer=lambda x: x.shape,
+    batching=batching.leading_axis("data"),
     grad=lambda g, out, x: WIDEN(g),
     linear=True,
 )
@@ -142,6 +149,7 @@ SHAPE = define_op(
     attrs=["T: type", "out_type: {index} = int32"],
     kernel=kernels.Shape,
     infer=lambda x, out_type: (None,) if x.shape.rank is None else AbstractTensor([x.rank], out_type, x.shape),
+    batching=batching.of_shape(list),
     differentiable=False,
     kind="shape",
 )
@@ -179,12 +187,37 @@ def given_shape(shape: AbstractTensor) -> Sizes:
     return shape.sizes()
 
 
+def _batch_expand_dims(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    axes = batching.known_entries(inputs[1], batched[1])
+    batching.require(len(axes) == 1)
+    return op(inputs[0], batching.shifted(axes[0], batching.example_rank(inputs[0], True) + 1))
+
+
+def _batch_broadcast_to(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    shape = batching.entries(inputs[1], batched[1])
+    return dispatch(op, [batching.with_example_rank(inputs[0], len(shape)), batching.vector_of([size, *shape])])
+
+
+def _batch_sum_to(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    shape = batching.entries(inputs[1], batched[1])
+    extra = batching.example_rank(inputs[0], True) - len(shape)
+    batching.require(extra >= 0)
+    total = dispatch(op, [inputs[0], batching.vector_of([size, *[1] * extra, *shape])])
+    return batching.reshape(total, [size, *shape]) if extra else total
+
+
+def _batch_fill(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    batching.require(batching.example_rank(inputs[1], batched[1]) == 0)
+    return _batch_broadcast_to(BROADCAST_TO._prepare(), inputs[::-1], batched[::-1], size)
+
+
 RESHAPE: OpDef = linear_op(
     "Reshape",
     inputs=["tensor: T", "shape: Tidx"],
     attrs=["T: type", _INDEX],
     kernel=kernels.Reshape(),
     infer=_infer_reshape,
+    batching=batching.leading_axis("data shape"),
     grad=lambda g, out, x, shape: RESHAPE(g, shape_of(x)),
     kind="reshape",
 )
@@ -194,6 +227,7 @@ EXPAND_DIMS = linear_op(
     attrs=["T: type", _INDEX],
     kernel=kernels.ExpandDims(),
     infer=_infer_expand_dims,
+    batching=_batch_expand_dims,
     grad=lambda g, out, x, axis: RESHAPE(g, shape_of(x)),
     kind="reshape",
 )
@@ -203,6 +237,7 @@ BROADCAST_TO = linear_op(
     attrs=["T: type", _INDEX],
     kernel=kernels.BroadcastTo(),
     infer=lambda x, shape: given_shape(shape),
+    batching=_batch_broadcast_to,
     grad=lambda g, out, x, shape: SUM_TO(g, shape_of(x)),
     kind="reshape",
 )
@@ -212,6 +247,7 @@ SUM_TO: OpDef = linear_op(
     attrs=["T: {numeric}", _INDEX],
     kernel=reduce_kernels.SumTo(),
     infer=lambda x, shape: given_shape(shape),
+    batching=_batch_sum_to,
     grad=lambda g, out, x, shape: BROADCAST_TO(g, shape_of(x)),
     kind="reshape",
 )
@@ -221,6 +257,7 @@ FILL = linear_op(
     attrs=["T: type", _INDEX],
     kernel=kernels.Fill(),
     infer=lambda dims, value: given_shape(dims),
+    batching=_batch_fill,
     grad=lambda g, out, dims, value: (None, op_def("Sum")(g)),
 )
 
@@ -294,6 +331,7 @@ PACK = linear_op(
     attrs=["N: int", "T: type", "axis: int = 0"],
     kernel=kernels.Pack,
     infer=_infer_stack,
+    batching=batching.leading_axis("data", lambda rank, axis: {"axis": batching.shifted(axis, rank + 1)}),
     grad=lambda g, out, values, axis: UNPACK(g, num=len(values), axis=axis),
     list_derivative=list_derivatives.Stacked,
 )
@@ -304,6 +342,7 @@ UNPACK: Any = linear_op(
     attrs=["num: int", "T: type", "axis: int = 0"],
     kernel=kernels.Unpack,
     infer=_infer_unstack,
+    batching=batching.leading_axis("data", lambda rank, num, axis: {"axis": batching.shifted(axis, rank)}),
     grad=lambda g, out, value, num, axis: PACK(g, axis=axis),
     list_derivative=list_derivatives.Unstacked,
 )

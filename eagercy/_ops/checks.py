@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from eagercy._base.typing import Operand
 from eagercy._define.define import define_op
+from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.ops.checks import CheckNumerics
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import same_shape
@@ -20,6 +21,7 @@ CHECK_NUMERICS = define_op(
     attrs=["T: {inexact}", "message: string"],
     kernel=CheckNumerics,
     infer=same_shape,
+    batching=broadcasting,
     grad=lambda g, out, x, message: _check_derivative(g, message),
     jvp=lambda tangents, out, x, message: _check_derivative(tangents[0], message),
     effect="external",

@@ -6,6 +6,7 @@ from typing import Any
 
 from eagercy._base.typing import Operand
 from eagercy._base.world import rank, size
+from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import collective as kernels
@@ -27,6 +28,7 @@ def _collective(name: str, kernel: Any, dtypes: str, attrs: list[str], **rule: A
         kernel=kernel,
         effect="external",
         infer=rule.pop("infer", lambda inputs, **_: [x.shape for x in inputs]),
+        batching=batching.per_example,
         **rule,
     )
 

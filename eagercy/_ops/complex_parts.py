@@ -9,6 +9,7 @@ import numpy as np
 from eagercy._base.typing import Operand
 from eagercy._define.define import define_op, linear_op
 from eagercy._define.elementwise import elementwise_op
+from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
@@ -27,6 +28,7 @@ REAL = linear_op(
     attrs=["T: {complex}"],
     kernel=kernels.ComplexPart(imaginary=False),
     infer=same_shape,
+    batching=broadcasting,
     grad=lambda g, out, z: cast(g, z.dtype),
 )
 IMAG: OpDef = linear_op(
@@ -35,6 +37,7 @@ IMAG: OpDef = linear_op(
     attrs=["T: {complex}"],
     kernel=kernels.ComplexPart(imaginary=True),
     infer=same_shape,
+    batching=broadcasting,
     grad=lambda g, out, z: COMPLEX(0, g),
 )
 COMPLEX: OpDef = linear_op(
@@ -44,6 +47,7 @@ COMPLEX: OpDef = linear_op(
     attrs=["T: {float32, float64}"],
     kernel=kernels.Complex(),
     infer=broadcast,
+    batching=broadcasting,
     grad=lambda g, out, x, y: (SUM_TO(REAL(g), shape_of(x)), SUM_TO(IMAG(g), shape_of(y))),
 )
 COMPLEX_ABS = define_op(
@@ -53,6 +57,7 @@ COMPLEX_ABS = define_op(
     attrs=["T: {complex}"],
     kernel=Elementwise(np.absolute),
     infer=same_shape,
+    batching=broadcasting,
     grad=lambda g, out, z: ZERO_MUL(cast(g, z.dtype), DIV_NO_NAN(z, cast(out, z.dtype))),
 )
 SIGN = elementwise_op("Sign", Elementwise(np.sign), "real", lambda out, x: 0)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from eagercy._base.shape import TensorShape
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.batch.level import Batched
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of
 from eagercy._graph.inference import Symbol, broadcast_shapes
@@ -110,4 +111,4 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
     """Return a tensor's value as NumPy has it, or None for a variable or a traced value. Anything else is returned."""
     if not isinstance(tensor, Tensor):
         return None if isinstance(tensor, VariableBase) else tensor
-    return None if isinstance(proxy_of(tensor), Symbol) else tensor.numpy()
+    return None if isinstance(proxy_of(tensor), Symbol | Batched) else tensor.numpy()

@@ -6,14 +6,17 @@ import math
 from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op
+from eagercy._ext.dispatch.apply import dispatch
+from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import gamma_draws
 from eagercy._ext.ops import random as kernels
 from eagercy._ext.value.dtype import DEFAULT_FLOAT, as_dtype
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, broadcast
-from eagercy._ops.basic import given_shape
+from eagercy._ops.basic import BROADCAST_TO, given_shape, shape_of
 from eagercy._ops.random import prepared, random_op
 from eagercy._ops.selection import maximum, where
 from eagercy.errors import _BadTypeError
@@ -26,7 +29,15 @@ def _infer(shape: AbstractTensor, parameter: AbstractTensor, **_: Any) -> Sizes 
     return None if parameter.shape.rank is None else (*given_shape(shape), *parameter.shape)
 
 
-GAMMA = random_op("RandomGamma", kernels.Gamma, ["shape: S", "alpha: T"], "T", ["T: {floating}", _SHAPE], _infer)
+def _batch_draws(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    shape = batching.entries(inputs[0], batched[0])
+    draws = dispatch(op, [inputs[0], batching.with_batch(inputs[1], batched[1], size)])
+    return batching.move_axis(draws, len(shape), 0)
+
+
+GAMMA = random_op(
+    "RandomGamma", kernels.Gamma, ["shape: S", "alpha: T"], "T", ["T: {floating}", _SHAPE], _infer, _batch_draws
+)
 POISSON = random_op(
     "RandomPoissonV2",
     kernels.Poisson,
@@ -34,7 +45,20 @@ POISSON = random_op(
     "dtype",
     ["dtype: {real} = int64", "R: {real} = float64", _SHAPE],
     _infer,
+    _batch_draws,
 )
+
+
+def _batch_beside_draws(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    """Repeat `alpha` for each draw, since only leading axes may set the two apart."""
+    draws = batching.with_batch(inputs[1], batched[1], size)
+    rank = batching.example_rank(draws, True)
+    batching.require(batching.example_rank(inputs[0], batched[0]) <= rank)
+    if not batched[0]:
+        return dispatch(op, inputs)
+    return dispatch(op, [BROADCAST_TO(batching.with_example_rank(inputs[0], rank), shape_of(draws)), draws])
+
+
 # It has no rule, so a second derivative in alpha raises LookupError.
 GAMMA_SLOPE = define_op(
     "RandomGammaGrad",
@@ -42,6 +66,7 @@ GAMMA_SLOPE = define_op(
     attrs=["T: {floating}"],
     kernel=gamma_draws.Slope(),
     infer=broadcast,
+    batching=_batch_beside_draws,
 )
 # The draw itself stays a constant, as all draws are, and this pure op ties it to alpha.
 REPARAMETERIZE = define_op(
@@ -50,6 +75,7 @@ REPARAMETERIZE = define_op(
     attrs=["T: {floating}"],
     kernel=gamma_draws.Reparameterize(),
     infer=broadcast,
+    batching=_batch_beside_draws,
     partials=lambda out, alpha, sample: (GAMMA_SLOPE(alpha, out), 1),
 )
 

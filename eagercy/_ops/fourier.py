@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching
 from eagercy._define.define import linear_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
@@ -55,6 +56,7 @@ FFT = linear_op(
     kernel=kernels.fft,
     numpy=True,
     infer=same_shape,
+    batching=batching.leading_axis("data1"),
     grad=lambda g, out, x, adjoint: IFFT(g, adjoint=not adjoint),
 )
 IFFT: OpDef = linear_op(
@@ -63,6 +65,7 @@ IFFT: OpDef = linear_op(
     kernel=kernels.ifft,
     numpy=True,
     infer=same_shape,
+    batching=batching.leading_axis("data1"),
     grad=lambda g, out, x, adjoint: FFT(g, adjoint=not adjoint),
 )
 RFFT = linear_op(
@@ -73,6 +76,7 @@ RFFT = linear_op(
     kernel=kernels.rfft,
     numpy=True,
     infer=_spectrum_shape,
+    batching=batching.leading_axis("data1 shared"),
     grad=_rfft_grad,
 )
 IRFFT = linear_op(
@@ -83,6 +87,7 @@ IRFFT = linear_op(
     kernel=kernels.irfft,
     numpy=True,
     infer=_signal_shape,
+    batching=batching.leading_axis("data1 shared"),
     grad=lambda g, out, x, *fft_length, adjoint: CROP_OR_PAD(RFFT(g, adjoint=not adjoint), shape_of(x)),
 )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching, batching_indices
 from eagercy._define.define import linear_op
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -57,6 +58,7 @@ GATHER: OpDef = linear_op(
     attrs=["Tparams: type", _INDICES],
     kernel=kernels.Gather,
     infer=_infer_gather,
+    batching=batching_indices.gather,
     grad=_sparse_grad,
 )
 SLICES_TO_DENSE: OpDef = linear_op(
@@ -65,6 +67,7 @@ SLICES_TO_DENSE: OpDef = linear_op(
     attrs=["T: {numeric}", _INDICES, _SHAPE],
     kernel=kernels.GatherGrad,
     infer=lambda values, indices, shape: given_shape(shape),
+    batching=batching_indices.gather_grad,
     grad=lambda g, out, values, indices, shape: GATHER(g, indices),
 )
 GATHER_V2: OpDef = linear_op(
@@ -74,6 +77,7 @@ GATHER_V2: OpDef = linear_op(
     attrs=["batch_dims: int = 0", "Tparams: type", _INDICES, "Taxis: {index} = int32"],
     kernel=kernels.Gather,
     infer=_infer_gather,
+    batching=batching_indices.gather,
     grad=lambda g, out, x, indices, axis, **attrs: GATHER_V2_GRAD(g, indices, shape_of(x), axis, **attrs),
 )
 GATHER_V2_GRAD: OpDef = linear_op(
@@ -82,6 +86,7 @@ GATHER_V2_GRAD: OpDef = linear_op(
     attrs=["batch_dims: int = 0", "T: {numeric}", _INDICES, _SHAPE, "Taxis: {index} = int32"],
     kernel=kernels.GatherGrad,
     infer=lambda values, indices, shape, axis, batch_dims: given_shape(shape),
+    batching=batching_indices.gather_grad,
     grad=lambda g, out, values, indices, shape, axis, **attrs: GATHER_V2(g, indices, axis, **attrs),
 )
 
@@ -124,6 +129,7 @@ GATHER_ND: OpDef = linear_op(
     attrs=["batch_dims: int = 0", "Tparams: type", _INDICES],
     kernel=kernels.GatherNd,
     infer=gathered_nd_shape,
+    batching=batching_indices.gather_nd,
     grad=lambda g, out, x, indices, batch_dims: SCATTER_ND(indices, g, shape_of(x), batch_dims=batch_dims),
 )
 SCATTER_ND: OpDef = linear_op(
@@ -132,6 +138,7 @@ SCATTER_ND: OpDef = linear_op(
     attrs=["batch_dims: int = 0", "T: {numeric, bool}", _INDICES, _SHAPE],
     kernel=kernels.ScatterNd,
     infer=lambda indices, updates, shape, batch_dims: given_shape(shape),
+    batching=batching.leading_axis("data1 data shape", batching_indices.one_more_batch_axis),
     grad=lambda g, out, indices, updates, shape, batch_dims: (None, GATHER_ND(g, indices, batch_dims=batch_dims)),
 )
 

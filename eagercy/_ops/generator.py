@@ -10,6 +10,7 @@ import numpy as np
 
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._ext.dispatch.handler import is_staging_ops, placed, wait_for_stateful_ops
 from eagercy._ext.dispatch.thread import Suspension
@@ -28,6 +29,7 @@ GET_STATE = define_op(
     attrs=["stream: any"],
     kernel=GetState,
     infer=lambda stream: (6,),
+    batching=batching.refused("the examples draw together, so a generator has no state for each"),
     differentiable=False,
     effect="draw",
 )
@@ -37,6 +39,7 @@ SET_STATE = define_op(
     outputs=[],
     attrs=["stream: any"],
     kernel=SetState,
+    batching=batching.refused("the examples draw together, so the state must be set outside"),
     differentiable=False,
     effect="draw",
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 from eagercy._base.shape import TensorShape
 from eagercy._base.typing import Operand
+from eagercy._ext.batch.level import Batched
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.sparse import SlicesBase, set_public_class
 from eagercy._ext.value.dtype import DType
@@ -54,7 +55,7 @@ class IndexedSlices(SlicesBase):
     @property
     def shape(self) -> TensorShape:
         """The shape of the whole, as far as it is known."""
-        if self.dense_shape is None or isinstance(proxy_of(self.dense_shape), Symbol):
+        if self.dense_shape is None or isinstance(proxy_of(self.dense_shape), Symbol | Batched):
             return self._known_shape()
         return TensorShape(self.dense_shape.tolist())
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching, batching_indices
 from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
@@ -53,6 +54,7 @@ TAKE: OpDef = linear_op(
     attrs=["axis: int = 0", "T: type", "Tindices: list(type)"],
     kernel=kernels.Take,
     infer=_infer_take,
+    batching=batching_indices.take,
     grad=lambda g, out, x, indices, axis: (TAKE_GRAD(g, shape_of(x), indices, axis=axis), None),
 )
 TAKE_GRAD: OpDef = linear_op(
@@ -61,6 +63,7 @@ TAKE_GRAD: OpDef = linear_op(
     attrs=["axis: int = 0", "T: {numeric}", "Tshape: {index} = int32", "Tindices: list(type)"],
     kernel=kernels.TakeGrad,
     infer=lambda values, shape, indices, axis: given_shape(shape),
+    batching=batching_indices.take_grad,
     grad=lambda g, out, values, shape, indices, axis: (TAKE(g, indices, axis=axis), None, None),
 )
 
@@ -179,6 +182,7 @@ WHERE: OpDef = define_op(
     attrs=["T: {numeric, bool}"],
     kernel=sequence_kernels.Where(),
     infer=lambda x: (None, x.shape.rank),
+    batching=batching.per_example,
     differentiable=False,
 )
 
@@ -204,6 +208,7 @@ REPEAT_INDICES: OpDef = define_op(
     attrs=["Trepeats: {index} = int32", "Tsize: {index} = int32"],
     kernel=sequence_kernels.RepeatIndices(),
     infer=_infer_repeat,
+    batching=batching.per_example,
     differentiable=False,
 )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching
 from eagercy._define.define import linear_op
 from eagercy._ext.autodiff import list_derivatives
 from eagercy._ext.dispatch.opdef import OpDef
@@ -66,6 +67,7 @@ CONCAT: OpDef = linear_op(
     attrs=["N: int", "T: type", "Tidx: {index} = int32"],
     kernel=kernels.Concat(),
     infer=_infer_concat,
+    batching=batching.leading_axis("data axis"),
     grad=lambda g, out, values, axis: (SPLIT_LIKE(g, axis, [shape_of(x) for x in values]), None),
     list_derivative=list_derivatives.Joined,
 )
@@ -76,6 +78,7 @@ SPLIT_LIKE: Any = linear_op(
     attrs=["N: int", "T: type", "Tidx: {index} = int32", "Tshape: {index} = int32"],
     kernel=kernels.SplitLike(),
     infer=lambda x, axis, shapes: [given_shape(shape) for shape in shapes],
+    batching=batching.leading_axis("data axis shape"),
     grad=lambda g, out, x, axis, shapes: (CONCAT(g, axis), None, None),
     list_derivative=list_derivatives.Parted,
 )
@@ -86,6 +89,7 @@ SPLIT: Any = linear_op(
     attrs=["num_split: int", "T: type", "Tidx: {index} = int32"],
     kernel=kernels.Split,
     infer=_infer_split,
+    batching=batching.leading_axis("axis data"),
     grad=lambda g, out, axis, x, num_split: (None, CONCAT(g, axis)),
     list_derivative=list_derivatives.Parted,
 )
@@ -96,6 +100,7 @@ SPLIT_V: Any = linear_op(
     attrs=["num_split: int", "T: type", "Tlen: {index} = int32", "Tidx: {index} = int32"],
     kernel=kernels.SplitV,
     infer=_infer_split_by_sizes,
+    batching=batching.leading_axis("data shared axis"),
     grad=lambda g, out, x, sizes, axis, num_split: CONCAT(g, axis),
     list_derivative=list_derivatives.Parted,
 )

@@ -5,14 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op
+from eagercy._ext.batch.level import broadcasting
+from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.ops.matmul import MatMul
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, broadcast_shapes
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import EXPAND_DIMS, SUM_TO, cast, shape_of
 from eagercy._ops.reductions import SUM
+from eagercy._ops.shaping import SQUEEZE
 from eagercy.errors import InvalidArgumentError
 
 
@@ -59,6 +64,32 @@ def product_grad(g: Tensor, out: Tensor, a: Tensor, b: Tensor, **attrs: Any) -> 
     return conj(dx) if attrs["adjoint_a"] else dx, conj(dy) if attrs["adjoint_b"] else dy
 
 
+def _batch_product(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    (a, b), ranks = inputs, list(map(batching.example_rank, inputs, batched))
+    is_plain = not any(op._attrs[flag] for flag in ("adjoint_a", "transpose_b", "adjoint_b"))
+    if ranks == [2, 2] and not batched[0] and b.shape[-1] == 1 and is_plain:
+        # The gradient of a product with a vector comes as such a column.
+        return EXPAND_DIMS(MAT_MUL(SQUEEZE(b, squeeze_dims=[-1]), a, transpose_b=not op._attrs["transpose_a"]), -1)
+    if min(ranks) >= 2:
+        return broadcasting(op, inputs, batched, size)
+    batching.require(min(ranks) == 1 and op._attrs["vectors"])
+    # A vector is never transposed, but its adjoint is its conjugate.
+    a = conj(a) if ranks[0] == 1 and op._attrs["adjoint_a"] else a
+    b = conj(b) if ranks[1] == 1 and op._attrs["adjoint_b"] else b
+    flags = [
+        f"{flag}_{side}" for flag in ("transpose", "adjoint") for side, n in zip("ab", ranks, strict=True) if n == 1
+    ]
+    op = batching.with_attrs(op, **dict.fromkeys(flags, False))
+    # A batch of vectors is a matrix, and so needs only one product with a shared operand.
+    if ranks[0] == 1 and not batched[1] and ranks[1] <= 2:
+        return dispatch(op, [a, b])
+    if ranks[1] == 1 and not batched[0] and ranks[0] <= 2 and not op._attrs["adjoint_a"]:
+        return MAT_MUL(b, a, transpose_b=not op._attrs["transpose_a"]) if ranks[0] == 2 else dispatch(op, [b, a])
+    matrices = [EXPAND_DIMS(a, -2) if ranks[0] == 1 else a, EXPAND_DIMS(b, -1) if ranks[1] == 1 else b]
+    product = broadcasting(op, matrices, batched, size)
+    return SQUEEZE(product, squeeze_dims=[axis for axis, rank in zip((-2, -1), ranks, strict=True) if rank == 1])
+
+
 MAT_MUL = define_op(
     "MatMul",
     inputs=["a: T", "b: T"],
@@ -69,6 +100,7 @@ MAT_MUL = define_op(
     ],
     kernel=MatMul,
     infer=product_shape,
+    batching=_batch_product,
     grad=product_grad,
     linear="each",
 )

@@ -6,6 +6,7 @@ import math
 
 from eagercy._base.typing import Operand
 from eagercy._define.define import define_op
+from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.ops import quantiles as kernels
 from eagercy._ext.value.tensor import Tensor
@@ -21,6 +22,7 @@ ERFINV, NDTRI = (
         kernel=kernel,
         numpy=True,
         infer=same_shape,
+        batching=broadcasting,
         partials=slope,
     )
     for name, kernel, slope in [

@@ -7,8 +7,10 @@ import operator
 from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op
-from eagercy._ext.dispatch.handler import is_staging_ops, wait_for_stateful_ops
+from eagercy._ext.batch.level import BatchHandler
+from eagercy._ext.dispatch.handler import innermost, is_staging_ops, wait_for_stateful_ops
 from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension
@@ -24,9 +26,18 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _NUMBERS = (int, float)
 _SHAPE = "T: {index} = int32"
+_MORE_DRAWS = batching.leading_axis("shape shared shared")
 
 
-def random_op(name: str, kernel: Any, inputs: list[str], output: str, attrs: list[str], infer: Any = None) -> OpDef:
+def random_op(
+    name: str,
+    kernel: Any,
+    inputs: list[str],
+    output: str,
+    attrs: list[str],
+    infer: Any = None,
+    rule: batching.BatchingRule = _MORE_DRAWS,
+) -> OpDef:
     """Define an op that draws from the stream that its attribute `seed` names."""
     return define_op(
         name,
@@ -35,6 +46,7 @@ def random_op(name: str, kernel: Any, inputs: list[str], output: str, attrs: lis
         attrs=["seed: any = None", *attrs],
         kernel=kernel,
         infer=infer or (lambda shape, *_, **__: given_shape(shape)),
+        batching=rule,
         differentiable=False,
         effect="draw",
     )
@@ -62,6 +74,7 @@ PERMUTATION = random_op(
     "int64",
     [_SHAPE],
     lambda shape, seed: shape.ints[:1] if shape.ints else (None,),
+    batching.per_example,
 )
 MULTINOMIAL = random_op(
     "Multinomial",
@@ -70,6 +83,7 @@ MULTINOMIAL = random_op(
     "output_dtype",
     ["T: {real}", "Tidx: {index} = int32", "output_dtype: {index} = int64"],
     _samples_shape,
+    batching.merged_rows(2, shared=["num_samples"]),
 )
 SEED = define_op(
     "RandomSeed",
@@ -77,6 +91,7 @@ SEED = define_op(
     outputs=[],
     attrs=["stream: any = None", "seeds: any = None", "T: {integer} = int64"],
     kernel=kernels.Seed,
+    batching=batching.refused("the examples draw together, so the seed must be set outside"),
     differentiable=False,
     effect="draw",
 )
@@ -115,10 +130,10 @@ def between(draws: Tensor, minval: Operand, maxval: Operand) -> Tensor:
 def in_stream_order() -> Suspension:
     """Return a context in which an op on a stream runs once, on the host, after the draws that are queued.
 
-    In a trace it changes nothing, and the op becomes part of the graph.
+    In a trace it changes nothing, and the op becomes part of the graph. Under `vmap` the level must see it too.
     """
     wait_for_stateful_ops()
-    return Suspension(handling=not is_staging_ops())
+    return Suspension(handling=not is_staging_ops() and innermost(BatchHandler) is None)
 
 
 def is_symbolic(value: Any) -> bool:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op, linear_op
 from eagercy._define.elementwise import elementwise_op
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.entry import fast
-from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import reduce as kernels
 from eagercy._ext.value.tensor import Tensor
@@ -45,6 +46,7 @@ def reduction(name: str, dtypes: str, kernel: Any = kernels.Reduce, **rule: Any)
         attrs=["keep_dims: bool = False", "T: {bool} = bool" if dtypes == "bool" else f"T: {{{dtypes}}}", INDEX],
         kernel=kernel,
         infer=reduced_shape,
+        batching=batching.leading_axis("data axis"),
         **rule,
     )
 
@@ -80,6 +82,7 @@ SPREAD: OpDef = linear_op(
     attrs=["keep_dims: bool = False", "mean: bool = False", "T: {numeric}", _SHAPE, INDEX],
     kernel=kernels.Spread,
     infer=lambda x, shape, axis=None, **_: given_shape(shape),
+    batching=batching.leading_axis("data shape axis"),
     grad=lambda g, out, x, shape, *axis, keep_dims, mean: (MEAN if mean else SUM)(g, *axis, keep_dims=keep_dims),
 )
 MAX = reduction("Max", "real", **weighted_rule(lambda x, *axis: EXTREMUM_SHARES(x, *axis, largest=True)))
@@ -90,6 +93,7 @@ EXTREMUM_SHARES: OpDef = define_op(
     attrs=["largest: bool", "T: {floating}", INDEX],
     kernel=kernels.ExtremumShares,
     infer=same_shape,
+    batching=batching.leading_axis("data axis"),
     differentiable=False,
 )
 ANY = reduction("Any", "bool", differentiable=False)
@@ -123,12 +127,28 @@ def _rows_shape(x: AbstractTensor, axis: AbstractTensor | None = None) -> Sizes:
     return tuple(None if None in sizes else math.prod(sizes) for sizes in sides)
 
 
+def _batch_to_rows(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    rows = batching.leading_axis("data axis")(op, inputs, batched, size)
+    shape = batching.sizes(inputs[0])[1:]
+    axes = {axis % len(shape) for axis in batching.known_entries(inputs[1])} if inputs[1:] else range(len(shape))
+    count = math.prod(length for axis, length in enumerate(shape) if axis not in axes)
+    return batching.reshape(rows, [size, count, batching.sizes(rows)[1]])
+
+
+def _batch_from_rows(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    batching.require(batched[0] and inputs[0].ndim == 3)
+    _, count, length = batching.sizes(inputs[0])
+    rows = batching.reshape(inputs[0], [size * count, length])
+    return batching.leading_axis("data shape axis")(op, [rows, *inputs[1:]], batched, size)
+
+
 TO_ROWS = linear_op(
     "AxesToRows",
     inputs=["input: T", "axis: Tidx?"],
     attrs=["T: {numeric}", INDEX],
     kernel=kernels.ToRows(),
     infer=_rows_shape,
+    batching=_batch_to_rows,
     grad=lambda g, out, x, *axis: FROM_ROWS(g, shape_of(x), *axis),
 )
 FROM_ROWS: OpDef = linear_op(
@@ -137,6 +157,7 @@ FROM_ROWS: OpDef = linear_op(
     attrs=["T: {numeric}", _SHAPE, INDEX],
     kernel=kernels.FromRows(),
     infer=lambda x, shape, axis=None: given_shape(shape),
+    batching=_batch_from_rows,
     grad=lambda g, out, x, shape, *axis: TO_ROWS(g, *axis),
 )
 
@@ -154,6 +175,7 @@ def _arg_reduction(name: str) -> OpDef:
         attrs=["T: {real, bool}", INDEX, "output_type: {index} = int64"],
         kernel=kernels.ArgReduce,
         infer=lambda x, axis, output_type: reduced_shape(x, AbstractTensor((), axis.dtype, axis.ints), keep_dims=False),
+        batching=batching.leading_axis("data axis"),
         differentiable=False,
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
@@ -23,6 +24,7 @@ def _scan(name: str, **rule: Any) -> OpDef:
         attrs=["exclusive: bool = False", "reverse: bool = False", "T: {numeric}", INDEX],
         kernel=kernels.Scan,
         infer=same_shape,
+        batching=batching.leading_axis("data axis"),
         **rule,
     )
 
@@ -40,6 +42,7 @@ RECURRENCE: OpDef = define_op(
     attrs=["reverse: bool = False", "T: {inexact}", INDEX],
     kernel=kernels.Scan,
     infer=same_shape,
+    batching=batching.leading_axis("data data axis"),
     grad=_recurrence_grad,
     jvp=lambda t, out, a, b, axis, reverse: RECURRENCE(a, ZERO_MUL(t[0], out) + t[1], axis, reverse=reverse),
 )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching_indices
 from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.opdef import Kernel, OpDef
@@ -31,6 +32,7 @@ def _tensor_scatter(name: str, dtypes: str, combine: Elementwise | None, grad: A
         attrs=[f"T: {dtypes}", _INDICES],
         kernel=kernels.TensorScatter(combine),
         infer=same_shape,
+        batching=batching_indices.by_coordinates,
         grad=grad,
     )
 
@@ -61,6 +63,7 @@ GATHER_LAST: OpDef = linear_op(
     attrs=["T: {numeric}", _INDICES],
     kernel=gather_kernels.GatherLast(),
     infer=gathered_nd_shape,
+    batching=batching_indices.by_coordinates,
     grad=lambda g, out, x, indices: SCATTER_LAST(indices, g, shape_of(x)),
 )
 SCATTER_LAST: OpDef = linear_op(
@@ -69,6 +72,7 @@ SCATTER_LAST: OpDef = linear_op(
     attrs=["T: {numeric}", _INDICES, "Tshape: {index} = int32"],
     kernel=gather_kernels.ScatterLast(),
     infer=lambda indices, updates, shape: given_shape(shape),
+    batching=batching_indices.by_coordinates,
     grad=lambda g, out, indices, updates, shape: (None, GATHER_LAST(g, indices)),
 )
 

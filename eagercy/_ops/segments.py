@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -56,6 +57,7 @@ def _sorted_and_unsorted(name: str, dtypes: str, rule: dict[str, Any]) -> list[O
             attrs=[f"T: {{{dtypes}}}", _IDS, *(["Tnumsegments: {index} = int32"] if prefix else [])],
             kernel=kernels.SegmentReduce(),
             infer=_segmented_shape,
+            batching=batching.trailing_axis,
             **rule,
         )
         for prefix in ("", "Unsorted")
@@ -72,6 +74,7 @@ SEGMENT_SPREAD: OpDef = linear_op(
     attrs=["mean: bool = False", "T: {inexact}", _IDS],
     kernel=kernels.SegmentSpread,
     infer=lambda x, ids, mean: (*ids.shape, *tuple(x.shape)[1:]),
+    batching=batching.trailing_axis,
     grad=lambda g, out, x, ids, mean: (UNSORTED_MEAN if mean else UNSORTED_SUM)(g, ids, leading_size(x)),
 )
 

@@ -9,6 +9,7 @@ import numpy as np
 from eagercy._base.typing import Operand
 from eagercy._define.define import define_op
 from eagercy._define.elementwise import elementwise
+from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -31,6 +32,7 @@ SELECT: OpDef = define_op(
     attrs=["T: type"],
     kernel=Elementwise(own="select"),
     infer=broadcast,
+    batching=broadcasting,
     partials=lambda out, condition, t, e: (None, *_select_slopes(condition)),
 )
 

@@ -6,6 +6,7 @@ import builtins
 from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.opdef import OpDef, op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
@@ -38,6 +39,7 @@ RANGE: OpDef = define_op(
     attrs=["Tidx: {signed, uint8, uint16, uint32, floating} = int32"],
     kernel=kernels.Range(),
     infer=_infer_range,
+    batching=batching.per_example,
     grad=lambda g, out, *_: (op_def("Sum")(g), None, _weighted_sum(g, cast(range(size(g, "int64")), g.dtype))),
 )
 
@@ -109,6 +111,9 @@ ONE_HOT: OpDef = linear_op(
     attrs=["axis: int = -1", "T: type", "TI: {integer} = int32", "Tdepth: {index} = int32"],
     kernel=kernels.OneHot,
     infer=_one_hot_shape,
+    batching=batching.leading_axis(
+        "data shared shared shared", lambda rank, axis: {"axis": batching.shifted(axis, rank + 1)}
+    ),
     grad=_one_hot_grad,
 )
 

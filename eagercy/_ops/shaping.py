@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 from eagercy._base.shape import TensorShape
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op, linear_op
+from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.entry import fast
-from eagercy._ext.dispatch.opdef import OpDef, op_def
+from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
 from eagercy._ext.ops import shaping as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, merge_shapes, same_shape
-from eagercy._ops.basic import PACK, RESHAPE, SUM_TO, cast, ones_like, shape_of
+from eagercy._ops.basic import IDENTITY, PACK, RESHAPE, SUM_TO, cast, ones_like, shape_of
 from eagercy.errors import InvalidArgumentError
 
 SIZE: OpDef = define_op(
@@ -22,6 +25,7 @@ SIZE: OpDef = define_op(
     attrs=["T: type", "out_type: {index} = int32"],
     kernel=kernels.Size,
     infer=lambda x, out_type: AbstractTensor((), out_type, [x.shape.num_elements()]),
+    batching=batching.of_shape(math.prod),
     differentiable=False,
     kind="shape",
 )
@@ -31,6 +35,7 @@ RANK: OpDef = define_op(
     attrs=["T: type"],
     kernel=kernels.Rank(),
     infer=lambda x: AbstractTensor((), "int32", [x.shape.rank]),
+    batching=batching.of_shape(len),
     differentiable=False,
     kind="shape",
 )
@@ -59,6 +64,9 @@ ENSURE_SHAPE: OpDef = linear_op(
     attrs=["shape: shape", "T: type"],
     kernel=kernels.EnsureShape(),
     infer=_infer_ensure_shape,
+    batching=batching.leading_axis(
+        "data", lambda rank, shape: {"shape": shape if TensorShape(shape).rank is None else (None, *shape)}
+    ),
     grad=lambda g, out, x, shape: g,
     kind="reshape",
 )
@@ -78,11 +86,21 @@ def _infer_squeeze(x: AbstractTensor, squeeze_dims: tuple[int, ...]) -> Abstract
     return AbstractTensor([n for i, n in enumerate(x.shape) if i not in axes], x.dtype, x.ints)
 
 
+def _batch_squeeze(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    rank, shape = batching.example_rank(inputs[0], True), tuple(inputs[0].shape)[1:]
+    batching.require(op._attrs["squeeze_dims"] or None not in shape)
+    axes = op._attrs["squeeze_dims"] or [axis for axis in range(rank) if shape[axis] == 1]
+    if not axes:
+        return IDENTITY(inputs[0])
+    return dispatch(batching.with_attrs(op, squeeze_dims=[batching.shifted(axis, rank) for axis in axes]), inputs)
+
+
 SQUEEZE: OpDef = linear_op(
     "Squeeze",
     attrs=["T: type", "squeeze_dims: list(int) = []"],
     kernel=kernels.Squeeze,
     infer=_infer_squeeze,
+    batching=_batch_squeeze,
     grad=lambda g, out, x, squeeze_dims: RESHAPE(g, shape_of(x)),
     kind="reshape",
 )
@@ -108,6 +126,14 @@ def _infer_transpose(x: AbstractTensor, perm: AbstractTensor | None = None) -> S
     return tuple(None if axis is None else x.shape[axis] for axis in perm.ints)
 
 
+def _batch_transpose(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    batching.require(not any(batched[1:]))
+    rank = batching.example_rank(inputs[0], True)
+    order = batching.entries(inputs[1]) if len(inputs) > 1 else range(rank)[::-1]
+    batching.require(all(type(axis) is int for axis in order))
+    return dispatch(op, [inputs[0], batching.vector_of([0, *(batching.shifted(axis, rank) for axis in order)])])
+
+
 TRANSPOSE: OpDef = linear_op(
     "Transpose",
     inputs=["x: T", "perm: Tperm?"],
@@ -115,6 +141,7 @@ TRANSPOSE: OpDef = linear_op(
     attrs=["T: type", "Tperm: {index} = int32"],
     kernel=kernels.Transpose(),
     infer=_infer_transpose,
+    batching=_batch_transpose,
     grad=lambda g, out, x, *perm: TRANSPOSE(g, *map(INVERT_PERMUTATION, perm)),
 )
 INVERT_PERMUTATION: OpDef = define_op(
@@ -124,6 +151,7 @@ INVERT_PERMUTATION: OpDef = define_op(
     attrs=["T: {index} = int32"],
     kernel=kernels.InvertPermutation(),
     infer=same_shape,
+    batching=batching.per_example,
     differentiable=False,
 )
 
@@ -146,6 +174,7 @@ REVERSE: OpDef = linear_op(
     attrs=["T: type", "Tidx: {index} = int32"],
     kernel=kernels.Reverse(),
     infer=same_shape,
+    batching=batching.leading_axis("data axis"),
     grad=lambda g, out, x, axis: REVERSE(g, axis),
 )
 ROLL: OpDef = linear_op(
@@ -154,6 +183,7 @@ ROLL: OpDef = linear_op(
     attrs=["T: type", "Tshift: {index} = int32", "Taxis: {index} = int32"],
     kernel=kernels.Roll(),
     infer=same_shape,
+    batching=batching.leading_axis("data shared axis"),
     grad=lambda g, out, x, shift, axis: ROLL(g, -cast(shift, "int64"), axis),
 )
 
@@ -191,6 +221,7 @@ TILE: OpDef = linear_op(
     attrs=["T: type", "Tmultiples: {index} = int32"],
     kernel=kernels.Tile(),
     infer=_infer_tile,
+    batching=batching.leading_axis("data multiples"),
     grad=_tile_grad,
 )
 

@@ -6,6 +6,7 @@ import builtins
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching, batching_indices
 from eagercy._define.define import linear_op
 from eagercy._ext.dispatch.opdef import OpDef, op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -66,6 +67,7 @@ STRIDED_SLICE: OpDef = linear_op(
     attrs=["T: type", "Index: {index} = int32", *MASKS],
     kernel=kernels.StridedSlice,
     infer=_infer_strided_slice,
+    batching=batching_indices.strided_slice,
     grad=lambda g, out, x, *bounds, **masks: STRIDED_SLICE_GRAD(shape_of(x), *bounds, g, **masks),
 )
 STRIDED_SLICE_GRAD: OpDef = linear_op(
@@ -74,6 +76,7 @@ STRIDED_SLICE_GRAD: OpDef = linear_op(
     attrs=["T: {numeric}", "Tshape: {index} = int32", "Index: {index} = int32", *MASKS],
     kernel=kernels.StridedSliceGrad,
     infer=lambda shape, *_, **__: given_shape(shape),
+    batching=batching_indices.strided_slice_grad,
     grad=lambda g, out, *inputs, **masks: (*[None] * 4, STRIDED_SLICE(g, *inputs[1:4], **masks)),
 )
 
@@ -146,6 +149,7 @@ SLICE: OpDef = linear_op(
     attrs=["T: type", "Index: {index} = int32"],
     kernel=kernels.Slice(),
     infer=_infer_slice,
+    batching=batching.leading_axis("data begin extent"),
     grad=lambda g, out, x, begin, size: SLICE_GRAD(shape_of(x), begin, g),
 )
 SLICE_GRAD: OpDef = linear_op(
@@ -154,6 +158,7 @@ SLICE_GRAD: OpDef = linear_op(
     attrs=["T: {numeric}", "Tshape: {index} = int32", "Index: {index} = int32"],
     kernel=kernels.SliceGrad(),
     infer=lambda shape, begin, dy: given_shape(shape),
+    batching=batching.leading_axis("shape begin data"),
     grad=lambda g, out, shape, begin, dy: (None, None, SLICE(g, begin, shape_of(dy))),
 )
 PAD: OpDef = linear_op(
@@ -162,6 +167,7 @@ PAD: OpDef = linear_op(
     attrs=["T: type", "Tpaddings: {index} = int32"],
     kernel=shaping_kernels.Pad(),
     infer=_infer_pad,
+    batching=batching.leading_axis("data paddings shared"),
     grad=_pad_grad,
 )
 MIRROR_PAD: OpDef = linear_op(
@@ -170,6 +176,7 @@ MIRROR_PAD: OpDef = linear_op(
     attrs=["T: type", "Tpaddings: {index} = int32", "mode: {'REFLECT', 'SYMMETRIC'}"],
     kernel=gather_kernels.MirrorPad,
     infer=_infer_pad,
+    batching=batching.leading_axis("data paddings"),
     grad=lambda g, out, x, paddings, mode: MIRROR_PAD_GRAD(g, paddings, mode=mode),
 )
 MIRROR_PAD_GRAD: OpDef = linear_op(
@@ -178,6 +185,7 @@ MIRROR_PAD_GRAD: OpDef = linear_op(
     attrs=["T: {numeric}", "Tpaddings: {index} = int32", "mode: {'REFLECT', 'SYMMETRIC'}"],
     kernel=gather_kernels.MirrorPadGrad,
     infer=lambda x, paddings, mode: _infer_pad(x, paddings, sign=-1),
+    batching=batching.leading_axis("data paddings"),
     grad=lambda g, out, x, paddings, mode: MIRROR_PAD(g, paddings, mode=mode),
 )
 

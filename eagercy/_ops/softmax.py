@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
@@ -21,7 +22,15 @@ from eagercy.errors import InvalidArgumentError
 
 def _row_op(name: str, *inputs: str, infer: Any = same_shape, **rule: Any) -> OpDef:
     attrs = ["T: {floating}", *["Tlabels: {integer} = int64" for each in inputs if each.endswith("Tlabels")]]
-    return define_op(name, inputs=inputs, attrs=attrs, kernel=kernels.Rows, infer=infer, **rule)
+    return define_op(
+        name,
+        inputs=inputs,
+        attrs=attrs,
+        kernel=kernels.Rows,
+        infer=infer,
+        batching=batching.leading_axis("data1 data"),
+        **rule,
+    )
 
 
 def _row_sum(x: Tensor) -> Tensor:

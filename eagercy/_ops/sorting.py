@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op, linear_op
+from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.entry import fast
-from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.ops import sort as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, same_shape
@@ -37,6 +40,7 @@ PICK = linear_op(
     attrs=["T: {floating}", "Tindices: {index} = int32", INDEX],
     kernel=kernels.Reorder(),
     infer=lambda x, indices, axis: indices.shape,
+    batching=batching.leading_axis("data data axis"),
     grad=lambda g, out, x, indices, axis: PLACE(g, indices, axis, shape_of(x)),
 )
 PLACE: OpDef = linear_op(
@@ -45,6 +49,7 @@ PLACE: OpDef = linear_op(
     attrs=["T: {floating}", "Tindices: {index} = int32", INDEX, "Tshape: {index} = int32"],
     kernel=kernels.Reorder(),
     infer=lambda x, indices, axis, shape: given_shape(shape),
+    batching=batching.leading_axis("data data axis shape"),
     grad=lambda g, out, x, indices, axis, shape: PICK(g, indices, axis),
 )
 ARG_SORT = define_op(
@@ -54,6 +59,7 @@ ARG_SORT = define_op(
     attrs=["descending: bool = False", "T: {real, bool, string}", INDEX, "out_type: {index} = int32"],
     kernel=kernels.ArgSort,
     infer=same_shape,
+    batching=batching.leading_axis("data axis"),
     differentiable=False,
 )
 SORT = define_op(
@@ -62,6 +68,7 @@ SORT = define_op(
     attrs=["descending: bool = False", "T: {real, bool, string}", INDEX],
     kernel=kernels.Sort,
     infer=same_shape,
+    batching=batching.leading_axis("data axis"),
     grad=lambda g, out, x, axis, **order: PLACE(g, ARG_SORT(x, axis, out_type="int64", **order), axis, shape_of(x)),
     jvp=lambda t, out, x, axis, **order: PICK(t[0], ARG_SORT(x, axis, out_type="int64", **order), axis),
 )
@@ -78,9 +85,24 @@ TOP_K: Any = define_op(
     attrs=["sorted: bool = True", "T: {real}", "Tk: {index} = int32", "index_type: {index} = int32"],
     kernel=kernels.TopK,
     infer=_top_shapes,
+    batching=batching.leading_axis("data1 shared"),
     grad=lambda g, out, x, k, **_: PLACE(g[0], out[1], -1, shape_of(x)),
     jvp=lambda t, out, x, k, **_: [PICK(t[0], out[1], -1), None],
 )
+
+
+def _batch_search(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    sequence, values = inputs
+    if batching.example_rank(sequence, batched[0]) != 1:
+        batching.require(batching.example_rank(sequence, batched[0]) == batching.example_rank(values, batched[1]))
+        return batching.leading_axis("data1 data1")(op, inputs, batched, size)
+    if not batched[0]:
+        return dispatch(op, inputs)
+    shape = batching.sizes(values)[batched[1] :]
+    rows = batching.reshape(batching.with_batch(values, batched[1], size), [size, math.prod(shape)])
+    return batching.reshape(dispatch(op, [sequence, rows]), [size, *shape])
+
+
 SEARCH_SORTED = define_op(
     "SearchSorted",
     inputs=["sorted_inputs: T", "values: T"],
@@ -88,6 +110,7 @@ SEARCH_SORTED = define_op(
     attrs=["side: {'left', 'right'} = 'left'", "T: {real}", "out_type: {index} = int32"],
     kernel=kernels.SearchSorted,
     infer=lambda sequence, values, **_: values.shape,
+    batching=_batch_search,
     differentiable=False,
 )
 UNIQUE: Any = define_op(
@@ -98,6 +121,7 @@ UNIQUE: Any = define_op(
     kernel=kernels.unique,
     numpy=True,
     infer=lambda x, out_idx: [(None,), (x.shape[0] if x.shape.rank else None,)],
+    batching=batching.per_example,
     grad=lambda g, out, x, out_idx: SEGMENT_SPREAD(g[0], out[1], mean=True),
     jvp=lambda t, out, x, out_idx: [UNSORTED_MEAN(t[0], out[1], leading_size(out[0])), None],
 )

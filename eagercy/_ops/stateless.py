@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -31,6 +32,7 @@ def _stateless_op(name: str, kernel: Any, dtype_attr: str, *bounds: str) -> OpDe
         attrs=[dtype_attr, "T: {index} = int32", "Tseed: {index} = int32"],
         kernel=kernel,
         infer=_infer,
+        batching=batching.per_example,
         differentiable=False,
     )
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._define.elementwise import elementwise_op
+from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._graph.inference import same_shape
 from eagercy._ops.basic import ones_like, zeros_like
@@ -26,6 +28,7 @@ define_op(
     attrs=["adj_x: bool = False", "adj_y: bool = False", "T: {numeric}"],
     kernel=lambda x, y, **attrs: MAT_MUL(x, y, **_flags(**attrs)),
     infer=lambda x, y, **attrs: product_shape(x, y, **_flags(**attrs)),
+    batching=batching.stacks(2),
     grad=lambda g, out, x, y, **attrs: product_grad(g, out, x, y, **_flags(**attrs)),
     linear="each",
 )
@@ -38,5 +41,6 @@ for _name, _dtypes, _kernel in [("ZerosLike", "type", zeros_like), ("OnesLike", 
         attrs=[f"T: {_dtypes}"],
         kernel=_kernel,
         infer=same_shape,
+        batching=broadcasting,
         differentiable=False,
     )

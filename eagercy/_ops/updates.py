@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._ext.ops import updates as kernels
 from eagercy._graph.inference import same_shape
@@ -16,6 +17,7 @@ def _step(name: str, slots: list[str], scalars: list[str], attrs: list[str]) -> 
         attrs=[*attrs, "T: {floating}"],
         kernel=kernel if attrs else kernel(),
         infer=same_shape,
+        batching=batching.leading_axis("data " * (2 + len(slots)) + "shared " * len(scalars)),
         differentiable=False,
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops.window import Sliding
@@ -19,6 +20,12 @@ Padding: TypeAlias = str | Sequence[Sequence[int]]
 
 # By the number of spatial axes: channels last, then channels first.
 FORMATS = {1: ("NWC", "NCW"), 2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}
+
+
+def _batching(spatial: int, computes: str) -> batching.BatchingRule:
+    if computes.endswith("filter"):
+        return batching.per_example
+    return batching.merged_rows(spatial + 2, shared=["filter"], shapes=["input_sizes", "orig_input_shape"])
 
 
 def define_window_op(
@@ -53,6 +60,7 @@ def define_window_op(
         ],
         kernel=bound,
         infer=infer or output_shape,
+        batching=_batching(spatial, computes),
         **rule,
     )
 

@@ -1,7 +1,8 @@
-"""Jacobians from a tape, by one reverse sweep for each element of the target."""
+"""Jacobians from a tape: a sweep for each element of the target or of the sources, many at a time."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,12 +10,16 @@ from typing import Any
 import numpy as np
 
 from eagercy._ext.autodiff.tape import GradientTape, UnconnectedGradients
+from eagercy._ext.dispatch.handler import is_staging_ops
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.nest import flatten, pack_sequence_as
-from eagercy._ext.value.tensor import Tensor, VariableBase, add_member, is_inexact
-from eagercy._ops.basic import BROADCAST_TO, PACK, RESHAPE, constant, shape_of, zeros, zeros_like
+from eagercy._ext.value.tensor import Tensor, VariableBase, add_member, handle_of, is_inexact, proxy_of
+from eagercy._ops.basic import BROADCAST_TO, PACK, RESHAPE, cast, constant, shape_of, zeros, zeros_like
+from eagercy._ops.shaping import TRANSPOSE
 from eagercy._ops.sizes import sizes_of
 from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+_FEWEST_FOR_BATCH = 16  # Fewer sweeps are quicker one by one.
 
 
 def _unit_seeds(sizes: Sequence[int], dtype: Any) -> Iterator[Tensor]:
@@ -39,9 +44,12 @@ def _joined(rows: Sequence[Any], sizes: Sequence[int], axis: int) -> Tensor | No
 
 
 def sweep_rows(
-    tape: GradientTape, target: Any, sources: list[Any], unconnected: Any, batched: bool = False
+    tape: GradientTape, target: Any, sources: list[Any], unconnected: Any, batched: bool = False, reverse: bool = False
 ) -> list[Any]:
-    """Return the Jacobian of one target for each flat source. The tape must allow many gradients."""
+    """Return the Jacobian of one target for each flat source. The tape must allow many gradients.
+
+    With `batched`, the first axes of the target and the source go together. With `reverse`, forward mode is not used.
+    """
     sizes = None if target.shape.rank is None else tuple(target.shape)[batched:]
     if sizes is None or None in sizes:
         raise InvalidArgumentError(
@@ -51,13 +59,52 @@ def sweep_rows(
     if not sizes or 0 in sizes or not is_inexact(target):
         # One sweep is enough to tell which sources are connected.
         rows = [tape.gradient(target, sources, None, unconnected)] * max(math.prod(sizes), 1)
-    else:
-        seeds = _unit_seeds(sizes, target.dtype)
-        if batched:
-            shape = shape_of(target)
-            seeds = (BROADCAST_TO(seed, shape) for seed in seeds)
-        rows = [tape.gradient(target, sources, seed, unconnected) for seed in seeds]
+        return [_joined(column, sizes, int(batched)) for column in zip(*rows, strict=True)]
+    if not batched and not reverse and _forward_is_cheaper(tape, target, sources):
+        with contextlib.suppress(LookupError):  # Some rule has no transpose.
+            return _by_columns(tape, target, sources, unconnected)
+    shape = shape_of(target) if batched else None
+
+    def sweep(seed: Tensor) -> Any:
+        return tape.gradient(target, sources, seed if shape is None else BROADCAST_TO(seed, shape), unconnected)
+
+    # A device decides for itself what the values on it are, so it gets one sweep at a time.
+    proxy = proxy_of(handle_of(target))
+    if math.prod(sizes) >= (2 if is_staging_ops() else _FEWEST_FOR_BATCH) and getattr(proxy, "device", None) is None:
+        from eagercy._transforms.batching.basis import over_basis
+
+        if (blocks := over_basis(sweep, sizes, target.dtype, int(batched))) is not None:
+            return blocks
+    rows = list(map(sweep, _unit_seeds(sizes, target.dtype)))
     return [_joined(column, sizes, int(batched)) for column in zip(*rows, strict=True)]
+
+
+def _forward_is_cheaper(tape: GradientTape, target: Any, sources: list[Any]) -> bool:
+    """Return whether there are far fewer columns than rows, and all the rules are known to be linear."""
+    counts: list[Any] = [source.size if isinstance(source, Tensor | VariableBase) else None for source in sources]
+    if None in counts or target.size < max(2 * sum(counts), _FEWEST_FOR_BATCH) or tape._has_user_rules():
+        return False
+    values = (target, *sources)
+    return all(x.dtype.is_floating and getattr(proxy_of(handle_of(x)), "device", None) is None for x in values)
+
+
+def _by_columns(tape: GradientTape, target: Any, sources: list[Any], unconnected: Any) -> list[Any]:
+    """Use forward mode without running anything again: a sweep is linear in its seed, and this is its transpose."""
+    seed = zeros(shape_of(target), target.dtype)
+    with GradientTape(persistent=True, watch_accessed_variables=False) as transposed:
+        transposed.watch(seed)
+        gradients = [
+            g if g is None else convert_to_tensor(g) for g in tape.gradient(target, sources, seed, unconnected)
+        ]
+    blocks: list[Any] = []
+    for gradient in gradients:
+        if gradient is None:
+            blocks.append(None)
+            continue
+        (columns,) = sweep_rows(transposed, gradient, [seed], "zero", reverse=True)
+        order = [*range(gradient.ndim, columns.ndim), *range(gradient.ndim)]
+        blocks.append(cast(TRANSPOSE(columns, order), gradient.dtype))
+    return blocks
 
 
 def _check_single(value: object, role: str) -> None:
@@ -75,7 +122,7 @@ def jacobian(
 ) -> Any:
     """Return, for each of `sources` and nested as they are, a tensor of shape `target.shape + source.shape`.
 
-    It takes one sweep for each element of `target`, counts as one use of the tape, and can be differentiated again.
+    It batches its sweeps, counts as one use of the tape, and can be differentiated again.
     The last two arguments change nothing.
     """
     _check_single(target, "target")

@@ -101,6 +101,17 @@ def _call(fun: Function, argnums: ArgNums, args: list[Any], kwargs: Any, chosen:
     return fun(*args, **kwargs)
 
 
+def _chosen(argnums: ArgNums, args: list[Any], allow_int: bool) -> _Tree:
+    try:
+        chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in argnums)
+    except IndexError:
+        raise _BadTypeError(f"argnums is {argnums}, but the call has {len(args)} positional arguments") from None
+    inputs = _arguments(chosen, allow_int)
+    if not isinstance(argnums, int) and len({i % len(args) for i in argnums}) < len(argnums):
+        raise InvalidArgumentError(f"argnums names an argument twice: {argnums}")
+    return inputs
+
+
 class _Run:
     """One call of `fun`, recorded with respect to the arguments at `argnums`, which `_positions` has checked."""
 
@@ -108,13 +119,7 @@ class _Run:
         self, fun: Function, argnums: ArgNums, args: Any, kwargs: Any, has_aux: bool, allow_int: bool, persistent: bool
     ) -> None:
         args = list(args)
-        try:
-            chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in argnums)
-        except IndexError:
-            raise _BadTypeError(f"argnums is {argnums}, but the call has {len(args)} positional arguments") from None
-        self.inputs = _arguments(chosen, allow_int)
-        if not isinstance(argnums, int) and len({i % len(args) for i in argnums}) < len(argnums):
-            raise InvalidArgumentError(f"argnums names an argument twice: {argnums}")
+        self.inputs = _chosen(argnums, args, allow_int)
         with GradientTape(persistent, watch_accessed_variables=False) as self.tape:
             self.tape.watch(self.inputs.leaves)
             self.outputs, self.aux = _split(_call(fun, argnums, args, kwargs, self.inputs.value), has_aux)
@@ -127,15 +132,16 @@ class _Run:
         found = self.tape.gradient(self.outputs.leaves, self.inputs.leaves, seeds, "zero")
         return list(map(convert_to_tensor, found))
 
-    def check_dtypes(self, holomorphic: bool) -> None:
-        if holomorphic:
-            if not all(leaf.dtype.is_complex for leaf in self.inputs.leaves + self.outputs.leaves):
-                raise _BadTypeError("With holomorphic=True the arguments and the results must all be complex")
-            return
-        for leaf in self.outputs.leaves:
-            if not leaf.dtype.is_floating:
-                remedy = "; pass holomorphic=True, or use vjp or jvp" if leaf.dtype.is_complex else ""
-                raise _BadTypeError(f"The function must return real floats, not {leaf.dtype.name}{remedy}")
+
+def _check_dtypes(inputs: _Tree, outputs: _Tree, holomorphic: bool) -> None:
+    if holomorphic:
+        if not all(leaf.dtype.is_complex for leaf in inputs.leaves + outputs.leaves):
+            raise _BadTypeError("With holomorphic=True the arguments and the results must all be complex")
+        return
+    for leaf in outputs.leaves:
+        if not leaf.dtype.is_floating:
+            remedy = "; pass holomorphic=True, or use vjp or jvp" if leaf.dtype.is_complex else ""
+            raise _BadTypeError(f"The function must return real floats, not {leaf.dtype.name}{remedy}")
 
 
 def _named_like(fun: Function) -> Callable[[Function], Function]:
@@ -158,7 +164,7 @@ def value_and_grad(
             raise _BadTypeError(f"A gradient needs one scalar result, not {value!r:.80}; see has_aux and jacobian")
         if value.shape.rank:
             raise _BadTypeError(f"A gradient needs a scalar result, not one of shape {value.shape}; see jacobian")
-        run.check_dtypes(holomorphic)
+        _check_dtypes(run.inputs, run.outputs, holomorphic)
         gradients = run.gradients()
         gradient = run.inputs.pack([conj(g) for g in gradients] if holomorphic else gradients)
         return ((value, run.aux) if has_aux else value), gradient
@@ -220,24 +226,64 @@ def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux:
     return (*results, aux) if has_aux else results
 
 
-def jacobian(
-    fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
+def _jacobian(
+    fun: Function, argnums: ArgNums, has_aux: bool, holomorphic: bool, allow_int: bool, reverse: bool
 ) -> Function:
-    """Return a function that gives the Jacobian of `fun`, by reverse mode. The arguments are those of `grad`.
-
-    The Jacobian is nested like the result, and within that like the argument. Each block has the shape of its result
-    followed by the shape of its argument.
-    """
     argnums = _positions(argnums)
 
     @_named_like(fun)
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         run = _Run(fun, argnums, args, kwargs, has_aux, allow_int, persistent=True)
-        run.check_dtypes(holomorphic)
-        rows = [sweep_rows(run.tape, y, run.inputs.leaves, "zero") for y in run.outputs.leaves]
+        _check_dtypes(run.inputs, run.outputs, holomorphic)
+        rows = [sweep_rows(run.tape, y, run.inputs.leaves, "zero", reverse=reverse) for y in run.outputs.leaves]
         run.tape.reset()
         blocks = run.outputs.pack([run.inputs.pack(list(map(conj, row)) if holomorphic else row) for row in rows])
         return (blocks, run.aux) if has_aux else blocks
+
+    return evaluate
+
+
+def jacobian(
+    fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
+) -> Function:
+    """Return a function that gives the Jacobian of `fun`, by the cheaper mode. The arguments are those of `grad`.
+
+    The Jacobian is nested like the result, and within that like the argument. Each block has the shape of its result
+    followed by the shape of its argument. `fun` is called once, and a user's rule keeps the mode reverse.
+    """
+    return _jacobian(fun, argnums, has_aux, holomorphic, allow_int, reverse=False)
+
+
+def jacrev(
+    fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
+) -> Function:
+    """Return a function that gives the `jacobian` of `fun` by reverse mode, a batch of rows at a time."""
+    return _jacobian(fun, argnums, has_aux, holomorphic, allow_int, reverse=True)
+
+
+def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
+    """Return a function that gives the `jacobian` of `fun` by forward mode, with all its columns in one batch."""
+    argnums = _positions(argnums)
+
+    @_named_like(fun)
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        from eagercy._transforms.batching.basis import over_columns
+
+        inputs, found = _chosen(argnums, list(args), allow_int=False), []
+        if not holomorphic and any(x.dtype.is_complex for x in inputs.leaves):
+            raise _BadTypeError("jacfwd takes real arguments; pass holomorphic=True, or use jacrev or jvp")
+
+        def push(tangents: list[Tensor]) -> list[Tensor]:
+            of_chosen = functools.partial(_call, fun, argnums, list(args), kwargs)
+            value, tangent, *aux = jvp(of_chosen, [inputs.value], [inputs.pack(tangents)], has_aux)
+            found.extend([_Tree(value), *aux])
+            if holomorphic or not all(map(is_inexact, found[0].leaves)):
+                _check_dtypes(inputs, found[0], holomorphic)
+            return present(tangent)
+
+        rows = over_columns(push, inputs.leaves)
+        blocks = found[0].pack([inputs.pack(row) for row in rows])
+        return (blocks, found[1]) if has_aux else blocks
 
     return evaluate
 

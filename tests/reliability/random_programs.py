@@ -95,6 +95,21 @@ def branch(a, b):
     return [ec.cond(ec.reduce_sum(ec.sin(b)) < 100, lambda: ec.sin(a) * ec.cos(b), lambda: a + b)]
 
 
+def uneven_branch(a, b):
+    """The two branches are one function, so the step is smooth wherever the examples fall."""
+    return [ec.cond(ec.reduce_sum(ec.sin(9 * a)) > 0, lambda: ec.sin(2 * a + b), lambda: ec.sin(a + (a + b)))]
+
+
+def uneven_loop(a, b):
+    turns = ec.cast(2.5 + 1.4 * ec.sin(9 * ec.reduce_sum(a)), "int32")
+    share = ec.sin(b) / ec.cast(turns, "float64")
+    return [ec.while_loop(lambda i, x: i < turns, lambda i, x: (i + 1, x + share), (0, full(a)))[1]]
+
+
+def mapped(a, b):
+    return [ec.vmap(lambda row: closes_over_output(row * ec.reduce_mean(b)))(full(a))]
+
+
 STEPS = {
     "add": lambda a, b: [a + b],
     "sub": lambda a, b: [a - 0.5 * b],
@@ -131,6 +146,9 @@ STEPS = {
     "function": lambda a, b: [nested(full(a), full(b))],
     "cond": branch,
     "while": loop,
+    "uneven_cond": uneven_branch,
+    "uneven_while": uneven_loop,
+    "vmap": mapped,
     "scan": lambda a, b: [ec.scan(lambda total, row: ec.sin(total + row), full(a), full(b)[0])],
     "gradient": inner_gradient,
     "tangent": inner_tangent,
@@ -202,6 +220,19 @@ def queued(function):
     return run
 
 
+def examples(x):
+    return ec.stack([x, 0.5 * x + 0.3, -x])
+
+
+def batched(function):
+    """Map over three matrices, with the row and the variable shared, and weigh the results unequally."""
+    return lambda x, row: ec.tensordot(ec.vmap(function, (0, None))(examples(x), row), np.arange(1.0, 4.0), [[0], [0]])
+
+
+def looped(function):
+    return lambda x, row: sum((i + 1) * function(each, row) for i, each in enumerate(ec.unstack(examples(x))))
+
+
 def check(seed):
     """Raise unless every way to run this seed's program gives the same value and the same two derivatives."""
     f = Program(seed)
@@ -253,6 +284,24 @@ def check(seed):
     )
     agree("second derivative", second @ direction, 1e-9, forward_twice=tangent(tangent(f)))
     agree("second difference", f.difference(gradient(f)), 1e-6, eager=tangent(gradient(f)))
+    nestings = {
+        "vmap": lambda over: over(f),
+        "vmap of gradient": lambda over: over(gradient(f)),
+        "gradient of vmap": lambda over: gradient(over(f)),
+        "vmap of tangent": lambda over: over(tangent(f)),
+        "tangent of vmap": lambda over: tangent(over(f)),
+        "gradient of vmap of gradient": lambda over: gradient(over(along(gradient(f)))),
+        "vmap of tangent of gradient": lambda over: over(tangent(gradient(f))),
+        "gradient of vmap of trace": lambda over: gradient(over(traced)),
+        "vmap of traced gradient": lambda over: over(ec.function(gradient(f))),
+        "two vmaps of gradient": lambda over: over(over(gradient(f))),
+    }
+    if any(step[0] == "recorded" for step in f.steps):
+        # `record_operation` on a shared value is an error for a derivative from outside.
+        nestings = {what: nesting for what, nesting in nestings.items() if "of vmap" not in what}
+    # Each seed takes some of them, to keep the suite quick.
+    for what, nesting in list(nestings.items())[seed % 3 :: 3]:
+        agree(what, f.at(nesting(looped)), 1e-9, eager=nesting(batched), in_trace=ec.function(nesting(batched)))
 
 
 if __name__ == "__main__":

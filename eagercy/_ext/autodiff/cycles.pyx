@@ -114,6 +114,8 @@ cdef class TrialDeletion:
                     if Py_TYPE(<object>value).tp_traverse(value, <visitproc>visit, <void*>self):
                         raise MemoryError()
                     continue
+                if (<Tensor>value).proxy != NULL:
+                    self.drop((<Tensor>value).proxy)
                 node = <TapeNode*>(<Tensor>value).node
                 while node != NULL:
                     self.drop_node(node)

@@ -175,6 +175,9 @@ cdef class GradientTape(NodeOwner):
         for tensor in targets:
             if (<Tensor>tensor).proxy != NULL:
                 (<object>(<Tensor>tensor).proxy).check_target(self.level)
+        for tensor in leaves:
+            if (<Tensor>tensor).proxy != NULL and (<object>(<Tensor>tensor).proxy).wrapped is not None:
+                (<object>(<Tensor>tensor).proxy).check_target(self.level)
         if output_gradients is not None:
             seeds = match_seeds(target, targets, output_gradients)
         if self.spent or self.sweeps and not self.persistent:
@@ -214,6 +217,10 @@ cdef class GradientTape(NodeOwner):
         """
         from eagercy._ext.autodiff.explain import explain
         return explain(self, target, source, self.spent, self.automatic, list(self.cuts or ()), self.last_answer)
+
+    def _has_user_rules(self):
+        """Return whether a sweep may call a rule that is not built in."""
+        return self.collectable_nodes > 0
 
     def _repeatable(self, function):
         """Return `function()`, which may ask for many gradients and counts as one."""
@@ -272,6 +279,8 @@ cdef class Pause:
 cdef bint is_outside_trace(GradientTape tape, value) except -1:
     """Whether a traced tensor is watched from outside its trace. Each run then watches the value that it has."""
     if type(value) is Tensor and (<Tensor>value).proxy != NULL and (<object>(<Tensor>value).proxy).level > tape.level:
+        if (<object>(<Tensor>value).proxy).wrapped is not None and tape.entered:
+            (<object>(<Tensor>value).proxy).check_target(tape.level)
         return tape.entered and deferred(tape.level, tape.watch, [value])
     note_watch(value)
     return False

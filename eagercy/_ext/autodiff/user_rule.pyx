@@ -10,7 +10,7 @@ from eagercy._ext.autodiff.node cimport (
     SHAPE, VALUE, Blocked, Derivative, NodeOwner, TapeNode, consume, node_inputs, node_of, node_saves, release,
     take_history,
 )
-from eagercy._ext.dispatch.apply cimport apply1
+from eagercy._ext.dispatch.apply cimport apply1, shape_tensor
 from eagercy._ext.dispatch.capture cimport DERIVATIVE, Capture, open_capture
 from eagercy._ext.dispatch.handler cimport Handler
 from eagercy._ext.dispatch.opdef cimport find_definition
@@ -28,6 +28,7 @@ from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, VariableBase, as_list, k
 from types import FunctionType
 
 from eagercy._ext.dispatch.capture import resume_leak
+from eagercy._ext.dispatch.handler import active_handlers
 from eagercy._ext.dispatch.recorder import should_record
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -50,6 +51,10 @@ cpdef attach_rule(UserRule rule, list inputs, list outputs):
         raise TypeError("attach_rule takes a rule and two lists")
     if state is None:
         return
+    if len(state.handlers):
+        for handler in active_handlers():
+            rule, inputs = handler.rewrite_rule(rule, inputs)
+        sources = inputs
     for value in inputs:
         if type(value) is not Tensor:
             sources = [offered(state, each) for each in inputs]
@@ -58,7 +63,6 @@ cpdef attach_rule(UserRule rule, list inputs, list outputs):
         if type(output) is not Tensor:
             raise _BadTypeError(f"An output must be a tensor, not a {type(output).__name__} [Op:{rule.name}]")
         inexact |= is_inexact((<Tensor>output).code)
-    cdef unsigned long long level = offer_rule(state, rule, inputs, outputs) if len(state.handlers) else 0
     for output in outputs:
         used |= has_consumers(<Tensor>output)
     if used:
@@ -66,6 +70,7 @@ cpdef attach_rule(UserRule rule, list inputs, list outputs):
     else:
         for output in outputs:
             up.forget(<PyObject*>output)
+    cdef unsigned long long level = offer_rule(state, rule, inputs, outputs) if len(state.handlers) else 0
     if not inexact:
         return
     record(state, level, None, rule, PySequence_Fast_ITEMS(sources), len(sources), PySequence_Fast_ITEMS(outputs),
@@ -76,6 +81,23 @@ cpdef attach_rule(UserRule rule, list inputs, list outputs):
     if may_hold_outputs(rule.backward, outputs):
         for output in outputs:
             watch_for_cycle(<Tensor>output)
+
+
+def rule_outputs(list outputs not None):
+    """Return tensors with these values to which every handler can attach a rule: the same list, if it will do."""
+    cdef list results = outputs
+    for handler in active_handlers():
+        results = [handler.rule_output(output) for output in results]
+    return outputs if all([new is old for new, old in zip(results, outputs)]) else results
+
+
+def with_rule(UserRule rule not None, list inputs not None, list outputs not None):
+    """Attach a rule, and return the tensors to use as its outputs. The rule may close over the given ones."""
+    results = rule_outputs(outputs)
+    attach_rule(rule, inputs, outputs)
+    if results is not outputs:
+        attach_rule(rule, inputs, results)
+    return results
 
 
 cdef Tensor offered(ThreadState state, object value):
@@ -170,7 +192,7 @@ cpdef Tensor block(Tensor value, list sources, str message):
     """Return `value`, as if it also depended on `sources` in a way that raises `LookupError` when differentiated."""
     if value is None or not is_inexact(value.code) or not should_record(sources):
         return value
-    cdef Tensor result = apply1(find_definition("Identity").default(), value)
+    cdef Tensor result = rule_outputs([apply1(find_definition("Identity").default(), value)])[0]
     attach_rule(UserRule("Identity", blocking_rule(message, len(sources))), [value] + sources, [result])
     return result
 
@@ -246,6 +268,22 @@ cdef int call_rule(CustomDerivative derivative, Capture capture, TapeNode* node,
                 Py_INCREF(gradient)
                 results[i] = <PyObject*>gradient
     return 0
+
+
+def checked_gradients(name, given, inputs):
+    """Check what a rule returned as the sweep does, given a tensor like each input. A `Blocked` is left as it is."""
+    cdef CustomDerivative derivative = CustomDerivative.__new__(CustomDerivative)
+    cdef Tensor like
+    derivative.name = name
+    cdef list gradients = list(one_per_input(derivative, given, len(inputs)))
+    for i, gradient in enumerate(gradients):
+        like = stand_in(inputs[i], "An input")
+        if not is_inexact(like.code):
+            gradients[i] = None
+        elif gradient is not None and type(gradient) is not Blocked:
+            gradients[i] = checked_derivative(derivative, "gradient for input", i, gradient, like.code,
+                                              shape_tensor(like))
+    return gradients
 
 
 cdef tuple one_per_input(CustomDerivative derivative, object given, Py_ssize_t n):

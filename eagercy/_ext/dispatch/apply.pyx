@@ -26,7 +26,7 @@ cdef extern from *:
 
 ctypedef PyObject* (*BareRun)(Kernel kernel, Op op, PyObject** args, Py_ssize_t n) noexcept
 
-cdef list casts = [None] * DTYPES
+cdef list casts = [None] * DTYPES, NO_PROXIES = []
 cdef Op shape_op = None, fill_op = None, widen_op = None, narrow_op = None
 
 
@@ -106,6 +106,8 @@ cdef object offer_op(ThreadState state, Op op, list inputs, unsigned long long* 
     while depth:
         depth -= 1
         handler = <Handler>state.handlers[depth]
+        if handler.passes_on(op, inputs):
+            continue
         capture, suspension = None, step_outside(state, depth, not op._definition._runs_ops)
         try:
             if used is not None:
@@ -146,7 +148,7 @@ cdef object apply(Op op, PyObject** args, Py_ssize_t n):
     cdef ThreadState state = active_state()
     if state is None:
         return run_kernel(op, args, n)
-    if is_watched(state, op):
+    if is_watched(state, op) and not is_passed_on(state, op):
         return apply_watched(state, op, args, n, False)
     result = run_kernel(op, args, n)
     if nodes:
@@ -158,21 +160,37 @@ cdef inline bint is_watched(ThreadState state, Op op) noexcept:
     return is_intercepted(state) or op._definition.reads_variable or op.kernel.foreign
 
 
+cdef inline bint is_passed_on(ThreadState state, Op op) except -1:
+    """Whether a built-in op on host tensors is watched only by a handler that has no use for it."""
+    if len(state.handlers) != 1 or len(state.callbacks) or op._definition._foreign or op._definition._runs_ops:
+        return False
+    return (<Handler>state.handlers[0]).passes_on(op, NO_PROXIES)
+
+
 cdef object apply_unusual(Op op, PyObject** args, Py_ssize_t n):
     """The same as `apply`, when an input is weak or has a proxy."""
     cdef ThreadState state = active_state()
     cdef bint proxies = False, staging = state is not None and is_staging(state)
+    cdef Handler handler
     cdef Py_ssize_t i
     if n == 1 and (<Tensor>args[0]).weak and op._definition.name == "Cast":
         result = cast_weak(<Tensor>args[0], code_of(op._attrs["DstT"]), staging)
         if result is not None:
             return result
-    if staging and is_weak_call(op, args, n):
+    if is_weak_call(op, args, n) and (staging or any_wraps(args, n)):
         result = stage_in_double(op, as_list(args, n))
         if result is not None:
             return result
     for i in range(n):
         proxies |= (<Tensor>args[i]).proxy != NULL
+    if proxies and state is not None and len(state.handlers) == 1 and not len(state.callbacks):
+        handler = <Handler>state.handlers[0]
+        result = handler.run_directly(state, op, args, n)
+        if result is not None:
+            state.op_name = None
+            if len(state.tapes) or len(state.accumulators) or state.capturing:
+                record_result(state, handler.level, op, args, n, result)
+            return result
     if state is not None and (proxies or is_watched(state, op)):
         return apply_watched(state, op, args, n, proxies)
     if proxies:
@@ -181,6 +199,14 @@ cdef object apply_unusual(Op op, PyObject** args, Py_ssize_t n):
     if state is not None:
         record_result(state, 0, op, args, n, result)
     return result
+
+
+cdef bint any_wraps(PyObject** args, Py_ssize_t n) except -1:
+    cdef Py_ssize_t i
+    for i in range(n):
+        if (<Tensor>args[i]).proxy != NULL and (<object>(<Tensor>args[i]).proxy).wrapped is not None:
+            return True
+    return False
 
 
 cdef Tensor cast_weak(Tensor tensor, int code, bint staging):
@@ -217,6 +243,12 @@ cdef object apply_watched(ThreadState state, Op op, PyObject** args, Py_ssize_t 
     cdef OpDef definition = op._definition
     cdef unsigned long long level = 0
     cdef list used = None
+    for handler in reversed(state.handlers):
+        if (<Handler>handler).own_stages:
+            break
+        result = (<Handler>handler).rewrite(op, args, n)
+        if result is not NotImplemented:
+            return checked_outputs(op, result)
     if definition.compound:
         # Its derivative needs more outputs than the op has, so the op's rule takes over before it runs.
         if definition._rule is not None and (len(state.tapes) or len(state.accumulators) or state.capturing):

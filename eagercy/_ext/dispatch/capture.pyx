@@ -60,6 +60,12 @@ cdef inline bint is_input(Capture capture, PyObject* tensor) noexcept:
     return False
 
 
+cdef bint has_history(Tensor tensor) except -1:
+    while tensor is not None and tensor.node == NULL:
+        tensor = None if tensor.proxy == NULL else (<object>tensor.proxy).wrapped
+    return tensor is not None
+
+
 cdef int note_inputs(ThreadState state, PyObject** args, Py_ssize_t n) except -1:
     """Hear that an op on these tensors is being recorded."""
     if not state.capturing:
@@ -68,7 +74,7 @@ cdef int note_inputs(ThreadState state, PyObject** args, Py_ssize_t n) except -1
     cdef Py_ssize_t i
     for i in range(n):
         # A traced tensor may be tracked on any later call.
-        if (<Tensor>args[i]).node == NULL and not (is_staging(state) and is_inexact((<Tensor>args[i]).code)):
+        if not has_history(<Tensor>args[i]) and not (is_staging(state) and is_inexact((<Tensor>args[i]).code)):
             continue
         if (<Tensor>args[i]).id < capture.start and not is_input(capture, args[i]):
             if capture.captured is None:

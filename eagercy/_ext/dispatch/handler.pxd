@@ -1,3 +1,6 @@
+from cpython.ref cimport PyObject
+
+from eagercy._ext.dispatch.opdef cimport Op
 from eagercy._ext.dispatch.thread cimport ThreadState
 from eagercy._ext.value.tensor cimport Tensor
 
@@ -8,6 +11,13 @@ cdef class Handler:
     cdef bint stages  # Its own, or that of a handler around it.
     cdef bint own_stages
     cdef public tuple entries  # What its open scopes ask for, outermost first.
+
+    # For handlers in Cython. Whether `execute` would pass an op on:
+    cdef bint passes_on(self, Op op, list inputs) except -1
+    # As the thread's only handler, the output of an op that needs nothing to be set aside, or None:
+    cdef Tensor run_directly(self, ThreadState state, Op op, PyObject** args, Py_ssize_t n)
+    # The outputs from other ops that every handler and recorder sees in this one's place, or NotImplemented:
+    cdef object rewrite(self, Op op, PyObject** args, Py_ssize_t n)
 
 
 cpdef Tensor placed(Tensor tensor, bint variable=*)

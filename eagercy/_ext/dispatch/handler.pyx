@@ -5,6 +5,9 @@ stands among the recorders. Those opened at its level or inside it record the op
 record the ops that it runs in its place.
 """
 
+from cpython.ref cimport PyObject
+
+from eagercy._ext.dispatch.opdef cimport Op
 from eagercy._ext.dispatch.stacks cimport joined, with_last, without
 from eagercy._ext.dispatch.thread cimport (
     Suspension, ThreadState, active_state, shared_handler, thread_state, withdraw_from,
@@ -47,6 +50,15 @@ cdef class Handler:
             state.handlers = others
             state.refresh()
 
+    cdef bint passes_on(self, Op op, list inputs) except -1:
+        return False
+
+    cdef Tensor run_directly(self, ThreadState state, Op op, PyObject** args, Py_ssize_t n):
+        return None
+
+    cdef object rewrite(self, Op op, PyObject** args, Py_ssize_t n):
+        return NotImplemented
+
     def execute(self, op, inputs):
         """Return the outputs of an op, as new tensors that nothing else holds.
 
@@ -57,6 +69,14 @@ cdef class Handler:
     def attach_rule(self, rule, inputs, outputs):
         """Hear, in the same way, that a `UserRule` is the history of `outputs`."""
         return NotImplemented
+
+    def rewrite_rule(self, rule, inputs):
+        """Return the rule and the inputs that every handler and recorder should hear of instead."""
+        return rule, inputs
+
+    def rule_output(self, tensor):
+        """Return a tensor with this value to which the handler can attach a rule."""
+        return tensor
 
     def call(self, function, inputs):
         """Return the flat outputs of a concrete function. If all pass on, its ops are dispatched one by one."""
@@ -137,7 +157,7 @@ cdef bint deferred(unsigned long long level, function, list inputs) except -1:
     cdef ThreadState state = thread_state()
     if is_staging(state) and level < current_level(state):
         for handler in reversed(state.handlers):
-            if handler.defer(level, function, inputs) is not NotImplemented:
+            if level < (<Handler>handler).level and handler.defer(level, function, inputs) is not NotImplemented:
                 return True
     return False
 
@@ -177,6 +197,16 @@ def wait_for_stateful_ops():
 def is_staging_ops():
     """Return whether this thread's ops are being kept for later runs, as in a trace."""
     return is_staging(thread_state())
+
+
+def active_handlers():
+    """Return the handlers that would see an op now, innermost first: those inside the innermost one that stages."""
+    cdef list found = []
+    for handler in reversed(thread_state().handlers):
+        if (<Handler>handler).own_stages:
+            break
+        found.append(handler)
+    return found
 
 
 def innermost(type cls not None):

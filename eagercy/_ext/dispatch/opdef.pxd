@@ -42,6 +42,7 @@ cdef class OpDef(FastCallable):
     cdef readonly bint differentiable
     cdef readonly object _rule
     cdef readonly object _infer
+    cdef public object _batching  # The rule for `vmap`, or None to run the op once for each example.
     cdef readonly bint _builtin
     # The traits, which `define_op` explains.
     cdef readonly str _effect

@@ -22,6 +22,7 @@ class OpDef:
     differentiable: bool
     _rule: Any
     _infer: Callable[..., Any] | None
+    _batching: Callable[..., Any] | None
     _builtin: bool
     _effect: str | None
     _kind: str | None

@@ -23,7 +23,7 @@ cdef set reserved_names = set()
 # Recent ops, each followed by the objects that were given for its attributes. The list itself marks a gap.
 cdef list memo = [None] * MEMO_SIZE
 cdef tuple EFFECTS = (None, "read", "write", "draw", "external")
-cdef tuple KINDS = (None, "copy", "reshape", "shape", "chain", "python", "limits", "graph", "macro")
+cdef tuple KINDS = (None, "copy", "reshape", "shape", "chain", "python", "limits", "graph", "macro", "split")
 
 
 cdef class Kernel:

@@ -160,7 +160,9 @@ cdef inline Binding binding_beside(PyObject* sibling) except EXACT:
     if (<Tensor>sibling).weak:
         return WEAK
     # A rule is traced once for weak and other operands alike, on placeholders that no tracer stages.
-    return WEAK if (<Tensor>sibling).proxy != NULL and not is_staging(thread_state()) else OPERAND
+    if (<Tensor>sibling).proxy == NULL or (<object>(<Tensor>sibling).proxy).wrapped is not None:
+        return OPERAND
+    return OPERAND if is_staging(thread_state()) else WEAK
 
 
 cdef list convert_group(list values, unsigned int mask, int pinned, int default):

@@ -148,6 +148,7 @@ def should_record(tensors):
     In a traced function it is always true, since a later call may be recorded.
     """
     cdef ThreadState state = active_state()
+    cdef Tensor tensor
     if state is None:
         return False
     if is_staging(state):
@@ -159,6 +160,8 @@ def should_record(tensors):
                     return True
         if isinstance(value, (Tensor, VariableBase)):
             tensor = stand_in(value, "A value")
-            if tracked(state, <PyObject*>tensor):
-                return True
+            while tensor is not None:
+                if tracked(state, <PyObject*>tensor):
+                    return True
+                tensor = None if tensor.proxy == NULL else (<object>tensor.proxy).wrapped
     return False

@@ -16,6 +16,7 @@ from eagercy._ext.value.storage cimport alias
 from eagercy._ext.value.tensor cimport Tensor, VariableBase, as_list
 
 from eagercy._ext.autodiff.tape import creation_order
+from eagercy._ext.autodiff.user_rule import with_rule
 from eagercy._ext.dispatch.sparse import SlicesBase
 from eagercy._ext.foreign.matching import MatchedRule, differentiable_leaves
 from eagercy._ext.value.nest import present, refill
@@ -91,7 +92,10 @@ cdef object answer(FastFunction wrapper, PyObject** args, Py_ssize_t n, PyObject
         rule, inputs = match(capture, function, name, rule, positional, keywords, leaves, outputs)
     cdef UserRule user_rule = UserRule.__new__(UserRule)
     user_rule.name, user_rule.backward, user_rule.covers_body = name, rule, True
-    attach_rule(user_rule, inputs, outputs)
+    if len(thread_state().handlers):
+        outputs = with_rule(user_rule, inputs, outputs)
+    else:
+        attach_rule(user_rule, inputs, outputs)
     if type(result) is Tensor:
         return outputs[0]
     return refill(result, outputs)

@@ -21,6 +21,11 @@ class Proxy:
         """The level of the handler whose value this is."""
         return 0
 
+    @property
+    def wrapped(self) -> Tensor | None:
+        """The tensor that recorders from outside the value's level know in its place, if there is one."""
+        return None
+
     def value(self) -> Tensor:
         """Return the value as a host tensor, waiting if need be, or raise if there is none."""
         raise NotImplementedError

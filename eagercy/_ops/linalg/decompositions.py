@@ -9,7 +9,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op
+from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.ops import linalg as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes
@@ -101,12 +103,19 @@ def _qr_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, full_matrices:
     return [_extend_to_full(dq, q, out[0]), CROP_OR_PAD(dr, shape_of(a))] if full_matrices else [dq, dr]
 
 
+def _batch_spectrum(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    values, *vectors = batching.leading_axis("data2")(op, inputs, batched, size)
+    # Vectors that were not asked for are empty, with no batch axes.
+    return [values, *(batching.with_batch(x, x.ndim != 1, size) for x in vectors)]
+
+
 EIGH: Any = define_op(
     "SelfAdjointEigV2",
     outputs=["e: T", "v: T"],
     attrs=["compute_v: bool = True", INEXACT],
     kernel=kernels.Eigh,
     infer=_eigh_shapes,
+    batching=_batch_spectrum,
     jvp=_eigh_jvp,
 )
 SVD: Any = define_op(
@@ -115,6 +124,7 @@ SVD: Any = define_op(
     attrs=["compute_uv: bool = True", _FULL, INEXACT],
     kernel=kernels.Svd,
     infer=_svd_shapes,
+    batching=_batch_spectrum,
     jvp=_svd_jvp,
 )
 QR: Any = define_op(
@@ -123,6 +133,7 @@ QR: Any = define_op(
     attrs=[_FULL, INEXACT],
     kernel=kernels.Qr,
     infer=_qr_shapes,
+    batching=batching.leading_axis("data2"),
     jvp=_qr_jvp,
 )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._ext.ops import eigen as kernels
 from eagercy._ext.value.tensor import Tensor
@@ -43,5 +44,6 @@ EIG: Any = define_op(
     kernel=kernels.eig,
     numpy=True,
     infer=_shapes,
+    batching=batching.leading_axis("data2"),
     grad=_grad,
 )

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op, linear_op
+from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.entry import fast
-from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.ops import matrices as kernels
 from eagercy._ext.ops import multilinear
@@ -62,6 +64,7 @@ DIAG = linear_op(
     attrs=_ATTRS,
     kernel=kernels.Diag(),
     infer=_diagonal_matrix_shape,
+    batching=batching.leading_axis("data1 shared"),
     grad=lambda g, out, x, *k: DIAG_PART(g, *k),
 )
 DIAG_PART: OpDef = linear_op(
@@ -71,6 +74,7 @@ DIAG_PART: OpDef = linear_op(
     attrs=_ATTRS,
     kernel=kernels.DiagPart(),
     infer=_diagonal_shape,
+    batching=batching.leading_axis("data2 shared"),
     grad=lambda g, out, x, *k: SET_DIAG(zeros_like(x), g, *k),
 )
 SET_DIAG: OpDef = linear_op(
@@ -79,6 +83,7 @@ SET_DIAG: OpDef = linear_op(
     attrs=_ATTRS,
     kernel=kernels.SetDiag(),
     infer=same_shape,
+    batching=batching.leading_axis("data2 data1 shared"),
     grad=lambda g, out, x, diagonal, *k: (SET_DIAG(g, zeros_like(diagonal), *k), DIAG_PART(g, *k)),
 )
 BAND_PART: OpDef = linear_op(
@@ -88,6 +93,7 @@ BAND_PART: OpDef = linear_op(
     attrs=_ATTRS,
     kernel=kernels.BandPart(),
     infer=same_shape,
+    batching=batching.leading_axis("data2 shared shared"),
     grad=lambda g, out, x, lower, upper: BAND_PART(g, lower, upper),
 )
 
@@ -99,6 +105,11 @@ def _resized_shape(x: AbstractTensor, sizes: AbstractTensor) -> Sizes:
     return (*x.shape[: x.rank - len(last)], *last)
 
 
+def _batch_crop_or_pad(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
+    batching.require(len(batching.entries(inputs[1], batched[1])) <= batching.example_rank(inputs[0], True))
+    return dispatch(op, inputs)
+
+
 # Gives the last axes new sizes, by cutting their ends off or adding zeros there. With it a rule, which cannot see
 # sizes, treats tall and wide matrices, or long and short signals, alike.
 CROP_OR_PAD: OpDef = linear_op(
@@ -107,6 +118,7 @@ CROP_OR_PAD: OpDef = linear_op(
     attrs=_ATTRS,
     kernel=kernels.CropOrPad(),
     infer=_resized_shape,
+    batching=_batch_crop_or_pad,
     grad=lambda g, out, x, sizes: CROP_OR_PAD(g, shape_of(x)),
 )
 CROSS: OpDef = define_op(
@@ -117,6 +129,7 @@ CROSS: OpDef = define_op(
     kernel=multilinear.cross,
     numpy=True,
     infer=broadcast,
+    batching=batching.stacks(1),
     grad=lambda g, out, a, b: (SUM_TO(CROSS(conj(b), g), shape_of(a)), SUM_TO(CROSS(g, conj(a)), shape_of(b))),
     linear="each",
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from eagercy._base.typing import Operand
+from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
@@ -68,6 +69,7 @@ SOLVE: OpDef = define_op(
     attrs=[_ADJOINT, INEXACT],
     kernel=kernels.Solve,
     infer=_solution_shape,
+    batching=batching.stacks(2),
     grad=lambda g, x, a, b, adjoint: _system_grads(SOLVE(a, g, adjoint=not adjoint), x, a, b, adjoint),
 )
 TRIANGULAR_SOLVE = define_op(
@@ -76,6 +78,7 @@ TRIANGULAR_SOLVE = define_op(
     attrs=["lower: bool = True", _ADJOINT, INEXACT],
     kernel=kernels.TriangularSolve,
     infer=_solution_shape,
+    batching=batching.stacks(2),
     grad=_triangular_grad,
 )
 INVERSE = define_op(
@@ -83,6 +86,7 @@ INVERSE = define_op(
     attrs=[_ADJOINT, INEXACT],
     kernel=kernels.Inverse,
     infer=_square_shape,
+    batching=batching.leading_axis("data2"),
     grad=_inverse_grad,
 )
 CHOLESKY = define_op(
@@ -90,6 +94,7 @@ CHOLESKY = define_op(
     attrs=[INEXACT],
     kernel=kernels.Cholesky(),
     infer=_square_shape,
+    batching=batching.leading_axis("data2"),
     grad=_cholesky_grad,
 )
 
@@ -127,6 +132,7 @@ DETERMINANT = define_op(
     attrs=[INEXACT],
     kernel=kernels.Determinant(),
     infer=_batch_shape,
+    batching=batching.leading_axis("data2"),
     grad=lambda g, out, a: ZERO_MUL(_per_matrix(g), conj(COFACTORS(a))),
 )
 COFACTORS: OpDef = define_op(
@@ -136,6 +142,7 @@ COFACTORS: OpDef = define_op(
     kernel=multilinear.cofactors,
     numpy=True,
     infer=_square_shape,
+    batching=batching.leading_axis("data2 data2"),
     grad=_cofactor_grad,
 )
 LOG_DETERMINANT: Any = define_op(
@@ -144,6 +151,7 @@ LOG_DETERMINANT: Any = define_op(
     attrs=[INEXACT],
     kernel=kernels.LogDeterminant(),
     infer=lambda a: [_batch_shape(a)] * 2,
+    batching=batching.leading_axis("data2"),
     grad=_log_determinant_grad,
 )
 

@@ -10,6 +10,7 @@ import numpy as np
 from eagercy._base.extras import require
 from eagercy._define.define import define_op
 from eagercy._define.elementwise import Partials, function_of
+from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.dispatch.opdef import Kernel, OpDef
 from eagercy._ext.foreign.ufunc_kernel import UfuncKernel
 from eagercy._ext.ops.special import Lazy, MissingSlope
@@ -31,6 +32,7 @@ MISSING_SLOPE: OpDef = define_op(
     attrs=["message: string", "T: {inexact}"],
     kernel=MissingSlope,
     infer=same_shape,
+    batching=broadcasting,
     partials=lambda out, x, message: lambda g: MISSING_SLOPE(g, message=message),
 )
 
@@ -104,6 +106,7 @@ def special_op(
         attrs=[*attrs, f"T: {{{dtypes}}}"],
         kernel=kernel,
         infer=broadcast,
+        batching=broadcasting,
         partials=in_double if partials else None,
         differentiable=partials is not None,
     )

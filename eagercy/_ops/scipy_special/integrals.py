@@ -9,6 +9,7 @@ import numpy as np
 
 from eagercy._base.typing import Operand
 from eagercy._define.define import define_op
+from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import broadcast
@@ -98,6 +99,7 @@ LAMBERT_W = define_op(
     attrs=["T: {complex}"],
     kernel=scipy_kernel("_lambertw", loop=[np.dtype(each) for each in ("complex128", "long", "float64")]),
     infer=broadcast,
+    batching=broadcasting,
     partials=lambda out, z, k, tol: (exp(-out) / (1 + out), None, None),
 )
 scipy_op("WrightOmega", "wrightomega", _wright_omega_slope, dtypes="inexact")

@@ -1,0 +1,1 @@
+"""`vmap`: its level, the regions that run for only some examples, and users' rules on a batch."""
