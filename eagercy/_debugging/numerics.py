@@ -8,7 +8,7 @@ import numpy as np
 from eagercy._base.source import user_line
 from eagercy._debugging.callbacks import add_op_callback, remove_op_callback
 from eagercy._ext.autodiff.provenance import watch_origins
-from eagercy._ext.batch.level import Batched
+from eagercy._ext.batch.level import layers_of
 from eagercy._ext.dispatch.opdef import op_def
 from eagercy._ext.dispatch.thread import Suspension, callbacks, current_step
 from eagercy._ext.value.tensor import Tensor, host_array, is_inexact, proxy_of, tensor_id
@@ -18,7 +18,7 @@ from eagercy.errors import InvalidArgumentError, NotFoundError
 
 
 def _has_value(tensor: Tensor) -> bool:
-    return not isinstance(proxy_of(tensor), Symbol | Batched)
+    return not isinstance(proxy_of(tensor), Symbol)
 
 
 def _non_finite(tensors: Sequence[Tensor]) -> set[str]:
@@ -53,6 +53,8 @@ def _masked_non_finite(op_type: str, inputs: Sequence[Tensor], attrs: dict[str, 
 
 
 def _check(op_type: str, inputs: Sequence[Tensor], attrs: dict[str, Any], outputs: Sequence[Tensor], _: Any) -> None:
+    # Under vmap, all the examples are checked together.
+    inputs, outputs = ([layers_of(x)[-1] for x in tensors] for tensors in (inputs, outputs))
     step, faults = current_step(), _non_finite(outputs)
     verb = "made"
     if not faults and step is not None:
