@@ -154,6 +154,16 @@ def _traced_branches(predicate: Tensor, true_fn: Callable[[], Any], false_fn: Ca
     return refill(structure, arrays.lifted(outputs))
 
 
+def _without_arrays(structure: Any, op: str) -> Any:
+    """Convert the values that cross an eager branch or loop whose condition is batched."""
+    if any(isinstance(leaf, TensorArray) for leaf in flatten(structure)):
+        raise _BadTypeError(
+            "Under vmap, a TensorArray can cross a branch or a loop that differs between the examples only in a trace; "
+            f"use function [Op:{op}]"
+        )
+    return _converted(structure)
+
+
 def _batched_branch(predicate: Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     model: list[Any] = []  # The structure of the results, once it is known.
 
@@ -161,7 +171,7 @@ def _batched_branch(predicate: Tensor, true_fn: Callable[[], Any], false_fn: Cal
         result = function()
         if model:
             return _matched(model[0], result, "The branches", "If")
-        model.append(_converted(result))
+        model.append(_without_arrays(result, "If"))
         return present(model[0])
 
     outputs = choose(predicate, lambda: flat(true_fn), lambda: flat(false_fn))
@@ -218,7 +228,7 @@ def _batched_loop(
     cond: Callable[..., Any], body: Callable[..., Any], values: Any, limit: Tensor | None, going: Tensor, bare: bool
 ) -> Any:
     """Go on with an eager loop whose turns differ between the examples of a `vmap`. Its last state counts them down."""
-    structure = _converted(values)
+    structure = _without_arrays(values, "While")
 
     def within_limit(going: Tensor, state: list[Tensor]) -> Tensor:
         return going if limit is None else cast(going, "bool") & (state[-1] > 0)

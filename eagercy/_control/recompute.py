@@ -93,7 +93,8 @@ def _check_sources(first: list[Tensor], second: list[Tensor], journal: _Journal,
         for key in map(tensor_id, second)
         if key in known or not (key in journal.handles or key in journal.taken or journal.start < key < end)
     ]
-    if found != expected:
+    # A branch under vmap takes its batched tensors first, and its shared ones too only if a tape inside tracks them.
+    if found != expected and not (set(found) == known and any(level.repeats for level in open_levels())):
         raise _differs("used other tensors")
 
 

@@ -12,8 +12,9 @@ from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define import batching
 from eagercy._define.define import define_op
+from eagercy._ext.batch.level import BatchHandler
 from eagercy._ext.dispatch.handler import is_staging_ops, placed, wait_for_stateful_ops
-from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.dispatch.thread import Suspension, handlers
 from eagercy._ext.ops.random import GetState, SetState, Stream, generator_at, numpy_generator
 from eagercy._ext.value.dtype import DEFAULT_FLOAT
 from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
@@ -45,6 +46,12 @@ SET_STATE = define_op(
 )
 
 
+def _check_not_batching() -> None:
+    """In a loop each example would start from the same state, which draws that are made together cannot do."""
+    if any(isinstance(handler, BatchHandler) and handler.draws_together() for handler in handlers()):
+        raise TypeError("Under vmap, the examples draw together, so a generator must be made outside")
+
+
 class Generator:
     """A stream of random numbers that `set_seed` and other streams leave alone. It can be pickled and copied.
 
@@ -57,6 +64,7 @@ class Generator:
     def __init__(self, copy_from: Generator | None = None, state: Operand = None, alg: Any = None) -> None:
         if (copy_from is None) == (state is None):
             raise InvalidArgumentError("Give either copy_from or state, or use Generator.from_seed")
+        _check_not_batching()
         if copy_from is not None:
             state = copy_from._state_to_copy()
         if isinstance(state, Tensor) and isinstance(proxy_of(state), Symbol):
@@ -67,6 +75,7 @@ class Generator:
 
     @classmethod
     def _from_numpy(cls, generator: np.random.Generator) -> Generator:
+        _check_not_batching()
         result = cls.__new__(cls)
         result._stream = Stream(generator)
         return result

@@ -272,6 +272,10 @@ cdef class BatchHandler(Handler):
         """Whether a tracer is around this level."""
         return self.stages
 
+    def draws_together(self):
+        """Return whether a draw is now made for several examples at once."""
+        return False
+
     def is_watched_from_outside(self):
         """Return whether a recorder from outside is open, or may watch a later run."""
         return self.stages or self.has_outer_recorders(thread_state())

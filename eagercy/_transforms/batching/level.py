@@ -58,6 +58,10 @@ class BatchLevel(BatchHandler):
         """The batch that the running code is for, or None if that is one example."""
         return self.batch if self.region is None else self.region.batch
 
+    def draws_together(self) -> bool:
+        """Return whether a draw is now made for several examples at once."""
+        return self.repeats and self.running is not None
+
     def is_batched(self, tensor: Tensor) -> bool:
         """Return whether a tensor differs between this level's examples."""
         return batch_in(self.batch, tensor) is not None

@@ -85,6 +85,9 @@ FUNCTIONS = {
     "defvmap on tensors": with_batching_rule("BatchedTensorsByRule", numpy=False),
     "py_func": python_op,
     "recompute": lambda w, x: ec.recompute_grad(lambda a: ec.sin(a * x) * a)(w),
+    "recomputed branch": lambda w, x: ec.recompute_grad(lambda a: ec.cond(x > 0, lambda: ec.sin(a * x), lambda: a))(w),
+    "nested branches": lambda w, x: ec.cond(x > 0, lambda: FUNCTIONS["branch"](w, x - 0.5), lambda: uneven_loop(w, x)),
+    "large branch": lambda w, x: ec.cond(x > 0, lambda: total(x * w * np.ones(2000)), lambda: w * x),
     "traced": ec.function(lambda w, x: ec.sin(w * x)),
     "branch": lambda w, x: ec.cond(x > 0, lambda: ec.sqrt(x * w), lambda: w),
     "shared branch": lambda w, x: ec.cond(w > 0, lambda: x * w * w, lambda: w),
@@ -325,6 +328,7 @@ def test_writes():
         (lambda x: ec.cond(x > 0, lambda: (v.assign_add(1), x)[1], lambda: x), "branch"),
         (ec.Variable, "outside vmap"),
         (lambda x: ec.random.set_seed(1), "seed"),
+        (lambda x: ec.random.Generator.from_seed(1), "generator"),
     ]:
         for wrap in (lambda f: f, ec.function):
             with pytest.raises(TypeError, match=pattern):
@@ -396,3 +400,22 @@ def test_nothing_is_left_alive(name):
         return live_tensors()[0]
 
     assert count() >= count()
+
+
+def test_an_array_crosses_an_uneven_loop_in_a_trace():
+    def powers(n):
+        array = ec.TensorArray("int32", 3, element_shape=[])
+        return ec.while_loop(lambda i, a: i < n, lambda i, a: (i + 1, a.write(i, 2**i)), [0, array])[1].stack()
+
+    assert ec.function(ec.vmap(powers))(ec.constant([1, 3])).tolist() == [[1, 0, 0], [1, 2, 4]]
+    with pytest.raises(TypeError, match="use function"):
+        ec.vmap(powers)(ec.constant([1, 3]))
+
+
+def test_numerics_checks_see_every_example():
+    ec.debugging.enable_check_numerics()
+    try:
+        with pytest.raises(ValueError, match="Sqrt made NaN"):
+            ec.vmap(ec.sqrt)(XS)
+    finally:
+        ec.debugging.disable_check_numerics()
