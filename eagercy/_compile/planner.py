@@ -1,17 +1,19 @@
 """Turn a graph into the optimised program that runs when no tape, handler or callback needs to see its ops.
 
-The graph is simplified, large elementwise ops are fused, and sequences of small ops become blocks that share an arena.
+The graph is simplified, and compiled if that was asked for. Of what is left, large elementwise ops are fused, and
+sequences of small ops become blocks that share an arena.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-from eagercy._ext.dispatch.opdef import Op, op_def, prepare
+from eagercy._compile.sparse_sums import merge_sparse_sums
+from eagercy._ext.dispatch.opdef import Op, prepare
 from eagercy._ext.program.fusion import (
     MAX_FUSED_INPUTS,
     MAX_FUSED_OPS,
@@ -22,7 +24,7 @@ from eagercy._ext.program.fusion import (
     has_small_matmul,
     loop_output,
 )
-from eagercy._ext.program.interpreter import Action, AddInPlace, Program, Replay
+from eagercy._ext.program.interpreter import Action, Program, Replay
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.graph import LASTING, Graph, GraphNode, compound, effects_of
 from eagercy._graph.simplify import is_view, simplify
@@ -44,7 +46,9 @@ def _build(graph: Graph, optimise: bool, fuse: bool) -> Program:
     if not optimise:
         return program_of(graph, graph.nodes, graph.arguments, graph.constants, graph.results)
     planner = _Planner(simplify(graph))
-    planner.add_in_place()
+    planner.nodes = merge_sparse_sums(planner.nodes, planner.graph.results)
+    if graph.fuse:
+        planner.compile()
     if fuse and any(count is None or count > _SMALL for count in planner.counts):
         planner.merge(planner.chain_key, 2, _chain_is_full, planner.chain)
     planner.merge(planner.block_key, 3, lambda run: len(run) >= _MAX_BLOCK, planner.block)
@@ -142,23 +146,13 @@ class _Planner:
         counts = {key: spec.shape.num_elements() for key, spec in {id(spec): spec for spec in graph.specs}.items()}
         self.counts: list[Any] = [counts[id(spec)] for spec in graph.specs]
 
-    def add_in_place(self) -> None:
-        """Merge each sum with a term that is mostly zeros, such as a slice's gradient, to skip those zeros."""
-        terms = {node.outputs[0]: node for node in self.nodes if node.op._kernel.adds_in_place}
-        if not terms:
-            return
-        uses = Counter([*self.graph.results, *(i for node in self.nodes for i in node.inputs)])
-        nodes, merged = [], set()
-        for node in self.nodes:
-            if node.op._definition is op_def("Add"):
-                for total, value in (node.inputs, node.inputs[::-1]):
-                    if value in terms and uses[value] == 1:
-                        term = terms[value]
-                        merged.add(term)
-                        node = _as_step(AddInPlace(node.op, term.op), (total, *term.inputs), node.outputs, node.line)
-                        break
-            nodes.append(node)
-        self.nodes = [node for node in nodes if node not in merged]
+    def compile(self) -> None:
+        """Replace what has lowerings with machine code."""
+        from eagercy._compile.native import Compiler, can_compile
+
+        if can_compile():
+            compiler = Compiler(self.graph)
+            self.merge(compiler.key, 1, compiler.is_full, compiler.build)
 
     def merge(
         self,

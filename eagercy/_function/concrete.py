@@ -96,6 +96,12 @@ class ConcreteFunction(Trace):
 
         return sources(self._graph)
 
+    def fallbacks(self) -> list[Any]:
+        """Return the ops that are not compiled to machine code. Each has its `op`, source `line` and `reason`."""
+        from eagercy._compile.native import fallbacks
+
+        return list(fallbacks(self._graph))
+
     def __str__(self) -> str:
         from eagercy._graph.listing import listing
 

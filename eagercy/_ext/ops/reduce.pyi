@@ -2,6 +2,8 @@ from typing_extensions import disjoint_base
 
 from eagercy._ext.dispatch.opdef import Kernel
 
+KINDS: dict[str, int]
+
 @disjoint_base
 class Reduce(Kernel): ...
 

@@ -18,7 +18,7 @@ import numpy as np
 from eagercy.errors import InvalidArgumentError
 
 cdef Elementwise DIVIDE = Elementwise(np.divide), SQUARED_DIFFERENCE = Elementwise(own="squared_difference")
-cdef dict KINDS = {
+KINDS = {
     "Sum": EC_SUM, "Mean": EC_MEAN, "Prod": EC_PROD, "Max": EC_MAX, "Min": EC_MIN, "Any": EC_ANY, "All": EC_ALL,
 }
 

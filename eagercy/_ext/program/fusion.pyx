@@ -71,6 +71,14 @@ def loop_output(Op op not None, DType dtype not None):
     return None if loop == NULL else dtype_of(loop.output)
 
 
+def loop_addresses(Op op not None, DType dtype not None):
+    """Return where the function and the data of such a loop are. They last as long as the op."""
+    cdef TypedLoop* loop = loop_of(op, dtype.code)
+    if loop == NULL:
+        raise ValueError(f"{op} is not one inner loop")
+    return <size_t>loop.function, <size_t>loop.data
+
+
 def has_small_matmul(DType dtype not None, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t depth):
     """Return whether our own kernel takes a matrix product of these sizes."""
     cdef Py_ssize_t[3] dims = [max(rows, depth), max(columns, depth), 2]

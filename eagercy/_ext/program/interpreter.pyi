@@ -18,6 +18,10 @@ class PythonAction(Action):
 @final
 class AddInPlace(Action):
     def __new__(cls, add: Op, op: Op) -> Self: ...
+    @property
+    def add(self) -> Op: ...
+    @property
+    def op(self) -> Op: ...
 
 @disjoint_base
 class ActionKernel(Kernel):

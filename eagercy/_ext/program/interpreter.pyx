@@ -98,7 +98,7 @@ cdef class PythonAction(Action):
 cdef class AddInPlace(Action):
     """Gives `add(total, op(*rest))`, for an op whose result is mostly zeros, without making those zeros if it can."""
 
-    cdef Op add, op
+    cdef readonly Op add, op
 
     def __cinit__(self, Op add not None, Op op not None):
         self.add, self.op = add, op
