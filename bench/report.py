@@ -23,7 +23,7 @@ TITLES = {
     "async": "Parsing in Python beside large kernels, µs per run",
     "footprint": "Footprint",
     "sweep": "Size sweep (the number is the elements of one operand), µs per call",
-    "loops": "Loops, eager and traced, µs per run",
+    "loops": "Loops, eager, traced and compiled, µs per run",
     "programs": "Whole programs, µs per run",
 }
 

@@ -17,7 +17,7 @@ def likelihood(fold, log, returns, omega, alpha, beta):
     return fold(step, returns, (omega / (1 - alpha - beta), 0.0))[1]
 
 
-row = loop_row("garch", inputs, tolerance=1e-9)
+row = loop_row("garch", inputs, bar=1.3, tolerance=1e-9)
 ROWS = [row]
 
 

@@ -20,7 +20,7 @@ def inputs(rng):
     }
 
 
-gru = loop_row("gru", inputs)
+gru = loop_row("gru", inputs, bar=1.2)
 gru_module = Row("gru_module", "programs", inputs, ("torch",))
 ROWS = [gru, gru_module]
 

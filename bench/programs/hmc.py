@@ -39,7 +39,7 @@ def sample(potential, total, q, momenta, log_u):
     return chain
 
 
-row = loop_row("hmc", inputs, tolerance=1e-3)
+row = loop_row("hmc", inputs, bar=2, tolerance=1e-3)
 ROWS = [row]
 
 

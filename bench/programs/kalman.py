@@ -26,7 +26,7 @@ def likelihood(fold, log, y, obs_var, level_var):
     )[2]
 
 
-row = loop_row("kalman", inputs)
+row = loop_row("kalman", inputs, bar=3)
 ROWS = [row]
 
 

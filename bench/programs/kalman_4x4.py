@@ -37,7 +37,7 @@ def likelihood(fold, xp, params, h, mean, cov, ys):
     return fold(step, ys, (mean, cov, 0.0))[2]
 
 
-row = loop_row("kalman_4x4", inputs, tolerance=1e-9)
+row = loop_row("kalman_4x4", inputs, bar=20, tolerance=1e-9)
 ROWS = [row]
 
 

@@ -1,4 +1,4 @@
-"""What the loops share. eagercy runs each eagerly and traced, and the traced time is set against `jax.jit`'s."""
+"""What the loops share. eagercy runs each eagerly, traced and compiled, and the last is set against `jax.jit`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,24 +6,26 @@ from functools import partial
 from bench.row import Row
 
 
-def loop_row(name: str, inputs: Callable, tolerance: float = 1e-4) -> Row:
-    return Row(name, "loops", inputs, ("jax.jit",), subject="traced", tolerance=tolerance)
+def loop_row(name: str, inputs: Callable, bar: float, tolerance: float = 1e-4) -> Row:
+    return Row(name, "loops", inputs, ("jax.jit",), bar, subject="compiled", tolerance=tolerance)
 
 
 def eager_and_traced(row: Row) -> Callable[[Callable], Callable]:
-    """Decorate `program(ec, **inputs)`, to make it both of eagercy's cases."""
+    """Decorate `program(ec, **inputs)`, to make it all of eagercy's cases."""
 
     def register(program: Callable) -> Callable:
         @row.case("eagercy")
         def _(ec, **inputs):
             return partial(program, ec, **inputs)
 
-        @row.case("traced", library="eagercy")
-        def _(ec, **inputs):
-            names = list(inputs)
-            traced = ec.function(lambda *values: program(ec, **dict(zip(names, values, strict=True))))
-            return partial(traced, *inputs.values())
+        def traced(jit_compile, ec, **inputs):
+            def run(*values):
+                return program(ec, **dict(zip(inputs, values, strict=True)))
 
+            return partial(ec.function(run, jit_compile=jit_compile), *inputs.values())
+
+        row.case("traced", library="eagercy")(partial(traced, None))
+        row.case("compiled", library="eagercy")(partial(traced, True))
         return program
 
     return register

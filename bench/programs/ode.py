@@ -30,7 +30,7 @@ def squared_error(fold, stack, total, rates, start, seen):
     return fold(step, seen, (start, 0.0))[1]
 
 
-row = loop_row("ode", inputs, tolerance=1e-9)
+row = loop_row("ode", inputs, bar=20, tolerance=1e-9)
 ROWS = [row]
 
 

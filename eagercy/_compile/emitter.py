@@ -58,14 +58,17 @@ class Emitter:
             self._bodies[graph] = simple.replace(nodes=merge_sparse_sums(simple.nodes, simple.results))
         graph = self._bodies[graph]
         values = {
-            i: self.memory.conformed(array, graph.specs[i]) for i, array in zip(graph.parameters, arguments, strict=True)
+            i: self.memory.conformed(array, graph.specs[i])
+            for i, array in zip(graph.parameters, arguments, strict=True)
         }
         self.depth += 1
         results = self.run(graph, graph.nodes, values, graph.results)
         self.depth -= 1
         return results
 
-    def run(self, graph: Graph, nodes: Sequence[GraphNode], values: dict[int, Array], results: list[int]) -> list[Array]:
+    def run(
+        self, graph: Graph, nodes: Sequence[GraphNode], values: dict[int, Array], results: list[int]
+    ) -> list[Array]:
         """Emit some nodes of a graph, given the `values` that they need besides constants."""
         memory = self.memory
         last_use = {i: position for position, node in enumerate(nodes) for i in node.inputs}

@@ -280,7 +280,8 @@ def function(
         func: A callable from tensors, and other values, to tensors.
         input_signature: A `TensorSpec`, or a structure of them, for each argument. One trace then serves every call,
             and None stands for a size that may vary.
-        jit_compile: Whether to fuse chains of elementwise ops. None follows the runtime's default, which is on.
+        jit_compile: True compiles each trace to machine code, which needs the `jit` extra. False does not even fuse
+            chains of elementwise ops. None fuses them if the runtime's default says so, as it does at first.
         autograph: Accepted for TensorFlow's sake. Python control flow is never rewritten.
         reduce_retracing: Whether a size that differs between calls becomes unknown, so that one trace serves them all.
             A function whose Python code reads such a shape keeps one trace for each.

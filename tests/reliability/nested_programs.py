@@ -1,6 +1,7 @@
 """Random programs with nested control flow and effects, traced and compared with their eager runs.
 
-`python -m tests.reliability.nested_programs COUNT [FIRST]` runs many, and prints the smallest form of each that fails.
+`python -m tests.reliability.nested_programs COUNT [FIRST] [--compiled]` runs many, and prints the smallest form of each
+that fails.
 """
 
 import dataclasses
@@ -81,7 +82,7 @@ def run_block(steps, values, state):
 class State:
     """The variables and the constant that a program closes over."""
 
-    def __init__(self, size, seed):
+    def __init__(self, size, seed, compiled=False):
         draw = np.random.default_rng(seed).standard_normal
         self.initial = [draw(size), draw((4, size)), draw(())]
         self.variables = self.weights, self.matrix, self.counter = list(map(ec.Variable, self.initial))
@@ -89,7 +90,7 @@ class State:
         self.points = [[ec.constant(draw(size)) for _ in range(2)] for _ in range(2)]
         shapes = [size, size, size, size, (4, size), ()]
         self.directions = [[ec.constant(draw(shape)) for shape in shapes] for _ in range(2)]
-        self.tracing = False
+        self.tracing, self.compiled = False, compiled
 
     def traced(self, function, k, arguments=1):
         """Trace a function, with sizes known or not, unless this is the eager run."""
@@ -104,7 +105,7 @@ class State:
             return y
 
         specs = [ec.TensorSpec([None], "float64")] * arguments
-        return ec.function(padded, specs if k % 3 == 0 else None)
+        return ec.function(padded, specs if k % 3 == 0 else None, self.compiled or None)
 
     def derivative(self, function, mode, order):
         """Return the derivative along a fixed direction, in the arguments and in all that is closed over."""
@@ -147,9 +148,10 @@ class Case:
     steps: tuple
     modes: str
     ways: tuple
+    compiled: bool = False
 
     @classmethod
-    def random(cls, seed):
+    def random(cls, seed, compiled=False):
         choose = random.Random(seed)
         steps, modes = random_block(choose, choose.choice([1, 1, 1, 2, 2, 3])), choose.choice(DERIVATIVES)
         ways = []
@@ -157,7 +159,7 @@ class Case:
             way = [choose.randrange(6) if choose.random() < 0.2 else None for _ in range(len(modes) + 1)]
             way[choose.randrange(len(way))] = choose.randrange(6)
             ways.append(tuple(way))
-        return cls(seed, choose.choice(SIZES), steps, modes, tuple(ways))
+        return cls(seed, choose.choice(SIZES), steps, modes, tuple(ways), compiled)
 
     def outcomes(self, state, way):
         def function(x, y):
@@ -172,7 +174,7 @@ class Case:
 
     def check(self):
         """Raise unless each way to trace the program gives what its eager run does."""
-        state = State(self.size, self.seed)
+        state = State(self.size, self.seed, self.compiled)
         expected = self.outcomes(state, [None] * (len(self.modes) + 1))
         for way in self.ways:
             found = self.outcomes(state, way)
@@ -217,12 +219,13 @@ def outline(steps):
 
 
 if __name__ == "__main__":
-    count, start = (int(text) for text in [*sys.argv[1:], "0"][:2])
+    compiled = "--compiled" in sys.argv
+    count, start = [int(text) for text in [*sys.argv[1:], "0"] if text != "--compiled"][:2]
     failures = 0
     for seed in range(start, start + count):
-        if (error := Case.random(seed).failure()) is not None:
+        if (error := Case.random(seed, compiled).failure()) is not None:
             failures += 1
-            case = shrink(Case.random(seed), type(error))
+            case = shrink(Case.random(seed, compiled), type(error))
             print(f"Seed {seed}: {case.modes} {case.ways} {outline(case.steps)}")
             print(f"    {type(error).__name__}: {' '.join(str(case.failure()).split()):.200}", flush=True)
     print(f"{failures} of {count} programs failed")

@@ -34,6 +34,11 @@ def test_nested_programs_agree_with_their_eager_runs(first):
     assert not {seed: error for seed in range(first, first + 20) if (error := Case.random(seed).failure())}
 
 
+@pytest.mark.parametrize("seed", NESTED_SEEDS[:60])
+def test_compiled_programs_agree_with_their_eager_runs(seed):
+    Case.random(seed, compiled=True).check()
+
+
 def test_the_nested_seeds_reach_every_step_and_derivative():
     cases = list(map(Case.random, NESTED_SEEDS))
     assert set().union(*(names_in(case.steps) for case in cases)) == set(nested_steps.STEPS)

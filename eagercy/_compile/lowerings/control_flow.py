@@ -63,7 +63,8 @@ class _Stack:
 
     def first(self, rows: Scalar) -> Array:
         pointer = self.fixed.pointer if self.fixed else self.emitter.builder.load_pointer(self.slot)
-        return Array(self.dtype, (0, *self.shape[1:]), None, pointer, self.fixed and self.fixed.storage, rows)
+        storage = self.fixed.storage if self.fixed else None
+        return Array(self.dtype, (0, *self.shape[1:]), None, pointer, storage, rows)
 
     def put(self, index: Scalar, array: Array) -> None:
         if self.fixed is None and self.may_stop:

@@ -142,8 +142,8 @@ def apply(emitter: Emitter, op: Op, inputs: Sequence[Array], dtype: DType, shape
     if loop_output(op, inputs[-1].dtype) is not dtype:
         raise Unsupported("it has no lowering")
     formula = (_OF_FLOATS if inputs[-1].dtype.is_floating else _OF_ANY).get(op._definition.name)
-    if math.prod(shape) <= (TINY if formula else 0):
-        return by_formula(emitter, formula or operator.pos, inputs, dtype, shape)
+    if formula is not None and math.prod(shape) <= TINY:
+        return by_formula(emitter, formula, inputs, dtype, shape)
     return emitter.memory.settled(by_inner_loop(emitter, op, inputs, emitter.memory.empty(dtype, shape)))
 
 
@@ -165,7 +165,7 @@ def _pow(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTens
     if exponent is not None and exponent.size == 1 and exponent.item() in (1, 2):
         formula = (lambda x, _: x) if exponent.item() == 1 else (lambda x, _: x * x)
         return [by_formula(emitter, formula, inputs, dtype, shape)]
-    if not dtype.is_floating or math.prod(shape) > TINY:
+    if not dtype.is_floating:
         raise Unsupported("it has no lowering")
     return [by_formula(emitter, _intrinsic("pow"), inputs, dtype, shape)]
 

@@ -86,17 +86,31 @@ def _zeros(emitter: Emitter, spec: AbstractTensor) -> Array:
     return emitter.memory.settled(out)
 
 
-@lowers("TakeGrad")
-def _take_grad(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    return [_add_taken(emitter, op, _zeros(emitter, specs[0]), inputs)]
+def _add_scattered(emitter: Emitter, op: Op, total: Array, inputs: list[Array]) -> Array:
+    """Add a `ScatterNd` of one row to an array of its shape."""
+    indices, term, shape = inputs
+    index = _one_index(indices)
+    if tuple(shape.known.tolist()) != total.shape or term.shape != indices.shape[:-1] + total.shape[len(index) :]:
+        raise Unsupported("the sizes of the operands disagree")
+    total = emitter.memory.writable(total, inputs)
+    _add_to(emitter, _row(emitter, total, index, wraps=False), term)
+    return total
+
+
+_ADDERS = {"TakeGrad": _add_taken, "ScatterNd": _add_scattered, "ScatterNdLast": _add_scattered}
+
+
+@lowers(*_ADDERS)
+def _mostly_zeros(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    return [_ADDERS[op._definition.name](emitter, op, _zeros(emitter, specs[0]), inputs)]
 
 
 @lowers("AddInPlace")
 def _add_in_place(emitter: Emitter, step: AddInPlace, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     total, dtype, shape = inputs[0], specs[0].dtype, shape_of(specs[0])
-    if step.op._definition.name == "TakeGrad" and total.shape == shape:
-        return [_add_taken(emitter, step.op, total, inputs[1:])]
-    # The term may be smaller than the sum. Its lowering reads only the size and the dtype from the spec.
+    if step.op._definition.name in _ADDERS and total.shape == shape:
+        return [_ADDERS[step.op._definition.name](emitter, step.op, total, inputs[1:])]
+    # The sum's spec stands in for the term's. A lowering that finds the two shapes differ declines.
     (term,) = emitter.lower(step.op, inputs[1:], specs)
     return [apply(emitter, step.add, [total, emitter.memory.settled(term)], dtype, shape)]
 
@@ -124,10 +138,10 @@ def _scatter(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstract
     return [x]
 
 
-@lowers("GatherNd")
+@lowers("GatherNd", "GatherNdLast")
 def _gather_nd(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> Sequence[Array]:
     x, indices = inputs
-    if indices.constant is not None or op._attrs["batch_dims"]:
+    if indices.constant is not None or op._attrs.get("batch_dims"):
         return lower_move(emitter, op, inputs, specs)
     row = _row(emitter, emitter.memory.in_memory(x), _one_index(indices), wraps=False)
     return [_view(emitter, row).reshaped(shape_of(specs[0]))]

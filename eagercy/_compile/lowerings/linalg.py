@@ -23,12 +23,18 @@ Matrix = list[list[Scalar]]
 
 
 def _dot(left: Iterable[Scalar], right: Iterable[Scalar]) -> Scalar:
-    return functools.reduce(operator.add, map(operator.mul, left, right))
+    return functools.reduce(Scalar.__add__, map(Scalar.__mul__, left, right))
 
 
 @lowers("MatMul")
 def _matmul(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    memory, builder, attrs, dtype, shape = emitter.memory, emitter.builder, op._attrs, specs[0].dtype, shape_of(specs[0])
+    memory, builder, attrs, dtype, shape = (
+        emitter.memory,
+        emitter.builder,
+        op._attrs,
+        specs[0].dtype,
+        shape_of(specs[0]),
+    )
     check_middling(math.prod(shape), *(x.size for x in inputs))
     if any(len(x.shape) not in (1, 2) or not x.size for x in inputs):
         raise Unsupported("it has no lowering for these shapes")

@@ -27,7 +27,8 @@ _MAX_COPIES = 8  # A move of more pieces than this follows a table.
 _FIRST, _ALL = slice(1), slice(None)
 _MOVED = {
     **dict.fromkeys(("Transpose", "ReverseV2", "Roll", "Tile", "BroadcastTo", "MirrorPad", "CropOrPad"), _FIRST),
-    **dict.fromkeys(("Slice", "StridedSlice", "Take", "Gather", "GatherV2", "GatherNd", "PickAlongAxis"), _FIRST),
+    **dict.fromkeys(("Slice", "StridedSlice", "Take", "Gather", "GatherV2", "PickAlongAxis"), _FIRST),
+    **dict.fromkeys(("GatherNd", "GatherNdLast"), _FIRST),
     **dict.fromkeys(("Unpack", "SplitV", "SplitLike", "MatrixDiag", "MatrixDiagPart", "MatrixBandPart"), _FIRST),
     **dict.fromkeys(("Fill", "Split", "SliceGrad", "StridedSliceGrad"), slice(-1, None)),
     **dict.fromkeys(("PadV2", "TensorScatterUpdate"), slice(None, None, 2)),
