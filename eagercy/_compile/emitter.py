@@ -41,7 +41,6 @@ class Emitter:
         self.work = 0  # About how many elements the code emitted so far computes, with each loop counted once.
         self.has_loop = False
         self.depth = 0  # Of branches and loops.
-        self.loop_arguments = self.builder.local(4)
         self.fuel = self.builder.local()  # Work until the next poll.
         self.builder.store(self.builder.integer(0), self.fuel)
         self._bodies = {} if bodies is None else bodies
@@ -90,7 +89,7 @@ class Emitter:
             values.update(zip(node.outputs, outputs, strict=True))
             count(node.outputs, 1)
             memory.release(memory.recent)
-            if len(self.builder) > 2 * MAX_INSTRUCTIONS:
+            if self.builder.cost > 2 * MAX_INSTRUCTIONS:
                 raise Unsupported("its body is too long for one function")
         count(set(results), -1)
         memory.recent = enclosing

@@ -19,6 +19,7 @@ BOOL, INT32, INT64, FLOAT64 = map(as_dtype, ("bool", "int32", "int64", "float64"
 _INTEGERS = {as_dtype(f"{sign}int{bits}"): f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 TYPES = {BOOL: "i1", as_dtype("float32"): "float", FLOAT64: "double", **_INTEGERS}
 _STORED = TYPES | {BOOL: "i8"}
+_CALL_COST = 32  # Every value that is live has to be kept safe across a call.
 ENTRY = "entry_point"
 
 Pointer = str
@@ -148,11 +149,14 @@ class Builder:
         self.kept: list[Any] = []  # What the code has the address of.
         self._lines: list[str] = []
         self._prologue: list[str] = []
+        self._calls = 0
         self._numbers = itertools.count()
         self._tables: dict[bytes, Pointer] = {}
 
-    def __len__(self) -> int:
-        return len(self._lines)
+    @property
+    def cost(self) -> int:
+        """About how long LLVM will take, in instructions."""
+        return len(self._lines) + _CALL_COST * self._calls
 
     def text(self) -> str:
         """Return the module."""
@@ -179,10 +183,10 @@ class Builder:
         """Return an int64."""
         return number.to(INT64) if isinstance(number, Scalar) else self.constant(INT64, number)
 
-    def local(self, words: int = 1) -> Pointer:
-        """Return room on the stack. What is only loaded and stored stays in a register."""
+    def local(self) -> Pointer:
+        """Return room on the stack for a scalar. What is only loaded and stored stays in a register."""
         name = f"%v{next(self._numbers)}"
-        self._prologue.append(f"{name} = alloca [{words} x i64], align 8")
+        self._prologue.append(f"{name} = alloca i64")
         return name
 
     def address(self, number: int) -> Pointer:
@@ -204,7 +208,7 @@ class Builder:
 
     def offset(self, pointer: Pointer, count: Scalar | int, size: int = 1) -> Pointer:
         """Move a pointer by `count` times `size` bytes."""
-        if isinstance(count, int) and count == 0:
+        if self.integer(count).text == "0":
             return pointer
         return self._define(f"getelementptr [{size} x i8], ptr {pointer}, {self.integer(count)}")
 
@@ -240,6 +244,7 @@ class Builder:
         """Call a C function. A Python int is an int64. A `checked` one returns an int, which is 0 if it failed."""
         typed = [f"ptr {x}" if isinstance(x, str) else f"i64 {x}" if isinstance(x, int) else str(x) for x in arguments]
         callee = f"{self.address(function)}({', '.join(typed)})"
+        self._calls += 1
         if checked:
             self.require(self.value(INT32, f"call i32 {callee}").differs(0))
         else:

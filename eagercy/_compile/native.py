@@ -65,7 +65,7 @@ class Compiler:
         key = (node.op, *[(i,) if i in graph.constants else id(graph.specs[i]) for i in node.inputs + node.outputs])
         if key not in self._trials:
             try:
-                self._trials[key] = len(self._emit([node], list(dict.fromkeys(node.inputs)), [*node.outputs]).builder)
+                self._trials[key] = self._emit([node], list(dict.fromkeys(node.inputs)), [*node.outputs]).builder.cost
             except Unsupported as reason:
                 self._trials[key] = str(reason)
         return self._trials[key]

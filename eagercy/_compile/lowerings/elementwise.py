@@ -91,6 +91,8 @@ def _spread(array: Array, shape: Shape) -> Any:
 
 def _axes(arrays: Sequence[Array], shape: Shape) -> tuple[list[int], list[list[int]]]:
     """Return the fewest axes that span a shape, and the stride of each array on each of them, in elements."""
+    if all(x.shape in (shape, ()) for x in arrays):
+        return [math.prod(shape)], [[int(x.shape == shape)] for x in arrays]
     columns = zip(*([step // 8 for step in _spread(array, shape).strides] for array in arrays), strict=True)
     axes: list[tuple[int, tuple[int, ...]]] = []
     for size, steps in zip(shape, columns, strict=True):
@@ -128,12 +130,11 @@ def by_inner_loop(emitter: Emitter, op: Op, inputs: Sequence[Array], out: Array)
     sizes, strides = _axes(operands, out.shape)
     function, data = loop_addresses(op, inputs[-1].dtype)
     builder.kept.append(op)
-    steps = builder.table([own[-1] * x.dtype.size for x, own in zip(operands, strides, strict=True)])
+    steps = [own[-1] * x.dtype.size for x, own in zip(operands, strides, strict=True)]
+    loop = builder.table([function, data, sizes[-1], *steps])
     with builder.loops(sizes[:-1], strides) as offsets:
-        for i, (x, offset) in enumerate(zip(operands, offsets, strict=True)):
-            pointer = builder.offset(x.pointer, offset, x.dtype.size)
-            builder.store_pointer(pointer, builder.offset(emitter.loop_arguments, i, 8))
-        builder.call(function, emitter.loop_arguments, builder.table(sizes[-1:]), steps, builder.address(data))
+        pointers = [builder.offset(x.pointer, at, x.dtype.size) for x, at in zip(operands, offsets, strict=True)]
+        builder.call(address_of("loop"), loop, *pointers, *["undef"] * (4 - len(pointers)))
     return out
 
 

@@ -9,7 +9,7 @@ from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy, memset
 
 from eagercy._ext.dispatch.thread cimport poll_cancellation
-from eagercy._ext.kernels.native cimport MAX_RANK, lib
+from eagercy._ext.kernels.native cimport MAX_RANK, Loop, lib
 from eagercy._ext.program.interpreter cimport Action
 from eagercy._ext.value.dtype cimport DType
 from eagercy._ext.value.memory cimport Buffer, new_buffer, release_buffer
@@ -26,6 +26,13 @@ ctypedef struct Slot:
 ctypedef struct Run:
     double polled
     PyObject* errors  # A list, borrowed.
+
+# All of a call of an inner loop but its operands.
+ctypedef struct InnerLoop:
+    Loop function
+    void* data
+    Py_ssize_t count
+    Py_ssize_t steps[4]
 
 # It returns 0 if it gave up.
 ctypedef int (*Entry)(Slot* slots, char* arena, Run* run) noexcept nogil
@@ -67,11 +74,18 @@ cdef int reduce(int kind, int dtype, const void* source, void* target, Py_ssize_
     return lib.reduce(kind, dtype, source, target, outer, count, inner) == 0
 
 
+cdef void call_loop(const InnerLoop* loop, char* a, char* b, char* c, char* d) noexcept nogil:
+    """LLVM compiles a call of this several times sooner than the stores that it does."""
+    cdef char* operands[4]
+    operands[:] = [a, b, c, d]
+    loop.function(operands, &loop.count, loop.steps, loop.data)
+
+
 def address_of(str service):
     """Return where a C function that compiled code may call is."""
     return {
         "reserve": <size_t>reserve, "poll": <size_t>poll, "reduce": <size_t>reduce, "cast": <size_t>lib.cast,
-        "gemm": <size_t>lib.gemm,
+        "gemm": <size_t>lib.gemm, "loop": <size_t>call_loop,
     }[service]
 
 
