@@ -22,7 +22,7 @@ _LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(*names: str) -> Callable[[Lowering], Lowering]:
-    """Declare the lowering of some built-in ops, of steps of a class, or of every op that is an "inner loop"."""
+    """Declare the lowering of built-in ops by name, of graph ops and steps by class, or of any "inner loop"."""
 
     def register(lowering: Lowering) -> Lowering:
         _LOWERINGS.update(dict.fromkeys(names, lowering))
@@ -110,13 +110,14 @@ class Emitter:
         if not isinstance(op, Op):
             return _LOWERINGS[type(op).__name__](self, op, inputs, specs)
         definition = op._definition
+        name = definition.name if compound(op) is None else type(compound(op)).__name__
         if compound(op) is None:
             if not definition._builtin or definition._foreign:
                 raise Unsupported("it runs a user's kernel")
             if not definition._pure:
                 raise Unsupported("it has an effect")
-        if definition.name in _LOWERINGS:
-            return _LOWERINGS[definition.name](self, op, inputs, specs)
+        if name in _LOWERINGS:
+            return _LOWERINGS[name](self, op, inputs, specs)
         if len(specs) == 1 and 0 < len(inputs) <= 3 and loop_output(op, inputs[-1].dtype) is specs[0].dtype:
             return _LOWERINGS["inner loop"](self, op, inputs, specs)
         raise Unsupported("it has no lowering")

@@ -93,7 +93,7 @@ def _advance(emitter: Emitter, cells: Sequence[_Cell], states: Sequence[Array]) 
         cell.set(state)
 
 
-@lowers("While", "Scan")
+@lowers("Loop")
 def _loop(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     builder, memory, attrs = emitter.builder, emitter.memory, op._attrs
     cond, carries, start = attrs["cond"], attrs["carries"], 1 + attrs["carries"] + attrs["sequences"]
