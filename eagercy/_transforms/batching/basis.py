@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagercy._define.batching import move_axis, reshape, sizes, with_batch
-from eagercy._ext.batch.level import Batch, BatchedValueError
+from eagercy._ext.batch.level import Batch
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import callbacks, handlers, is_recording
 from eagercy._ext.value.tensor import Tensor, host_array, proxy_of, writable_view
@@ -54,7 +54,7 @@ def over_basis(
 ) -> list[Any] | None:
     """Return each result of a sweep for every unit seed of a shape, whose axes start at `axis`.
 
-    Return None if the sweeps must run one by one: a rule needs its gradient's value, or one sweep fills a chunk.
+    Return None if the sweeps must run one by one: a rule cannot be batched, or one sweep fills a chunk.
     """
     count, start, step = math.prod(shape), 0, 1
     blocks: list[_Rows | None] = []
@@ -67,8 +67,8 @@ def over_basis(
         seeds = _unit_vectors(start, start + batch.size, shape, dtype)
         try:
             results = run_on_batch(run, [seeds], [True], batch, repeats=False)
-        except BatchedValueError:
-            return None
+        except (TypeError, ValueError):
+            return None  # If batching is not the cause, a plain sweep raises it again.
         chunks = [None if y is None else with_batch(y, flag, batch.size) for y, flag in results]
         if not start:
             # The first chunk is one row, and tells how many fit.

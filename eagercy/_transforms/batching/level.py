@@ -87,7 +87,7 @@ class BatchLevel(BatchHandler):
             if not definition._pure or type(batch.size) is not int:
                 raise
         if result is NotImplemented:
-            result = loop(op, batch, values, batched)
+            result = loop(op, batch, values, batched, self.repeats)
         if type(result) is Shared:
             return result.tensor
         if type(result) is Tensor:
@@ -339,8 +339,11 @@ def _rule_of(op: Op, inputs: list[Tensor], outputs: list[Tensor]) -> UserRule:
     return UserRule(op._definition.name, lambda *grads: backward(list(grads), list(outputs), list(inputs)), forward)
 
 
-def loop(op: Op, batch: Batch, values: list[Tensor], batched: list[bool]) -> list[Tensor]:
-    """Run an op once for each example, and stack its outputs."""
+def loop(op: Op, batch: Batch, values: list[Tensor], batched: list[bool], may_check_later: bool) -> list[Tensor]:
+    """Run an op once for each example, and stack its outputs.
+
+    Shapes that a trace does not know are compared when it runs, unless the caller needs the error now, to fall back.
+    """
     name = op._definition.name
     size = known_size(batch, name)
     if not size:
@@ -349,6 +352,8 @@ def loop(op: Op, batch: Batch, values: list[Tensor], batched: list[bool]) -> lis
         return [zeros([0, *(length or 0 for length in spec.shape or ())], spec.dtype) for spec in specs]
     columns = [UNPACK(x, num=size) if flag else [x] * size for x, flag in zip(values, batched, strict=True)]
     results = [flatten(dispatch(op, [column[i] for column in columns])) for i in range(size)]
+    if not may_check_later and op._definition._pure and not all(y.shape.is_fully_defined() for y in results[0]):
+        raise BatchedValueError(f"In a batch of derivatives, the shape that {name} gives must be known while tracing")
     return [stacked(rows, name) for rows in zip(*results, strict=True)]
 
 

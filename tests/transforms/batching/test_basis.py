@@ -84,6 +84,13 @@ def test_a_rule_that_reads_its_gradient_gets_the_loop():
     assert_allclose(ec.jacobian(twice)(np.ones(30)), 2 * np.eye(30))
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, ec.function])
+def test_a_rule_whose_shapes_depend_on_its_gradient_gets_the_loop(wrap):
+    positive = ec.custom_gradient(lambda x: (x * 1.0, lambda g: ec.ones_like(x) * ec.reduce_sum(g[g > 0])))
+    found = wrap(ec.jacobian(lambda x: ec.cumsum(positive(x))))(np.ones(20))
+    assert_allclose(found, np.tile(np.arange(1.0, 21)[:, None], 20))
+
+
 @pytest.mark.parametrize("rows", [20, 100])
 def test_a_tape_gives_none_for_what_is_not_connected(rows):
     v, other, table = ec.Variable(np.ones(20)), ec.Variable(np.ones(2)), np.arange(rows) % 20
