@@ -1,7 +1,5 @@
 """Jacobians, per-example gradients and an ensemble, each written once for eagercy, `torch.func` and JAX."""
 
-import functools
-
 import numpy as np
 
 from bench.row import Row, Timed, normal
@@ -42,19 +40,24 @@ def predator_prey(prey, predators):
     return 1.5 * prey - meetings, meetings - 3 * predators
 
 
-def runge_kutta(xp, start, h=0.02):
-    x, y = start[0], start[1]
-    for _ in range(50):
-        a = predator_prey(x, y)
-        b = predator_prey(x + h / 2 * a[0], y + h / 2 * a[1])
-        c = predator_prey(x + h / 2 * b[0], y + h / 2 * b[1])
-        d = predator_prey(x + h * c[0], y + h * c[1])
-        x, y = (state + h / 6 * (a[i] + 2 * b[i] + 2 * c[i] + d[i]) for i, state in enumerate((x, y)))
-    return xp.stack([x, y])
+def runge_kutta(x, y, h=0.02):
+    a = predator_prey(x, y)
+    b = predator_prey(x + h / 2 * a[0], y + h / 2 * a[1])
+    c = predator_prey(x + h / 2 * b[0], y + h / 2 * b[1])
+    d = predator_prey(x + h * c[0], y + h * c[1])
+    return tuple(state + h / 6 * (a[i] + 2 * b[i] + 2 * c[i] + d[i]) for i, state in enumerate((x, y)))
 
 
 def ensemble(transforms, xp):
-    return transforms.vmap(functools.partial(runge_kutta, xp))
+    def path(start):
+        state = start[0], start[1]
+        if hasattr(transforms, "lax"):  # XLA takes minutes to compile the unrolled steps.
+            return xp.stack(transforms.lax.fori_loop(0, 50, lambda _, state: runge_kutta(*state), state))
+        for _ in range(50):
+            state = runge_kutta(*state)
+        return xp.stack(state)
+
+    return transforms.vmap(path)
 
 
 def network(rng):
