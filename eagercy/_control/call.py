@@ -14,9 +14,10 @@ from eagercy._control.dependence import depends_on_run
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved, Untraceable
 from eagercy._control.linearization import Linearization, tracked_results, unflatten
 from eagercy._control.loop import Loop
-from eagercy._control.python_op import PythonOp, python_op
+from eagercy._control.python_op import PythonGradient, PythonOp, python_op
 from eagercy._control.tracing import FunctionTracer, trace_body
 from eagercy._ext.autodiff.graph_derivative import record_graph_op
+from eagercy._ext.autodiff.user_rule import block
 from eagercy._ext.dispatch.apply import compute, dispatch
 from eagercy._ext.dispatch.capture import note_use
 from eagercy._ext.dispatch.handler import innermost
@@ -34,6 +35,10 @@ from eagercy._graph.simplify import prune
 from eagercy._graph.tracer import current_tracer, inline
 from eagercy._ops.basic import IDENTITY
 
+_EARLIER_RECORD = (
+    "A trace cannot differentiate the gradient of a py_func again inside a loop or branch that has unknown ranks, or a "
+    "rule that reads values. Give the ranks with ensure_shape, or take this derivative outside the function."
+)
 _OWN_TANGENTS = (
     "An accumulator cannot follow a tape back through its own tangents of a traced branch or loop. Open another "
     "accumulator around both."
@@ -169,6 +174,9 @@ def _under_own_tape(op: Op, inputs: list[Tensor]) -> list[Tensor]:
     kernels = [compound(node.op) for graph in graphs_of(op).values() for node in graph.walk()]
     reached = [source for kernel in kernels if isinstance(kernel, PythonOp) for source in kernel.sources]
     outputs: list[Tensor] = dispatch(*python_op(op, inputs, compound(op).output_specs, reached, compound(op).effects))
+    # The tape of such an op would not see how a Python op that ran earlier made the record that it is given.
+    if any(x.dtype == "string" for x in inputs) and any(isinstance(kernel, PythonGradient) for kernel in kernels):
+        return [block(y, list(filter(is_inexact, inputs)), _EARLIER_RECORD) for y in outputs]
     return outputs
 
 

@@ -232,3 +232,17 @@ def test_a_scan_over_no_rows_waits_for_the_sizes_of_a_queued_state():
     with executor, ec.autodiff.ForwardAccumulator(X, X):
         y = ec.function(f)(X)
     assert y.numpy().shape == (0, 2)
+
+
+def test_a_derivative_that_would_miss_a_python_op_is_an_error():
+    reads_values = ec.custom_op(np.sin, name="ReadsValues")
+    reads_values.defgrad(lambda g, out, x: g * np.cos(x.numpy()))
+
+    def f(x):
+        with ec.GradientTape() as tape:
+            tape.watch(x)
+            y = ec.py_func(ec.sin, [x], VECTOR)
+        return ec.cond(x[0] > 0, lambda: reads_values(tape.gradient(y, x)), lambda: x)
+
+    with pytest.raises(LookupError, match="gradient of a py_func again"):
+        ec.function(slope(f))(X)
