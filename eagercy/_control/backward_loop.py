@@ -12,9 +12,13 @@ from eagercy._control.sparse import from_parts, is_sparse, joined, sparse_parts
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor
+from eagercy._ops import sequences
 from eagercy._ops.basic import cast, constant, reshape, shape_of
+from eagercy._ops.gather import gather
 from eagercy._ops.joining import concat
+from eagercy._ops.reductions import reduce_max
 from eagercy._ops.scans import cumsum, reduce_prod
+from eagercy._ops.selection import where as select
 from eagercy._ops.shaping import ensure_shape
 
 _HALF = ("float16", "bfloat16")
@@ -224,7 +228,20 @@ class _RowReader:
         if index not in self.loop.ragged:
             return self.rows(tensor)
         shapes, body = self.saved.value(self.start + self.loop.ragged[index]), self.loop.linear.graph
-        sizes = reduce_prod(shapes, 1)
-        shape, start, stop = self.rows(shapes), self.rows(cumsum(sizes, exclusive=True)), self.rows(cumsum(sizes))
+        shape, sizes = self.stack(self.loop.ragged[index], shapes), self._sizes(self.loop.ragged[index])
+        start, stop = self.rows(cumsum(sizes, exclusive=True)), self.rows(cumsum(sizes))
         spec = body.specs[body.results[self.loop.carries + index]]
         return lambda current: ensure_shape(reshape(tensor[start(current) : stop(current)], shape(current)), spec.shape)
+
+    def _sizes(self, index: int) -> Tensor:
+        """Return the number of elements on each turn, given a stack of shapes."""
+        shapes = self.saved.value(self.start + index)
+        if index not in self.loop.ragged:
+            return reduce_prod(shapes, 1)
+        ranks = self.saved.value(self.start + self.loop.ragged[index])[:, 0]
+        # Each turn's shape becomes a row, padded with the 1 that is put after them all.
+        one = constant([1], "int64")
+        columns = sequences.range(reduce_max(concat([ranks, one], 0)))
+        starts = cumsum(ranks, exclusive=True)[:, None]
+        positions = select(columns < ranks[:, None], starts + columns, shape_of(shapes)[0])
+        return reduce_prod(gather(concat([shapes, one], 0), positions), 1)

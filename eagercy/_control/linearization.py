@@ -138,13 +138,16 @@ class Linearization:
         # A loop stacks rows of changing shapes flat, and so must keep their shapes too.
         sized = {self._final(i) for i in self._shapes} - needed | set(self.residuals if varying is not None else ())
         sized = {i for i in sized - graph.constants.keys() if not graph.specs[i].shape.is_fully_defined()}
-        if varying is not None and any(graph.specs[i].shape.rank is None for i in sized):
-            raise Untraceable
         self.shapes = {i: graph.add_values([_shape_spec(graph.specs[i])])[0] for i in sorted(sized)}
+        # The shapes of a value of unknown rank change in length, so they are stacked flat in their turn.
+        for shape in list(self.shapes.values()) if varying is not None else ():
+            if not graph.specs[shape].shape.is_fully_defined():
+                (self.shapes[shape],) = graph.add_values([_shape_spec(graph.specs[shape])])
         self.residuals += self.shapes.values()
 
         def measure(values: Sequence[int]) -> list[GraphNode]:
-            return [GraphNode(shape_of, (i,), (self.shapes[i],), None) for i in values if i in self.shapes]
+            nodes = [GraphNode(shape_of, (i,), (self.shapes[i],), None) for i in values if i in self.shapes]
+            return [each for node in nodes for each in (node, *measure(node.outputs))]
 
         graph.nodes = measure(graph.parameters) + [
             each for node in graph.nodes for each in (node, *measure(node.outputs))

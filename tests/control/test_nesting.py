@@ -12,7 +12,7 @@ import eagercy as ec
 from eagercy._ext.program.control_flow import Loop
 from eagercy._ext.program.interpreter import PythonAction
 from eagercy._ext.value.storage import live_tensors
-from tests.control.test_graph_ops import both_places, both_ways, f64
+from tests.control.test_graph_ops import both_places, both_ways, f64, op_names
 
 X = f64([0.3, 0.5, 0.7])
 VECTOR = ec.TensorSpec([None], "float64")
@@ -246,3 +246,15 @@ def test_a_derivative_that_would_miss_a_python_op_is_an_error():
 
     with pytest.raises(LookupError, match="gradient of a py_func again"):
         ec.function(slope(f))(X)
+
+
+@both_places
+def test_a_state_that_changes_rank_is_differentiated_as_a_graph(derive):
+    def f(x):
+        return ec.reduce_sum(repeat(lambda y: ec.sin(ec.stack([y, y * y])), x[0], 3))
+
+    def first_slope(x):
+        return ec.grad(f)(x)[0]
+
+    assert_allclose(derive(first_slope)(X), ec.grad(first_slope)(X))
+    assert op_names(ec.function(ec.grad(f)), X).count("Scan") == 1
