@@ -73,10 +73,16 @@ def sweep_rows(
     if math.prod(sizes) >= (2 if is_staging_ops() else _FEWEST_FOR_BATCH) and getattr(proxy, "device", None) is None:
         from eagercy._transforms.batching.basis import over_basis
 
-        if (blocks := over_basis(sweep, sizes, target.dtype, int(batched))) is not None:
+        if (blocks := over_basis(sweep, sizes, target.dtype, int(batched), _widest(tape, target, sources))) is not None:
             return blocks
     rows = list(map(sweep, _unit_seeds(sizes, target.dtype)))
     return [_joined(column, sizes, int(batched)) for column in zip(*rows, strict=True)]
+
+
+def _widest(tape: GradientTape, target: Any, sources: list[Any]) -> int | None:
+    """Return about how many elements the largest tensor of a sweep has, or None if only a sweep can tell."""
+    counts: list[Any] = [getattr(x, "size", None) for x in (target, *sources)]
+    return None if None in counts or tape._has_user_rules() else max(tape._widest(), *counts)
 
 
 def _forward_is_cheaper(tape: GradientTape, target: Any, sources: list[Any]) -> bool:

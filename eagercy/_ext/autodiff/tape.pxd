@@ -2,6 +2,7 @@ from eagercy._ext.autodiff.node cimport NodeOwner
 
 
 cdef class GradientTape(NodeOwner):
+    cdef Py_ssize_t widest  # The most elements in the first output of an op that it has recorded.
     cdef bint persistent
     cdef bint automatic
     cdef bint spent

@@ -124,6 +124,8 @@ cdef class GradientTape(NodeOwner):
                 is_tracked[i] = node_of(args[i], self) != NULL
                 any_tracked |= is_tracked[i]
             if any_tracked:
+                if m:
+                    self.widest = max(self.widest, (<Tensor>outs[0]).count)
                 add_nodes(self, derivative_for(op, rule, False, is_tracked, args, n, outs, m), args, n, outs, m)
         finally:
             if is_tracked != on_stack:
@@ -217,6 +219,10 @@ cdef class GradientTape(NodeOwner):
         """
         from eagercy._ext.autodiff.explain import explain
         return explain(self, target, source, self.spent, self.automatic, list(self.cuts or ()), self.last_answer)
+
+    def _widest(self):
+        """Return about how many elements the largest gradient of an op's output has."""
+        return self.widest
 
     def _has_user_rules(self):
         """Return whether a sweep may call a rule that is not built in."""

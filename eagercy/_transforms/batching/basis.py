@@ -35,7 +35,7 @@ class _Rows:
     def __init__(self, count: int, first: Tensor) -> None:
         self.chunks: list[Tensor] = []
         is_plain = not (is_recording() or handlers() or callbacks()) and proxy_of(first) is None
-        self.result = zeros([count, *first.shape[1:]], first.dtype) if is_plain else None
+        self.result = zeros([count, *first.shape[1:]], first.dtype) if is_plain and len(first) < count else None
 
     def add(self, start: int, rows: Tensor) -> None:
         if self.result is None:
@@ -44,19 +44,21 @@ class _Rows:
             writable_view(self.result)[start : start + len(rows)] = host_array(rows)
 
     def finish(self, shape: Sequence[int], axis: int) -> Tensor:
-        rows = move_axis(CONCAT(self.chunks, 0) if self.result is None else self.result, 0, axis)
+        chunks = self.chunks if self.result is None else [self.result]
+        rows = move_axis(chunks[0] if len(chunks) == 1 else CONCAT(chunks, 0), 0, axis)
         own = sizes(rows)
         return reshape(rows, [*own[:axis], *shape, *own[axis + 1 :]])
 
 
 def over_basis(
-    sweep: Callable[[Tensor], Sequence[Any]], shape: Sequence[int], dtype: Any, axis: int
+    sweep: Callable[[Tensor], Sequence[Any]], shape: Sequence[int], dtype: Any, axis: int, widest: int | None
 ) -> list[Any] | None:
     """Return each result of a sweep for every unit seed of a shape, whose axes start at `axis`.
 
-    Return None if the sweeps must run one by one: a rule cannot be batched, or one sweep fills a chunk.
+    Return None if the sweeps must run one by one: a rule cannot be batched, or one sweep fills a chunk. Without
+    `widest`, the size of a sweep's largest tensor, the first chunk is one row and measures that.
     """
-    count, start, step = math.prod(shape), 0, 1
+    count, start, step = math.prod(shape), 0, max(_CHUNK_ELEMENTS // widest, 1) if widest else 1
     blocks: list[_Rows | None] = []
 
     def run(seeds: list[Tensor]) -> list[Any]:
@@ -71,11 +73,10 @@ def over_basis(
             return None  # If batching is not the cause, a plain sweep raises it again.
         chunks = [None if y is None else with_batch(y, flag, batch.size) for y, flag in results]
         if not start:
-            # The first chunk is one row, and tells how many fit.
-            step = _CHUNK_ELEMENTS // max(batch.widest, 1)
+            step = _CHUNK_ELEMENTS * batch.size // max(batch.widest, 1)
             if proxy_of(seeds) is not None:
                 step = max(step, count // _TRACED_CHUNKS + 1)
-            if step < 2:
+            if step < 2 and batch.size < count:
                 return None
             blocks = [None if rows is None else _Rows(count, rows) for rows in chunks]
         for block, rows in zip(blocks, chunks, strict=True):
