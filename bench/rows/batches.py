@@ -6,16 +6,16 @@ from bench.row import Row, Timed, normal
 
 
 def rows_for(name, bar, inputs, make):
-    """Make an eager row and a traced one. `make(transforms, xp)` returns the function of the inputs to time."""
+    """Make an eager row and a compiled one. `make(transforms, xp)` returns the function of the inputs to time."""
     eager = Row(name, "batches", inputs, ("torch",), bar)
-    traced = Row(f"fn_{name}", "batches", inputs, ("jax.jit",))
+    traced = Row(f"fn_{name}", "batches", inputs, ("jax.jit",), 1)
 
     def call(f, arguments):
         return Timed(f"f({', '.join(arguments)})", {"f": f, **arguments})
 
     eager.case("eagercy")(lambda ec, **arguments: call(make(ec, ec), arguments))
     eager.case("torch")(lambda torch, **arguments: call(make(torch.func, torch), arguments))
-    traced.case("eagercy")(lambda ec, **arguments: call(ec.function(make(ec, ec)), arguments))
+    traced.case("eagercy")(lambda ec, **arguments: call(ec.function(make(ec, ec), jit_compile=True), arguments))
     traced.case("jax.jit")(lambda jax, **arguments: call(jax.jit(make(jax, jax.numpy)), arguments))
     return [eager, traced]
 

@@ -19,6 +19,9 @@ MAX_INSTRUCTIONS = 1 << 15  # LLVM's time grows faster than a function's size, s
 # `lowering(emitter, op, inputs, output specs)` returns the outputs, or raises `Unsupported`.
 Lowering = Callable[["Emitter", Any, list[Array], list[AbstractTensor]], Sequence[Array]]
 _LOWERINGS: dict[str, Lowering] = {}
+# `rewrite(graph, nodes, results)` returns the nodes to emit in their place.
+Rewrite = Callable[[Graph, Sequence[GraphNode], list[int]], list[GraphNode]]
+_REWRITES: list[Rewrite] = []
 
 
 def lowers(*names: str) -> Callable[[Lowering], Lowering]:
@@ -29,6 +32,12 @@ def lowers(*names: str) -> Callable[[Lowering], Lowering]:
         return lowering
 
     return register
+
+
+def rewrites(rewrite: Rewrite) -> Rewrite:
+    """Declare a pass that merges nodes into steps that have lowerings."""
+    _REWRITES.append(rewrite)
+    return rewrite
 
 
 class Emitter:
@@ -70,6 +79,8 @@ class Emitter:
     ) -> list[Array]:
         """Emit some nodes of a graph, given the `values` that they need besides constants."""
         memory = self.memory
+        for rewrite in _REWRITES:
+            nodes = rewrite(graph, nodes, results)
         last_use = {i: position for position, node in enumerate(nodes) for i in node.inputs}
         last_use.update(dict.fromkeys(results, len(nodes)))
         values.update({i: memory.constant(graph.constants[i]) for i in last_use if i in graph.constants})
@@ -80,18 +91,18 @@ class Emitter:
                     storage.users += change
 
         count(values, 1)
-        enclosing = memory.recent
+        enclosing, kept = memory.recent, set(results)
         for position, node in enumerate(nodes):
             inputs = [values[i] for i in node.inputs]
             count({i for i in node.inputs if last_use[i] == position}, -1)
             memory.recent = [array.storage for array in inputs if array.storage is not None]
-            outputs = self._lower(node.op, inputs, graph.specs_of(node.outputs), not set(node.outputs) & {*results})
+            outputs = self._lower(node.op, inputs, graph.specs_of(node.outputs), kept.isdisjoint(node.outputs))
             values.update(zip(node.outputs, outputs, strict=True))
             count(node.outputs, 1)
             memory.release(memory.recent)
             if self.builder.cost > 2 * MAX_INSTRUCTIONS:
                 raise Unsupported("its body is too long for one function")
-        count(set(results), -1)
+        count(kept, -1)
         memory.recent = enclosing
         enclosing += [storage for i in results if (storage := values[i].storage) is not None]
         return [values[i] for i in results]

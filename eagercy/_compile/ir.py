@@ -18,41 +18,55 @@ from eagercy._ext.value.dtype import DType, as_dtype
 BOOL, INT32, INT64, FLOAT64 = map(as_dtype, ("bool", "int32", "int64", "float64"))
 _INTEGERS = {as_dtype(f"{sign}int{bits}"): f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 TYPES = {BOOL: "i1", as_dtype("float32"): "float", FLOAT64: "double", **_INTEGERS}
-_STORED = TYPES | {BOOL: "i8"}
 _CALL_COST = 32  # Every value that is live has to be kept safe across a call.
 ENTRY = "entry_point"
 
 Pointer = str
 
 
+def _type(dtype: DType, lanes: int) -> str:
+    return TYPES[dtype] if lanes == 1 else f"<{lanes} x {TYPES[dtype]}>"
+
+
 class Scalar:
-    """A value in a register. Its operators emit instructions, and take Python numbers too."""
+    """A value in a register, or one in each of its `lanes`. Its operators emit instructions, and take numbers too."""
 
-    __slots__ = ("builder", "dtype", "text")
+    __slots__ = ("builder", "dtype", "lanes", "text")
 
-    def __init__(self, builder: Builder, dtype: DType, text: str) -> None:
-        self.builder, self.dtype, self.text = builder, dtype, text
+    def __init__(self, builder: Builder, dtype: DType, text: str, lanes: int = 1) -> None:
+        self.builder, self.dtype, self.text, self.lanes = builder, dtype, text, lanes
 
     def __str__(self) -> str:
-        return f"{TYPES[self.dtype]} {self.text}"
+        return f"{_type(self.dtype, self.lanes)} {self.text}"
 
     def __bool__(self) -> bool:
         raise TypeError("The value is not known until the code runs")
 
     def like(self, other: Any) -> Scalar:
         """Return a scalar as it is, or a number in this one's dtype."""
-        return other if type(other) is Scalar else self.builder.constant(self.dtype, other)
+        return other if type(other) is Scalar else self.builder.constant(self.dtype, other).spread(self.lanes)
+
+    def spread(self, lanes: int) -> Scalar:
+        """Return a scalar in every lane of a vector."""
+        if lanes == 1 or not self.text.startswith("%"):
+            return self if lanes == 1 else Scalar(self.builder, self.dtype, f"splat ({self})", lanes)
+        blank = f"{_type(self.dtype, lanes)} poison"
+        first = self.builder.value(self.dtype, f"insertelement {blank}, {self}, i32 0", lanes)
+        return first._gives(self.dtype, f"shufflevector {first}, {blank}, <{lanes} x i32> zeroinitializer")
+
+    def _gives(self, dtype: DType, instruction: str) -> Scalar:
+        return self.builder.value(dtype, instruction, self.lanes)
 
     def _binary(self, name: str, other: Any) -> Scalar:
         prefix = "f" if self.dtype.is_floating else ""
-        return self.builder.value(self.dtype, f"{prefix}{name} {self}, {self.like(other).text}")
+        return self._gives(self.dtype, f"{prefix}{name} {self}, {self.like(other).text}")
 
     def _compare(self, relation: str, other: Any) -> Scalar:
         if self.dtype.is_floating:
             test = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
         else:
             test = f"icmp {'' if relation in ('eq', 'ne') else 's' if self.is_signed else 'u'}{relation}"
-        return self.builder.value(BOOL, f"{test} {self}, {self.like(other).text}")
+        return self._gives(BOOL, f"{test} {self}, {self.like(other).text}")
 
     @property
     def is_signed(self) -> bool:
@@ -90,7 +104,7 @@ class Scalar:
         return self ^ -1
 
     def __neg__(self) -> Scalar:
-        return self.builder.value(self.dtype, f"fneg {self}") if self.dtype.is_floating else 0 - self
+        return self._gives(self.dtype, f"fneg {self}") if self.dtype.is_floating else 0 - self
 
     def __abs__(self) -> Scalar:
         return self.intrinsic("fabs") if self.dtype.is_floating else (self < 0).select(-self, self)
@@ -117,14 +131,14 @@ class Scalar:
 
     def select(self, if_true: Scalar, if_false: Any) -> Scalar:
         """Choose by this bool."""
-        return self.builder.value(if_true.dtype, f"select {self}, {if_true}, {if_true.like(if_false)}")
+        return self._gives(if_true.dtype, f"select {self}, {if_true}, {if_true.like(if_false)}")
 
     def intrinsic(self, name: str, *others: Scalar) -> Scalar:
         """Call one of LLVM's functions of floats."""
-        kind = TYPES[self.dtype]
-        function = f"{kind} @llvm.{name}.f{8 * self.dtype.size}"
+        kind, width = _type(self.dtype, self.lanes), "" if self.lanes == 1 else f"v{self.lanes}"
+        function = f"{kind} @llvm.{name}.{width}f{8 * self.dtype.size}"
         self.builder.declarations[f"declare {function}({', '.join([kind] * (1 + len(others)))})"] = None
-        return self.builder.value(self.dtype, f"call {function}({', '.join(map(str, (self, *others)))})")
+        return self._gives(self.dtype, f"call {function}({', '.join(map(str, (self, *others)))})")
 
     def to(self, dtype: DType) -> Scalar:
         """Convert, but not from a float to an integer: LLVM leaves that undefined out of range."""
@@ -169,9 +183,9 @@ class Builder:
         self._lines.append(f"{name} = {instruction}")
         return name
 
-    def value(self, dtype: DType, instruction: str) -> Scalar:
+    def value(self, dtype: DType, instruction: str, lanes: int = 1) -> Scalar:
         """Emit an instruction that has a result."""
-        return Scalar(self, dtype, self._define(instruction))
+        return Scalar(self, dtype, self._define(instruction), lanes)
 
     def constant(self, dtype: DType, number: Any) -> Scalar:
         """Return a number as a scalar. A float must be exact in the dtype."""
@@ -212,10 +226,11 @@ class Builder:
             return pointer
         return self._define(f"getelementptr [{size} x i8], ptr {pointer}, {self.integer(count)}")
 
-    def load(self, dtype: DType, pointer: Pointer, index: Scalar | int = 0) -> Scalar:
-        """Read an element."""
-        loaded = self._define(f"load {_STORED[dtype]}, ptr {self.offset(pointer, index, dtype.size)}, align 1")
-        return self.value(BOOL, f"icmp ne i8 {loaded}, 0") if dtype.is_bool else Scalar(self, dtype, loaded)
+    def load(self, dtype: DType, pointer: Pointer, index: Scalar | int = 0, lanes: int = 1) -> Scalar:
+        """Read an element, or several numbers in a row."""
+        kind = "i8" if dtype.is_bool else _type(dtype, lanes)
+        loaded = self._define(f"load {kind}, ptr {self.offset(pointer, index, dtype.size)}, align 1")
+        return self.value(BOOL, f"icmp ne i8 {loaded}, 0") if dtype.is_bool else Scalar(self, dtype, loaded, lanes)
 
     def store(self, value: Scalar, pointer: Pointer, index: Scalar | int = 0) -> None:
         """Write an element."""

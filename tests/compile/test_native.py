@@ -111,6 +111,20 @@ def test_a_formula_agrees_with_its_kernel_on_special_values(name):
         assert_allclose(fast(*xs), definition(*xs), rtol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", [name for name in elementwise.ARITHMETIC if name[:5] not in ("Logic", "Selec")])
+def test_a_vector_loop_agrees_with_the_kernels(name, dtype):
+    definition = ec.op_def(name)
+    pairs = np.array(list(itertools.product([0.0, -2.0, 1.0, 0.3, math.inf, -math.inf, math.nan], repeat=2)), dtype)
+
+    def chain(a, b, scale):
+        a = a * scale
+        return definition(*(a, -b)[: len(definition.inputs)]), a
+
+    inputs = [*map(ec.constant, pairs.T), ec.constant(0.5, dtype)]
+    assert_array_equal(compiled(chain)(*inputs), chain(*inputs))
+
+
 @pytest.mark.parametrize("size", [1, 2, 4])
 def test_tiny_matrices(size):
     def loss(a, b):

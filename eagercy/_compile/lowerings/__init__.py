@@ -1,5 +1,5 @@
 """How each family of ops becomes machine code."""
 
-from eagercy._compile.lowerings import control_flow, elementwise, indexing, linalg, moves, reductions
+from eagercy._compile.lowerings import chains, control_flow, elementwise, indexing, linalg, moves, reductions
 
-__all__ = ["control_flow", "elementwise", "indexing", "linalg", "moves", "reductions"]
+__all__ = ["chains", "control_flow", "elementwise", "indexing", "linalg", "moves", "reductions"]

@@ -65,9 +65,10 @@ _OF_ANY: dict[str, Formula] = {
     "LogicalNot": operator.invert,
     "SelectV2": Scalar.select,
 }
-_OF_FLOATS: dict[str, Formula] = {
+# Those of floats that take a few instructions, on vectors too.
+ARITHMETIC: dict[str, Formula] = {
     **_OF_ANY,
-    **{name: _intrinsic(name.lower()) for name in ("Sqrt", "Exp", "Log", "Sin", "Cos")},
+    "Sqrt": _intrinsic("sqrt"),
     "RealDiv": operator.truediv,
     "Reciprocal": lambda x: 1 / x,
     "Rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
@@ -79,6 +80,7 @@ _OF_FLOATS: dict[str, Formula] = {
     "SigmoidGrad": lambda y, g: _zero_mul(g, y * (1 - y)),
     "ReluGrad": lambda g, x: (x > 0).select(g, 0),
 }
+_OF_FLOATS = ARITHMETIC | {name: _intrinsic(name.lower()) for name in ("Exp", "Log", "Sin", "Cos")}
 
 
 def _spread(array: Array, shape: Shape) -> Any:
