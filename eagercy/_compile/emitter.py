@@ -9,6 +9,8 @@ from eagercy._compile.arrays import Array, Memory, Unsupported, shape_of
 from eagercy._compile.ir import Builder
 from eagercy._compile.sparse_sums import merge_sparse_sums
 from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.foreign.ufunc_kernel import UfuncKernel
+from eagercy._ext.ops.special import Lazy
 from eagercy._ext.program.fusion import loop_output
 from eagercy._graph.graph import Graph, GraphNode, compound
 from eagercy._graph.inference import AbstractTensor
@@ -25,7 +27,7 @@ _REWRITES: list[Rewrite] = []
 
 
 def lowers(*names: str) -> Callable[[Lowering], Lowering]:
-    """Declare the lowering of built-in ops by name, of graph ops and steps by class, or of any "inner loop"."""
+    """Declare a lowering: of built-in ops by name, of graph ops and steps by class, or of "inner loop" or "ufunc"."""
 
     def register(lowering: Lowering) -> Lowering:
         _LOWERINGS.update(dict.fromkeys(names, lowering))
@@ -48,7 +50,7 @@ class Emitter:
         self.memory = Memory(self.builder)
         self.first_growing, self.growing = first_growing, 0
         self.work = 0  # About how many elements the code emitted so far computes, with each loop counted once.
-        self.has_loop = False
+        self.has_loop = self.needs_gil = False
         self.depth = 0  # Of branches and loops.
         self.fuel = self.builder.local()  # Work until the next poll.
         self.builder.store(self.builder.integer(0), self.fuel)
@@ -122,7 +124,9 @@ class Emitter:
             return _LOWERINGS[type(op).__name__](self, op, inputs, specs)
         definition = op._definition
         name = definition.name if compound(op) is None else type(compound(op)).__name__
-        if compound(op) is None:
+        if isinstance(op._kernel, UfuncKernel | Lazy) and not definition.stateful:
+            name = "ufunc"
+        elif compound(op) is None:
             if not definition._builtin or definition._foreign:
                 raise Unsupported("it runs a user's kernel")
             if not definition._pure:

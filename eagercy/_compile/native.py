@@ -92,7 +92,7 @@ class Compiler:
             return fallback
         address, engine = load(emitter.builder.text())
         likes = [[spec.like for spec in self.graph.specs_of(values)] for values in (inputs, outputs)]
-        releases_gil = emitter.has_loop or emitter.work > _WORK_WITH_GIL
+        releases_gil = not emitter.needs_gil and (emitter.has_loop or emitter.work > _WORK_WITH_GIL)
         owner = engine, emitter.builder.kept
         return MachineCode(
             address, owner, likes[0], likes[1], fallback, emitter.memory.arena_bytes, emitter.growing, releases_gil

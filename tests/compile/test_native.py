@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eagercy as ec
@@ -151,6 +152,23 @@ def test_an_error_is_the_eager_one_with_its_line(function, inputs, error):
     assert fast.get_concrete_function(*inputs).fallbacks() == []
     with pytest.raises(error, match="traced at .*test_native.py"):
         fast(*inputs)
+
+
+@pytest.mark.parametrize("size", [2, 40])
+def test_ufuncs_are_called_natively(size):
+    dawson = ec.custom_op(scipy.special.dawsn)
+    dawson.defgrad(lambda g, out, x: g * (1 - 2 * x * out))
+
+    def loss(x, rows):
+        return ec.reduce_sum(ec.foldl(lambda s, row: scipy.special.ndtr(dawson(s + row)), rows, x))
+
+    check(lambda x, rows: ec.grad(loss)(x, rows), normal(size), normal(5, size))
+
+
+def test_an_error_from_a_ufunc_is_raised():
+    fast = compiled(lambda x: scipy.special.gamma(x) + 1)
+    with scipy.special.errstate(singular="raise"), pytest.raises(scipy.special.SpecialFunctionError):
+        fast(ec.constant([-1.0], "float64"))
 
 
 def test_fallbacks_name_the_op_inside_a_loop():

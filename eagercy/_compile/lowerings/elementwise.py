@@ -12,14 +12,18 @@ import numpy as np
 
 from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, check_middling, shape_of
 from eagercy._compile.emitter import Emitter, lowers
-from eagercy._compile.ir import INT32, Scalar
+from eagercy._compile.ir import INT32, TYPES, Scalar
 from eagercy._ext.dispatch.opdef import Op, prepare
+from eagercy._ext.foreign.ufunc_kernel import UfuncKernel, loop_caller
+from eagercy._ext.ops.special import Lazy
 from eagercy._ext.program.fusion import loop_addresses, loop_output
 from eagercy._ext.program.machine_code import address_of, dtype_code
 from eagercy._ext.value.dtype import DType
 from eagercy._graph.inference import AbstractTensor
+from eagercy.errors import OpError
 
 Formula = Callable[..., Scalar]
+_MAX_OPERANDS = 4  # Of an inner loop; see `InnerLoop`.
 
 
 def maximum(a: Scalar, b: Scalar) -> Scalar:
@@ -124,20 +128,21 @@ def by_formula(emitter: Emitter, formula: Formula, inputs: Sequence[Array], dtyp
     return out
 
 
-def by_inner_loop(emitter: Emitter, op: Op, inputs: Sequence[Array], out: Array) -> Array:
-    """Fill `out` by calls of an op's inner loop."""
-    builder = emitter.builder
+def _by_inner_loop(
+    emitter: Emitter, addresses: Sequence[int], inputs: Sequence[Array], dtype: DType, shape: Shape, foreign: bool
+) -> Array:
+    """Call the inner loop whose function and data are at these addresses. A `foreign` one may raise."""
+    builder, out = emitter.builder, emitter.memory.empty(dtype, shape)
     check_middling(out.size, *(array.size for array in inputs))
     operands = [*map(emitter.memory.in_memory, inputs), out]
     sizes, strides = _axes(operands, out.shape)
-    function, data = loop_addresses(op, inputs[-1].dtype)
-    builder.kept.append(op)
     steps = [own[-1] * x.dtype.size for x, own in zip(operands, strides, strict=True)]
-    loop = builder.table([function, data, sizes[-1], *steps])
+    loop = builder.table([*addresses, sizes[-1], *steps])
     with builder.loops(sizes[:-1], strides) as offsets:
         pointers = [builder.offset(x.pointer, at, x.dtype.size) for x, at in zip(operands, offsets, strict=True)]
-        builder.call(address_of("loop"), loop, *pointers, *["undef"] * (4 - len(pointers)))
-    return out
+        caller = loop_caller() if foreign else address_of("loop")
+        builder.call(caller, loop, *pointers, *["undef"] * (_MAX_OPERANDS - len(pointers)), checked=foreign)
+    return emitter.memory.settled(out)
 
 
 def apply(emitter: Emitter, op: Op, inputs: Sequence[Array], dtype: DType, shape: Shape) -> Array:
@@ -147,7 +152,8 @@ def apply(emitter: Emitter, op: Op, inputs: Sequence[Array], dtype: DType, shape
     formula = (_OF_FLOATS if inputs[-1].dtype.is_floating else _OF_ANY).get(op._definition.name)
     if formula is not None and math.prod(shape) <= TINY:
         return by_formula(emitter, formula, inputs, dtype, shape)
-    return emitter.memory.settled(by_inner_loop(emitter, op, inputs, emitter.memory.empty(dtype, shape)))
+    emitter.builder.kept.append(op)
+    return _by_inner_loop(emitter, loop_addresses(op, inputs[-1].dtype), inputs, dtype, shape, foreign=False)
 
 
 @lowers("inner loop")
@@ -173,13 +179,35 @@ def _pow(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTens
     return [by_formula(emitter, _intrinsic("pow"), inputs, dtype, shape)]
 
 
-@lowers("Cast", "NarrowScalar")
-def _cast(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    (x,), dtype, builder = inputs, specs[0].dtype, emitter.builder
+def _converted(emitter: Emitter, x: Array, dtype: DType) -> Array:
     check_middling(x.size)
+    if x.dtype is dtype:
+        return x
     if x.size <= TINY and not (x.dtype.is_floating and dtype.is_integer):
-        return [by_formula(emitter, lambda item: item.to(dtype), inputs, dtype, x.shape)]
-    source, out = emitter.memory.in_memory(x), emitter.memory.empty(dtype, x.shape)
+        return by_formula(emitter, lambda item: item.to(dtype), [x], dtype, x.shape)
+    builder, source, out = emitter.builder, emitter.memory.in_memory(x), emitter.memory.empty(dtype, x.shape)
     codes = [builder.constant(INT32, dtype_code(each)) for each in (x.dtype, dtype)]
     builder.call(address_of("cast"), *codes, source.pointer, out.pointer, x.size)
-    return [out]
+    return emitter.memory.settled(out)
+
+
+@lowers("Cast", "NarrowScalar")
+def _cast(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    return [_converted(emitter, inputs[0], specs[0].dtype)]
+
+
+@lowers("ufunc")
+def _ufunc(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    try:
+        kernel = op._kernel.loaded() if isinstance(op._kernel, Lazy) else op._kernel
+        likes = [AbstractTensor((), x.dtype).like for x in inputs]
+        loop = kernel.inner_loop(op, likes) if isinstance(kernel, UfuncKernel) else None
+    except (ImportError, OpError):
+        raise Unsupported("it fails on these operands") from None
+    if loop is None or not len(loop[2]) == len(inputs) + 1 <= _MAX_OPERANDS or not TYPES.keys() >= set(loop[2]):
+        raise Unsupported("its ufunc has no loop on real numbers with one output and at most three inputs")
+    emitter.needs_gil = True  # The loop may be anyone's.
+    emitter.builder.kept.append(kernel)
+    operands = [_converted(emitter, x, dtype) for x, dtype in zip(inputs, loop[2], strict=False)]
+    out = _by_inner_loop(emitter, loop[:2], operands, loop[2][-1], shape_of(specs[0]), foreign=True)
+    return [_converted(emitter, out, specs[0].dtype)]

@@ -1,7 +1,7 @@
 """The kernel of a custom op that is a ufunc: broadcasting around the ufunc's own C loop."""
 
 cimport cython
-from cpython.exc cimport PyErr_Occurred
+from cpython.exc cimport PyErr_Clear, PyErr_Occurred
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
@@ -9,6 +9,7 @@ from eagercy._ext.dispatch.elementwise cimport ONE_THREAD, broadcast_shape, find
 from eagercy._ext.dispatch.opdef cimport Op, name_op
 from eagercy._ext.foreign.py_func cimport ForeignKernel, call_user, checked_result
 from eagercy._ext.kernels.native cimport MAX_OPERANDS, MAX_RANK, Loop
+from eagercy._ext.program.machine_code cimport InnerLoop
 from eagercy._ext.value.dtype cimport code_of, dtype_of, itemsize
 from eagercy._ext.value.storage cimport cast_data, new_tensor
 from eagercy._ext.value.tensor cimport Tensor, array_view, same_shape
@@ -64,6 +65,15 @@ cdef class UfuncKernel(ForeignKernel):
         inputs = [<Tensor?>x for x in inputs if x is not None]
         cdef Choice choice = self.choice_for(op, PySequence_Fast_ITEMS(inputs), len(inputs))
         return [dtype_of(choice.results[i]) for i in range(self.outputs)]
+
+    def inner_loop(self, Op op not None, list inputs not None):
+        """Return where the function and data of the loop for these inputs are, and its dtypes; or None."""
+        inputs = [<Tensor?>x for x in inputs if x is not None]
+        cdef Choice choice = self.choice_for(op, PySequence_Fast_ITEMS(inputs), len(inputs))
+        if choice.function == NULL:
+            return None
+        dtypes = [dtype_of(choice.codes[i]) for i in range(self.inputs + self.outputs)]
+        return <size_t>choice.function, <size_t>choice.data, dtypes
 
     cdef Choice choice_for(self, Op op, PyObject** args, Py_ssize_t n):
         cdef unsigned long long key = 0
@@ -153,6 +163,23 @@ cdef inline void clear_flags() noexcept:
     cdef int raised = fetestexcept(FE_DIVBYZERO | FE_INVALID | FE_OVERFLOW | FE_UNDERFLOW)
     if raised:
         feclearexcept(raised)
+
+
+cdef int call_loop(const InnerLoop* loop, char* a, char* b, char* c, char* d) noexcept:
+    """For compiled code that holds the GIL. Return 0 if the loop raised, which it will again through dispatch."""
+    cdef char* operands[4]
+    operands[:] = [a, b, c, d]
+    clear_flags()
+    loop.function(operands, &loop.count, loop.steps, loop.data)
+    if PyErr_Occurred() == NULL:
+        return 1
+    PyErr_Clear()
+    return 0
+
+
+def loop_caller():
+    """Return where the C function is through which compiled code calls a ufunc's loop."""
+    return <size_t>call_loop
 
 
 cdef inline Tensor in_dtype(Tensor tensor, int code):

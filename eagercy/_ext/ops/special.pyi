@@ -8,6 +8,7 @@ from eagercy._ext.dispatch.opdef import Kernel
 @disjoint_base
 class Lazy(Kernel):
     def __new__(cls, load: Callable[[], Kernel], output: int = 0) -> Self: ...
+    def loaded(self) -> Kernel: ...
 
 @disjoint_base
 class MissingSlope(Kernel):

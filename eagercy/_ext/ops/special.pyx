@@ -18,11 +18,14 @@ cdef class Lazy(Kernel):
     def __cinit__(self, load, output=0):
         self.load, self.output = load, output
 
+    cpdef Kernel loaded(self):
+        """Return the kernel that does the work."""
+        if self.kernel is None:
+            self.kernel = <Kernel?>self.load()
+        return self.kernel
+
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Kernel kernel = self.kernel
-        if kernel is None:
-            kernel = self.kernel = <Kernel?>self.load()
-        result = kernel.run(op, args, n)
+        result = self.loaded().run(op, args, n)
         return result if type(result) is Tensor else result[self.output]
 
 

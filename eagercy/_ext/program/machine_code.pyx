@@ -9,7 +9,7 @@ from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy, memset
 
 from eagercy._ext.dispatch.thread cimport poll_cancellation
-from eagercy._ext.kernels.native cimport MAX_RANK, Loop, lib
+from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.program.interpreter cimport Action
 from eagercy._ext.value.dtype cimport DType
 from eagercy._ext.value.memory cimport Buffer, new_buffer, release_buffer
@@ -26,13 +26,6 @@ ctypedef struct Slot:
 ctypedef struct Run:
     double polled
     PyObject* errors  # A list, borrowed.
-
-# All of a call of an inner loop but its operands.
-ctypedef struct InnerLoop:
-    Loop function
-    void* data
-    Py_ssize_t count
-    Py_ssize_t steps[4]
 
 # It returns 0 if it gave up.
 ctypedef int (*Entry)(Slot* slots, char* arena, Run* run) noexcept nogil
@@ -65,6 +58,8 @@ cdef int poll(Run* run) noexcept nogil:
         except BaseException as error:
             (<list>run.errors).append(error)
             return 0
+        with nogil:  # Code that holds the GIL lets other threads run here.
+            pass
     return 1
 
 
