@@ -49,6 +49,7 @@ class _Simplifier:
         self.renamed: dict[int, int] = {}
         self.seen: dict[Any, Any] = {}
         self.doubles: dict[int, int] = {}  # For each weak scalar, the float64 value that it was made from.
+        self.shapes: dict[int, int] = {}  # For each tensor that is mostly zeros, the value that gave its shape.
         for index, tensor in source.constants.items():
             self.add_constant(index, tensor)
         for node in source.nodes:
@@ -102,6 +103,16 @@ class _Simplifier:
             return
         if _is_builtin(node, "NarrowScalar") and graph.specs[node.inputs[0]].shape.rank == 0:
             self.doubles[node.outputs[0]] = node.inputs[0]
+        if _is_builtin(node, "Shape") and node.inputs[0] in self.shapes:
+            # With no other use, such a tensor is added in place and never made.
+            shape = self.shapes[node.inputs[0]]
+            if graph.specs[shape].dtype is graph.specs[node.outputs[0]].dtype and graph.specs[shape].shape.rank == 1:
+                self.renamed[node.outputs[0]] = shape
+                return
+        if node.op._kernel.adds_in_place:
+            names = [arg.name for arg in node.op._definition.inputs]
+            if "shape" in names:
+                self.shapes[node.outputs[0]] = node.inputs[names.index("shape")]
         node = _plainer(graph, node)
         if not node.op._definition.stateful:
             earlier = self.seen.setdefault((node.op, node.inputs), node.outputs)

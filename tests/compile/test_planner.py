@@ -9,7 +9,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eagercy as ec
+from eagercy._compile.sparse_sums import merge_sparse_sums
+from eagercy._ext.program.interpreter import AddInPlace
 from eagercy._ext.value.storage import live_tensors
+from eagercy._graph.graph import graphs_of
 from eagercy._graph.simplify import simplify
 
 LARGE = (40, 13, 23)
@@ -226,3 +229,16 @@ def test_a_fused_chain_runs_on_a_small_stack():
         threading.stack_size(usual)
     thread.join()
     assert_array_equal(results[0], expected)
+
+
+def test_a_second_derivative_with_unknown_sizes_adds_each_row_in_place():
+    def cubes(x):
+        return ec.foldl(lambda total, i: total + ec.reduce_sum(x[i] ** 3), ec.range(ec.shape(x)[0]), 0.0)
+
+    second = ec.function(ec.grad(lambda x: ec.reduce_sum(ec.grad(cubes)(x) ** 2)), [ec.TensorSpec([None, 4])])
+    assert second(ec.ones([3, 4])).tolist() == [[36] * 4] * 3
+    loops = simplify(second.get_concrete_function()._graph).nodes
+    bodies = [simplify(body) for node in loops for body in graphs_of(node.op).values()]
+    steps = [node.op for body in bodies for node in merge_sparse_sums(body.nodes, body.results)]
+    assert any(isinstance(step, AddInPlace) for step in steps)
+    assert not [step for step in steps if not isinstance(step, AddInPlace) and step._kernel.adds_in_place]
