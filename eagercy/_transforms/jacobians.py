@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ import numpy as np
 from eagercy._ext.autodiff.tape import GradientTape, UnconnectedGradients
 from eagercy._ext.dispatch.handler import is_staging_ops
 from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.thread import handlers, is_recording
 from eagercy._ext.value.nest import flatten, pack_sequence_as
+from eagercy._ext.value.storage import live_tensors
 from eagercy._ext.value.tensor import Tensor, VariableBase, add_member, handle_of, is_inexact, proxy_of
 from eagercy._ops.basic import BROADCAST_TO, PACK, RESHAPE, cast, constant, shape_of, zeros, zeros_like
 from eagercy._ops.shaping import TRANSPOSE
@@ -70,13 +72,46 @@ def sweep_rows(
 
     # A device decides for itself what the values on it are, so it gets one sweep at a time.
     proxy = proxy_of(handle_of(target))
-    if math.prod(sizes) >= (2 if is_staging_ops() else _FEWEST_FOR_BATCH) and getattr(proxy, "device", None) is None:
+    seeds, rows = _unit_seeds(sizes, target.dtype), []
+    fewest = 2 if is_staging_ops() else _FEWEST_FOR_BATCH
+    may_batch = math.prod(sizes) >= fewest and getattr(proxy, "device", None) is None
+    if may_batch and tape._has_user_rules() and not handlers():
+        first, keeps_tensors = _trial_sweep(sweep, seeds)
+        rows, may_batch = [first], not keeps_tensors
+    if may_batch:
         from eagercy._transforms.batching.basis import over_basis
 
-        if (blocks := over_basis(sweep, sizes, target.dtype, int(batched), _widest(tape, target, sources))) is not None:
+        widest = _widest(tape, target, sources)
+        blocks = over_basis(sweep, sizes, target.dtype, int(batched), widest)
+        if blocks is not None and (not rows or _starts_with(blocks, rows[0], len(sizes), batched)):
             return blocks
-    rows = list(map(sweep, _unit_seeds(sizes, target.dtype)))
+    rows.extend(map(sweep, seeds))
     return [_joined(column, sizes, int(batched)) for column in zip(*rows, strict=True)]
+
+
+def _trial_sweep(sweep: Callable[[Tensor], Any], seeds: Iterator[Tensor]) -> tuple[list[Any], bool]:
+    """Return the first row, and whether a rule kept a tensor, which in a batch would be of no use to it afterwards."""
+    before = live_tensors()[0]
+    row = [g if g is None else convert_to_tensor(g) for g in sweep(next(seeds))]
+    if not is_recording():
+        # Copies, so that a gradient that is both kept and returned counts twice.
+        row = [g if g is None or proxy_of(g) is not None else constant(g.numpy().copy()) for g in row]
+    return row, is_recording() or live_tensors()[0] > before + sum(g is not None for g in row)
+
+
+def _starts_with(blocks: list[Any], row: list[Any], rank: int, batched: bool) -> bool:
+    """Return whether a batch gave the same first row as a plain sweep. It does not if a rule uses NumPy's draws."""
+    index = (slice(None),) * batched + (0,) * rank
+    for block, expected in zip(blocks, row, strict=True):
+        if block is not None and expected is not None:
+            values = expected.numpy().astype(np.complex128)
+            tolerance = 1e-12 if expected.dtype.name in ("float64", "complex128") else 1e-4
+            rounding = tolerance * np.abs(values[np.isfinite(values)]).max(initial=0)
+            if not np.allclose(
+                block[index].numpy().astype(np.complex128), values, rtol=0, atol=rounding, equal_nan=True
+            ):
+                return False
+    return True
 
 
 def _widest(tape: GradientTape, target: Any, sources: list[Any]) -> int | None:

@@ -19,6 +19,8 @@ class Batch:
     level: int
     whole: Batch
     widest: int
+    was_read: bool
+    refuses_effects: bool
     def __new__(cls, size: Any, whole: Batch | None = None, positions: Any = None) -> Self: ...
 
 @final

@@ -39,6 +39,8 @@ cdef class Batch:
     cdef Batch parent
     cdef readonly unsigned long long level  # That of the open handler, or 0.
     cdef readonly Py_ssize_t widest  # The most elements that one of its tensors has had, with all the examples.
+    cdef readonly bint was_read  # Whether Python has asked for the value of one of its tensors.
+    cdef public bint refuses_effects  # Whether a draw or a write is an error, for a caller that then uses a loop.
 
     def __cinit__(self, size, Batch whole=None, positions=None):
         self.size, self.parent, self.positions = size, whole, positions
@@ -80,6 +82,7 @@ cdef class Batched:
     def value(self):
         if not self.level:
             raise self.escape()
+        whole_of(self.batch).was_read = True
         raise BatchedValueError(
             "Under vmap this tensor has a value for each example, so Python's `if`, `while` and NumPy cannot use it. "
             "Use where, cond or while_loop for control flow, and py_func for Python code."

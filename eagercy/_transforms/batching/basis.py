@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -66,12 +67,18 @@ def over_basis(
 
     while start < count:
         batch = Batch(min(step, count - start))
+        batch.refuses_effects = True
+        references = sys.getrefcount(batch)
         seeds = _unit_vectors(start, start + batch.size, shape, dtype)
         try:
             results = run_on_batch(run, [seeds], [True], batch, repeats=False)
-        except (TypeError, ValueError):
+        except Exception:
             return None  # If batching is not the cause, a plain sweep raises it again.
+        if batch.was_read:
+            return None  # A rule caught the error, and went on in a way that it would not have with a value.
         chunks = [None if y is None else with_batch(y, flag, batch.size) for y, flag in results]
+        if not handlers() and not is_recording() and sys.getrefcount(batch) > references:
+            return None  # A rule has kept a batched tensor in place of an older one. The loop gives it a real one.
         if not start:
             step = _CHUNK_ELEMENTS * batch.size // max(batch.widest, 1)
             if proxy_of(seeds) is not None:

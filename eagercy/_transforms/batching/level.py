@@ -99,6 +99,8 @@ class BatchLevel(BatchHandler):
         definition = op._definition
         if definition._kind == "split" and op._attrs["split"].batch.whole is self.batch:
             return op._attrs["split"].execute(op, inputs)
+        if self.batch.refuses_effects and definition._effect in ("draw", "write"):
+            raise BatchedValueError(f"Each row of a Jacobian needs its own {definition.name}")
         proxies = [proxy_in(self.batch, x) for x in inputs]
         if definition._effect in ("read", "write"):
             return self.access(op, inputs)
@@ -176,18 +178,12 @@ class BatchLevel(BatchHandler):
         if definition._batching is None or not has_derivative or not is_innermost:
             if tracer is not None:
                 op, inputs = tracer.with_hidden_inputs(op, inputs)
-            return self.each_example(definition.name, lambda: flatten(dispatch(op, inputs)))
+            return self.each_example(definition.name, lambda: _run_in_region(op, inputs))
         outputs, used = self.outside(run_finding_sources, lambda: self.run_batched(op, inputs))
         note_use([*inputs, *used])
         if definition._rule is not None:
             attach_rule(_rule_of(op, inputs, outputs), inputs, outputs)
-        declared = {id(layer) for x in inputs for layer in layers_of(x)}
-        hidden = [x for x in used if id(x) not in declared]
-        message = (
-            f"The batching rule of {definition.name} uses a variable or tracked tensor that is not among the op's "
-            "inputs, and no gradient reaches that. Pass it as an input, or wrap it in stop_gradient."
-        )
-        return [block(y, hidden, message) for y in outputs] if hidden else list(outputs)
+        return _blocked_for_hidden(f"The batching rule of {definition.name}", outputs, inputs, used)
 
     def call(self, function: Any, inputs: list[Tensor]) -> Any:
         """Run a traced function op for op."""
@@ -337,6 +333,29 @@ def _rule_of(op: Op, inputs: list[Tensor], outputs: list[Tensor]) -> UserRule:
     """Return a custom op's rule in the form of one that is attached to its outputs."""
     backward, forward = op._definition._rule.bind(op)
     return UserRule(op._definition.name, lambda *grads: backward(list(grads), list(outputs), list(inputs)), forward)
+
+
+def _run_in_region(op: Op, inputs: list[Tensor]) -> list[Tensor]:
+    """Run a Python op for one example. Its rule runs in the region too, to take that example's part of its closure."""
+    definition = op._definition
+    if not definition._foreign or definition._rule is None:
+        return flatten(dispatch(op, inputs))
+    local = list(map(localize, inputs))
+    outputs, used = run_finding_sources(lambda: flatten(dispatch(op, local)))
+    note_use([*local, *used])
+    attach_rule(_rule_of(op, local, outputs), local, outputs)
+    return _blocked_for_hidden(definition.name, outputs, local, used)
+
+
+def _blocked_for_hidden(what: str, outputs: list[Tensor], inputs: list[Tensor], used: list[Tensor]) -> list[Tensor]:
+    """Make it an error to ask for a gradient in what an op used besides its inputs."""
+    declared = {id(layer) for x in inputs for layer in layers_of(x)}
+    hidden = [x for x in used if id(x) not in declared]
+    message = (
+        f"{what} uses a variable or tracked tensor that is not among the op's inputs, and no gradient reaches that. "
+        "Pass it as an input, or wrap it in stop_gradient."
+    )
+    return [block(y, hidden, message) for y in outputs] if hidden else list(outputs)
 
 
 def loop(op: Op, batch: Batch, values: list[Tensor], batched: list[bool], may_check_later: bool) -> list[Tensor]:

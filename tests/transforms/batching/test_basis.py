@@ -117,3 +117,43 @@ def test_a_hessian_needs_little_more_memory_than_its_result():
     hessian = ec.hessian(lambda x: ec.reduce_sum(ec.sin(watch(x)) ** 3))(np.ones(2000))
     assert len(peaks) < 200
     assert max(peaks) - before < 1.3 * hessian.nbytes
+
+
+def jacobian_through(rule):
+    through = ec.custom_gradient(lambda x: (x * 1.0, rule))
+    return ec.jacobian(lambda x: ec.cumsum(through(x)))(np.ones(20))
+
+
+def test_a_rule_may_keep_its_gradients():
+    kept, latest = [], {}
+    expected = jacobian_through(lambda g: kept.append(g) or g)
+    assert_allclose(ec.stack(kept), expected)
+    for _ in range(2):
+        jacobian_through(lambda g: latest.update(g=g * 2) or g)
+        assert_allclose(latest["g"], 2 * expected[-1])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ec.function])
+def test_a_rule_writes_and_draws_for_each_row(wrap):
+    calls = ec.Variable(0)
+    wrap(lambda: jacobian_through(lambda g: (calls.assign_add(1), g)[1]))()
+    assert int(calls) == 20
+    noise = wrap(lambda: jacobian_through(lambda g: ec.random.normal([20], dtype="float64")))()
+    assert len(np.unique(noise)) == 400
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_rule_that_catches_errors_gets_the_loop(raises):
+    def rule(g):
+        try:
+            return np.asarray(g)
+        except TypeError as error:
+            if raises:
+                raise RuntimeError("no value") from error
+            return g * 0
+
+    assert_allclose(jacobian_through(rule), np.tri(20))
+
+
+def test_a_rule_gets_new_numpy_draws_for_each_row():
+    assert len(np.unique(jacobian_through(lambda g: g * 0 + RNG.normal(size=20)))) == 400

@@ -419,3 +419,34 @@ def test_numerics_checks_see_every_example():
             ec.vmap(ec.sqrt)(XS)
     finally:
         ec.debugging.disable_check_numerics()
+
+
+@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_second_derivative_through_what_only_an_ops_rule_closes_over(inside, shared):
+    def example(w, x):
+        scale = w if shared else w * x
+        square = ec.custom_op(lambda v: v * v, name="Square2")
+        square.defgrad(lambda g, out, v: g * v * scale)
+        return ec.grad(lambda v: ec.sin(square(v)))(x) ** 2
+
+    def second(mapped):
+        if inside:
+            return mapped(lambda x: ec.grad(example)(W, x))(XS)
+        return ec.grad(lambda w: total(mapped(lambda x: example(w, x))(XS)))(W)
+
+    assert_allclose(second(ec.vmap), second(loop))
+
+
+def test_an_op_with_a_rule_refuses_a_gradient_for_what_its_body_closes_over():
+    def example(w, x):
+        scaled = ec.custom_op(lambda v: v * w, name="Scaled")
+        scaled.defgrad(lambda g, out, v: g * w)
+        return scaled(x)
+
+    with pytest.raises(LookupError):
+        ec.vmap(ec.grad(example), (None, 0))(W, XS)
+    with pytest.raises(LookupError):
+        ec.grad(lambda w: total(ec.vmap(example, (None, 0))(w, XS)))(W)
+    with pytest.raises(LookupError):
+        ec.vmap(ec.grad(example))(XS, XS)
