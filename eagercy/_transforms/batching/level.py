@@ -243,6 +243,10 @@ class BatchLevel(BatchHandler):
         """Give the recorders from outside the same rule for the whole batch."""
         proxies = [proxy_in(self.batch, y) for y in outputs if is_inexact(y)]
         is_shared = not any(proxies) and not any(proxy_in(self.batch, x) for x in inputs)
+        if is_shared and self.running is None and self.is_staged:
+            # A tracer replaces the rule it gets by a graph, which recorders inside would run outside the region.
+            attach_rule(UserRule(rule.name, rule.backward, rule.forward, rule.covers_body), inputs, outputs)
+            return None
         if is_shared and (self.running is None or not self.repeats):
             return NotImplemented
         if not self.is_watched_from_outside():

@@ -423,7 +423,8 @@ def test_numerics_checks_see_every_example():
 
 @pytest.mark.parametrize("inside", [False, True])
 @pytest.mark.parametrize("shared", [False, True])
-def test_a_second_derivative_through_what_only_an_ops_rule_closes_over(inside, shared):
+@pytest.mark.parametrize("wrap", [lambda f: f, ec.function])
+def test_a_second_derivative_through_what_only_an_ops_rule_closes_over(inside, shared, wrap):
     def example(w, x):
         scale = w if shared else w * x
         square = ec.custom_op(lambda v: v * v, name="Square2")
@@ -435,7 +436,7 @@ def test_a_second_derivative_through_what_only_an_ops_rule_closes_over(inside, s
             return mapped(lambda x: ec.grad(example)(W, x))(XS)
         return ec.grad(lambda w: total(mapped(lambda x: example(w, x))(XS)))(W)
 
-    assert_allclose(second(ec.vmap), second(loop))
+    assert_allclose(wrap(lambda: second(ec.vmap))(), second(loop))
 
 
 def test_an_op_with_a_rule_refuses_a_gradient_for_what_its_body_closes_over():
