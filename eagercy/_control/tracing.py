@@ -81,9 +81,13 @@ class FunctionTracer(Tracer):
         if isinstance(call, FlatCall) and (closed := ClosedCall(call, self.scope)).tensors:
             op, inputs = definition._prepare(func=closed, Tout=op._attrs["Tout"]), [*inputs, *closed.tensors.values()]
         reached = reachable(op._callable) if any(map(is_inexact, specs)) else []
+        effects = set(effects_of(op))
+        if not isinstance(call, FlatCall) and any(type(x) is Tensor and self.scope.encloses(x) for x in reached):
+            # A body that uses a traced tensor raises when it runs. Pruned, it would leave a gradient of zero instead.
+            effects.add("external")
         reached = [x for x in reached if not (type(x) is Tensor and is_batched(x) and self.scope.encloses(x))]
         if definition._rule is None or reached:
-            op, inputs = python_op(op, inputs, specs, reached, effects_of(op))
+            op, inputs = python_op(op, inputs, specs, reached, effects)
         return op, inputs, specs
 
     def with_hidden_inputs(self, op: Op, inputs: list[Tensor]) -> tuple[Op, list[Tensor]]:

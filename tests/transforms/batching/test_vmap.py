@@ -451,3 +451,12 @@ def test_an_op_with_a_rule_refuses_a_gradient_for_what_its_body_closes_over():
         ec.grad(lambda w: total(ec.vmap(example, (None, 0))(w, XS)))(W)
     with pytest.raises(LookupError):
         ec.vmap(ec.grad(example))(XS, XS)
+
+
+@pytest.mark.parametrize("mapped", [loop, ec.vmap])
+def test_a_traced_op_whose_body_closes_over_a_traced_tensor_has_no_zero_gradient(mapped):
+    def example(w, x):
+        return ec.custom_op(lambda v: v * w, name="Scaled")(x)
+
+    with pytest.raises(ValueError, match="traced tensor"):
+        ec.function(lambda w: mapped(lambda x: ec.grad(example)(w, x))(XS))(W)
