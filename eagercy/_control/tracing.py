@@ -13,7 +13,10 @@ from eagercy._control.initial_values import InitialValues
 from eagercy._control.macros import RecorderCall
 from eagercy._control.python_op import python_op
 from eagercy._custom.closures import ClosedCall, reachable
+from eagercy._custom.op_rules import CustomRule as OpRule
 from eagercy._custom.python_ops import FlatCall
+from eagercy._define.rules import rule_of
+from eagercy._ext.autodiff.user_rule import attach_rule
 from eagercy._ext.batch.level import Batched, is_batched, layers_of
 from eagercy._ext.dispatch.apply import dispatch, record_op
 from eagercy._ext.dispatch.handler import open_recorders
@@ -71,7 +74,16 @@ class FunctionTracer(Tracer):
                 return dispatch(op, inputs)
             outputs = self.add(op, inputs, specs)
             record_op(op, inputs, outputs)
+            self._stage_closure(op, inputs, outputs)
             return outputs
+
+    def _stage_closure(self, op: Op, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        """Trace a custom op's rule now if it closes over traced tensors, so that the graph knows it depends on them."""
+        rule = op._definition._rule
+        if not isinstance(rule, OpRule) or (rule.grad and rule.jvp):
+            return
+        if any(type(x) is Tensor and self.scope.encloses(x) for x in reachable(rule.grad or rule.jvp)):
+            attach_rule(rule_of(op, inputs, outputs), inputs, outputs)
 
     def _python_op(self, op: Op, inputs: list[Tensor]) -> tuple[Op, list[Tensor], list[AbstractTensor]]:
         definition = op._definition

@@ -10,6 +10,7 @@ from eagercy._ext.autodiff.forward import transpose
 from eagercy._ext.autodiff.in_place import AddTerm
 from eagercy._ext.autodiff.list_derivatives import ListDerivative
 from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
+from eagercy._ext.dispatch.recorder import UserRule
 from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._graph.inference import same_shape
 from eagercy.errors import InvalidArgumentError
@@ -217,3 +218,9 @@ class Partials(Rule):
         if total is None or (full_shape and any(full_shape[i] for i in moving)):
             return [total]
         return [op_def("BroadcastTo")(total, _shape(outputs[0]))]
+
+
+def rule_of(op: Op, inputs: list[Tensor], outputs: list[Tensor]) -> UserRule:
+    """Return a custom op's rule in the form of one that is attached to its outputs."""
+    backward, forward = op._definition._rule.bind(op)
+    return UserRule(op._definition.name, lambda *grads: backward(list(grads), list(outputs), list(inputs)), forward)

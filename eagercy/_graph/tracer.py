@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.shape import TensorShape
+from eagercy._ext.batch.level import is_batched
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.handler import innermost
 from eagercy._ext.dispatch.opdef import Op
@@ -162,6 +163,8 @@ class Tracer(GraphBuilder):
         captured = scope.outer is not None and scope.outer.encloses(tensor)
         if isinstance(symbol, Value) and not captured:
             raise symbol.escape()
+        if symbol is not None and is_batched(tensor) and not symbol.level:
+            raise symbol.escape()  # As a constant it would have no gradient, and might be pruned before it raised.
         index = scope.by_id[tensor_id(tensor)] = graph.add_values([self.describe(tensor)])[0]
         (graph.captures if captured else graph.constants)[index] = tensor
         return index

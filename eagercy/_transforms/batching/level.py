@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from eagercy._define.batching import Shared, Unbatchable
+from eagercy._define.rules import rule_of
 from eagercy._ext.autodiff.node import Blocked
 from eagercy._ext.autodiff.user_rule import attach_rule, block, checked_gradients
 from eagercy._ext.batch.level import Batch, BatchedValueError, BatchHandler, broadcasting, layers_of, own_value, wrap
@@ -123,7 +124,7 @@ class BatchLevel(BatchHandler):
         if not definition.differentiable:
             return [wrap(batch, STOP_GRADIENT(rows_of(y, batch))) for y in outputs]
         if definition._rule is not None and not definition._runs_ops:
-            self.attach_rule(_rule_of(op, inputs, outputs), inputs, outputs)
+            self.attach_rule(rule_of(op, inputs, outputs), inputs, outputs)
         return outputs
 
     def access(self, op: Op, inputs: list[Tensor]) -> Any:
@@ -182,7 +183,7 @@ class BatchLevel(BatchHandler):
         outputs, used = self.outside(run_finding_sources, lambda: self.run_batched(op, inputs))
         note_use([*inputs, *used])
         if definition._rule is not None:
-            attach_rule(_rule_of(op, inputs, outputs), inputs, outputs)
+            attach_rule(rule_of(op, inputs, outputs), inputs, outputs)
         return _blocked_for_hidden(f"The batching rule of {definition.name}", outputs, inputs, used)
 
     def call(self, function: Any, inputs: list[Tensor]) -> Any:
@@ -333,12 +334,6 @@ class BatchedRule:
         return [t if t is None else rows_of(t, self.batch) for t in moving]
 
 
-def _rule_of(op: Op, inputs: list[Tensor], outputs: list[Tensor]) -> UserRule:
-    """Return a custom op's rule in the form of one that is attached to its outputs."""
-    backward, forward = op._definition._rule.bind(op)
-    return UserRule(op._definition.name, lambda *grads: backward(list(grads), list(outputs), list(inputs)), forward)
-
-
 def _run_in_region(op: Op, inputs: list[Tensor]) -> list[Tensor]:
     """Run a Python op for one example. Its rule runs in the region too, to take that example's part of its closure."""
     definition = op._definition
@@ -347,7 +342,7 @@ def _run_in_region(op: Op, inputs: list[Tensor]) -> list[Tensor]:
     local = list(map(localize, inputs))
     outputs, used = run_finding_sources(lambda: flatten(dispatch(op, local)))
     note_use([*local, *used])
-    attach_rule(_rule_of(op, local, outputs), local, outputs)
+    attach_rule(rule_of(op, local, outputs), local, outputs)
     return _blocked_for_hidden(definition.name, outputs, local, used)
 
 

@@ -460,3 +460,24 @@ def test_a_traced_op_whose_body_closes_over_a_traced_tensor_has_no_zero_gradient
 
     with pytest.raises(ValueError, match="traced tensor"):
         ec.function(lambda w: mapped(lambda x: ec.grad(example)(w, x))(XS))(W)
+
+
+@pytest.mark.parametrize("mapped", [loop, ec.vmap])
+def test_an_ops_rule_in_a_traced_branch_closes_over_a_value_from_outside(mapped):
+    def example(w, x):
+        square = ec.custom_op(lambda v: v * v, name="Square2")
+        square.defgrad(lambda g, out, v: g * v * x * x)
+        return ec.sin(ec.cond(x > 0, lambda: square(w), lambda: w * 3))
+
+    second = ec.grad(lambda x: ec.grad(example)(W, x) ** 2)
+    assert_allclose(ec.function(mapped(second))(XS), loop(second)(XS))
+
+
+def test_a_trace_refuses_a_batched_value_that_has_escaped():
+    def escape(xs):
+        kept = []
+        ec.vmap(lambda x: kept.append(x))(xs)
+        return kept[0] * 2
+
+    with pytest.raises(TypeError, match="escaped"):
+        ec.function(ec.grad(escape))(XS)
