@@ -146,13 +146,16 @@ class PythonOp(TapedOp):
 
         known, bundles = set(map(id, sources)), [x for x in sources if isinstance(x, Bundle)]
 
+        named = set(map(id, watched))
+
         def run(inputs: list[Tensor]) -> list[Tensor]:
             result = dispatch(inner, inputs[:count])
             return result if isinstance(result, list) else [result]
 
         def run_taped(inputs: list[Tensor]) -> list[Tensor]:
-            # Each input is watched as a tensor of its own, even if it was passed twice.
-            values = [IDENTITY(x) if flag else x for x, flag in zip(inputs[:count], tracked or (), strict=False)]
+            # Each input is watched as a tensor of its own, even if it was passed twice or is watched by name too.
+            flags = zip(inputs[:count], tracked or (), strict=False)
+            values = [IDENTITY(x) if flag or id(x) in named else x for x, flag in flags]
             values += sources
             own = {i: values[i] for i in where(tracked or ())}
             with GradientTape(persistent=True) as tape:

@@ -258,3 +258,15 @@ def test_a_state_that_changes_rank_is_differentiated_as_a_graph(derive):
 
     assert_allclose(derive(first_slope)(X), ec.grad(first_slope)(X))
     assert op_names(ec.function(ec.grad(f)), X).count("Scan") == 1
+
+
+def test_a_py_func_may_take_a_tensor_that_another_tape_has_watched():
+    def f(x):
+        with ec.GradientTape() as earlier:
+            earlier.watch(X)
+        with ec.GradientTape() as tape:
+            tape.watch(x)
+            y = x * ec.py_func(ec.sin, [X], VECTOR)
+        return tape.gradient(y, x)
+
+    assert_allclose(ec.function(f)(X * 2), np.sin(X))
