@@ -1,0 +1,1 @@
+"""The evals of GradBench (github.com/gradbench/gradbench), one module each, and its protocol."""
