@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
+from types import MemberDescriptorType
 from typing import Any
 
 from eagercy._ext.value.nest import is_nested
@@ -45,15 +47,28 @@ class Module:
         """Every module that this one holds, at any depth."""
         return tuple(each for each in _search(self, {}) if isinstance(each, Module))
 
-    def _state(self) -> dict[str, Any]:
+    def _searched_attributes(self) -> dict[str, Any]:
         """Return what the search and checkpoints look into."""
-        return dict(vars(self))
+        return attributes_of(self)
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    """Return what an object stores in its `__dict__` and slots, without calling its `__getattr__` or properties."""
+    found = {}
+    with contextlib.suppress(AttributeError):
+        found.update(object.__getattribute__(value, "__dict__"))
+    for cls in type(value).__mro__:
+        for name, member in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if isinstance(member, MemberDescriptorType):
+                with contextlib.suppress(AttributeError):
+                    found.setdefault(name, member.__get__(value))
+    return found
 
 
 def children(node: Any) -> list[tuple[Any, Any]]:
     """Return the `(key, child)` pairs of a module or structure, and none for a leaf."""
     if isinstance(node, Module):
-        node = node._state()
+        node = node._searched_attributes()
     if not isinstance(node, Mapping):
         return list(enumerate(node)) if is_nested(node) else []
     try:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from eagercy._base.typing import Operand
+from eagercy._ext.dispatch.handler import wait_for_stateful_ops
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.sparse import SlicesBase
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.nest import flatten, flatten_up_to
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor, host_array
 from eagercy._fitting.module import Module
 from eagercy._ops.basic import cast, zeros
 from eagercy._ops.gather import gather
@@ -36,10 +38,11 @@ class Optimizer(Module):
         if self._schedule is None and self._rate is None:
             self._rate = Variable(cast(learning_rate, "float64"), trainable=False, name="learning_rate")
         self._iterations = Variable(0, trainable=False, name="iterations", dtype="int64")
-        # Slots belong to variables in the order in which those were first seen. A checkpoint may fill them sooner.
+        # Pickles fix the names of these attributes.
         self._slots: list[dict[str, Variable]] = []
-        self._variables: list[Variable] = []
-        self._places: dict[int, int] = {}  # Each variable's index, by its id. Pickles fix these attributes' names.
+        self._variables: list[Variable | None] = []  # Whose each entry of `_slots` is. None if that is not known yet.
+        self._places: dict[int, int] = {}  # Each variable's index, by its id.
+        self._unclaimed: dict[int, int | None] = {}  # By index: a loaded entry's `fingerprint` of its variable.
 
     @property
     def iterations(self) -> Variable:
@@ -59,28 +62,41 @@ class Optimizer(Module):
 
     def build(self, variables: Any) -> None:
         """Make the state for these variables now, rather than at their first step."""
+        new: dict[int, Variable] = {}
         for variable in flatten(variables):
             if not isinstance(variable, Variable) or not variable.dtype.is_floating:
                 raise TypeError(f"An optimizer updates floating-point variables, not {variable!r:.100}")
-            if id(variable) in self._places:
-                continue
-            index = len(self._variables)
-            # Sums of squares underflow in 16 bits.
-            dtype = "float64" if variable.dtype == "float64" else "float32"
-            if index == len(self._slots):
-                slots = {
-                    name: Variable(zeros(variable.shape, dtype), trainable=False, name=name)
-                    for name in self._slot_names
-                }
-                self._slots.append(slots)
-            for slot in self._slots[index].values():
-                if slot.shape != variable.shape or slot.dtype != dtype:
+            if id(variable) not in self._places:
+                new[id(variable)] = variable
+        if not new:
+            return
+        indices, unclaimed = match_slots(list(new.values()), self._unclaimed, fingerprint, bool(self._places))
+        places = list(zip(new.values(), indices, strict=True))
+        for variable, index in places:
+            for slot in () if index is None else self._slots[index].values():
+                if slot.shape != variable.shape or slot.dtype != _slot_dtype(variable):
                     raise InvalidArgumentError(
                         f"The loaded state for variable {index} has shape {slot.shape} and dtype {slot.dtype.name}, "
                         f"which does not suit {variable.name} of shape {variable.shape} and dtype {variable.dtype.name}"
                     )
-            self._places[id(variable)] = index
-            self._variables.append(variable)
+        for variable, index in places:
+            if index is None:
+                index = len(self._slots)
+                self._slots.append(self._new_slots(variable))
+                self._variables.append(None)
+            self._places[id(variable)], self._variables[index] = index, variable
+        self._unclaimed = unclaimed
+
+    def _new_slots(self, variable: Variable) -> dict[str, Variable]:
+        dtype = _slot_dtype(variable)
+        return {name: Variable(zeros(variable.shape, dtype), trainable=False, name=name) for name in self._slot_names}
+
+    def _set_slots(
+        self, slots: list[dict[str, Variable]], variables: list[Variable | None], fingerprints: dict[int, int | None]
+    ) -> None:
+        self._slots, self._variables = slots, variables
+        self._places = {id(variable): index for index, variable in enumerate(variables) if variable is not None}
+        self._unclaimed = {i: fingerprints.get(i) for i, variable in enumerate(variables) if variable is None}
 
     def apply(self, grads: Any, trainable_variables: Any) -> None:
         """Take one step. The gradients are nested like the variables."""
@@ -128,12 +144,55 @@ class Optimizer(Module):
     def _step(self, values: list[Tensor], grad: Tensor, rate: Tensor, count: Tensor) -> Sequence[Tensor]:
         raise NotImplementedError
 
-    def _state(self) -> dict[str, Any]:
+    def _searched_attributes(self) -> dict[str, Any]:
         return {"iterations": self._iterations, "learning_rate": self._rate, "slots": self._slots}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._places = {id(variable): index for index, variable in enumerate(self._variables)}
+        # The first release's list of variables ends before the entries that are unclaimed.
+        variables = self._variables + [None] * (len(self._slots) - len(self._variables))
+        self._set_slots(self._slots, variables, state.get("_unclaimed", {}))
+
+
+def _slot_dtype(variable: Variable) -> str:
+    # Sums of squares underflow in 16 bits.
+    return "float64" if variable.dtype == "float64" else "float32"
+
+
+def fingerprint(value: Variable | Tensor) -> int | None:
+    """Return a checksum by which a restored variable is known again, or None if it has a value per device."""
+    wait_for_stateful_ops()
+    with Suspension(handling=True):
+        try:
+            array = host_array(value._snapshot() if isinstance(value, Variable) else value)
+        except InvalidArgumentError:
+            return None
+    return zlib.crc32(array.reshape(-1).view("uint8").data)
+
+
+def match_slots(
+    variables: list[Variable],
+    unclaimed: dict[int, int | None],
+    fingerprint_of: Callable[[Variable], int | None],
+    any_claimed: bool,
+) -> tuple[list[int | None], dict[int, int | None]]:
+    """Return each variable's entry among the unclaimed, if it has one, and the entries that are left.
+
+    Once one variable is known again, the model has been restored, and a variable that is not known is new. Otherwise
+    entries go by order, from then on.
+    """
+    by_fingerprint: dict[int | None, list[int]] = {}
+    for index, saved in reversed(unclaimed.items()):
+        if saved is not None:
+            by_fingerprint.setdefault(saved, []).append(index)
+    if by_fingerprint:
+        candidates = (by_fingerprint.get(fingerprint_of(variable)) for variable in variables)
+        found = [indices.pop() if indices else None for indices in candidates]
+        taken = set(found)
+        if any_claimed or taken != {None}:
+            return found, {index: saved for index, saved in unclaimed.items() if index not in taken}
+    left = iter(unclaimed)
+    return [next(left, None) for _ in variables], dict.fromkeys(left)
 
 
 def _checked(grad: Any, variable: Variable) -> Any:

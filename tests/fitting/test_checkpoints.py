@@ -1,6 +1,8 @@
 import collections
+import contextlib
 import os
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +77,47 @@ def test_a_version_1_file():
     assert listed(loaded["extras"]) == Pair([1 + 2j], ("text", None, 3))
 
 
+def test_a_version_2_file():
+    path = Path(__file__).with_name("version_2.safetensors")
+    net, optimizer, generator = Net(), ec.optimizers.SGD(momentum=0.5), ec.random.Generator.from_seed(0)
+    net.extra = types.SimpleNamespace(count=ec.Variable(0), generator=generator, tied=ec.Variable(0.0), owner=net)
+    loaded = ec.load(path, into={"net": net, "optimizer": optimizer})
+    assert listed([*net.variables, net.extra.count, net.extra.tied]) == [[0.25] * 3, -1.25, 7, -1.25]
+    assert listed(generator.state) == listed(ec.random.Generator.from_seed(5).state)
+    assert listed(loaded["extras"]) == Pair([1 + 2j], ("text", None, 3))
+    assert loaded["net"]["extra"].keys() == {"count", "generator", "tied"}
+    # The optimizer had met `scale` first. With no gradient, each variable moves by half of its velocity.
+    optimizer.apply([ec.zeros([3]), 0.0], net.variables)
+    assert listed(net.variables) == ([-0.125] * 3, -2.375)
+
+
+def test_what_version_1_never_stored_is_left_with_a_warning():
+    net = Net()
+    net.extra, net.generator = types.SimpleNamespace(count=ec.Variable(3)), ec.random.Generator.from_seed(1)
+    state = listed(net.generator.state)
+    with pytest.warns(RuntimeWarning, match="'net/generator', 'net/extra/count'.*version 1") as caught:
+        ec.load(Path(__file__).with_name("version_1.safetensors"), into={"net": net})
+    assert caught[0].filename == __file__
+    assert listed([net.scale, net.extra.count, net.generator.state]) == [-1.25, 3, state]
+    net.more = ec.Variable(1.0)
+    with pytest.raises(InvalidArgumentError, match="'net/more'"):
+        ec.load(Path(__file__).with_name("version_1.safetensors"), into={"net": net})
+
+
+def test_no_flipped_bit_changes_what_is_loaded(path):
+    tree = {"w": ec.Variable([1.0, 2.0]), "counts": ec.constant([3], "int16"), "epoch": 7}
+    ec.save(path, tree)
+    content, expected = path.read_bytes(), listed(tree)
+    for position in range(len(content)):
+        for bit in {0, position % 8}:
+            damaged = bytearray(content)
+            damaged[position] ^= 1 << bit
+            path.write_bytes(damaged)
+            with contextlib.suppress(DataLossError, ec.errors.UnimplementedError):
+                loaded = ec.load(path)
+                assert (listed(loaded), loaded["counts"].dtype) == (expected, "int16")
+
+
 def changed_net(change):
     net = Net()
     change(net)
@@ -109,8 +152,8 @@ def test_a_truncated_file(path):
 
 
 def test_bad_metadata(path):
-    safetensors.numpy.save_file({}, path, {"eagercy_format": "2"})
-    with pytest.raises(ec.errors.UnimplementedError, match="version 2"):
+    safetensors.numpy.save_file({}, path, {"eagercy_format": "3"})
+    with pytest.raises(ec.errors.UnimplementedError, match="version 3"):
         ec.load(path)
     safetensors.numpy.save_file({}, path, {"eagercy_format": "1", "eagercy_tree": '{"tensor": "gone"}'})
     with pytest.raises(DataLossError, match="gone"):

@@ -6,6 +6,15 @@ class DenseLayer(ec.Module):
         self.w, self.count, self.parent = ec.Variable(1.0, name="w"), ec.Variable(0, False, "count"), parent
 
 
+def test_slots_and_any_attribute_name():
+    class Cell(ec.Module):
+        __slots__ = ("unset", "w")
+
+    cell = Cell()
+    cell.w, cell._state = ec.Variable(1.0, name="w"), ec.Variable(2.0, name="state")
+    assert [v.name for v in cell.variables] == ["state:0", "w:0"]
+
+
 def test_variables_are_found_once_through_structures_and_cycles():
     model = ec.Module("net")
     model.layers = [DenseLayer(model), {"inner": DenseLayer()}]

@@ -1,0 +1,173 @@
+"""The search for the variables and generators that a checkpoint saves or restores."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import deque
+from collections.abc import Mapping
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eagercy._ext.value.nest import is_nested
+from eagercy._ext.value.tensor import Tensor
+from eagercy._fitting.module import Module, attributes_of, children
+from eagercy._fitting.optimizers import Optimizer
+from eagercy._ops.generator import Generator
+from eagercy._ops.variables import Variable
+
+# The kinds of edge. The search exhausts each before the next, so an object is named by the plainest path to it.
+PLAIN = 0  # Through a structure or a module's `__dict__`. Format version 1 followed only these.
+INDIRECT = 1  # Through any other object.
+UNNAMED = 2  # By no key that a file can hold, as into a set.
+
+_ATOMS = frozenset([type(None), bool, int, float, complex, str, bytes, Tensor, type, ModuleType])
+# Their objects lead to the state of the whole process, which is no part of a model.
+_OPAQUE_PACKAGES = frozenset(
+    ["asyncio", "concurrent", "eagercy", "logging", "multiprocessing", "threading", "unittest"]
+)
+_OPTIMIZER_INTERNALS = ("_iterations", "_rate", "_slots", "_variables")
+
+
+class Edge(NamedTuple):
+    kind: int
+    key: Any
+    target: Any
+
+
+def is_stateful(value: object) -> bool:
+    """Return whether a checkpoint holds a value for this object."""
+    return isinstance(value, Variable | Generator)
+
+
+def is_plain(value: object) -> bool:
+    """Return whether this is a module or a structure."""
+    return isinstance(value, Module) or is_nested(value)
+
+
+def join(path: str, key: object) -> str:
+    """Return the path of a child."""
+    return f"{path}/{key}" if path else str(key)
+
+
+def edges_of(value: Any) -> list[Edge]:
+    """Return what an object holds."""
+    if is_stateful(value) or isinstance(value, type | ModuleType):
+        return []
+    plain, indirect = dict(_plain_children(value)), _indirect_children(value)
+    edges = [
+        Edge(kind if isinstance(key, str | int) else UNNAMED, key, child)
+        for kind, found in [(PLAIN, plain), (INDIRECT, {key: indirect[key] for key in indirect if key not in plain})]
+        for key, child in found.items()
+    ]
+    members = value if isinstance(value, set | frozenset) else plain
+    return edges + [Edge(UNNAMED, "?", member) for member in members if type(member) not in _ATOMS]
+
+
+def _is_data(value: Any) -> bool:
+    """Return whether this plainly leads nowhere. The rows of a data set then cost no nodes."""
+    if type(value) is dict:
+        return _ATOMS.issuperset(map(type, (*value, *value.values())))
+    if type(value) in (list, tuple):
+        return _ATOMS.issuperset(map(type, value))
+    return type(value) in _ATOMS or (type(value) is np.ndarray and value.dtype != object)
+
+
+def _plain_children(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, Module):
+        return children(value if isinstance(value, Optimizer) else vars(value))
+    if isinstance(value, Mapping) and not isinstance(value, dict):
+        # Such as a closed archive. Any variables that it has are among its attributes.
+        with contextlib.suppress(Exception):
+            return children(value)
+        return list(attributes_of(value).items())
+    return children(value)
+
+
+def _indirect_children(value: Any) -> dict[Any, Any]:
+    if isinstance(value, Module):
+        members = {name: member for cls in reversed(type(value).__mro__) for name, member in vars(cls).items()}
+        found = {name: member for name, member in members.items() if is_stateful(member)} | attributes_of(value)
+        hidden = _OPTIMIZER_INTERNALS if isinstance(value, Optimizer) else ()
+        return {name: member for name, member in found.items() if name not in hidden}
+    if isinstance(value, Mapping) and not isinstance(value, dict):
+        return {}
+    if isinstance(value, deque):
+        return dict(enumerate(value))
+    if isinstance(value, np.ndarray):
+        return dict(enumerate(value.flat)) if value.dtype == object else {}
+    if isinstance(value, MethodType):
+        return {"self": value.__self__}
+    if isinstance(value, functools.partial):
+        return {"func": value.func, "args": value.args, "keywords": value.keywords}
+    found = attributes_of(value)
+    origin = value.__globals__.get("__name__") if isinstance(value, FunctionType) else type(value).__module__
+    if str(origin).partition(".")[0] in _OPAQUE_PACKAGES:
+        return {"__wrapped__": found.get("__wrapped__")}
+    if isinstance(value, FunctionType):
+        found |= {"__defaults__": value.__defaults__, "__kwdefaults__": value.__kwdefaults__}
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # The cell is empty.
+                found[name] = cell.cell_contents
+    return found
+
+
+class Node:
+    """An object, and the last step of the path by which the search first met it."""
+
+    def __init__(self, value: Any, parent: Node | None, key: Any, kind: int) -> None:
+        self.value, self.parent, self.key = value, parent, key
+        self.kind = kind  # The least plain kind of edge on that path.
+        self.children: dict[Any, Node] = {}
+        self.referrers: list[Node] = []
+        self.holds_state = False  # Whether a path with a name leads from here to a variable or generator.
+        self.names_state = False  # Whether such a path is the first to it.
+
+    def path(self) -> str:
+        """Return the keys that lead here, joined by slashes."""
+        keys, node = [], self
+        while node.parent is not None:
+            keys.append(str(node.key))
+            node = node.parent
+        return "/".join(reversed(keys))
+
+
+class ObjectGraph:
+    """All that can be reached from one object. Each is visited once, and nothing recurses."""
+
+    def __init__(self, root: Any) -> None:
+        # The nodes hold their objects, so no id can be reused.
+        self.nodes: dict[int, Node] = {}
+        self._search(root)
+        self.stateful = [node for node in self.nodes.values() if is_stateful(node.value)]
+        pending = list(self.stateful)
+        while pending:
+            if not (node := pending.pop()).holds_state:
+                node.holds_state = True
+                pending += node.referrers
+        for leaf in self.stateful:
+            step: Node | None = leaf
+            while step is not None and not step.names_state:
+                step.names_state, step = True, step.parent
+
+    def _search(self, root: Any) -> None:
+        queues: list[deque[tuple[Node | None, Edge]]] = [deque([(None, Edge(PLAIN, None, root))]), deque(), deque()]
+        for kind, queue in enumerate(queues):
+            while queue:
+                parent, edge = queue.popleft()
+                node = self.nodes.get(id(edge.target))
+                if node is None:
+                    node = self.nodes[id(edge.target)] = Node(edge.target, parent, edge.key, kind)
+                    for each in edges_of(edge.target):
+                        if not _is_data(each.target):
+                            queues[max(kind, each.kind)].append((node, each))
+                if parent is not None and edge.kind != UNNAMED:
+                    parent.children[edge.key] = node
+                    node.referrers.append(parent)
+
+    def holder(self, value: Any) -> Node | None:
+        """Return the node of a variable or generator, or of an object that leads to one."""
+        node = self.nodes.get(id(value))
+        return node if node is not None and node.holds_state else None

@@ -1,0 +1,239 @@
+"""What a checkpoint finds in a program's objects, and how it matches them again."""
+
+import collections
+import copy
+import dataclasses
+import functools
+import logging
+import threading
+import types
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import eagercy as ec
+from eagercy.errors import InvalidArgumentError
+from tests.fitting.test_checkpoints import listed
+
+Generator = ec.random.Generator
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "checkpoint"
+
+
+def module(**attributes):
+    result = ec.Module()
+    vars(result).update(attributes)
+    return result
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Record:
+    item: object
+    other: object = None
+
+
+class Plain:
+    def __init__(self, item):
+        self.__item = item
+
+    def get(self):
+        return self.__item
+
+
+class Slotted(ec.Module):
+    __slots__ = ("item",)
+
+    def __init__(self, item):
+        self.item = item
+
+
+class Layers(list):
+    def __init__(self, item):
+        self.item = item
+
+
+def in_an_optimizer(item):
+    optimizer = ec.optimizers.SGD()
+    optimizer.average = item
+    return optimizer
+
+
+def in_an_array(item):
+    array = np.empty(1, object)
+    array[0] = module(item=item)
+    return array
+
+
+HOLDERS = {
+    "module": lambda item: module(item=item),
+    "dataclass": Record,
+    "namespace": lambda item: types.SimpleNamespace(item=[item]),
+    "object": Plain,
+    "slots": Slotted,
+    "class": lambda item: type("Layer", (ec.Module,), {"item": item})(),
+    "list's attribute": lambda item: module(layers=Layers(item)),
+    "deque": lambda item: collections.deque([item]),
+    "array": in_an_array,
+    "method": lambda item: Plain(item).get,
+    "partial": lambda item: functools.partial(print, item),
+    "closure": lambda item: lambda: item,
+    "traced": lambda item: ec.function(lambda: item),
+    "optimizer": in_an_optimizer,
+    "schedule": lambda item: ec.optimizers.SGD(lambda step: item),
+}
+
+
+@pytest.mark.parametrize("wrap", [lambda part: part, lambda part: module(part=part)], ids=["root", "inside"])
+@pytest.mark.parametrize("name", HOLDERS)
+def test_variables_and_generators_are_found(path, name, wrap):
+    variable, used, fresh = ec.Variable(0.0), Generator.from_seed(1), Generator.from_seed(2)
+    used.normal([3])
+    for saved, restored in [(ec.Variable(5.0), variable), (used, fresh)]:
+        ec.save(path, wrap(HOLDERS[name](saved)))
+        ec.load(path, into=wrap(HOLDERS[name](restored)))
+    assert (variable.item(), fresh.normal([2]).tolist()) == (5, used.normal([2]).tolist())
+
+
+def test_other_attributes_are_skipped(path):
+    np.savez(path.with_name("data.npz"), x=[1])
+    with np.load(path.with_name("data.npz")) as closed:
+        pass
+    logger = logging.getLogger(__name__)
+    logger.far = ec.Variable(2.0)
+    others = [threading.Lock(), logger, np, ec.tanh, ec.grad(abs), ec.ones([2]), {1, 2}, Record(closed), {(1, 2): "a"}]
+    model = module(w=ec.Variable(1.0), others=others)
+    model.predict = ec.function(lambda w=model.w: model.w * w)
+    ec.save(path, model)
+    assert listed(ec.load(path, into=module(w=ec.Variable(0.0)))) == {"w": 1}
+
+
+def test_a_dataclass_outside_modules_keeps_its_plain_fields(path):
+    ec.save(path, types.SimpleNamespace(w=ec.Variable(1.0), epoch=3, activation=ec.tanh))
+    assert listed(ec.load(path)) == {"w": 1, "epoch": 3}
+
+
+@pytest.mark.parametrize("hide", [lambda x: {x}, lambda x: {x: 1}, lambda x: {(0, 1): x}, lambda x: Record({x})])
+def test_a_place_without_a_name_is_an_error(path, hide):
+    layer = module(w=ec.Variable(1.0))
+    with pytest.raises(TypeError, match="Cannot save the Variable at 'layers/.*w'"):
+        ec.save(path, module(layers=hide(layer)))
+    ec.save(path, module(layers=hide(layer), first=layer))
+    with pytest.raises(InvalidArgumentError, match="no name"):
+        ec.load(path, into=module(layers=hide(copy.deepcopy(layer)), first=layer))
+
+
+def test_what_cannot_be_restored_is_an_error(path):
+    ec.save(path, {"a": {"v": ec.Variable(1.0), "w": ec.Variable(2.0), "t": ec.ones([])}, "g": Generator.from_seed(1)})
+    v = ec.Variable(0.0)
+    for into, pattern in [
+        ({"a": {"v": v}}, "'a/w'.*no variable"),
+        ({"a": {"v": v, "w": ec.zeros([])}}, "'a/w'.*no variable"),
+        ({"a": {"v": v, "w": v}}, "same variable as 'a/v'"),
+        ({"a": Plain(v)}, "'a/_Plain__item'.*no tensor"),
+        ({"g": ec.Variable(np.zeros(6, np.int64))}, "has a generator"),
+        ({"a": {"v": v, "w": None, "t": Generator.from_seed(1)}}, "'a/t'.*not a generator's state"),
+        ({"a": {"v": v, "w": None}, "h": Generator.from_seed(1)}, "'h'.*no tensor"),
+        ({"epoch": 0}, "no variable or generator"),
+    ]:
+        with pytest.raises(InvalidArgumentError, match=pattern):
+            ec.load(path, into=into)
+    assert v.item() == 0
+    ec.load(path, into={"a": {"v": v, "w": None}})
+    assert v.item() == 1
+
+
+def densely_connected(count, value, make):
+    layers = []
+    model = module(layers=layers)
+    for i in range(count):
+        layers.append(make(w=ec.Variable(value * i), inputs=layers[-3:], model=model))
+    return model
+
+
+@pytest.mark.parametrize("make", [module, types.SimpleNamespace])
+def test_shared_objects_are_saved_once(path, make):
+    model, fresh = densely_connected(60, 1.0, make), densely_connected(60, 0.0, make)
+    ec.save(path, [model.layers[-1], model])
+    loaded = ec.load(path, into=[fresh.layers[-1], fresh])
+    assert len(safetensors.numpy.load_file(path)) == 60
+    assert [layer.w.item() for layer in fresh.layers] == list(range(60))
+    assert [layer["w"].item() for layer in loaded[1]["layers"].values()] == list(range(60))
+
+
+def test_the_result_has_a_shared_variable_at_each_path(path):
+    model = module(encoder=module(w=ec.Variable(1.0)))
+    model.encoder.parent, model.decoder = model, module(w=model.encoder.w)
+    ec.save(path, {"part": model.encoder, "model": model})
+    assert listed(ec.load(path)) == {
+        "part": {"w": 1, "parent": {"decoder": {"w": 1}}},
+        "model": {"encoder": {"w": 1}, "decoder": {"w": 1}},
+    }
+    safetensors.numpy.save_file({"encoder.w": np.array(4, "f")}, path)
+    ec.load(path, into=model)
+    assert model.decoder.w.item() == 4
+
+
+def test_a_long_chain_of_modules(path):
+    def chain(first):
+        return functools.reduce(lambda inner, _: module(inner=inner), range(1500), first)
+
+    variable = ec.Variable(0.0)
+    ec.save(path, chain(ec.Variable(1.0)))
+    ec.load(path, into=chain(variable))
+    assert variable.item() == 1
+
+
+def test_a_generator_is_saved_and_restored_in_its_place_among_queued_draws(path):
+    generator = Generator.from_seed(1)
+    with ec.runtime.Executor(is_async=True):
+        generator.normal([100_000])
+        ec.save(path, generator)
+        first = generator.normal([100_000])
+        ec.load(path, into=generator)
+        assert generator.normal([100_000]).tolist() == first.tolist()
+
+
+def step(optimizer, variables):
+    optimizer.apply([v**3 for v in variables], variables)
+
+
+@pytest.mark.parametrize("resumed", [[0, 1, 2], [2, 1, 0], [1], [3, 2]])
+@pytest.mark.parametrize("files", [1, 2])
+@pytest.mark.parametrize("mode", ["fresh", "traced", "built", "copied", "saved again"])
+def test_slots_go_back_to_their_variables(path, mode, files, resumed):
+    variables, optimizer = [ec.Variable(float(i + 1)) for i in range(4)], ec.optimizers.Adam(0.1)
+    step(optimizer, variables[2:3])
+    step(optimizer, variables[:3])
+    copies, fresh = [ec.Variable(0.5) for _ in range(4)], ec.optimizers.Adam(0.1)
+    run = ec.function(step) if mode in ("traced", "built") else step
+    if mode == "built":
+        run(fresh, [copies[i] for i in resumed if i < 3 or files == 1])
+    for saved, into in [([variables, optimizer], [copies, fresh])] * (files == 1) or [
+        (variables, copies),
+        (optimizer, fresh),
+    ]:
+        ec.save(path, saved)
+        ec.load(path, into=into)
+    if mode == "copied":
+        copies, fresh = copy.deepcopy([copies, fresh])
+    if mode == "saved again":
+        ec.save(path, fresh)
+        ec.load(path, into=(fresh := ec.optimizers.Adam(0.1)))
+    step(optimizer, [variables[i] for i in resumed])
+    run(fresh, [copies[i] for i in resumed])
+    np.testing.assert_allclose(listed(copies), listed(variables), rtol=1e-6)
+
+
+def test_slots_go_by_order_to_variables_that_were_not_restored(path):
+    optimizer, fresh = ec.optimizers.SGD(1.0, 0.5), ec.optimizers.SGD(1.0, 0.5)
+    optimizer.apply([2.0, 4.0], [ec.Variable(0.0), ec.Variable(0.0)])
+    ec.save(path, optimizer)
+    ec.load(path, into=fresh)
+    with pytest.raises(InvalidArgumentError, match="does not suit"):
+        fresh.build([ec.Variable(9.0), ec.Variable([9.0])])
+    fresh.apply([0.0, 0.0], variables := [ec.Variable(9.0), ec.Variable(9.0)])
+    assert listed(variables) == [8, 7]
