@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 from typing import Any
+
+import numpy as np
 
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define import batching
 from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.opdef import OpDef, op_def
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.ops import sequences as kernels
 from eagercy._ext.value.dtype import DEFAULT_FLOAT, as_dtype
-from eagercy._ext.value.tensor import Tensor
-from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis
+from eagercy._ext.value.tensor import Tensor, proxy_of
+from eagercy._graph.inference import AbstractTensor, Sizes, Symbol, checked_axis
 from eagercy._ops.basic import broadcast_to, cast, constant, expand_dims, reshape, shape_of, stack
 from eagercy._ops.joining import concat
-from eagercy._ops.shaping import size
-from eagercy.errors import InvalidArgumentError, _BadTypeError
+from eagercy._ops.shaping import ensure_shape, size
+from eagercy.errors import InvalidArgumentError, OpError, _BadTypeError
+
+_MAX_KEPT = 1 << 16  # Elements. A trace would keep a longer range for life.
 
 
 def _infer_range(*bounds: AbstractTensor) -> AbstractTensor:
@@ -53,13 +59,26 @@ def _range_dtype(bounds: tuple[Operand, ...]) -> DTypeLike:
     return max(typed or dtypes, key=lambda dtype: (dtype.is_floating, dtype.size))
 
 
+def _range(bounds: tuple[Operand, ...], dtype: DTypeLike) -> Tensor:
+    return RANGE(*[constant(each, dtype) if type(each) is int else cast(each, dtype) for each in bounds])
+
+
 def range(
     start: Operand, limit: Operand = None, delta: Operand = 1, dtype: DTypeLike = None, name: str | None = None
 ) -> Tensor:
     """Return the numbers from `start` up to but not including `limit`, `delta` apart. One argument is the limit."""
     bounds = (0, start, delta) if limit is None else (start, limit, delta)
     dtype = _range_dtype(bounds) if dtype is None else dtype
-    return RANGE(*[constant(each, dtype) if type(each) is int else cast(each, dtype) for each in bounds])
+    result = _range(bounds, dtype)
+    if not isinstance(proxy_of(result), Symbol) or not result.dtype.is_floating:
+        return result
+    # Inference follows only integers, so in a trace the length comes from a run.
+    if all(isinstance(each, int | float | np.number) for each in bounds):
+        with contextlib.suppress(OpError):  # The range may be in a branch that is never taken.
+            with Suspension(recording=True, handling=True, observing=True):
+                values = _range(bounds, dtype)
+            return values if values.size <= _MAX_KEPT else ensure_shape(result, values.shape)
+    return result
 
 
 def linspace(start: Operand, stop: Operand, num: Operand, name: str | None = None, axis: int = 0) -> Tensor:

@@ -33,3 +33,19 @@ import eagercy as ec
 )
 def test_values_and_default_dtypes(make, expected):
     assert_array_equal(make().numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("bounds", [(5,), (0.0, 0.3, 0.1), (np.float64(1), -1, -0.3), (2.0, 2.0), (100_000,)])
+def test_a_traced_range_of_floats_knows_its_length(bounds, dtype):
+    expected = ec.range(*bounds, dtype=dtype)
+    concrete = ec.function(lambda: ec.range(*bounds, dtype=dtype)).get_concrete_function()
+    assert concrete.structured_outputs.shape == expected.shape
+    np.testing.assert_array_equal(concrete().numpy(), expected.numpy(), strict=True)
+
+
+def test_a_traced_range_fails_only_if_it_runs():
+    f = ec.function(lambda taken: ec.cond(taken, lambda: ec.range(0.0, 1.0, -1.0), lambda: ec.range(2.0)))
+    assert f(ec.constant(False)).tolist() == [0, 1]
+    with pytest.raises(ec.errors.InvalidArgumentError, match="does not lead"):
+        f(ec.constant(True))
