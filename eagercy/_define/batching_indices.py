@@ -37,11 +37,12 @@ def one_more_batch_axis(rank: int, batch_dims: int) -> dict[str, int]:
 
 
 _gather_alike = leading_axis("data1 data axis", one_more_batch_axis)
+_gather_by_shared = leading_axis("data1 shared axis")
 _gather_nd_alike = leading_axis("data data1", one_more_batch_axis)
 
 
 def gather(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
-    """The rule of `Gather` and `GatherV2`. Shared values are never repeated."""
+    """The rule of `Gather` and `GatherV2`. Shared values or indices are never repeated."""
     if len(inputs) == 2:
         if not batched[0]:
             return dispatch(op, inputs)
@@ -49,14 +50,17 @@ def gather(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
     if op._attrs["batch_dims"] < 0:
         batch_dims = op._attrs["batch_dims"] + example_rank(inputs[1], batched[1])
         op = with_attrs(op, batch_dims=batch_dims) if batch_dims >= 0 else op
-    if batched[0] or op._attrs["batch_dims"]:
+    if op._attrs["batch_dims"] or (batched[0] and batched[1]):
         return _gather_alike(op, inputs, batched, size)
+    if batched[0]:
+        return _gather_by_shared(op, inputs, batched, size)
     axes = known_entries(inputs[2], batched[2])
     require(len(axes) == 1)
     return move_axis(dispatch(op, inputs), shifted(axes[0], example_rank(inputs[0], False)) - 1, 0)
 
 
 _gather_grad_alike = leading_axis("data data shape axis", one_more_batch_axis)
+_gather_grad_by_shared = leading_axis("data shared shape axis")
 
 
 def gather_grad(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
@@ -65,7 +69,8 @@ def gather_grad(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) ->
         op, inputs, batched = prepare("GatherV2Grad"), [*inputs, convert_to_tensor(0)], [*batched, False]
     if op._attrs["batch_dims"] < 0:
         op = with_attrs(op, batch_dims=op._attrs["batch_dims"] + example_rank(inputs[1], batched[1]))
-    return _gather_grad_alike(op, inputs, batched, size)
+    rule = _gather_grad_alike if op._attrs["batch_dims"] or batched[1] else _gather_grad_by_shared
+    return rule(op, inputs, batched, size)
 
 
 def gather_nd(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:

@@ -481,3 +481,12 @@ def test_a_trace_refuses_a_batched_value_that_has_escaped():
 
     with pytest.raises(TypeError, match="escaped"):
         ec.function(ec.grad(escape))(XS)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_gather_does_not_repeat_shared_indices(axis):
+    x, indices = np.random.default_rng(0).random((4, 3, 3)), ec.constant([[2, 0], [2, 2]])
+    gradient = ec.grad(lambda x: ec.reduce_sum(ec.gather(x, indices, axis=axis) ** 2))
+    names = {node.name for node in ec.function(ec.vmap(gradient)).get_concrete_function(x)._graph.nodes}
+    assert "BroadcastTo" not in names and {"GatherV2", "GatherV2Grad"} <= names
+    np.testing.assert_allclose(ec.vmap(gradient)(x).numpy(), [gradient(each).numpy() for each in x])
