@@ -18,6 +18,7 @@ import numpy as np
 from eagercy.errors import InvalidArgumentError
 
 cdef Elementwise DIVIDE = Elementwise(np.divide), SQUARED_DIFFERENCE = Elementwise(own="squared_difference")
+cdef Elementwise REACHES_EXTREMUM = Elementwise(own="reaches_extremum")
 KINDS = {
     "Sum": EC_SUM, "Mean": EC_MEAN, "Prod": EC_PROD, "Max": EC_MAX, "Min": EC_MIN, "Any": EC_ANY, "All": EC_ALL,
 }
@@ -185,10 +186,12 @@ cdef class Variance(Kernel):
         return reduce_to(EC_MEAN, squares, mask, self.keep_dims)
 
 
-cdef void mark_ties(const floating* x, floating* extrema, Py_ssize_t count) noexcept:
+cdef bint are_ones(const floating* x, Py_ssize_t count) noexcept:
     cdef Py_ssize_t i
     for i in range(count):
-        extrema[i] = (x[i] == extrema[i]) | (x[i] != x[i])
+        if x[i] != 1:
+            return False
+    return True
 
 
 cdef class ExtremumShares(Kernel):
@@ -201,22 +204,17 @@ cdef class ExtremumShares(Kernel):
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
-        cdef Py_ssize_t strides[MAX_RANK]
-        cdef int i
+        cdef bint is_unique
         if is_half(x.code):
             return run_in_float32(self, op, args, n)
         cdef long long mask = axis_mask(args[1] if n > 1 else NULL, x.rank)
-        cdef Tensor extrema = reduce_to(self.reduction, x, mask, True)
-        row_major_strides(x.code, x.rank, extrema.dims, strides)
-        for i in range(x.rank):
-            if mask >> i & 1:
-                strides[i] = 0
-        cdef Tensor ties = gather_strided(x.code, x.rank, x.dims, extrema.data, strides)
+        cdef Tensor ties = run_binary(REACHES_EXTREMUM, op, x, reduce_to(self.reduction, x, mask, True))
+        cdef Tensor counts = reduce_to(EC_SUM, ties, mask, True)
         if x.code == FLOAT32:
-            mark_ties(<float*>x.data, <float*>ties.data, x.count)
+            is_unique = are_ones(<float*>counts.data, counts.count)
         else:
-            mark_ties(<double*>x.data, <double*>ties.data, x.count)
-        return run_binary(DIVIDE, op, ties, reduce_to(EC_SUM, ties, mask, True))
+            is_unique = are_ones(<double*>counts.data, counts.count)
+        return ties if is_unique else run_binary(DIVIDE, op, ties, counts)
 
 
 cdef class ArgReduce(Kernel):

@@ -33,6 +33,7 @@ BINARY = {
     "leaky_relu": lambda x, alpha: np.where(x > 0, x, x * alpha),
     "tanh_grad": lambda y, g: zero_mul(g, 1 - y * y),
     "sigmoid_grad": lambda y, g: zero_mul(g, y * (1 - y)),
+    "reaches_extremum": lambda x, extremum: np.where((x == extremum) | np.isnan(x), 1, 0),
     "relu_grad": lambda g, x: np.where(x > 0, g, 0),
 }
 

@@ -15,6 +15,7 @@ BINARY(squared_difference, a, b) { return (a - b) * (a - b); }
 BINARY(leaky_relu, x, alpha) { return pick(less(K(0), x), x, x * alpha); }
 BINARY(tanh_grad, y, g) { return zero_mul(g, K(1) - y * y); }
 BINARY(sigmoid_grad, y, g) { return zero_mul(g, y * (K(1) - y)); }
+BINARY(reaches_extremum, x, extremum) { return pick(equal(x, extremum) | is_nan(x), K(1), K(0)); }
 BINARY(relu_grad, g, x) { return pick(less(K(0), x), g, K(0)); }
 
 UNARY_LOOP(absolute, magnitude)
@@ -34,5 +35,6 @@ const ec_named_loop EC_REAL_NAME(ec_arithmetic)[] = {
     ENTRY(add), ENTRY(subtract), ENTRY(multiply), ENTRY(divide), ENTRY(maximum), ENTRY(minimum), ENTRY(zero_mul),
     ENTRY(divide_no_nan), ENTRY(squared_difference), ENTRY(leaky_relu), ENTRY(tanh_grad), ENTRY(sigmoid_grad),
     ENTRY(relu_grad), ENTRY(absolute), ENTRY(sqrt), ENTRY(negative), ENTRY(square), ENTRY(rsqrt), ENTRY(step),
-    ENTRY(relu), ENTRY(relu6), ENTRY(softsign), ENTRY(multiply_no_nan), ENTRY(zero_div), {NULL, NULL},
+    ENTRY(relu), ENTRY(relu6), ENTRY(softsign), ENTRY(multiply_no_nan), ENTRY(zero_div), ENTRY(reaches_extremum),
+    {NULL, NULL},
 };
