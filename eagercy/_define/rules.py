@@ -205,8 +205,15 @@ class Partials(Rule):
     ) -> Derivatives:
         results: Derivatives = []
         for i, (x, slope) in enumerate(zip(inputs, self._slopes(op, outputs[0], inputs), strict=True)):
-            grad = None if slope is None or not is_inexact(x) else self._times(grads[0], slope, conjugate=True)
-            results.append(grad if grad is None or (full_shape and full_shape[i]) else op_def("SumTo")(grad, _shape(x)))
+            if slope is None or not is_inexact(x):
+                results.append(None)
+            elif full_shape and full_shape[i]:
+                results.append(self._times(grads[0], slope, conjugate=True))
+            elif isinstance(slope, int | float) and slope == -1:
+                # Only the sum is negated, which is smaller. A subtraction keeps a sum of 0 from becoming -0.
+                results.append(0 - op_def("SumTo")(grads[0], _shape(x)))
+            else:
+                results.append(op_def("SumTo")(self._times(grads[0], slope, conjugate=True), _shape(x)))
         return results
 
     def forward(

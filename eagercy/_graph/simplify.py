@@ -9,10 +9,13 @@ from typing import Any
 
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import prepare
+from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.dispatch.weak import is_weak
 from eagercy._ext.value.tensor import Tensor, host_array, is_inexact, proxy_of
+from eagercy._graph.broadcasts import Broadcasts
 from eagercy._graph.graph import LASTING, Graph, GraphNode, compound, effects_of
+from eagercy._graph.inference import AbstractTensor
 from eagercy.errors import OpError
 
 _MAX_FOLDED = 1 << 16  # Elements. A trace would keep a larger result for life.
@@ -50,6 +53,7 @@ class _Simplifier:
         self.seen: dict[Any, Any] = {}
         self.doubles: dict[int, int] = {}  # For each weak scalar, the float64 value that it was made from.
         self.shapes: dict[int, int] = {}  # For each tensor that is mostly zeros, the value that gave its shape.
+        self.broadcasts = Broadcasts(graph)
         for index, tensor in source.constants.items():
             self.add_constant(index, tensor)
         for node in source.nodes:
@@ -95,6 +99,7 @@ class _Simplifier:
                 graph.nodes.append(node._replace(inputs=inputs))
             return
         node = GraphNode(node.op, self.operands(node.inputs, node.op._definition._runs_ops, node.line), *node[2:])
+        node = _plainer(graph, node)
         if _copies(graph, node):
             self.renamed[node.outputs[0]] = node.inputs[0]
             return
@@ -113,7 +118,7 @@ class _Simplifier:
             names = [arg.name for arg in node.op._definition.inputs]
             if "shape" in names:
                 self.shapes[node.outputs[0]] = node.inputs[names.index("shape")]
-        node = _plainer(graph, node)
+        node = self.broadcasts.visit(node, self.reshaped)
         if not node.op._definition.stateful:
             earlier = self.seen.setdefault((node.op, node.inputs), node.outputs)
             if earlier is not node.outputs:
@@ -125,6 +130,19 @@ class _Simplifier:
                     self.add_constant(index, tensor)
                 return
         graph.nodes.append(node)
+
+    def reshaped(self, value: int, shape: tuple[int, ...]) -> int:
+        """Return a value that has the elements of another in a shape."""
+        spec = self.graph.specs[value]
+        if spec.shape == shape:
+            return value
+        sizes, result = self.graph.add_values(
+            [AbstractTensor([len(shape)], "int64", shape), AbstractTensor(shape, spec.dtype)]
+        )
+        with Suspension(handling=True):
+            self.add_constant(sizes, convert_to_tensor(shape, "int64"))
+        self.visit(GraphNode(prepare("Reshape"), (value, sizes), (result,), None))
+        return self.renamed.get(result, result)
 
     def splice(self, inner: Graph, node: GraphNode) -> None:
         """Put a graph's nodes in place of a node."""
@@ -149,8 +167,8 @@ def _plainer(graph: Graph, node: GraphNode) -> GraphNode:
     """Swap a common op that has a kernel of its own for an elementwise one that can be fused."""
     if node.name == "Pow" and (exponent := graph.constants.get(node.inputs[1])) is not None:
         is_scalar = proxy_of(exponent) is None and exponent.ndim == 0
-        if is_scalar and exponent.dtype.name in ("float32", "float64") and host_array(exponent) == 2:
-            return node._replace(op=prepare("Square"), inputs=node.inputs[:1])
+        if is_scalar and exponent.dtype.name in ("float32", "float64") and (power := host_array(exponent)) in (1, 2):
+            return node._replace(op=prepare("Square" if power == 2 else "Identity"), inputs=node.inputs[:1])
     elif node.name == "BiasAdd":
         value, bias = (graph.specs[i].shape for i in node.inputs)
         if value.rank and bias.is_fully_defined() and bias == value[-1:]:

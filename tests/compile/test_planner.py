@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import threading
 
 import numpy as np
@@ -112,6 +113,57 @@ def test_chains_broadcast(shape, dtype):
 def test_chains_of_any_size(shapes):
     signature = [ec.TensorSpec(None)] * 2
     assert_same(lambda x, y: ec.nn.relu(ec.tanh(x * 2 + y) * x), *draw(*shapes), signature=signature)
+
+
+@pytest.mark.parametrize("full", [(3, 5, 7, 70), (3, 50, 40, 2), (6, 2, 3, 1100)])
+def test_chains_broadcast_along_any_axes(full):
+    chain = ec.function(lambda x, y: (x - y) * x + y, [ec.TensorSpec(None)] * 2)
+    for has_axis in itertools.product([False, True], repeat=4):
+        x, y = draw(full, np.where(has_axis, full, 1))
+        assert_array_equal(chain(x, y).numpy(), ((x - y) * x + y).numpy(), strict=True)
+    assert tensors_made(chain, *draw(full, (full[0], 1, *full[2:]))) == 1
+
+
+def simplified(f, *args):
+    return [node.name for node in simplify(ec.function(f).get_concrete_function(*args)._graph).nodes]
+
+
+def test_the_gradient_of_a_square_takes_no_power():
+    gradient, (x,) = ec.grad(lambda x: ec.reduce_sum(x**2)), draw(LARGE)
+    assert_same(gradient, x)
+    assert "Pow" not in simplified(gradient, x)
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+@pytest.mark.parametrize("axis", [None, 0, 1, -1, [0, 2], [-1, 1]])
+def test_the_gradient_of_a_sum_is_not_made_at_full_size(axis, keepdims):
+    gradient = ec.grad(lambda x, y: ec.reduce_sum(ec.square(ec.reduce_sum(x * y, axis, keepdims))))
+    args = draw(LARGE, LARGE)
+    assert_same(gradient, *args)
+    assert "Spread" not in simplified(gradient, *args)
+    assert_same(ec.grad(lambda x, y: ec.reduce_sum(ec.square(ec.reduce_mean(x * y, axis, keepdims)))), *args)
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1), (23,), (40, 1, 1)])
+def test_a_broadcast_is_dropped_only_beside_an_operand_of_its_shape(shape):
+    def dropped(x, y):
+        return ec.broadcast_to(y, LARGE) - x, x / ec.broadcast_to(y, LARGE)
+
+    def kept(x, y):
+        wide, other = ec.broadcast_to(y, LARGE), ec.broadcast_to(x[0, 0, 0], LARGE)
+        return wide * wide, wide - x[0], wide / other, wide + 1
+
+    args = draw(LARGE, shape)
+    assert "BroadcastTo" not in simplified(dropped, *args)
+    assert_same(dropped, *args)
+    assert_same(kept, *args)
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((13, 40), [2]), ((40, 13), [2, 2]), ((40, 13), [5]), ((1,), [0, 1, 2])])
+def test_a_bad_spread_still_fails(shape, axes):
+    f = ec.function(lambda x, y: x * ec.raw_ops.Spread(input=y, shape=LARGE, axis=axes))
+    with pytest.raises(ec.errors.InvalidArgumentError):
+        f(*draw(LARGE, shape))
 
 
 def test_a_long_chain_with_many_inputs():

@@ -36,14 +36,15 @@ cdef enum:
     SCRATCH_BYTES = 1 << 16
     CHUNK = 1024  # Elements. The buffers of a chain then stay in the first-level cache.
     PREFETCH_FROM = 1 << 20  # Elements. From this size the operands are unlikely to be in the cache.
+    SHORTEST_SPAN = 64  # Elements. Moving to the next block of an input costs about as much as copying these.
     GRAIN = 1 << 15
     NOGIL_COUNT = 1 << 14
     PARALLEL_WORK = 1 << 19  # Elements times ops.
 
-# Where element i of the broadcast shape is in an input: at i // repeat % period.
+# Where element i of the broadcast shape is in an input: at i // repeat % period, in block i // span % blocks.
 ctypedef struct Layout:
     char* data
-    Py_ssize_t size, repeat, period
+    Py_ssize_t size, repeat, period, span, blocks
     bint direct  # It is read or written in place, and not through a scratch buffer.
 
 ctypedef struct Job:
@@ -302,7 +303,7 @@ cdef class Fused(LoopSequence):
                 job.layouts[i].period == 1 and not self.cast_slots >> i & 1
             )
         for i, out in enumerate(outputs):
-            job.layouts[n + i] = Layout(out.data, itemsize(out.code), 1, job.count, True)
+            job.layouts[n + i] = Layout(out.data, itemsize(out.code), 1, job.count, job.count, 1, True)
         job.calls, job.length = self.calls, self.length
         job.inputs, job.outputs, job.slots = n, len(outputs), self.slots
         job.chunk = CHUNK
@@ -345,28 +346,42 @@ cdef int broadcast(PyObject** args, Py_ssize_t n, unsigned long long mask, Py_ss
 
 
 cdef bint find_layout(Tensor tensor, int rank, const Py_ssize_t* dims, Layout* layout) noexcept:
-    """Return whether the axes that an input spans are adjacent, as in a scalar, a row, a column or a channel."""
-    cdef int axis
-    cdef bint ended = False
-    layout[0] = Layout(tensor.data, itemsize(tensor.code), 1, 1, False)
+    """Return whether the axes that an input has form one run, as in a row, a column or a channel, or two."""
+    cdef Py_ssize_t size, inner = 1
+    cdef int axis, runs = 0
+    cdef bint has_axis, had_axis = False
+    layout[0] = Layout(tensor.data, itemsize(tensor.code), 1, 1, 1, 1, False)
     for axis in range(1, rank + 1):
-        if dims[rank - axis] == 0:
+        size = dims[rank - axis]
+        if size == 0:
             return False
-        if dims[rank - axis] == 1:
+        if size == 1:
             continue
-        if axis <= tensor.rank and tensor.dims[tensor.rank - axis] != 1:
-            if ended:
-                return False
-            layout.period *= dims[rank - axis]
-        elif layout.period == 1:
-            layout.repeat *= dims[rank - axis]
-        else:
-            ended = True
-    return True
+        has_axis = axis <= tensor.rank and tensor.dims[tensor.rank - axis] != 1
+        runs += has_axis and not had_axis
+        had_axis, inner = has_axis, inner * size
+        if runs == 0:
+            layout.repeat = inner
+        elif has_axis and runs == 1:
+            layout.period *= size
+        elif has_axis:
+            layout.blocks *= size
+        if runs < 2:
+            layout.span = inner
+    return runs < 2 or (runs == 2 and layout.span >= SHORTEST_SPAN)
 
 
 cdef void expand(const Layout* layout, char* target, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
     """Write `count` elements of a broadcast input, from position `start` of the broadcast shape."""
+    cdef Py_ssize_t run, block_bytes = layout.period * layout.size
+    while count:
+        run = min(count, layout.span - start % layout.span)
+        expand_block(layout, layout.data + start // layout.span % layout.blocks * block_bytes, target, start, run)
+        target, start, count = target + run * layout.size, start + run, count - run
+
+
+cdef void expand_block(const Layout* layout, const char* data, char* target, Py_ssize_t start,
+                       Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t size = layout.size, done = 0, run, i
     cdef Py_ssize_t index = start // layout.repeat % layout.period, left = layout.repeat - start % layout.repeat
     while done < count:
@@ -378,19 +393,19 @@ cdef void expand(const Layout* layout, char* target, Py_ssize_t start, Py_ssize_
                 run = min(layout.period - index, count - done)
                 if done < layout.period:
                     run = min(run, layout.period - done)
-                memcpy(target + done * size, layout.data + index * size, run * size)
+                memcpy(target + done * size, data + index * size, run * size)
                 index = (index + run) % layout.period
         else:
             run = min(left, count - done)
             if size == 4:
                 for i in range(done, done + run):
-                    (<int*>target)[i] = (<int*>layout.data)[index]
+                    (<int*>target)[i] = (<int*>data)[index]
             elif size == 8:
                 for i in range(done, done + run):
-                    (<long long*>target)[i] = (<long long*>layout.data)[index]
+                    (<long long*>target)[i] = (<long long*>data)[index]
             else:
                 for i in range(done, done + run):
-                    memcpy(target + i * size, layout.data + index * size, size)
+                    memcpy(target + i * size, data + index * size, size)
             left = layout.repeat
             index = index + 1 if index + 1 < layout.period else 0
         done += run
