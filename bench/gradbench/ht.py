@@ -49,12 +49,12 @@ def posed_vertices(pose, hand):
     for parent, relative in zip(hand.parents, ec.unstack(relatives), strict=True):
         absolutes.append(relative if parent < 0 else absolutes[parent] @ relative)
     transforms = (ec.stack(absolutes) @ hand.inverse_absolutes)[:, :3]
-    # A vertex goes to the weighted sum of the places where the bones would take it.
-    weighted = ec.reshape(hand.weights[:, :, None] * hand.vertices[:, None], [-1, 4 * bones])
-    skinned = weighted @ ec.reshape(ec.transpose(transforms, [0, 2, 1]), [4 * bones, 3])
+    # A vertex goes to the weighted sum of the places where the bones would take it. Each is a column here.
+    weighted = ec.reshape(ec.transpose(hand.weights)[:, None] * ec.transpose(hand.vertices), [4 * bones, -1])
+    skinned = ec.reshape(ec.transpose(transforms, [1, 0, 2]), [3, 4 * bones]) @ weighted
     if hand.is_mirrored:
-        skinned *= doubles([-1, 1, 1])
-    return ec.matmul(skinned, rotation_matrix(pose[:3]), transpose_b=True) + pose[3:6]
+        skinned *= doubles([[-1], [1], [1]])
+    return ec.transpose(rotation_matrix(pose[:3]) @ skinned + pose[3:6, None])
 
 
 def errors(pose, places, hand, matches, points):

@@ -6,7 +6,7 @@ from bench.gradbench.task import compiled, doubles
 
 def cost(centroids, points):
     # |p - c|² is |p|² + |c|² - 2 p·c, and its first term is the same for all the centroids.
-    rest = ec.reduce_sum(ec.square(centroids), 1, keepdims=True) - ec.matmul(2 * centroids, points, transpose_b=True)
+    rest = ec.reduce_sum(ec.square(centroids), 1, keepdims=True) + ec.matmul(-2 * centroids, points, transpose_b=True)
     return ec.reduce_sum(ec.square(points)) + ec.reduce_sum(ec.reduce_min(rest, 0))
 
 
