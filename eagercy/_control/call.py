@@ -28,12 +28,11 @@ from eagercy._ext.program.interpreter import Action
 from eagercy._ext.program.signature import fill
 from eagercy._ext.value.storage import fresh
 from eagercy._ext.value.tensor import Tensor, is_inexact, proxy_of
-from eagercy._graph.graph import Graph, compound, graphs_of, live_nodes
+from eagercy._graph.graph import Graph, compound, graphs_of
 from eagercy._graph.inference import AbstractTensor, abstract_of
 from eagercy._graph.rule_trace import parts_of
 from eagercy._graph.simplify import prune
 from eagercy._graph.tracer import current_tracer, inline
-from eagercy._ops.basic import IDENTITY
 
 _EARLIER_RECORD = (
     "A trace cannot differentiate the gradient of a py_func again inside a loop or branch that has unknown ranks, or a "
@@ -98,14 +97,6 @@ def call_op(body: Graph, **attrs: Any) -> Op:
     )
 
 
-def has_separate_results(graph: Graph) -> bool:
-    """Return whether no result is an argument or another result, or leads to one. A call would hide that."""
-    results = [i for i in graph.results if is_inexact(graph.specs[i])]
-    nodes = live_nodes(graph.nodes, results, optional=range(len(graph.nodes)))
-    used = {*graph.arguments, *graph.shared, *(i for node in nodes for i in node.inputs)}
-    return len(set(results)) == len(results) and used.isdisjoint(results)
-
-
 def call_traced(name: str, function: Callable[[], Sequence[Tensor]], **attrs: Any) -> list[Tensor]:
     """Trace a function as one op of the trace in progress."""
     (body,), captured = close([trace_body(name, lambda _: function(), [])])
@@ -137,7 +128,7 @@ def differentiate(op: Op, inputs: list[Tensor]) -> list[Tensor]:
     count = len(kernel.output_specs)
     if tracer is None and isinstance(kernel, Loop) and not int(outputs[kernel.carries]):
         # With no turn it has used nothing, and only hands its states on.
-        return [*map(IDENTITY, inputs[1 : 1 + kernel.carries]), *outputs[kernel.carries : count]]
+        return [*inputs[1 : 1 + kernel.carries], *outputs[kernel.carries : count]]
     if tracked is not None and any(tracked):
         kernel = compound(linear)
         backward = functools.partial(_backward, kernel)
@@ -162,7 +153,7 @@ def _push_forward(tracer: FunctionTracer, accumulator: Any, op: Op, inputs: list
 
 def _needs_each_op(kernel: GraphOp, inputs: list[Tensor], tracked: tuple[bool, ...] | None) -> bool:
     """Return whether a run outside any trace must go op for op. Forward mode then keeps no history by itself."""
-    if tracked is not None and any(tracked) and depends_on_run(kernel, tracked):
+    if tracked is not None and any(tracked) and (kernel.has_linked_results or depends_on_run(kernel, tracked)):
         return True
     if accumulators() or handlers() or callbacks() or not kernel.effects.isdisjoint({"foreign", "deferred", "weak"}):
         return True

@@ -35,6 +35,7 @@ class GraphOp(Compound):
 
     tracked: tuple[bool, ...] | None = None
     needs: Sequence[Need] = ()
+    has_linked_results: bool = False  # See results.py.
 
     @functools.cached_property
     def effects(self) -> frozenset[str]:

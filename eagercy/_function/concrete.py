@@ -13,9 +13,10 @@ import numpy as np
 from eagercy._base.shape import TensorShape
 from eagercy._compile.planner import replay_of
 from eagercy._control import batching  # noqa: F401  It says how graph ops are batched.
-from eagercy._control.call import call_op, has_separate_results
+from eagercy._control.call import call_op
 from eagercy._control.closing import close, inputs_for
 from eagercy._control.macros import weakened
+from eagercy._control.results import mark_linked_results
 from eagercy._control.tracing import FunctionTracer
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -68,10 +69,12 @@ class ConcreteFunction(Trace):
         graph = tracer.run(run, inputs)
         self._graph = graph = weakened(graph, {id(value) for value in objects if isinstance(value, VariableBase)})
         self._made_variables = tracer.made_variables
-        is_large = len(graph.nodes) >= _FEWEST_FOR_OP and has_separate_results(graph)
+        # Only a replay has the marks, since a function that copies this graph in has other results.
+        marked, has_linked_results = mark_linked_results(graph)
+        is_large = len(graph.nodes) >= _FEWEST_FOR_OP and not has_linked_results
         self._runs_as_op = is_large and not graph.captures and graph.effects.isdisjoint({"foreign", "deferred", "weak"})
         plain = not self._graph.captures and are_plain(parameters, args, kwargs)
-        self._install(replay_of(graph), template, outlined(inputs) if plain else None)
+        self._install(replay_of(marked), template, outlined(inputs) if plain else None)
         self._parameters = parameters
         self._family: Any = None  # With `reduce_retracing`, its key without the sizes.
         self._arguments: dict[Any, Argument] = {

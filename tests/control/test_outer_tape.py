@@ -91,6 +91,68 @@ def test_states_that_swap_places_are_told_apart():
     assert check(f, [ec.constant(6), ec.constant(7)], [v, w])[0] is None
 
 
+def tripled(y):
+    return y, 3 * y
+
+
+def branch(n, f, x):
+    return ec.cond(n > 0, lambda: f(ec.sin(x)), lambda: f(ec.cos(x)))
+
+
+def loop(n, f, x):
+    return repeat(lambda pair: f(ec.sin(pair[0])), (x * 1, x * 2), n)
+
+
+def handed_on(n, pair):
+    return ec.cond(n > 1, lambda: pair, lambda: (pair[0], pair[1] * 2))
+
+
+LINKED = {
+    "branch": lambda n, x: branch(n, tripled, x),
+    "equal results": lambda n, x: branch(n, lambda y: (y, y), x),
+    "loop": lambda n, x: loop(n, tripled, x),
+    "fold": lambda n, x: ec.foldl(lambda pair, _: tripled(ec.sin(pair[0])), ec.range(3), (x, x)),
+    "branch in loop": lambda n, x: loop(n, lambda y: branch(n, tripled, y), x),
+    "loop in branch": lambda n, x: branch(n, lambda y: loop(n, tripled, y), x),
+    "used later": lambda n, x: (lambda a, b: (a, b * b))(*branch(n, tripled, x)),
+    "through a branch": lambda n, x: handed_on(n, branch(n, tripled, x)),
+    "through a loop": lambda n, x: repeat(lambda pair: (pair[0] * 2, pair[1] * 2), branch(n, tripled, x), n),
+    "earlier turn": lambda n, x: repeat(lambda s: (s[2], s[3], *branch(n, tripled, s[2])), (x, x, x * 2, x * 3), n)[:2],
+    "argument": lambda n, x: (ec.cond(n > 0, lambda: x, lambda: x * 2), x * x),
+    "inner function": lambda n, x: ec.function(lambda n, x: branch(n, tripled, x))(n, x),
+}
+
+
+@SIZES
+@pytest.mark.parametrize("case", LINKED)
+def test_one_result_has_its_gradient_in_another(case, size):
+    def f(n, x):
+        return LINKED[case](n, size(ec.exp)(x) if case != "argument" else x)
+
+    def slopes(f, n):
+        with ec.GradientTape() as tape:
+            tape.watch(x := f64(0.5))
+            a, b = f(n, x)
+        return [g if g is None else round(float(g), 12) for g in tape.gradient(b, [a, x])]
+
+    traced, expected = ec.function(f), [slopes(f, n) for n in COUNTS]
+    assert any(first is not None for first, _ in expected)
+    assert [slopes(traced, n) for n in COUNTS] == expected
+
+
+@pytest.mark.parametrize("returned", [lambda y, z: y, lambda y, z: z, lambda y, z: y + z])
+def test_a_loop_whose_links_no_caller_can_see_is_one_op(returned):
+    w = ec.Variable(f64(0.5))
+    inner = ec.function(lambda rows: ec.foldl(lambda s, row: tripled(ec.sin(s[0] * w * row)), rows, (f64(1), f64(1))))
+    f, rows = ec.function(lambda rows: returned(*inner(rows))), ec.ones([500], "float64")
+    gradients(f, rows, [w])
+    before = live_tensors()[0]
+    with ec.GradientTape() as tape:
+        y = f(rows)
+    assert live_tensors()[0] - before < 100
+    assert tape.gradient(y, w) is not None
+
+
 def loop_over(kind, step, rows, state, n):
     if kind == "while":
         return ec.while_loop(lambda i, _: i < n, lambda i, s: (i + 1, step(s, rows[i])), (0, state))[1]
