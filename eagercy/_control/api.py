@@ -12,17 +12,19 @@ from eagercy._control import (
     batching,  # noqa: F401  It says how graph ops are batched.
     call,  # noqa: F401  It says how graph ops are differentiated.
 )
-from eagercy._control.branch import trace_if
+from eagercy._control.branch import BRANCHES, emit_if, trace_if
+from eagercy._control.compound import where
 from eagercy._control.dense_array import UNWRITTEN, UnwrittenError, require
 from eagercy._control.divergence import choose, repeat
 from eagercy._control.loop import emit_loop, row_specs
 from eagercy._control.states import Arrays, Flat, LayoutChanged, States
 from eagercy._control.tensor_array import TensorArray
-from eagercy._control.tracing import trace_body
+from eagercy._control.tracing import body_tracer, trace_body
 from eagercy._ext.batch.level import is_batched
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.weak import is_weak
 from eagercy._ext.foreign.py_func import to_arguments
+from eagercy._ext.program.builder import Tracing
 from eagercy._ext.program.control_flow import is_true
 from eagercy._ext.value.nest import flatten, flatten_up_to, map_structure, pack_sequence_as, present, refill
 from eagercy._ext.value.spec import TensorSpec
@@ -120,31 +122,23 @@ class _DeadBranch(Exception):
     """The true or the false branch would fail on every run."""
 
 
-def _branch(function: Callable[[], Any], which: bool) -> Any:
+def _traced_branches(predicate: Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any], arrays: Arrays) -> Any:
+    which = True
     try:
-        return function()
+        with Tracing(first := body_tracer(BRANCHES[0])):
+            structure = _converted(true_fn())
+            results = arrays.lowered(present(structure))
+            # A Python float crosses the branch as a double too, in case the other result is as precise.
+            weak = where(list(map(is_weak, results)))
+            first.set_results(results + [WIDEN(results[i]) for i in weak])
+        which, then_branch = False, first.finish()
+        with Tracing(second := body_tracer(BRANCHES[1])):
+            others = arrays.lowered(_matched(structure, false_fn(), "The branches", "If"))
+            results = [cast(x, "float32") if i in weak else x for i, x in enumerate(others)]
+            second.set_results(results + [cast(others[i], "float64") for i in weak])
     except UnwrittenError:
         raise _DeadBranch(which) from None
-
-
-def _traced_branches(predicate: Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any], arrays: Arrays) -> Any:
-    structure = None
-    weak: list[int] = []  # A Python float crosses the branch as a double too, in case the other result is as precise.
-    others: list[Tensor] = []
-
-    def first() -> list[Tensor]:
-        nonlocal structure
-        structure = _converted(_branch(true_fn, True))
-        results = arrays.lowered(present(structure))
-        weak.extend(i for i, x in enumerate(results) if is_weak(x))
-        return results + [WIDEN(results[i]) for i in weak]
-
-    def second() -> list[Tensor]:
-        others.extend(arrays.lowered(_matched(structure, _branch(false_fn, False), "The branches", "If")))
-        results = [cast(x, "float32") if i in weak else x for i, x in enumerate(others)]
-        return results + [cast(others[i], "float64") for i in weak]
-
-    outputs = trace_if(predicate, first, second)
+    outputs = emit_if(predicate, [then_branch, second.finish()])
     for i, wide in zip(weak, outputs[len(others) :], strict=True):
         if others[i].dtype.is_complex:
             raise _BadTypeError(

@@ -13,11 +13,12 @@ from eagercy._control.compound import Pruned, pick, replaced, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved
 from eagercy._control.linearization import Linearization, push_tangents, tracked_results
 from eagercy._control.sparse import from_parts, is_sparse, no_rows, sparse_parts, sparse_specs
-from eagercy._control.tracing import trace_body
+from eagercy._control.tracing import body_tracer
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.program.builder import Tracing
 from eagercy._ext.program.control_flow import Branch
 from eagercy._ext.program.interpreter import Action
 from eagercy._ext.value.spec import TensorSpec
@@ -28,12 +29,16 @@ from eagercy._graph.simplify import prune
 from eagercy._ops.basic import zeros, zeros_like
 from eagercy._ops.shaping import ensure_shape
 
+BRANCHES = ("the true branch", "the false branch")
 _MAX_PADDING = 1 << 10  # Elements.
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class If(GraphOp):
-    """Takes a predicate, and then the arguments of both branches."""
+    """Takes a predicate, and then the arguments of both branches.
+
+    A chain of `elif`s nests deeply, so the methods that recurse into the branches use few Python frames.
+    """
 
     then_branch: Graph
     else_branch: Graph
@@ -55,13 +60,13 @@ class If(GraphOp):
 
     def tracked_outputs(self, tracked: tuple[bool, ...]) -> list[bool]:
         if ("tracked", tracked) not in self.cache:
-            flags = (tracked_results(graph, tracked[1:]) for graph in (self.then_branch, self.else_branch))
+            flags = tracked_results(self.then_branch, tracked[1:]), tracked_results(self.else_branch, tracked[1:])
             self.cache["tracked", tracked] = list(map(any, zip(*flags, strict=True)))
         found: list[bool] = self.cache["tracked", tracked]
         return found
 
     def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
-        first, second = (Linearization(graph, tracked[1:]) for graph in (self.then_branch, self.else_branch))
+        first, second = Linearization(self.then_branch, tracked[1:]), Linearization(self.else_branch, tracked[1:])
         count = len(self.output_specs)
         specs = [list(map(_or_empty, linear.graph.specs_of(linear.residuals))) for linear in (first, second)]
         end = len(tracked) + count + len(specs[0]) + len(specs[1])
@@ -83,8 +88,8 @@ class If(GraphOp):
         seeds = [grads[:count] + pick(grads, own) for own in places]
         summed = [total is not None for total in sums[1:]]
         backwards = [
-            linear.backward([g is not None for g in own], wanted[1:], summed, lazily=True)
-            for linear, own in zip(self.linearizations, seeds, strict=True)
+            first.backward([g is not None for g in seeds[0]], wanted[1:], summed, lazily=True),
+            second.backward([g is not None for g in seeds[1]], wanted[1:], summed, lazily=True),
         ]
         connected = [
             1 + i for i, flags in enumerate(zip(*(each.connected for each in backwards), strict=True)) if any(flags)
@@ -115,16 +120,19 @@ class If(GraphOp):
 
     def push_forward(self, op: Op, inputs: list[Tensor], tangents: Derivatives) -> tuple[list[Tensor], Derivatives]:
         moving = where(self.tracked_outputs(tuple(tangent is not None for tangent in tangents)))
-
-        def branch(graph: Graph) -> list[Tensor]:
-            results, found = push_tangents(graph, inputs[1:], tangents[1:])
-            return results + [zeros_like(results[i]) if found[i] is None else found[i] for i in moving]
-
-        specs = [*self.output_specs, *pick(self.output_specs, moving)]
-        outputs = trace_if(inputs[0], lambda: branch(self.then_branch), lambda: branch(self.else_branch), specs)
+        graphs = []
+        for name, graph in zip(BRANCHES, (self.then_branch, self.else_branch), strict=True):
+            with Tracing(tracer := body_tracer(name)):
+                tracer.set_results(_with_tangents(*push_tangents(graph, inputs[1:], tangents[1:]), moving))
+            graphs.append(tracer.finish())
+        outputs = emit_if(inputs[0], graphs, [*self.output_specs, *pick(self.output_specs, moving)])
         count = len(self.output_specs)
         results = dict(zip(moving, outputs[count:], strict=True))
         return outputs[:count], [results.get(i) for i in range(count)]
+
+
+def _with_tangents(results: list[Tensor], tangents: Derivatives, moving: list[int]) -> list[Tensor]:
+    return results + [zeros_like(results[i]) if tangents[i] is None else tangents[i] for i in moving]
 
 
 def either(first: TensorSpec, second: TensorSpec) -> AbstractTensor:
@@ -149,10 +157,16 @@ def trace_if(
     specs: Sequence[AbstractTensor] | None = None,
 ) -> list[Tensor]:
     """Add a branch on flat tensors to the trace in progress. `specs` says more of the results than inference can."""
-    graphs = [
-        trace_body("the true branch", lambda _: true_fn(), []),
-        trace_body("the false branch", lambda _: false_fn(), []),
-    ]
+    graphs = []
+    for name, function in zip(BRANCHES, (true_fn, false_fn), strict=True):
+        with Tracing(tracer := body_tracer(name)):
+            tracer.set_results(function())
+        graphs.append(tracer.finish())
+    return emit_if(predicate, graphs, specs)
+
+
+def emit_if(predicate: Tensor, graphs: Sequence[Graph], specs: Sequence[AbstractTensor] | None = None) -> list[Tensor]:
+    """Do the same, given the two traced branches."""
     (then_branch, else_branch), captured = close(graphs)
     op = _if_op(abstract_of(predicate), then_branch, else_branch, specs)
     outputs: list[Tensor] = dispatch(op, [predicate, *inputs_for(captured)])

@@ -37,6 +37,9 @@ class GraphOp(Compound):
     needs: Sequence[Need] = ()
     has_linked_results: bool = False  # See results.py.
 
+    def __post_init__(self) -> None:
+        self.effects  # noqa: B018  Cached from the inside out, they take no recursion however deep the graphs nest.
+
     @functools.cached_property
     def effects(self) -> frozenset[str]:
         return frozenset().union(*(each.effects for each in list(vars(self).values()) if isinstance(each, Graph)))

@@ -15,6 +15,7 @@ from eagercy._ext.autodiff.forward import ForwardAccumulator
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.apply import record_op
 from eagercy._ext.dispatch.thread import Suspension
+from eagercy._ext.program.builder import Tracing
 from eagercy._ext.program.signature import fill
 from eagercy._ext.value.tensor import Tensor, is_inexact, proxy_of
 from eagercy._graph.graph import Graph, GraphNode, compound, effects_of, live_nodes
@@ -194,50 +195,29 @@ class Linearization:
         the graph does when it runs.
         """
         key = (tuple(seeded), tuple(wanted), tuple(summed), lazily)
-        if key not in self._backwards:
-            self._backwards[key] = self._trace_backward(*key)
-        return self._backwards[key]
-
-    def _trace_backward(
-        self, seeded: Sequence[bool], wanted: Sequence[bool], summed: Sequence[bool], lazily: bool
-    ) -> Backward:
+        if key in self._backwards:
+            return self._backwards[key]
         graph, tracer = self.graph, FunctionTracer("a backward pass", self.graph.fuse, isolated=True)
         kept = [*pick(graph.parameters, self.used), *self.residuals]
         targets, totals = pick(graph.results, where(seeded)), pick(graph.parameters, where(summed))
+        specs = [AbstractTensor(spec.shape, spec.dtype) for spec in graph.specs_of([*targets, *totals])]
+        placeholders = tracer.add_parameters([*graph.specs_of(kept), *specs])
+        seeds = placeholders[len(kept) :][: len(targets)]
+        sums = dict(zip(totals, placeholders[len(kept) + len(targets) :], strict=True))
         forms, connected = [], []
-        shapes: dict[int, int] = {}
-        replayed = 0
-
-        def run(placeholders: list[Tensor]) -> list[Tensor]:
-            nonlocal replayed
-            given = dict(zip(kept, placeholders, strict=False))
-            seeds = placeholders[len(kept) :]
-            sums = dict(zip(totals, seeds[len(targets) :], strict=True))
-            arguments = [
-                given[i] if i in given else tracer.new_value(tracer.interned(graph.specs[i]), "")
-                for i in graph.parameters
-            ]
-            known = {i: tracer.index(given[i]) for i in self.residuals}
-            known |= {i: known[self._final(i)] for i in self._ruled if self._final(i) in known}
-            with GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(pick(arguments, where(wanted)))
-                frame = tracer.inline(graph, arguments, known)
-            replayed = len(tracer.graph.nodes)
-            shapes.update((tracer.index(frame[i]), known[shape]) for i, shape in self.shapes.items())
-            shapes.update(
-                (proxy.index, known[shape]) for i, shape in self.shapes.items() if (proxy := proxy_of(frame[i]))
-            )
+        with Tracing(tracer):
+            tape, frame, shapes = self._replay(tracer, dict(zip(kept, placeholders, strict=False)), wanted)
+            replayed, results = len(tracer.graph.nodes), []
             try:
                 # Each sum is its parameter's first gradient, so that the others are added to it one by one.
                 found = tape.gradient(
-                    pick(frame, [*totals, *targets]), arguments, [*sums.values(), *seeds[: len(targets)]]
+                    pick(frame, [*totals, *targets]), pick(frame, graph.parameters), [*sums.values(), *seeds]
                 )
             except LookupError as error:
                 if not lazily:
                     raise
                 _raise_when_run(error)
                 found = [sums.get(i) for i in graph.parameters]
-            results = []
             for position, (value, gradient) in enumerate(zip(graph.parameters, found, strict=True)):
                 connected.append(wanted[position] and gradient is not None and gradient is not sums.get(value))
                 if gradient is None and wanted[position] and position < self.carries:
@@ -245,11 +225,27 @@ class Linearization:
                 parts = parts_of(gradient if wanted[position] else None)
                 forms.append(fill(gradient, [abstract_of(part).like for part in parts]) if parts else None)
                 results += parts
-            return results
+            tracer.set_results(results)
+        del tape, frame  # The constants that they hold would count as shared.
+        result = _without_replay(tracer.finish(), replayed, shapes, tracer.superseded)
+        return self._backwards.setdefault(key, Backward(result, forms, connected))
 
-        specs = [AbstractTensor(spec.shape, spec.dtype) for spec in graph.specs_of([*targets, *totals])]
-        result = tracer.run(run, [*graph.specs_of(kept), *specs])
-        return Backward(_without_replay(result, replayed, shapes, tracer.superseded), forms, connected)
+    def _replay(
+        self, tracer: FunctionTracer, given: dict[int, Tensor], wanted: Sequence[bool]
+    ) -> tuple[GradientTape, list[Any], dict[int, int]]:
+        """Trace the graph under a tape. Return that, a tensor for each value, and the parameters that have shapes."""
+        graph = self.graph
+        arguments = [
+            given[i] if i in given else tracer.new_value(tracer.interned(graph.specs[i]), "") for i in graph.parameters
+        ]
+        known = {i: tracer.index(given[i]) for i in self.residuals}
+        known |= {i: known[self._final(i)] for i in self._ruled if self._final(i) in known}
+        with GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(pick(arguments, where(wanted)))
+            frame = tracer.inline(graph, arguments, known)
+        shapes = {tracer.index(frame[i]): known[shape] for i, shape in self.shapes.items()}
+        shapes |= {proxy.index: known[shape] for i, shape in self.shapes.items() if (proxy := proxy_of(frame[i]))}
+        return tape, frame, shapes
 
     def pull(
         self, backward: Backward, arguments: Sequence[Any], residuals: Sequence[Tensor], derivatives: Derivatives

@@ -23,7 +23,6 @@ from eagercy._ext.dispatch.handler import open_recorders
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.recorder import UserRule
 from eagercy._ext.dispatch.thread import Suspension
-from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, is_inexact, proxy_of, tensor_id
 from eagercy._graph.graph import Graph, GraphNode, compound, effects_of, live_nodes
 from eagercy._graph.inference import AbstractTensor, Symbol, abstract_of, infer_outputs
@@ -46,8 +45,8 @@ class FunctionTracer(Tracer):
         self.pushing: list[Any] = []  # The accumulators whose tangents of a graph op are being traced.
         self.recorded: dict[int, weakref.WeakSet[Any]] = {}  # See `add_checks`.
 
-    def run(self, function: Callable[[list[Tensor]], Iterable[Tensor]], specs: Iterable[TensorSpec | Tensor]) -> Graph:
-        graph = super().run(function, specs)
+    def finish(self) -> Graph:
+        graph = super().finish()
         if self.initial_values.spent:
             kept = set(map(id, live_nodes(graph.nodes, graph.results, self.initial_values.spent)))
             graph.nodes = [
@@ -191,8 +190,13 @@ def _rule_tracer(name: str, isolated: bool) -> Tracer:
     return tracer
 
 
-def trace_body(name: str, function: Callable[[list[Tensor]], Iterable[Tensor]], specs: Sequence[Any]) -> Graph:
-    """Trace a branch or a loop's body, which may use the tensors of the trace in progress."""
+def body_tracer(name: str) -> Tracer:
+    """Return a tracer for a branch or a loop's body, which may use the tensors of the trace in progress."""
     tracer = FunctionTracer(name)
     tracer.is_body = True
-    return tracer.run(function, specs)
+    return tracer
+
+
+def trace_body(name: str, function: Callable[[list[Tensor]], Iterable[Tensor]], specs: Sequence[Any]) -> Graph:
+    """Trace such a branch or body."""
+    return body_tracer(name).run(function, specs)

@@ -16,7 +16,7 @@ from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.dispatch.weak import copy_weakness
-from eagercy._ext.program.builder import GraphBuilder
+from eagercy._ext.program.builder import GraphBuilder, Tracing
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.storage import fresh
 from eagercy._ext.value.tensor import Tensor, has_history, is_inexact, proxy_of, tensor_id
@@ -44,12 +44,15 @@ class TraceScope:
 
     def encloses(self, tensor: Tensor) -> bool:
         """Return whether this scope, or one around it, computes the tensor."""
-        symbol = proxy_of(tensor)
-        if (isinstance(symbol, Value) and symbol.scope is self) or tensor_id(tensor) in self.ruled:
-            return True
-        if symbol is not None and symbol.wrapped is not None and symbol.level > self.level:
-            return True  # It belongs to a `vmap` inside this trace.
-        return self.outer is not None and self.outer.encloses(tensor)
+        symbol, key = proxy_of(tensor), tensor_id(tensor)
+        scope: TraceScope | None = self
+        while scope is not None:
+            if (isinstance(symbol, Value) and symbol.scope is scope) or key in scope.ruled:
+                return True
+            if symbol is not None and symbol.wrapped is not None and symbol.level > scope.level:
+                return True  # It belongs to a `vmap` inside that trace.
+            scope = scope.outer
+        return False
 
 
 class Value(Symbol):
@@ -117,15 +120,29 @@ class Tracer(GraphBuilder):
         self._start(self.graph, self.scope, self.memo, self.ruled, Value, GraphNode)
 
     def run(self, function: Callable[[list[Tensor]], Iterable[Tensor]], specs: Iterable[TensorSpec | Tensor]) -> Graph:
-        """Trace `function` on placeholders, and return the graph."""
-        graph, line = self.graph, self.user_line()
+        """Trace `function` on placeholders, and return the graph.
+
+        Code that recurses for each level of nested control flow takes these steps itself, to spare Python's stack.
+        """
+        placeholders = self.add_parameters(specs)
+        with Tracing(self):
+            self.set_results(function(placeholders))
+        return self.finish()
+
+    def add_parameters(self, specs: Iterable[TensorSpec | Tensor]) -> list[Tensor]:
+        """Return a placeholder for each spec. They must be the graph's first values."""
+        line = self.user_line()
         placeholders = [copy_weakness(spec, self.new_value(self.interned(spec), line)) for spec in specs]
-        graph.parameters = list(range(len(placeholders)))
-        with Suspension(recording=True, observing=True), self:
-            try:
-                graph.results = [self.index(tensor) for tensor in function(placeholders)]
-            finally:
-                self.scope.is_open = False
+        self.graph.parameters = list(range(len(placeholders)))
+        return placeholders
+
+    def set_results(self, tensors: Iterable[Tensor]) -> None:
+        """Say what the graph returns."""
+        self.graph.results = [self.index(tensor) for tensor in tensors]
+
+    def finish(self) -> Graph:
+        """Return the graph, once tracing has ended."""
+        graph = self.graph
         self.scope.by_id.clear()
         graph.shared = frozenset(i for i in list(graph.constants) if self._is_shared(i))
         return graph

@@ -1,6 +1,7 @@
 """Control flow inside other control flow, rules and recorders: its results, and how its cost grows."""
 
 import functools
+import inspect
 import sys
 import threading
 
@@ -138,6 +139,24 @@ def test_planning_a_chain_of_branches_prunes_each_only_a_few_times():
         return names.count("prune")
 
     assert prunings(30) < 15 * prunings(3)
+
+
+@pytest.mark.parametrize("inside", [lambda f: f, slope, tangent], ids=["value", "gradient", "tangent"])
+@pytest.mark.parametrize("outside", [lambda f: f, slope], ids=["alone", "under a tape"])
+def test_a_chain_of_branches_takes_six_python_frames_a_level(inside, outside):
+    w, depth, limit = ec.Variable(f64(1)), 40, sys.getrecursionlimit()
+
+    def chain(x, i=depth):
+        return x * x * w.assign(1) if i == 0 else ec.cond(x[0] > i, lambda: -x, lambda: chain(x, i - 1))
+
+    expected = outside(inside(chain))(X)
+    outside(ec.function(inside(lambda x: chain(x, 1))))(X)  # Imports take frames too.
+    sys.setrecursionlimit(len(inspect.stack(0)) + 6 * depth + 70)
+    try:
+        found = outside(ec.function(inside(chain)))(X)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert_allclose(found, expected)
 
 
 def test_a_loop_refuses_a_body_that_gives_another_dtype():

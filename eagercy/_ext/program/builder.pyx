@@ -1,10 +1,12 @@
 """The per-op work of the tracer: numbering values, and remembering what inference has found."""
 
+cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.ref cimport PyObject
 
 from eagercy._ext.dispatch.handler cimport Handler
 from eagercy._ext.dispatch.opdef cimport Op
+from eagercy._ext.dispatch.thread cimport Suspension, suspend
 from eagercy._ext.value.dtype cimport INT_KIND, kind
 from eagercy._ext.value.storage cimport new_proxy
 from eagercy._ext.value.tensor cimport Tensor, byte_count, stand_in
@@ -110,3 +112,33 @@ cdef class GraphBuilder(Handler):
         for tensor in outputs:
             self.op_outputs.add((<Tensor>tensor).id)
         return outputs
+
+
+@cython.final
+cdef class Tracing:
+    """The `with` block in which a builder takes down its graph, unseen by the recorders and callbacks from outside.
+
+    Entering and leaving are C calls, so Ctrl-C cannot leave the thread in the trace.
+    """
+
+    cdef GraphBuilder builder
+    cdef Suspension suspension
+
+    def __cinit__(self, GraphBuilder builder not None):
+        self.builder = builder
+
+    def __enter__(self):
+        if self.suspension is not None:
+            raise RuntimeError("A graph is traced only once")
+        self.suspension = suspend(True, False, True)
+        try:
+            self.builder.__enter__()
+        except BaseException:
+            self.suspension.end()
+            raise
+
+    def __exit__(self, *exception):
+        if self.suspension is not None:
+            self.builder.__exit__(*exception)
+            self.suspension.end()
+            self.builder.scope.is_open = False
