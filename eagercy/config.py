@@ -3,7 +3,9 @@
 from eagercy._devices.context import get_soft_device_placement as get_soft_device_placement
 from eagercy._devices.context import set_soft_device_placement as set_soft_device_placement
 from eagercy._devices.devices import LogicalDevice as LogicalDevice
+from eagercy._devices.devices import PhysicalDevice as PhysicalDevice
 from eagercy._devices.devices import list_logical_devices as list_logical_devices
+from eagercy._devices.devices import list_physical_devices as list_physical_devices
 from eagercy._devices.devices import set_logical_cpu_devices as set_logical_cpu_devices
 from eagercy._exports import publish as _publish
 from eagercy._ext.kernels.native import get_num_threads as get_num_threads

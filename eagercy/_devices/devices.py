@@ -23,6 +23,13 @@ class LogicalDevice(NamedTuple):
     device_type: str
 
 
+class PhysicalDevice(NamedTuple):
+    """The name and the type of a piece of hardware."""
+
+    name: str
+    device_type: str
+
+
 class Cpu(Device):
     """A logical CPU other than the host."""
 
@@ -61,7 +68,8 @@ def register(text: str, device: Device) -> None:
 
 
 @functools.cache
-def _add_gpus() -> None:
+def _add_gpus() -> int:
+    """Register the cards that CuPy finds, and return their number."""
     from eagercy._devices.array_api import CudaDevice
 
     try:
@@ -69,9 +77,10 @@ def _add_gpus() -> None:
         count = cupy.cuda.runtime.getDeviceCount()
     except (ImportError, RuntimeError):
         # CuPy raises a RuntimeError where there is no driver or no card.
-        return
+        return 0
     for number in range(count):
         _add(HOST_NAME._replace(type="GPU", number=number), CudaDevice(cupy, number))
+    return int(count)
 
 
 def find(target: object, outer: Device | None = None, *, soft: bool = False) -> Device:
@@ -112,3 +121,10 @@ def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
         _add_gpus()
     names = sorted(_registered, key=lambda name: (name[:3] != HOST_NAME[:3], name.type != "CPU", name))
     return [LogicalDevice(str(name), str(name.type)) for name in names if device_type in (None, name.type)]
+
+
+def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
+    """Return the host's CPU, which counts as one, and the GPUs that CuPy finds, or only those of one type."""
+    gpus = _add_gpus() if device_type in (None, "GPU") else 0
+    counts = {"CPU": int(device_type in (None, "CPU")), "GPU": gpus}
+    return [PhysicalDevice(f"/physical_device:{kind}:{i}", kind) for kind in counts for i in range(counts[kind])]

@@ -166,6 +166,8 @@ def _infer_reshape(x: AbstractTensor, shape: AbstractTensor) -> Sizes:
     sizes, count = shape.sizes(), x.shape.num_elements()
     rest = None if None in sizes else math.prod(size for size in sizes if size != -1)
     free = count // rest if count is not None and rest and -1 in sizes else None
+    if count == rest == 0:
+        free = math.prod(filter(None, x.shape)) // math.prod(size for size in sizes if size and size > 0)
     result: Sizes = tuple(free if size == -1 else size for size in sizes)
     wrong_count = count is not None and None not in result and math.prod(result) != count
     if wrong_count or sizes.count(-1) > 1 or any(size is not None and size < -1 for size in sizes):

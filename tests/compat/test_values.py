@@ -125,3 +125,53 @@ def test_nest_takes_dict_values_and_like_named_tuples():
 def test_errors_take_tensorflows_keywords():
     error = pickle.loads(pickle.dumps(ec.errors.ResourceExhaustedError(node_def=None, op="op", message="full")))
     assert (error.node_def, error.op, error.message) == (None, "op", "full")
+
+
+def test_an_unknown_size_beside_a_zero_ignores_the_zeros():
+    def flattened(x):
+        return ec.reshape(x, [ec.shape(x)[0], -1])
+
+    for function in (flattened, ec.function(flattened), ec.function(flattened, [ec.TensorSpec([None, 3, 2])])):
+        assert function(ec.zeros([0, 3, 2])).shape == (0, 6)
+    assert ec.vmap(flattened)(ec.zeros([4, 0, 3, 2])).shape == (4, 0, 6)
+    with pytest.raises(ec.errors.InvalidArgumentError, match="Cannot reshape"):
+        ec.reshape([1.0], [0, -1])
+
+
+@pytest.mark.parametrize(
+    ("call", "blamed"),
+    [
+        (lambda i: ec.multiply(x=i, y=0.5), "y"),
+        (lambda i: ec.multiply(x=0.5, y=i), "x"),
+        (lambda i: ec.raw_ops.Atan2(y=1, x=i), "x"),
+        (lambda i: ec.where(True, i, ec.constant(0.5)), "e"),
+    ],
+)
+def test_a_dtype_error_names_the_operand_at_fault(call, blamed):
+    with pytest.raises(TypeError, match=f"^Input '{blamed}'"):
+        call(ec.constant([1]))
+
+
+def test_references_can_be_weak_keys():
+    for value in (ec.constant(1.0), ec.Variable(1.0)):
+        key = value.ref()
+        slots = weakref.WeakKeyDictionary({key: 1})
+        assert slots[value.ref()] == 1
+        del key
+        assert not slots
+
+
+@pytest.mark.parametrize("run", [ec.py_function, ec.numpy_function])
+@pytest.mark.parametrize("declared", [{}, [[]], [{}]])
+def test_only_an_empty_list_discards_a_result(run, declared):
+    assert run(lambda x: x, [1.0], []) == []
+    assert run(lambda x: None, [1.0], declared) == declared
+    for call in (run, ec.function(run)):
+        with pytest.raises(TypeError, match="holds no dtype"):
+            call(lambda x: x, [ec.constant(1.0)], declared)
+
+
+def test_physical_devices_leave_out_the_logical_ones():
+    assert ec.config.list_physical_devices("CPU") == [("/physical_device:CPU:0", "CPU")]
+    assert ec.config.list_physical_devices("TPU") == []
+    assert ec.config.list_physical_devices()[1:] == ec.config.list_physical_devices("GPU")

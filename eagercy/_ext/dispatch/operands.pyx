@@ -165,14 +165,18 @@ cdef inline Binding binding_beside(PyObject* sibling) except EXACT:
     return OPERAND if is_staging(thread_state()) else WEAK
 
 
-cdef list convert_group(list values, unsigned int mask, int pinned, int default):
-    """Convert the operands that share a dtype. Tensors decide it; failing those arrays, and then Python values."""
+cdef list convert_group(list values, unsigned int mask, int pinned, int default, Py_ssize_t* at_fault):
+    """Convert the operands that share a dtype. Tensors decide it; failing those arrays, and then Python values.
+
+    After an error, `at_fault` is the position of the operand that it is about.
+    """
     cdef int own, code = NO_DTYPE
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, decisive = 0
     cdef list natural = [None] * len(values)
     cdef Binding binding = WEAK
     for i, value in enumerate(values):
         if isinstance(value, TensorLike):
+            at_fault[0], decisive = i, i if code == NO_DTYPE else decisive
             values[i] = to_tensor(value, NO_DTYPE, OPERAND)
             code = tensors_code(values[i], code)
             if binding_beside(<PyObject*>values[i]) != WEAK:
@@ -187,6 +191,7 @@ cdef list convert_group(list values, unsigned int mask, int pinned, int default)
         typed = code != NO_DTYPE
         for i, value in enumerate(values):
             if data_code(value) == NO_DTYPE:
+                at_fault[0] = i
                 natural[i] = to_tensor(value, NO_DTYPE, WEAK)
                 own = (<Tensor>natural[i]).code
                 if code == NO_DTYPE or not typed or kind(own) > kind(code):
@@ -200,8 +205,10 @@ cdef list convert_group(list values, unsigned int mask, int pinned, int default)
             elif default != NO_DTYPE:
                 code = default
     for i, value in enumerate(values):
+        at_fault[0] = i
         keep = natural[i] is not None and (<Tensor>natural[i]).code == code
         values[i] = natural[i] if keep else to_tensor(value, code, binding)
+    at_fault[0] = decisive
     code = tensors_code(values, NO_DTYPE)
     if not mask >> code & 1 or pinned != NO_DTYPE and code != pinned:
         names = [dtype_name(i) for i in range(DTYPES) if (i == pinned if pinned != NO_DTYPE else mask >> i & 1)]
@@ -215,10 +222,10 @@ cdef tuple convert_inputs(Op op, PyObject** args, Py_ssize_t n):
     cdef OpDef definition = op._definition
     cdef dict pinned = op.pinned or {}
     cdef dict groups = {}, numbers = dict(pinned)
-    cdef list flat = [], lengths = []
+    cdef list flat = [], lengths = [], owners = []
     cdef Arg arg
     cdef Attr attr
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, at_fault = 0
     if not definition.required <= n <= len(definition.inputs):
         raise _BadTypeError(f"Expected the inputs {list(definition.inputs)}, but got {n}")
     for i in range(n):
@@ -241,6 +248,7 @@ cdef tuple convert_inputs(Op op, PyObject** args, Py_ssize_t n):
             key = (arg.type_attr or i, j if arg.arity == MIXED_LIST else None)
             groups.setdefault(key, (arg, []))[1].append(len(flat))
             flat.append(item)
+            owners.append(arg)
     for (_, j), (arg, places) in groups.items():
         dtype, mask, default = arg.dtype, ~0U, None
         if dtype is None:
@@ -250,9 +258,9 @@ cdef tuple convert_inputs(Op op, PyObject** args, Py_ssize_t n):
         try:
             tensors = convert_group([flat[place] for place in places], mask,
                                     NO_DTYPE if dtype is None else code_of(dtype),
-                                    NO_DTYPE if default is None else code_of(default))
+                                    NO_DTYPE if default is None else code_of(default), &at_fault)
         except _BadTypeError as error:
-            text = error.message
+            arg, text = owners[places[at_fault]], error.message
             raise _BadTypeError(f"Input '{arg.name}'{' ' if text.startswith('has ') else ': '}{text}") from None
         for place, tensor in zip(places, tensors):
             flat[place] = tensor
@@ -446,7 +454,8 @@ def convert_to_tensor(value, dtype=None, dtype_hint=None, name=None):
 
 def convert_together(*values):
     """Convert values to tensors of one dtype, as an op does with operands that share it."""
-    return convert_group(list(values), ~0U, NO_DTYPE, NO_DTYPE) if values else []
+    cdef Py_ssize_t at_fault
+    return convert_group(list(values), ~0U, NO_DTYPE, NO_DTYPE, &at_fault) if values else []
 
 
 def slow_conversions():

@@ -219,6 +219,9 @@ cpdef object conform(object result, object declared, bint strict, str name):
         ])
     cdef list dtypes = flatten(declared)
     if not dtypes:
+        if declared not in ([], ()) and present(result):
+            raise _BadTypeError(f"The callable returned a result, but Tout, {declared!r:.60}, holds no dtype for it. "
+                                f"Give its dtype, or [] to discard it [Op:{name}]")
         return pack_sequence_as(declared, [])
     if not is_nested(declared):
         parts = [conform(result, dtype_of(declared_code(declared)), strict, name)]

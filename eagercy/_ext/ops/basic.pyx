@@ -12,6 +12,8 @@ from eagercy._ext.value.storage cimport alias, cast_data, checked_count, int64_v
 from eagercy._ext.value.strides cimport copy_strided, gather_strided, product
 from eagercy._ext.value.tensor cimport Tensor, same_shape, shape_of
 
+from math import prod
+
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 
@@ -52,6 +54,10 @@ cdef class Shape(Kernel):
         return cast_data(int64_vector(x.rank, x.dims), INT32)
 
 
+cdef object nonzero_product(int rank, const Py_ssize_t* dims):
+    return prod(filter(None, as_tuple(rank, dims)))
+
+
 cdef class Reshape(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
@@ -63,6 +69,9 @@ cdef class Reshape(Kernel):
         cdef Py_ssize_t count = checked_count(rank, dims)
         if inferred >= 0 and count and x.count % count == 0:
             dims[inferred] = x.count // count
+        elif inferred >= 0 and count == x.count == 0:
+            # Any size would do. As in TensorFlow the zeros are ignored, so that an empty batch can be flattened.
+            dims[inferred] = nonzero_product(x.rank, x.dims) // nonzero_product(rank, dims)
         elif inferred >= 0 or count != x.count:
             if inferred >= 0:
                 dims[inferred] = -1

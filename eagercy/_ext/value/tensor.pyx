@@ -164,6 +164,7 @@ cdef class Reference:
     """A hashable stand-in for a tensor or variable."""
 
     cdef object target
+    cdef object __weakref__
 
     def __cinit__(self, TensorLike target not None):
         self.target = target
