@@ -97,6 +97,8 @@ from eagercy._ops.rounding import round as round
 from eagercy._ops.rounding import truncatediv as truncatediv
 from eagercy._ops.rounding import truncatemod as truncatemod
 from eagercy._ops.scatter import tensor_scatter_nd_add as tensor_scatter_nd_add
+from eagercy._ops.scatter import tensor_scatter_nd_max as tensor_scatter_nd_max
+from eagercy._ops.scatter import tensor_scatter_nd_min as tensor_scatter_nd_min
 from eagercy._ops.scatter import tensor_scatter_nd_sub as tensor_scatter_nd_sub
 from eagercy._ops.scatter import tensor_scatter_nd_update as tensor_scatter_nd_update
 from eagercy._ops.selection import clip_by_value as clip_by_value

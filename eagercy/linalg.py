@@ -13,6 +13,11 @@ from eagercy._ops.linalg.decompositions import eigh as eigh
 from eagercy._ops.linalg.decompositions import eigvalsh as eigvalsh
 from eagercy._ops.linalg.decompositions import qr as qr
 from eagercy._ops.linalg.decompositions import svd as svd
+from eagercy._ops.linalg.eigen import eig as eig
+from eagercy._ops.linalg.eigen import eigvals as eigvals
+from eagercy._ops.linalg.factors import Lu as _Lu
+from eagercy._ops.linalg.factors import lu as lu
+from eagercy._ops.linalg.factors import sqrtm as sqrtm
 from eagercy._ops.linalg.matrices import adjoint as adjoint
 from eagercy._ops.linalg.matrices import band_part as band_part
 from eagercy._ops.linalg.matrices import cross as cross

@@ -268,7 +268,7 @@ class _Planner:
         ((rows, depth), left), ((_, columns), right) = views
         if rows * columns * depth > _SMALL_MATMUL or not _has_small_matmul(dtype, rows, columns, depth):
             return None
-        return "matmul", node.inputs, (columns, rows, depth), [*left, *right]
+        return "finite matmul" if attrs["zero_wins"] else "matmul", node.inputs, (columns, rows, depth), [*left, *right]
 
     def block_key(self, node: GraphNode) -> Hashable:
         """Any small ops that have raw kernels make a block."""

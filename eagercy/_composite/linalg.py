@@ -12,6 +12,7 @@ from eagercy._control.api import cond, while_loop
 from eagercy._custom.gradients import custom_gradient
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.value.tensor import Tensor
+from eagercy._ops.arithmetic import ZERO_MUL
 from eagercy._ops.basic import cast, ones_like, shape_of, stop_gradient
 from eagercy._ops.comparison import is_finite
 from eagercy._ops.exponential import log
@@ -19,8 +20,8 @@ from eagercy._ops.linalg.decompositions import svd
 from eagercy._ops.linalg.matrices import adjoint, diag, diag_part
 from eagercy._ops.linalg.solvers import cholesky, cholesky_solve, solve
 from eagercy._ops.matmul import matmul
-from eagercy._ops.norms import norm
-from eagercy._ops.reductions import reduce_all, reduce_max, reduce_sum
+from eagercy._ops.norms import norm, shrinkage
+from eagercy._ops.reductions import reduce_all, reduce_max, reduce_min, reduce_sum, widened
 from eagercy._ops.rounding import ceil
 from eagercy._ops.selection import maximum, minimum, where
 from eagercy.errors import InvalidArgumentError, _BadTypeError
@@ -39,8 +40,23 @@ def _matrices(value: Operand, op: str) -> Tensor:
     return x
 
 
+def _in_double(x: Tensor) -> Tensor:
+    return cast(x, "complex128" if x.dtype.is_complex else "float64")
+
+
 def _identity_like(square: Tensor) -> Tensor:
     return diag(ones_like(diag_part(square)))
+
+
+def _squared(ones: Tensor, rest: Tensor) -> tuple[Tensor, Tensor]:
+    """Square `diag(ones) + rest`, where `ones` holds 0 or 1, and return it in the same form.
+
+    After scaling, a slow rate is a tiny offset from a 1 on the diagonal, which adding the 1 would round away. So the 1
+    stays apart until the element has decayed, from when on it is the offset that would lose digits.
+    """
+    rest = rest @ rest + ZERO_MUL(ones[..., :, None] + ones[..., None, :], rest)
+    merged = where(abs(ones + diag_part(rest)) < 0.5, ones, 0)
+    return ones - merged, rest + diag(merged)
 
 
 def expm(input: Operand, name: str | None = None) -> Tensor:
@@ -49,7 +65,7 @@ def expm(input: Operand, name: str | None = None) -> Tensor:
     if not x.shape[-1:].is_compatible_with(x.shape[-2:-1]):
         raise InvalidArgumentError(f"The input must hold square matrices, not shape {x.shape} [Op:Expm]")
     # Each squaring doubles the rounding error, which float32 has no room for.
-    a = cast(x, "complex128" if x.dtype.is_complex else "float64")
+    a = _in_double(x)
     norms = maximum(reduce_max(reduce_sum(abs(stop_gradient(a)), -2, True), -1, True), 0)
     finite = is_finite(norms)
     squarings = where(finite, maximum(ceil(log(norms / _MAX_NORM) / math.log(2)), 0), 0)
@@ -60,12 +76,14 @@ def expm(input: Operand, name: str | None = None) -> Tensor:
     even, odd = (sum(c * power for c, power in zip(_PADE[i::2], powers, strict=True)) for i in (0, 1))
     odd = a @ odd
     max_squarings = reduce_max(squarings)
-    _, result = while_loop(
-        lambda done, _: done < max_squarings,
-        lambda done, r: (done + 1, where(done < squarings, r @ r, r)),
-        (convert_to_tensor(0, "float64"), solve(even - odd, even + odd)),
-    )
-    return cast(where(finite, result, math.nan), x.dtype)
+
+    def step(done: Tensor, ones: Tensor, rest: Tensor) -> tuple[Tensor, ...]:
+        goes_on, (next_ones, next_rest) = done < squarings, _squared(ones, rest)
+        return done + 1, where(goes_on[..., 0], next_ones, ones), where(goes_on, next_rest, rest)
+
+    start = convert_to_tensor(0, "float64"), diag_part(one), solve(even - odd, 2 * odd)
+    _, ones, rest = while_loop(lambda done, *_: done < max_squarings, step, start)
+    return cast(where(finite, diag(ones) + rest, math.nan), x.dtype)
 
 
 def _rank_tolerance(x: Tensor) -> Tensor:
@@ -74,14 +92,26 @@ def _rank_tolerance(x: Tensor) -> Tensor:
     return cast(reduce_max(shape_of(x)[-2:]), dtype) * float(np.finfo(dtype.name).eps)
 
 
-def _truncation_term(a: Tensor, kept: Tensor, g: Tensor) -> Tensor:
-    """Return the gradient's term for the rotation of kept singular vectors towards dropped ones of nonzero value."""
-    s, u, v = svd(a)
+@custom_gradient
+def _with_truncation(g: Tensor, dropped: Tensor, p: Tensor, a: Tensor, kept: Tensor) -> Any:
+    """Add to a gradient the rotation of the kept singular vectors of `a` towards dropped ones of nonzero value.
+
+    With `h` for the adjoint, the result solves `y = g + dropped @ h(y) @ h(p) + h(p) @ h(y) @ dropped`. The SVD only
+    solves that equation, and the derivatives are the equation's, so they hold at equal singular values too.
+    """
+    s, u, v = svd(stop_gradient(a))
     rows, columns = s[..., :, None], s[..., None, :]
     across = kept[..., :, None] != kept[..., None, :]
     ratio = cast(where(across, minimum(rows, columns) / maximum(rows, columns), 0), a.dtype)
     inner = matmul(u, g, adjoint_a=True) @ v
-    return matmul(u @ ((ratio * inner + adjoint(inner)) * (ratio / (1 - ratio * ratio))), v, adjoint_b=True)
+    result = g + matmul(u @ ((ratio * inner + adjoint(inner)) * (ratio / (1 - ratio * ratio))), v, adjoint_b=True)
+
+    def backward(upstream: Tensor) -> Any:
+        y, z = (_with_truncation(each, dropped, p, a, kept) for each in (g, upstream))
+        yh, zh = adjoint(y), adjoint(z)
+        return z, z @ p @ y + y @ p @ z, zh @ dropped @ yh + yh @ dropped @ zh, None, None
+
+    return result, backward
 
 
 @custom_gradient
@@ -96,7 +126,7 @@ def _pseudo_inverse(a: Tensor, rcond: Tensor) -> Any:
         ph, gh = adjoint(p), adjoint(g)
         left, right = gh @ p @ ph, ph @ p @ gh
         grad = left - a @ (p @ left) + right - right @ p @ a - ph @ g @ ph
-        return cond(reduce_all(kept), lambda: grad, lambda: grad + _truncation_term(a, kept, grad)), None
+        return cond(reduce_all(kept), lambda: grad, lambda: _with_truncation(grad, a - a @ p @ a, p, a, kept)), None
 
     return result, backward
 
@@ -125,11 +155,14 @@ def lstsq(
     """Return the `x` of least norm that minimizes `|matrix @ x - rhs|^2 + l2_regularizer * |x|^2`.
 
     `fast` solves the normal equations, which need full rank. Otherwise `pinv` does it, without the regularizer.
+    Both work in double precision.
     """
-    a, b = convert_together(matrix, rhs)
-    a = _matrices(a, "MatrixSolveLs")
+    x, b = convert_together(matrix, rhs)
+    a, b = _in_double(_matrices(x, "MatrixSolveLs")), _in_double(b)
     if not fast:
-        return matmul(pinv(a, _rank_tolerance(a)), b)
+        # Unlike the SVD's own rounding, that of the input does not grow with the longer side.
+        rounding = cast(reduce_min(shape_of(x)[-2:]), "float64") * float(np.finfo(x.dtype.real_dtype.name).eps)
+        return cast(matmul(pinv(a, maximum(rounding, _rank_tolerance(a))), b), x.dtype)
 
     def solved(gram: Tensor, y: Tensor) -> Tensor:
         return cholesky_solve(cholesky(gram + cast(l2_regularizer, a.dtype) * _identity_like(gram)), y)
@@ -140,7 +173,7 @@ def lstsq(
         lambda: solved(matmul(a, a, adjoint_a=True), matmul(a, b, adjoint_a=True)),
         lambda: matmul(a, solved(matmul(a, a, adjoint_b=True), b), adjoint_a=True),
     )
-    return result
+    return cast(result, x.dtype)
 
 
 def normalize(
@@ -148,5 +181,6 @@ def normalize(
 ) -> tuple[Tensor, Tensor]:
     """Return `tensor` divided by its `norm`, and that norm with its axes kept."""
     x = convert_to_tensor(tensor)
-    length = cast(norm(x, ord, axis, keepdims=True), x.dtype)
-    return x / length, length
+    length = norm(widened(x), ord, axis, keepdims=True)
+    fitting = widened(x) * shrinkage(length)
+    return cast(fitting / norm(fitting, ord, axis, keepdims=True), x.dtype), cast(length, x.dtype)

@@ -49,6 +49,8 @@ def define_op(
       "python" if it calls the user's callable in its attribute `func`; "graph" if its attributes hold graphs and it is
       differentiated as one op; "macro" if it holds graphs but a trace records what it runs, in its place; and "split"
       if it moves values between the examples of a `vmap` and a region.
+    - An op that is linear in "each" input may have the attribute `zero_wins`, which makes a term with a factor of zero
+      zero even beside an inf or a NaN. Forward mode sets it.
     - `runs_ops` means that recorders see the ops that its kernel runs, in its place.
     - `batching` is its rule for `vmap`, mostly one of the families in `batching.py`. Reads and writes of variables, and
       Python ops, need none.

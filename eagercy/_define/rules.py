@@ -152,6 +152,8 @@ class General(Rule):
         self, op: Op, tangents: Derivatives, outputs: list[Tensor], inputs: list[Tensor], full_shape: FullShape = None
     ) -> Derivatives:
         if self.linear == "each":
+            if self.traced and "zero_wins" in op._attrs:
+                op = op._definition._prepare(**op._attrs | {"zero_wins": True})
             terms = [
                 op(*op._group([*inputs[:i], tangent, *inputs[i + 1 :]]))
                 for i, tangent in enumerate(tangents)

@@ -148,7 +148,10 @@ def _matmul(xp: Any, a: Any, b: Any, **flags: bool) -> Any:
         x = xp.conj(x) if adjoint and _is_inexact(xp, x) else x
         return x.mT if x.ndim > 1 and (adjoint or flags[f"transpose_{side}"]) else x
 
-    return xp.matmul(prepared(a, "a"), prepared(b, "b"))
+    product = xp.matmul(prepared(a, "a"), prepared(b, "b"))
+    if flags["zero_wins"] and _is_inexact(xp, product) and xp.any(xp.isnan(product)):
+        raise Unsupported
+    return product
 
 
 def _ints(value: Any) -> tuple[int, ...]:
@@ -170,6 +173,32 @@ def _reduction(name: str) -> Lowering:
 
 LOWERINGS.update({name: _reduction(name.lower()) for name in ("All", "Any", "Max", "Mean", "Min", "Prod", "Sum")})
 LOWERINGS["Variance"] = _reduction("var")
+
+
+@_lowers("Deviations", "axis")
+def _deviations(xp: Any, x: Any, axis: Any = None) -> Any:
+    axes = _axes(axis, x.ndim)
+    if 0 in x.shape:
+        raise Unsupported
+    for _ in range(2):  # The second pass removes the rounding error of the first mean.
+        x = x - xp.mean(x, axis=axes, keepdims=True)
+    return x
+
+
+def _root_of_squares(name: str) -> Lowering:
+    def lowering(xp: Any, x: Any, axis: Any = None, *, keep_dims: bool) -> Any:
+        axes, magnitudes = _axes(axis, x.ndim), xp.abs(x)
+        if 0 in x.shape:
+            raise Unsupported
+        scale = xp.max(magnitudes, axis=axes, keepdims=True)
+        scale = xp.where((scale > 0) & xp.isfinite(scale), scale, xp.ones_like(scale))
+        root = scale * xp.sqrt(getattr(xp, name)(xp.square(magnitudes / scale), axis=axes, keepdims=True))
+        return root if keep_dims else xp.squeeze(root, axis=axes)
+
+    return Lowering(lowering, ("axis",))
+
+
+LOWERINGS.update(EuclideanNorm=_root_of_squares("sum"), RootMeanSquare=_root_of_squares("mean"))
 
 
 @_lowers("SumTo", "shape")
@@ -214,6 +243,13 @@ def _minus_max(xp: Any, x: Any) -> Any:
 def _log_softmax(xp: Any, x: Any) -> Any:
     shifted = _minus_max(xp, x)
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
+
+
+@_lowers("SoftmaxCrossEntropyGrad")
+def _cross_entropy_slope(xp: Any, x: Any, labels: Any) -> Any:
+    if x.shape != labels.shape:
+        raise Unsupported
+    return _zero_mul(xp, xp.sum(labels, axis=-1, keepdims=True), _softmax(xp, x)) - labels
 
 
 @_lowers("Softmax")

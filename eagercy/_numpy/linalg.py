@@ -37,7 +37,7 @@ from eagercy._ops.complex_parts import real
 from eagercy._ops.linalg import decompositions, solvers
 from eagercy._ops.linalg.eigen import EIG
 from eagercy._ops.linalg.matrices import adjoint, band_part
-from eagercy._ops.reductions import reduce_max, reduce_min, reduce_sum
+from eagercy._ops.reductions import reduce_max, reduce_min, reduce_sum, widened
 from eagercy._ops.selection import SELECT, maximum
 from eagercy._ops.sizes import sizes_of
 from eagercy.errors import InvalidArgumentError
@@ -316,14 +316,17 @@ def lstsq(a: Operand, b: Operand, rcond: float | None = None) -> tuple[Tensor, T
 
 def vector_norm(x: Operand, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """Return the `ord`-norm over some axes, or over all. Order 0 counts the elements that are not zero."""
-    magnitudes = abs(inexact(x))
+    tensor = inexact(x)
+    if ord == 2:
+        return cast(norms.euclidean_norm(tensor, axis, keepdims), tensor.dtype.real_dtype)
+    magnitudes = abs(tensor)
     if ord == 0:
         return cast(reductions.count_nonzero(magnitudes, axis=axis, keepdims=keepdims), magnitudes.dtype)
     if math.isinf(ord):
         return maximum(reduce_max(magnitudes, axis, keepdims), 0) if ord > 0 else reduce_min(magnitudes, axis, keepdims)
-    if ord == 2 and (axis is None or isinstance(axis, int)):
-        return norms.norm(inexact(x), axis=axis, keepdims=keepdims)
-    return reduce_sum(magnitudes**ord, axis, keepdims) ** (1 / ord)
+    if ord == 1:
+        return reduce_sum(magnitudes, axis, keepdims)
+    return cast(norms.power_norm(widened(magnitudes), ord, axis, keepdims), magnitudes.dtype)
 
 
 def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:

@@ -13,8 +13,10 @@ from eagercy._graph.inference import checked_axis
 from eagercy._numpy.arguments import Axes, Unsupported, along, inexact, operand
 from eagercy._ops import reductions, scans
 from eagercy._ops.arithmetic import add, conj, multiply
-from eagercy._ops.basic import broadcast_to, cast, expand_dims, reshape, shape_of
+from eagercy._ops.basic import broadcast_to, cast, expand_dims, reshape, shape_of, stop_gradient
 from eagercy._ops.bitwise import logical_and, logical_or
+from eagercy._ops.complex_parts import real
+from eagercy._ops.exponential import sqrt
 from eagercy._ops.selection import SELECT, maximum, minimum
 from eagercy._ops.shaping import size
 from eagercy._ops.slicing import pad
@@ -105,8 +107,8 @@ def _count(x: Tensor, result: Tensor, axis: Axes, keepdims: bool, where: Operand
 def _mean(x: Tensor, axis: Axes, keepdims: bool, where: Operand) -> Tensor:
     if where is True:
         return reductions.reduce_mean(x, axis, keepdims)
-    total = _sum(x, axis, keepdims, where=where)
-    return total / cast(_count(x, total, axis, keepdims, where), x.dtype)
+    total = _sum(reductions.widened(x), axis, keepdims, where=where)
+    return cast(total / cast(_count(x, total, axis, keepdims, where), total.dtype), x.dtype)
 
 
 @fast(reductions.MEAN, "inexact", keep_dims="keepdims")
@@ -123,6 +125,30 @@ def mean(
     return _mean(inexact(a, dtype, out), axis, keepdims, where)
 
 
+def _sample(a: Operand, dtype: DTypeLike, out: None, ddof: float, correction: float) -> tuple[Tensor, float]:
+    """Return the data of a variance, and how many degrees of freedom it loses."""
+    if ddof and correction:
+        raise InvalidArgumentError("Give either ddof or correction, not both")
+    x = operand(a, None, out)
+    if x.dtype.is_complex and dtype is not None and not operand(0, dtype).dtype.is_complex:
+        raise Unsupported("the variance of complex numbers cannot be taken in a real dtype")
+    return inexact(x, dtype), ddof or correction
+
+
+def _deviations(x: Tensor, axis: Axes, where: Operand, mean: Operand) -> Tensor:
+    """Return the distances from the mean in at least float32, with zeros for the elements that are left out."""
+    x = reductions.widened(x)
+    if mean is None:
+        x = x - stop_gradient(_mean(x, axis, True, where))
+        mean = _mean(x, axis, True, where)  # The rounding error of the first, which is all that constant data leaves.
+    return SELECT(where, x - mean, 0)
+
+
+def _per_freedom(x: Tensor, result: Tensor, axis: Axes, keepdims: bool, where: Operand, lost: float) -> Tensor:
+    """Return, in float64, what turns a mean over all elements into one over the degrees of freedom."""
+    return _count(x, result, axis, keepdims, True) / maximum(_count(x, result, axis, keepdims, where) - lost, 0)
+
+
 def var(
     a: Operand,
     axis: Axes = None,
@@ -136,21 +162,15 @@ def var(
     correction: float = 0.0,
 ) -> Tensor:
     """Return the variance, with `ddof` fewer degrees of freedom than elements. `correction` is its other name."""
-    if ddof and correction:
-        raise InvalidArgumentError("Give either ddof or correction, not both")
-    x = operand(a, None, out)
-    if x.dtype.is_complex and dtype is not None and not operand(0, dtype).dtype.is_complex:
-        raise Unsupported("the variance of complex numbers cannot be taken in a real dtype")
-    x = inexact(x, dtype)
+    x, lost = _sample(a, dtype, out, ddof, correction)
     if where is True and mean is None:
         result = reductions.reduce_variance(x, axis, keepdims)
     else:
-        deviations = SELECT(where, x - (_mean(x, axis, True, where) if mean is None else mean), 0)
-        result = _mean(cast(deviations * conj(deviations), x.dtype.real_dtype), axis, keepdims, where)
-    if not (ddof or correction):
-        return result
-    count = _count(x, result, axis, keepdims, where)
-    return result * cast(count / maximum(count - (ddof or correction), 0), result.dtype)
+        deviations = _deviations(x, axis, where, mean)
+        result = reductions.reduce_mean(real(deviations * conj(deviations)), axis, keepdims)
+    if lost or where is not True:
+        result = result * cast(_per_freedom(x, result, axis, keepdims, where, lost), result.dtype)
+    return cast(result, x.dtype.real_dtype)
 
 
 def std(
@@ -166,8 +186,14 @@ def std(
     correction: float = 0.0,
 ) -> Tensor:
     """Return the square root of `var`. Where that is zero, so is every derivative."""
-    variance = var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return reductions.STD_FROM_VARIANCE(variance)
+    x, lost = _sample(a, dtype, out, ddof, correction)
+    if where is True and mean is None:
+        result = reductions.reduce_std(x, axis, keepdims)
+    else:
+        result = reductions.reduce_with(reductions.ROOT_MEAN_SQUARE, _deviations(x, axis, where, mean), axis, keepdims)
+    if lost or where is not True:
+        result = result * cast(sqrt(_per_freedom(x, result, axis, keepdims, where, lost)), result.dtype)
+    return cast(result, x.dtype.real_dtype)
 
 
 def _position(find: Callable[..., Tensor], x: Tensor, axis: int | None, keepdims: bool) -> Tensor:

@@ -12,9 +12,8 @@ from eagercy._ext.value.tensor import Tensor, VariableBase, proxy_of
 from eagercy._graph.inference import Symbol, broadcast_shapes
 from eagercy._ops import sequences
 from eagercy._ops.basic import cast, ones_like, reshape, stack
-from eagercy._ops.exponential import sqrt
 from eagercy._ops.gather import scatter_nd
-from eagercy._ops.norms import sum_of_squares
+from eagercy._ops.norms import euclidean_norm
 from eagercy._ops.reductions import reduce_max
 from eagercy._ops.scipy_special.gamma import lbeta  # noqa: F401  (Released pickles look for it here.)
 from eagercy._ops.segments import unsorted_segment_sum
@@ -98,7 +97,7 @@ def reduce_euclidean_norm(
 ) -> Tensor:
     """Return the root of the sum of squared magnitudes over any axes, in the input's dtype."""
     x = convert_to_tensor(input_tensor)
-    return cast(sqrt(sum_of_squares(cast(x, "float64") if x.dtype.is_integer else x, axis, keepdims)), x.dtype)
+    return cast(euclidean_norm(cast(x, "float64") if x.dtype.is_integer else x, axis, keepdims), x.dtype)
 
 
 def broadcast_static_shape(shape_x: Any, shape_y: Any) -> TensorShape:

@@ -9,6 +9,7 @@ from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops.window import Convolution
 from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import given_shape, shape_of
+from eagercy._ops.matmul import ZERO_WINS
 from eagercy._ops.windows import Padding, PerAxis, define_window_op, dilations_attr, sized_input, window_attrs
 
 
@@ -28,8 +29,9 @@ class _Family(NamedTuple):
 
 
 def _define_family(name: str, spatial: int, *extra_attrs: str, suffix: str = "") -> _Family:
-    def define(name: str, computes: str, inputs: list[str], **more: Any) -> OpDef:
-        attrs = [dilations_attr(spatial), *extra_attrs, "T: {floating, int32}"]
+    def define(name: str, computes: str, inputs: list[str], grad: Any, **more: Any) -> OpDef:
+        more["grad"] = lambda *operands, **attrs: grad(*operands, **attrs | {"zero_wins": True})
+        attrs = [dilations_attr(spatial), *extra_attrs, ZERO_WINS, "T: {floating, int32}"]
         if computes != "output":
             attrs.append("Tidx: {index} = int32")
         return define_window_op(name, Convolution, spatial, computes, inputs=inputs, attrs=attrs, linear="each", **more)

@@ -20,6 +20,8 @@ from eagercy._ops.reductions import SUM
 from eagercy._ops.shaping import SQUEEZE
 from eagercy.errors import InvalidArgumentError
 
+ZERO_WINS = "zero_wins: bool = False"
+
 
 def product_shape(
     a: AbstractTensor,
@@ -29,6 +31,7 @@ def product_shape(
     adjoint_a: bool,
     adjoint_b: bool,
     vectors: bool,
+    zero_wins: bool = False,
 ) -> Sizes:
     left, right = tuple(a.shape[-2:]), tuple(b.shape[-2:])
     left = left[::-1] if transpose_a or adjoint_a else left
@@ -36,6 +39,11 @@ def product_shape(
     if min(a.rank, b.rank) < (1 if vectors else 2) or len({left[-1], right[0]} - {None}) > 1:
         raise InvalidArgumentError(f"Cannot multiply shape {a.shape} by shape {b.shape}")
     return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *left[:-1], *right[1:])
+
+
+def zero_matmul(a: Tensor, b: Tensor, **flags: bool) -> Tensor:
+    """Return the product for rules, in which zero wins over inf and NaN as it does in `ZeroMul`."""
+    return MAT_MUL(a, b, zero_wins=True, **flags)
 
 
 def product_grad(g: Tensor, out: Tensor, a: Tensor, b: Tensor, **attrs: Any) -> tuple[Tensor, Tensor]:
@@ -48,13 +56,13 @@ def product_grad(g: Tensor, out: Tensor, a: Tensor, b: Tensor, **attrs: Any) -> 
         g, x, flip_a = EXPAND_DIMS(g, -2), EXPAND_DIMS(x, -2), False
     x_bar, y_bar = conj(x), conj(y)
     if flip_a:
-        dx = MAT_MUL(y_bar, g, transpose_a=flip_b, transpose_b=True)
+        dx = zero_matmul(y_bar, g, transpose_a=flip_b, transpose_b=True)
     else:
-        dx = MAT_MUL(g, y_bar, transpose_b=not flip_b)
+        dx = zero_matmul(g, y_bar, transpose_b=not flip_b)
     if flip_b:
-        dy = MAT_MUL(g, x_bar, transpose_a=True, transpose_b=flip_a)
+        dy = zero_matmul(g, x_bar, transpose_a=True, transpose_b=flip_a)
     else:
-        dy = MAT_MUL(x_bar, g, transpose_a=not flip_a)
+        dy = zero_matmul(x_bar, g, transpose_a=not flip_a)
     if b.ndim == 1:
         dy = SUM(dy, -1)
     if a.ndim == 1 or b.ndim not in (1, 2):
@@ -67,9 +75,10 @@ def product_grad(g: Tensor, out: Tensor, a: Tensor, b: Tensor, **attrs: Any) -> 
 def _batch_product(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> Any:
     (a, b), ranks = inputs, list(map(batching.example_rank, inputs, batched))
     is_plain = not any(op._attrs[flag] for flag in ("adjoint_a", "transpose_b", "adjoint_b"))
+    times_transpose = MAT_MUL._prepare(transpose_b=not op._attrs["transpose_a"], zero_wins=op._attrs["zero_wins"])
     if ranks == [2, 2] and not batched[0] and b.shape[-1] == 1 and is_plain:
         # The gradient of a product with a vector comes as such a column.
-        return EXPAND_DIMS(MAT_MUL(SQUEEZE(b, squeeze_dims=[-1]), a, transpose_b=not op._attrs["transpose_a"]), -1)
+        return EXPAND_DIMS(times_transpose(SQUEEZE(b, squeeze_dims=[-1]), a), -1)
     if min(ranks) >= 2:
         return broadcasting(op, inputs, batched, size)
     batching.require(min(ranks) == 1 and op._attrs["vectors"])
@@ -84,7 +93,7 @@ def _batch_product(op: Op, inputs: list[Tensor], batched: list[bool], size: Any)
     if ranks[0] == 1 and not batched[1] and ranks[1] <= 2:
         return dispatch(op, [a, b])
     if ranks[1] == 1 and not batched[0] and ranks[0] <= 2 and not op._attrs["adjoint_a"]:
-        return MAT_MUL(b, a, transpose_b=not op._attrs["transpose_a"]) if ranks[0] == 2 else dispatch(op, [b, a])
+        return times_transpose(b, a) if ranks[0] == 2 else dispatch(op, [b, a])
     matrices = [EXPAND_DIMS(a, -2) if ranks[0] == 1 else a, EXPAND_DIMS(b, -1) if ranks[1] == 1 else b]
     product = broadcasting(op, matrices, batched, size)
     return SQUEEZE(product, squeeze_dims=[axis for axis, rank in zip((-2, -1), ranks, strict=True) if rank == 1])
@@ -96,6 +105,7 @@ MAT_MUL = define_op(
     outputs=["product: T"],
     attrs=[
         *(f"{flag}: bool = False" for flag in ("transpose_a", "transpose_b", "adjoint_a", "adjoint_b", "vectors")),
+        ZERO_WINS,
         "T: {numeric}",
     ],
     kernel=MatMul,

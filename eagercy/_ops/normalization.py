@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+import math
+
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.tensor import Tensor, known_shape
-from eagercy._ops.arithmetic import conj, multiply, subtract
-from eagercy._ops.basic import RESHAPE, cast, shape_of
-from eagercy._ops.exponential import RSQRT
-from eagercy._ops.reductions import MEAN, SUM, VARIANCE, reduce_sum, reduce_with
+from eagercy._ops.arithmetic import multiply, subtract
+from eagercy._ops.basic import RESHAPE, cast, shape_of, stop_gradient
+from eagercy._ops.exponential import RSQRT, sqrt
+from eagercy._ops.norms import euclidean_norm, shrinkage
+from eagercy._ops.reductions import MEAN, SUM, VARIANCE, reduce_with, widened
 from eagercy._ops.scans import PROD
 from eagercy._ops.selection import maximum
 from eagercy.errors import InvalidArgumentError
 
 _CHANNELS_FIRST = {"NHWC": False, "NCHW": True, "NDHWC": False, "NCDHW": True}
-
-
-def _widened(x: Tensor) -> Tensor:
-    return cast(x, "float32") if x.dtype.is_floating and x.dtype.size == 2 else x
 
 
 def moments(
@@ -39,8 +38,8 @@ def batch_normalization(
 ) -> Tensor:
     """Return `(x - mean) / sqrt(variance + variance_epsilon) * scale + offset`. `offset` and `scale` may be None."""
     x = convert_to_tensor(x)
-    wide = _widened(x)
-    factor = RSQRT(_widened(convert_to_tensor(variance, dtype_hint=wide.dtype)) + variance_epsilon)
+    wide = widened(x)
+    factor = RSQRT(widened(convert_to_tensor(variance, dtype_hint=wide.dtype)) + variance_epsilon)
     result = multiply(subtract(wide, mean), factor if scale is None else factor * scale)
     result = result if offset is None else result + offset
     return result if wide is x else cast(result, x.dtype)
@@ -68,7 +67,7 @@ def fused_batch_norm(
     if (not is_training or exponential_avg_factor != 1) and (mean is None or variance is None):
         raise InvalidArgumentError("mean and variance are needed unless is_training and exponential_avg_factor is 1")
     x, rank = convert_to_tensor(x), len(data_format)
-    wide = _widened(x)
+    wide = widened(x)
     if known_shape(x).rank not in (None, rank):
         raise InvalidArgumentError(f"The shape {x.shape} does not suit the data_format {data_format}")
     channel = 1 if _CHANNELS_FIRST[data_format] else rank - 1
@@ -98,7 +97,7 @@ def fused_batch_norm(
 def l2_loss(t: Operand, name: str | None = None) -> Tensor:
     """Return `sum(t ** 2) / 2`."""
     x = convert_to_tensor(t)
-    wide = _widened(x)
+    wide = widened(x)
     return cast(SUM(wide * wide) * 0.5, x.dtype)
 
 
@@ -109,6 +108,7 @@ def l2_normalize(
     if axis is not None and dim is not None:
         raise InvalidArgumentError("Give axis or dim, not both")
     x = convert_to_tensor(x)
-    wide = _widened(x)
-    total = reduce_sum(cast(wide * conj(wide), wide.dtype.real_dtype), dim if axis is None else axis, True)
-    return cast(wide * RSQRT(maximum(total, epsilon)), x.dtype)
+    axis = dim if axis is None else axis
+    wide = widened(x) * shrinkage(euclidean_norm(stop_gradient(x), axis, True))
+    least = math.sqrt(max(epsilon, 0)) if isinstance(epsilon, int | float) else sqrt(epsilon)
+    return cast(wide / maximum(euclidean_norm(wide, axis, True), least), x.dtype)

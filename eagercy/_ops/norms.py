@@ -1,4 +1,4 @@
-"""Norms, and clipping by them. They are built from other ops, and have a gradient of zero at the origin."""
+"""Norms, and clipping by them. No power overflows on the way, and at the origin the gradient is zero."""
 
 from __future__ import annotations
 
@@ -12,11 +12,10 @@ from eagercy._define.define import execute
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._graph.inference import checked_axis
-from eagercy._ops.arithmetic import conj
-from eagercy._ops.basic import PACK, cast, constant
-from eagercy._ops.exponential import sqrt
+from eagercy._ops.basic import RESHAPE, cast, constant, stop_gradient
 from eagercy._ops.indexed_slices import IndexedSlices
-from eagercy._ops.reductions import reduce_max, reduce_sum
+from eagercy._ops.joining import concat
+from eagercy._ops.reductions import EUCLIDEAN_NORM, reduce_max, reduce_min, reduce_sum, reduce_with, widened
 from eagercy._ops.selection import where
 from eagercy._ops.shaping import squeeze, transpose
 from eagercy.errors import InvalidArgumentError, _BadTypeError
@@ -25,12 +24,25 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 def _widened(x: Tensor) -> Tensor:
     if not is_inexact(x):
         raise _BadTypeError(f"A norm needs floating-point or complex values, not {x.dtype.name} [Op:Norm]")
-    return cast(x, "float32") if x.dtype.size == 2 else x
+    return widened(x)
 
 
-def sum_of_squares(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    x = _widened(x)
-    return reduce_sum(cast(x * conj(x), x.dtype.real_dtype), axis, keepdims)
+def euclidean_norm(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Return the norm over any axes, in at least float32."""
+    return reduce_with(EUCLIDEAN_NORM, _widened(x), axis, keepdims)
+
+
+def power_norm(magnitudes: Tensor, power: float, axis: Any, keepdims: bool) -> Tensor:
+    """Return `sum(magnitudes ** power) ** (1 / power)`, scaled on the way so that the largest term is 1."""
+    extremum = reduce_max if power > 0 else reduce_min
+    scale = extremum(stop_gradient(magnitudes), axis, True)
+    scale = where((scale > 0) & (scale < math.inf), scale, 1)
+    return reduce_sum((magnitudes / scale) ** power, axis, keepdims) ** (1 / power) * extremum(scale, axis, keepdims)
+
+
+def shrinkage(length: Tensor) -> Tensor:
+    """Return 1, or where a norm has overflowed a factor for the elements that makes it fit."""
+    return cast(where(length == math.inf, 2.0**-32, 1.0), length.dtype)
 
 
 def _largest(magnitudes: Tensor, axis: Any, keepdims: bool) -> Tensor:
@@ -41,7 +53,7 @@ def _largest(magnitudes: Tensor, axis: Any, keepdims: bool) -> Tensor:
 
 def _vector_norm(x: Tensor, ord: Any, axis: Any, keepdims: bool) -> Tensor:
     if ord in ("euclidean", 2):
-        return sqrt(sum_of_squares(x, axis, keepdims))
+        return euclidean_norm(x, axis, keepdims)
     if not isinstance(ord, numbers.Real) or not float(ord) > 0:
         raise InvalidArgumentError(f"A vector norm's ord is 'euclidean' or a positive number, not {ord!r} [Op:Norm]")
     magnitudes, power = abs(x), float(ord)
@@ -49,12 +61,12 @@ def _vector_norm(x: Tensor, ord: Any, axis: Any, keepdims: bool) -> Tensor:
         return _largest(magnitudes, axis, keepdims)
     if power == 1:
         return reduce_sum(magnitudes, axis, keepdims)
-    return reduce_sum(magnitudes**power, axis, keepdims) ** (1 / power)
+    return power_norm(magnitudes, power, axis, keepdims)
 
 
 def _matrix_norm(x: Tensor, ord: Any, axes: list[int], keepdims: bool) -> Tensor:
     if ord in ("euclidean", "fro"):
-        return sqrt(sum_of_squares(x, axes, keepdims))
+        return euclidean_norm(x, axes, keepdims)
     if ord not in (1, 2, math.inf):
         raise InvalidArgumentError(f"A matrix norm's ord is 'euclidean', 'fro', 1, 2 or inf, not {ord!r} [Op:Norm]")
     if ord == 2:
@@ -96,20 +108,19 @@ def _distinct_rows(t: Operand) -> Tensor:
     return summed
 
 
-def _clip_factor(magnitude: Tensor, clip_norm: Operand) -> Tensor:
+def _beside_limit(magnitude: Tensor, clip_norm: Operand) -> list[Tensor]:
     if isinstance(clip_norm, numbers.Real) and not float(clip_norm) >= 0:
         raise InvalidArgumentError(f"clip_norm cannot be negative or NaN, but is {clip_norm}")
-    magnitude, limit = convert_together(magnitude, clip_norm)
-    within = magnitude <= limit
-    return where(within, 1, limit / where(within, 1, magnitude))
+    return convert_together(magnitude, clip_norm)
 
 
-def _scaled(t: Operand, factor: Tensor) -> Any:
+def _scaled(t: Operand, divisor: Tensor, factor: Tensor) -> Any:
+    """Divide and then multiply, since the quotient of the two, or its slope, may underflow."""
     if isinstance(t, IndexedSlices):
-        return IndexedSlices(_scaled(t.values, factor), t.indices, t.dense_shape)
+        return IndexedSlices(_scaled(t.values, divisor, factor), t.indices, t.dense_shape)
     x = convert_to_tensor(t)
     wide = _widened(x)
-    return cast(wide * cast(factor, wide.dtype), x.dtype)
+    return cast(wide / cast(divisor, wide.dtype) * cast(factor, wide.dtype), x.dtype)
 
 
 def clip_by_norm(t: Operand, clip_norm: Operand, axes: Any = None, name: str | None = None) -> Any:
@@ -119,7 +130,11 @@ def clip_by_norm(t: Operand, clip_norm: Operand, axes: Any = None, name: str | N
     """
     if axes is not None or not isinstance(t, IndexedSlices):
         t = convert_to_tensor(t)
-    return _scaled(t, _clip_factor(sqrt(sum_of_squares(_distinct_rows(t), axes, axes is not None)), clip_norm))
+    rows, keepdims = _widened(_distinct_rows(t)), axes is not None
+    length = euclidean_norm(stop_gradient(rows), axes, keepdims)
+    factor, (length, limit) = shrinkage(length), _beside_limit(length, clip_norm)
+    within, divisor = length <= limit, euclidean_norm(rows * factor, axes, keepdims)
+    return _scaled(t, where(within, 1, divisor), where(within, 1, limit * factor))
 
 
 def _listed(t_list: Iterable[Operand]) -> list[Any]:
@@ -130,8 +145,9 @@ def _listed(t_list: Iterable[Operand]) -> list[Any]:
 
 def global_norm(t_list: Iterable[Operand], name: str | None = None) -> Tensor:
     """Return the Euclidean norm of all the tensors together, in at least float32. None is skipped."""
-    squares = [sum_of_squares(_distinct_rows(t)) for t in _listed(t_list) if t is not None]
-    return sqrt(reduce_sum(PACK(squares))) if squares else constant(0.0)
+    # A norm of norms would lose the second derivatives in a tensor of zeros.
+    parts = [RESHAPE(_widened(_distinct_rows(t)), -1) for t in _listed(t_list) if t is not None]
+    return euclidean_norm(concat(parts, 0)) if parts else constant(0.0)
 
 
 def clip_by_global_norm(
@@ -143,5 +159,7 @@ def clip_by_global_norm(
     """
     values = _listed(t_list)
     magnitude = global_norm(values) if use_norm is None else convert_to_tensor(use_norm)
-    factor = where(magnitude < math.inf, _clip_factor(_widened(magnitude), clip_norm), math.nan)
-    return [None if t is None else _scaled(t, factor) for t in values], magnitude
+    length, limit = _beside_limit(_widened(magnitude), clip_norm)
+    within = length <= limit
+    divisor, factor = where(within, 1, length), where(length < math.inf, where(within, 1, limit), math.nan)
+    return [None if t is None else _scaled(t, divisor, factor) for t in values], magnitude

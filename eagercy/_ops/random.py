@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -22,9 +23,11 @@ from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.arithmetic import ZERO_MUL, add, multiply, subtract
 from eagercy._ops.basic import BROADCAST_TO, cast, given_shape, shape_of
 from eagercy._ops.gather import GATHER_V2
+from eagercy._ops.selection import SELECT
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _NUMBERS = (int, float)
+_WIDEST_SPAN = {"float16": 6e4, "bfloat16": 3e38, "float32": 3e38, "float64": 1e308}  # A little below the limits.
 _SHAPE = "T: {index} = int32"
 _MORE_DRAWS = batching.leading_axis("shape shared shared")
 
@@ -119,12 +122,20 @@ def scaled(draws: Tensor, scale: Operand, shift: Operand) -> Tensor:
 
 
 def between(draws: Tensor, minval: Operand, maxval: Operand) -> Tensor:
-    """Move draws from `[0, 1)` to `[minval, maxval)`, where None is 1."""
+    """Move draws from `[0, 1)` to `[minval, maxval)`, where None is 1.
+
+    A value that rounds up to `maxval` becomes `minval`, which rounding gives only half of its share.
+    """
     high = 1 if maxval is None else maxval
     if isinstance(minval, _NUMBERS) and isinstance(high, _NUMBERS):
-        return scaled(draws, high - minval, minval)
+        if high - minval > _WIDEST_SPAN[draws.dtype.name] and math.isfinite(minval) and math.isfinite(high):
+            return 2 * between(draws, minval / 2, high / 2)
+        values = scaled(draws, high - minval, minval)
+        return SELECT(values < high, values, minval) if minval != 0 and 0 < high - minval < math.inf else values
     low = convert_to_tensor(minval, draws.dtype)
-    return scaled(draws, subtract(high, low), low)
+    span = subtract(high, low)
+    values = scaled(draws, span, low)
+    return SELECT((values >= high) & (span > 0) & (span < math.inf), low, values)
 
 
 def in_stream_order() -> Suspension:

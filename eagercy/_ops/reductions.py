@@ -15,12 +15,13 @@ from eagercy._ext.dispatch.elementwise import Elementwise
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.ops import moments
 from eagercy._ext.ops import reduce as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, same_shape
 from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, conj
 from eagercy._ops.basic import cast, given_shape, shape_of, zeros
-from eagercy._ops.complex_parts import imag, real
+from eagercy._ops.complex_parts import COMPLEX, imag, real
 
 INDEX = "Tidx: {index} = int32"
 _SHAPE = "Tshape: {index} = int32"
@@ -100,23 +101,51 @@ ANY = reduction("Any", "bool", differentiable=False)
 ALL = reduction("All", "bool", differentiable=False)
 
 
-def _centred(x: Tensor, *axis: Tensor) -> Tensor:
-    return x - MEAN(x, *axis, keep_dims=True)
+# x - mean(x), which is exactly zero for constant data.
+DEVIATIONS: OpDef = linear_op(
+    "Deviations",
+    inputs=["input: T", "axis: Tidx?"],
+    attrs=["T: {floating}", INDEX],
+    kernel=moments.Deviations(),
+    infer=same_shape,
+    batching=batching.leading_axis("data axis"),
+    grad=lambda g, out, x, *axis: g - MEAN(g, *axis, keep_dims=True),
+)
 
 
 def _variance_grad(g: Tensor, out: Tensor, x: Tensor, *axis: Tensor, keep_dims: bool) -> Tensor:
-    return ZERO_MUL(SPREAD(g + g, shape_of(x), *axis, keep_dims=keep_dims, mean=True), _centred(x, *axis))
+    return ZERO_MUL(SPREAD(g + g, shape_of(x), *axis, keep_dims=keep_dims, mean=True), DEVIATIONS(x, *axis))
 
 
 def _variance_jvp(tangents: list[Tensor], out: Tensor, x: Tensor, *axis: Tensor, keep_dims: bool) -> Tensor:
-    return 2 * MEAN(ZERO_MUL(tangents[0], _centred(x, *axis)), *axis, keep_dims=keep_dims)
+    return 2 * MEAN(ZERO_MUL(tangents[0], DEVIATIONS(x, *axis)), *axis, keep_dims=keep_dims)
 
 
-VARIANCE = reduction("Variance", "floating", kernels.Variance, grad=_variance_grad, jvp=_variance_jvp)
-# With Sqrt's infinite slope at 0, a second derivative would subtract inf from inf.
-STD_FROM_VARIANCE = elementwise_op(
-    "StdFromVariance", Elementwise(np.sqrt), "floating", lambda out, x: DIV_NO_NAN(0.5, out)
-)
+VARIANCE = reduction("Variance", "floating", moments.Variance, grad=_variance_grad, jvp=_variance_jvp)
+# A square root with the slope 0 at 0. Only `raw_ops` reaches it.
+elementwise_op("StdFromVariance", Elementwise(np.sqrt), "floating", lambda out, x: DIV_NO_NAN(0.5, out))
+
+
+def _root_of_squares(name: str, mean: bool) -> OpDef:
+    """Define the root of a sum or mean of squares. No square overflows, and at zero every derivative is zero."""
+
+    def spread(y: Tensor, x: Tensor, axis: tuple[Tensor, ...], keep_dims: bool, mean: bool = False) -> Tensor:
+        y = SPREAD(y, shape_of(x), *axis, keep_dims=keep_dims, mean=mean) if axis or mean else y
+        return cast(y, x.dtype)
+
+    def grad(g: Tensor, out: Tensor, x: Tensor, *axis: Tensor, keep_dims: bool) -> Tensor:
+        return ZERO_MUL(spread(g, x, axis, keep_dims, mean), DIV_NO_NAN(x, spread(out, x, axis, keep_dims)))
+
+    return reduction(name, "inexact", moments.RootOfSquares, outputs=["output: real(T)"], grad=grad)
+
+
+EUCLIDEAN_NORM = _root_of_squares("EuclideanNorm", mean=False)
+ROOT_MEAN_SQUARE = _root_of_squares("RootMeanSquare", mean=True)
+
+
+def widened(x: Tensor) -> Tensor:
+    """Return 16-bit floats in float32, and anything else as it is."""
+    return cast(x, "float32") if x.dtype.is_floating and x.dtype.size == 2 else x
 
 
 def _rows_shape(x: AbstractTensor, axis: AbstractTensor | None = None) -> Sizes:
@@ -238,7 +267,12 @@ def reduce_variance(
 
 def reduce_std(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """Return the square root of `reduce_variance`. Where that is zero, so is every derivative."""
-    return STD_FROM_VARIANCE(reduce_variance(input_tensor, axis, keepdims))
+    x, axes = convert_to_tensor(input_tensor), () if axis is None else (axis,)
+    if x.dtype.is_complex:
+        deviations = COMPLEX(DEVIATIONS(real(x), *axes), DEVIATIONS(imag(x), *axes))
+    else:
+        deviations = DEVIATIONS(widened(x), *axes)
+    return cast(reduce_with(ROOT_MEAN_SQUARE, deviations, axis, keepdims), x.dtype.real_dtype)
 
 
 def count_nonzero(

@@ -15,7 +15,8 @@ from eagercy._ext.ops import gather as gather_kernels
 from eagercy._ext.ops import scatter as kernels
 from eagercy._ext.value.tensor import Tensor, VariableBase
 from eagercy._graph.inference import same_shape
-from eagercy._ops.basic import given_shape, shape_of, zeros_like
+from eagercy._ops.arithmetic import ZERO_MUL
+from eagercy._ops.basic import cast, given_shape, shape_of, zeros_like
 from eagercy._ops.gather import GATHER_ND, gathered_nd_shape
 from eagercy._ops.indexed_slices import IndexedSlices
 from eagercy._ops.slicing import MASKS
@@ -77,6 +78,28 @@ SCATTER_LAST: OpDef = linear_op(
 )
 
 
+def _extremum_grad(g: Tensor, out: Tensor, x: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor, None, Tensor]:
+    wide = "float64" if x.dtype.size == 8 else "float32"
+    kept, taken = (cast((y == best) | (y != y), wide) for y, best in [(x, out), (updates, GATHER_ND(out, indices))])
+    ties = TENSOR_ADD(kept, indices, taken)
+    shares = cast(kept / ties, x.dtype), cast(taken / GATHER_ND(ties, indices), x.dtype)
+    return ZERO_MUL(g, shares[0]), None, ZERO_MUL(GATHER_ND(g, indices), shares[1])
+
+
+TENSOR_MIN, TENSOR_MAX = (
+    define_op(
+        name,
+        inputs=["tensor: T", "indices: Tindices", "updates: T"],
+        attrs=["T: {real}", _INDICES],
+        kernel=kernels.TensorScatter(Elementwise(ufunc), in_place=False),  # The rule reads the old values.
+        infer=same_shape,
+        batching=batching_indices.by_coordinates,
+        grad=_extremum_grad,
+    )
+    for name, ufunc in [("TensorScatterMin", np.minimum), ("TensorScatterMax", np.maximum)]
+)
+
+
 def tensor_scatter_nd_update(tensor: Operand, indices: Operand, updates: Operand, name: str | None = None) -> Tensor:
     """Return `tensor` with the slices that `gather_nd` would pick replaced. Of equal indices, the last wins."""
     return TENSOR_UPDATE(tensor, indices, updates)
@@ -90,6 +113,16 @@ def tensor_scatter_nd_add(tensor: Operand, indices: Operand, updates: Operand, n
 def tensor_scatter_nd_sub(tensor: Operand, indices: Operand, updates: Operand, name: str | None = None) -> Tensor:
     """Return `tensor` with `updates` subtracted from the slices that `gather_nd` would pick."""
     return TENSOR_SUB(tensor, indices, updates)
+
+
+def tensor_scatter_nd_min(tensor: Operand, indices: Operand, updates: Operand, name: str | None = None) -> Tensor:
+    """Return `tensor` with the slices that `gather_nd` would pick lowered to `updates`. Ties share the gradient."""
+    return TENSOR_MIN(tensor, indices, updates)
+
+
+def tensor_scatter_nd_max(tensor: Operand, indices: Operand, updates: Operand, name: str | None = None) -> Tensor:
+    """Return `tensor` with the slices that `gather_nd` would pick raised to `updates`. Ties share the gradient."""
+    return TENSOR_MAX(tensor, indices, updates)
 
 
 def _variable_scatter(name: str, dtypes: str, kernel: Kernel) -> OpDef:

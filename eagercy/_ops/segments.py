@@ -17,6 +17,7 @@ from eagercy._ops.basic import cast, given_shape, ones_like, reshape, shape_of, 
 from eagercy._ops.exponential import RSQRT
 from eagercy._ops.gather import GATHER, GATHER_V2
 from eagercy._ops.joining import concat
+from eagercy._ops.reductions import widened
 from eagercy._ops.selection import maximum
 from eagercy.errors import _BadTypeError
 
@@ -140,7 +141,8 @@ def unsorted_segment_sqrt_n(
     data: Operand, segment_ids: Operand, num_segments: Operand, name: str | None = None
 ) -> Tensor:
     """Return `unsorted_segment_sum` divided by the square root of each segment's size."""
-    return _divide_by_sqrt_count(UNSORTED_SUM(_inexact(data), segment_ids, num_segments), segment_ids)
+    x = _inexact(data)
+    return cast(_divide_by_sqrt_count(UNSORTED_SUM(widened(x), segment_ids, num_segments), segment_ids), x.dtype)
 
 
 def _inexact(data: Operand) -> Tensor:

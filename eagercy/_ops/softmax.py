@@ -17,6 +17,7 @@ from eagercy._ops.arithmetic import ZERO_MUL
 from eagercy._ops.basic import BROADCAST_TO, EXPAND_DIMS, RESHAPE, cast, shape_of, stack, unstack
 from eagercy._ops.exponential import exp
 from eagercy._ops.reductions import SUM, TO_ROWS, by_rows, reduce_with, reduction, weighted_rule
+from eagercy._ops.selection import SELECT
 from eagercy.errors import InvalidArgumentError
 
 
@@ -37,6 +38,12 @@ def _row_sum(x: Tensor) -> Tensor:
     return SUM(x, -1, keep_dims=True)
 
 
+def _log_softmax_jvp(tangents: list[Tensor], out: Tensor, x: Tensor) -> Tensor:
+    # A shift changes nothing. Without this one, the tangent of a row's dominant entry would cancel.
+    shifted = tangents[0] - _row_sum(SELECT(out > -0.5, tangents[0], 0))
+    return shifted - _row_sum(ZERO_MUL(shifted, exp(out)))
+
+
 def _softmax_grad_grad(h: Tensor, out: Tensor, y: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
     in_y = ZERO_MUL(h, g - _row_sum(ZERO_MUL(g, y))) - ZERO_MUL(g, _row_sum(ZERO_MUL(h, y)))
     return in_y, SOFTMAX_GRAD(y, h)
@@ -51,8 +58,8 @@ SOFTMAX_GRAD: OpDef = _row_op("SoftmaxGrad", "y: T", "dy: T", grad=_softmax_grad
 LOG_SOFTMAX = _row_op(
     "LogSoftmax",
     "logits: T",
-    grad=lambda g, out, x: g - ZERO_MUL(_row_sum(g), exp(out)),
-    jvp=lambda tangents, out, x: tangents[0] - _row_sum(ZERO_MUL(tangents[0], exp(out))),
+    grad=lambda g, out, x: DENSE_SLOPE(x, -g),
+    jvp=_log_softmax_jvp,
 )
 # Softmax, but with weights for the rows that have no finite maximum too.
 LOGSUMEXP_GRAD = _row_op("LogSumExpGrad", "logits: T", **_SOFTMAX_RULE)
@@ -67,9 +74,16 @@ def _dense_loss_shape(logits: AbstractTensor, labels: AbstractTensor) -> Sizes:
 
 def _dense_grad(g: Tensor, out: Tensor, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     g = EXPAND_DIMS(g, -1)
-    return ZERO_MUL(g, ZERO_MUL(_row_sum(labels), SOFTMAX(logits)) - labels), ZERO_MUL(-g, LOG_SOFTMAX(logits))
+    return ZERO_MUL(g, DENSE_SLOPE(logits, labels)), ZERO_MUL(-g, LOG_SOFTMAX(logits))
 
 
+def _dense_slope_grad(g: Tensor, out: Tensor, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    weights = SOFTMAX(logits)
+    return ZERO_MUL(_row_sum(labels), SOFTMAX_GRAD(weights, g)), _row_sum(ZERO_MUL(g, weights)) - g
+
+
+# sum(labels) * softmax(logits) - labels, without its cancellation where one class has nearly all the weight.
+DENSE_SLOPE: OpDef = _row_op("SoftmaxCrossEntropyGrad", "logits: T", "labels: T", grad=_dense_slope_grad, kind="chain")
 CROSS_ENTROPY = _row_op("SoftmaxCrossEntropy", "logits: T", "labels: T", infer=_dense_loss_shape, grad=_dense_grad)
 SPARSE_CROSS_ENTROPY = _row_op(
     "SparseSoftmaxCrossEntropy",

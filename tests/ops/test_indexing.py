@@ -226,3 +226,12 @@ def test_rare_keys_can_be_assigned(key):
     variable[key].assign(9)
     expected[key] = 9
     assert_array_equal(variable.numpy(), expected)
+
+
+def test_entries_that_tie_in_a_scattered_extremum_share_the_gradient():
+    def total(x, updates):
+        return ec.reduce_sum(ec.tensor_scatter_nd_max(x * 1, [[0], [0], [1], [2]], updates))
+
+    x, updates = np.array([1.0, 5, 0, 7]), np.array([1.0, 1, 2, np.nan])
+    for slopes in (ec.grad(total, (0, 1)), ec.function(ec.grad(total, (0, 1)))):
+        assert [each.tolist() for each in slopes(x, updates)] == [[1 / 3, 1, 0, 1], [1 / 3, 1 / 3, 0, 1]]

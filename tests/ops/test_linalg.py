@@ -166,3 +166,29 @@ def test_einsum_keeps_intermediate_results_small():
     finally:
         set_callbacks(before)
     assert max(sizes) == 20
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_square_roots_of_singular_and_defective_matrices(dtype):
+    tolerance = 4 * np.finfo(dtype).eps ** 0.5
+    for n in range(1, 8):
+        assert_allclose(la.sqrtm(np.ones((n, n), dtype)), n**-0.5, atol=tolerance)
+    assert_array_equal(la.sqrtm(np.zeros((2, 2), dtype)), 0)
+    assert_allclose(la.sqrtm(np.array([[4, 1], [0, 4]], dtype)), [[2, 0.25], [0, 2]], atol=1e-6)
+    assert_allclose(la.sqrtm(np.diag([1e-20, 1e10]).astype(dtype)), np.diag([1e-10, 1e5]), rtol=1e-6)
+    assert np.isnan(la.sqrtm(np.array([[0, 1], [0, 0]], dtype))).all()
+    assert np.isnan(slope(lambda x: abs(la.sqrtm(x) + 1), np.diag([0, 1]).astype(dtype))).all()
+
+
+def test_a_negative_eigenvalue_has_only_a_complex_root():
+    x = np.array([[[-4.0, 0], [0, 1]], [[0, -2], [2, 0]]])
+    assert_allclose(la.sqrtm(x), [np.full((2, 2), np.nan), [[1, -1], [1, 1]]])
+    assert_allclose(la.sqrtm(x[0] + 0j), np.diag([2j, 1]))
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (2, 0, 0), (0, 2, 2)])
+def test_empty_factors_and_roots(shape):
+    x = np.zeros(shape)
+    for function in (la.sqrtm, lambda x: la.lu(x).lu):
+        assert function(x).shape == slope(function, x).shape == shape
+    assert (la.lu(x, "int64").p.shape, la.lu(x, "int64").p.dtype) == (shape[:-1], ec.int64)

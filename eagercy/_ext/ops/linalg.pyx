@@ -2,7 +2,7 @@
 
 from cpython.exc cimport PyErr_Occurred
 from cpython.ref cimport PyObject
-from libc.math cimport isfinite
+from libc.math cimport NAN
 
 from eagercy._ext.dispatch.elementwise cimport find_ufunc_loop
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
@@ -11,12 +11,13 @@ from eagercy._ext.ops.common cimport copy_of, run_in_float32
 from eagercy._ext.ops.matrices cimport (
     adjoint_of, banded, check_matrix, columns, conjugated, new_identity, new_stack, resized, rows,
 )
+from eagercy._ext.ops.nonfinite cimport is_finite, tensor_of
 from eagercy._ext.value.dtype cimport (
     COMPLEX128, COMPLEX64, COMPLEX_KIND, FLOAT32, FLOAT64, is_half, itemsize, kind, real_code,
 )
 from eagercy._ext.value.storage cimport cast_data, new_tensor, new_zeros, reshaped
 from eagercy._ext.value.strides cimport gather_strided, product, row_major_strides
-from eagercy._ext.value.tensor cimport Tensor, byte_count, shape_of
+from eagercy._ext.value.tensor cimport Tensor, array_view, byte_count, shape_of
 
 import numpy as np
 from numpy.linalg import _umath_linalg as lapack
@@ -104,11 +105,26 @@ cdef inline int real_count(Tensor x) noexcept:
 
 cdef int check_finite(Tensor x) except -1:
     """LAPACK's iterations can run for ever, or end with a wrong finite result, on inf or NaN."""
-    cdef Py_ssize_t i
-    for i in range(x.count * real_count(x)):
-        if not isfinite(real_at(x, i)):
-            raise InvalidArgumentError(f"The input, of shape {shape_of(x)}, contains inf or NaN")
+    if not is_finite(x):
+        raise InvalidArgumentError(f"The input, of shape {shape_of(x)}, contains inf or NaN")
     return 0
+
+
+cdef tuple set_aside_nan(Tensor a):
+    """The matrices, with the identity for each that holds a NaN, and a mask of those or None.
+
+    LAPACK's search for a pivot can pass over a NaN, and then take the matrix for singular.
+    """
+    if is_finite(a):
+        return a, None
+    spoiled = np.isnan(array_view(a)).any((-2, -1))
+    return tensor_of(np.where(spoiled[..., None, None], np.eye(rows(a)), array_view(a)), a.code), spoiled
+
+
+cdef Tensor restore_nan(Tensor result, spoiled, int core_rank):
+    if spoiled is None:
+        return result
+    return tensor_of(np.where(spoiled.reshape(spoiled.shape + (1,) * core_rank), NAN, array_view(result)), result.code)
 
 
 cdef int check(bint success, Tensor x, str failure) except -1:
@@ -165,30 +181,41 @@ cdef class Lapack(Kernel):
 
 
 cdef class Solve(Lapack):
-    cdef bint adjoint
+    """With `zero_wins`, a right-hand side of zero has the solution zero even if the matrix is not finite."""
 
-    def __cinit__(self, adjoint):
-        self.adjoint = adjoint
+    cdef bint adjoint, zero_wins
+
+    def __cinit__(self, adjoint, zero_wins=False):
+        self.adjoint, self.zero_wins = adjoint, zero_wins
 
     cdef object compute(self, Tensor a, Tensor b):
         cdef Tensor left, right
         left, right = broadcast_system(adjoint_of(a) if self.adjoint else a, b)
         cdef Tensor out = new_tensor(a.code, right.rank, right.dims)
+        cdef bint finite = is_finite(a)
+        spoiled = None
+        if not finite:
+            left, spoiled = set_aside_nan(left)
         check(call_lapack(SOLVE, (left, right, out), rows(a), columns(b)), a, "is singular, so not invertible")
-        return out
+        out = restore_nan(out, spoiled, 2)
+        if finite or not self.zero_wins:
+            return out
+        return tensor_of(np.where(array_view(right).any(-2, keepdims=True), array_view(out), 0), a.code)
 
 
 cdef class Inverse(Solve):
     cdef object compute(self, Tensor a, Tensor b):
         cdef Tensor out = new_tensor(a.code, a.rank, a.dims)
+        a, spoiled = set_aside_nan(a)
         check(call_lapack(INVERSE, (a, out), rows(a), rows(a)), a, "is singular, so not invertible")
+        out = restore_nan(out, spoiled, 2)
         return adjoint_of(out) if self.adjoint else out
 
 
 ctypedef struct Triangle:
     Py_ssize_t size, width  # The order of the matrix, and the number of right-hand sides.
     Py_ssize_t row_step, column_step  # In elements.
-    bint lower
+    bint lower, skips_zeros
     int code
     Loop matmul
     void* data
@@ -201,8 +228,9 @@ cdef bint substitute(Triangle* t, number* a, number* x, number* scratch) noexcep
     cdef Py_ssize_t sizes[4]
     cdef char* pointers[3]
     cdef number factor
+    cdef bint skips_zeros = t.skips_zeros
     while done < n:
-        count = min(<Py_ssize_t>BLOCK, n - done)
+        count = n if t.skips_zeros else min(<Py_ssize_t>BLOCK, n - done)
         start = done if t.lower else n - done - count
         solved = 0 if t.lower else n - done  # The first of the rows that are done.
         if done:
@@ -219,12 +247,14 @@ cdef bint substitute(Triangle* t, number* a, number* x, number* scratch) noexcep
             for j in range(start if t.lower else i + 1, i if t.lower else start + count):
                 factor = a[i * t.row_step + j * t.column_step]
                 for c in range(w):
-                    x[i * w + c] = x[i * w + c] - factor * x[j * w + c]
+                    if not skips_zeros or factor != 0 and x[j * w + c] != 0:
+                        x[i * w + c] = x[i * w + c] - factor * x[j * w + c]
             factor = a[i * (n + 1)]
             if factor == 0:
                 return False
             for c in range(w):
-                x[i * w + c] = x[i * w + c] / factor
+                if not skips_zeros or x[i * w + c] != 0:
+                    x[i * w + c] = x[i * w + c] / factor
         done += count
     return True
 
@@ -248,14 +278,21 @@ cdef bint substitute_all(Triangle* t, Py_ssize_t count, char* a, char* x, char* 
 
 
 cdef class TriangularSolve(Lapack):
-    """NumPy has no triangular solver, so this is substitution around the matrix product."""
+    """NumPy has no triangular solver, so this is substitution around the matrix product.
 
-    cdef bint lower, adjoint
+    With `zero_wins`, zero times or over an inf or a NaN is zero.
+    """
 
-    def __cinit__(self, lower, adjoint):
-        self.lower, self.adjoint = lower, adjoint
+    cdef bint lower, adjoint, zero_wins
+
+    def __cinit__(self, lower, adjoint, zero_wins):
+        self.lower, self.adjoint, self.zero_wins = lower, adjoint, zero_wins
 
     cdef object compute(self, Tensor a, Tensor b):
+        cdef Tensor out = self.solution(a, b, False)
+        return self.solution(a, b, True) if self.zero_wins and not is_finite(out) else out
+
+    cdef Tensor solution(self, Tensor a, Tensor b, bint skips_zeros):
         cdef Tensor left, right
         left, right = broadcast_system(conjugated(a) if self.adjoint else a, b)
         cdef Tensor out = copy_of(right), scratch = out
@@ -263,7 +300,7 @@ cdef class TriangularSolve(Lapack):
             return out
         cdef Py_ssize_t n = rows(a), scratch_size = BLOCK * columns(b), count = out.count // (n * columns(b))
         cdef Triangle t = Triangle(n, columns(b), 1 if self.adjoint else n, n if self.adjoint else 1,
-                                   self.lower != self.adjoint, a.code, NULL, NULL)
+                                   self.lower != self.adjoint, skips_zeros, a.code, NULL, NULL)
         cdef bint nonsingular
         if n > BLOCK:
             t.matmul, scratch = loop_of(MATMUL, a.code, &t.data), new_tensor(a.code, 1, &scratch_size)
@@ -298,16 +335,18 @@ cdef class Determinant(Lapack):
         if a.count == 0:
             return ones_per_matrix(a)
         cdef Tensor out = new_stack(a, a.code, 0, 0, 0)
+        a, spoiled = set_aside_nan(a)
         call_lapack(DET, (a, out), rows(a), rows(a))
-        return out
+        return restore_nan(out, spoiled, 0)
 
 
 cdef class LogDeterminant(Lapack):
     cdef object compute(self, Tensor a, Tensor b):
         cdef Tensor sign = new_stack(a, a.code, 0, 0, 0) if a.count else ones_per_matrix(a)
         cdef Tensor log = new_stack(a, real_code(a.code), 0, 0, 0)
+        a, spoiled = set_aside_nan(a)
         call_lapack(SLOGDET, (a, sign, log), rows(a), rows(a))
-        return [sign, cast_data(log, a.code)]
+        return [restore_nan(sign, spoiled, 0), restore_nan(cast_data(log, a.code), spoiled, 0)]
 
 
 cdef Tensor empty_vector(int code):

@@ -5,10 +5,12 @@ from libc.string cimport memset
 
 from eagercy._ext.dispatch.elementwise cimport TypedLoop, find_ufunc_loop
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.kernels.finite cimport has_finite_factors
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.ops.common cimport run_in_float32
 from eagercy._ext.ops.matrices cimport conjugated
-from eagercy._ext.value.dtype cimport DTYPES, is_half, itemsize
+from eagercy._ext.ops.nonfinite cimport is_finite, without_zero_terms
+from eagercy._ext.value.dtype cimport DTYPES, FLOAT32, FLOAT64, is_half, is_inexact, itemsize
 from eagercy._ext.value.storage cimport new_tensor
 from eagercy._ext.value.strides cimport product
 from eagercy._ext.value.tensor cimport Tensor, byte_count, shape_of
@@ -80,16 +82,28 @@ cdef int resolve(int code) except -1:
     return 0
 
 
+cdef inline bint is_unspoiled(Tensor out, Py_ssize_t rows, Py_ssize_t columns) noexcept:
+    """Whether a stack of products shows that no factor holds an inf or a NaN."""
+    if out.count == rows * columns and out.code == FLOAT32:
+        return has_finite_factors(<float*>out.data, rows, columns)
+    if out.count == rows * columns and out.code == FLOAT64:
+        return has_finite_factors(<double*>out.data, rows, columns)
+    return not is_inexact(out.code) or is_finite(out)
+
+
 cdef class MatMul(Kernel):
-    """Batch axes broadcast. With `vectors`, an operand of rank 1 is treated as NumPy's matmul treats it."""
+    """Batch axes broadcast. With `vectors`, an operand of rank 1 is treated as NumPy's matmul treats it.
 
-    cdef bint transpose_a, transpose_b, adjoint_a, adjoint_b, vectors
+    With `zero_wins`, a term with a factor of zero is zero even if the other factor is inf or NaN.
+    """
 
-    def __cinit__(self, transpose_a, transpose_b, adjoint_a, adjoint_b, vectors):
+    cdef bint transpose_a, transpose_b, adjoint_a, adjoint_b, vectors, zero_wins
+
+    def __cinit__(self, transpose_a, transpose_b, adjoint_a, adjoint_b, vectors, zero_wins):
         if transpose_a and adjoint_a or transpose_b and adjoint_b:
             raise InvalidArgumentError("An operand can be transposed or adjoint, but not both")
         self.transpose_a, self.transpose_b = transpose_a or adjoint_a, transpose_b or adjoint_b
-        self.adjoint_a, self.adjoint_b, self.vectors = adjoint_a, adjoint_b, vectors
+        self.adjoint_a, self.adjoint_b, self.vectors, self.zero_wins = adjoint_a, adjoint_b, vectors, zero_wins
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0], y = <Tensor>args[1]
@@ -135,4 +149,6 @@ cdef class MatMul(Kernel):
         else:
             with nogil:
                 multiply(code, &a, &b, out.data, batch_rank, dims)
+        if self.zero_wins and not is_unspoiled(out, a.rows, b.columns):
+            return without_zero_terms(op, args, n, 0, 1, out)
         return out

@@ -9,13 +9,21 @@ cdef object SVD = lapack.svd_s if hasattr(lapack, "svd_s") else lapack.svd_n_s
 cdef object NEXT = np.array([1, 2, 0]), PREVIOUS = np.array([2, 0, 1])
 
 
-def cross(a, b):
+cdef object zero_multiply(a, b):
+    return np.where((a == 0) | (b == 0), 0, a * b)
+
+
+def cross(a, b, zero_wins):
     cdef bint fits = a.ndim > 0 and b.ndim > 0 and a.shape[a.ndim - 1] == b.shape[b.ndim - 1] == 3
     for left, right in zip(reversed(a.shape), reversed(b.shape)):
         fits = fits and (left == right or left == 1 or right == 1)
     if not fits:
         raise InvalidArgumentError(f"The shapes {a.shape} and {b.shape} must end in 3 and broadcast")
-    return a.take(NEXT, -1) * b.take(PREVIOUS, -1) - a.take(PREVIOUS, -1) * b.take(NEXT, -1)
+    a_next, a_previous, b_next, b_previous = [x.take(order, -1) for x in (a, b) for order in (NEXT, PREVIOUS)]
+    result = a_next * b_previous - a_previous * b_next
+    if not zero_wins or np.logical_and.reduce(np.isfinite(result), None):
+        return result
+    return zero_multiply(a_next, b_previous) - zero_multiply(a_previous, b_next)
 
 
 cdef object products_of_others(values):
@@ -44,6 +52,7 @@ def cofactors(a, direction=None):
     u, vh = u.conjugate(), vh.conjugate()
     if direction is None:
         return scale[..., None, None] * ((u * products_of_others(s)[..., None, :]) @ vh)
+    scale[np.logical_and.reduce(direction == 0, (-2, -1))] = 0  # Zero wins over a matrix that is not finite.
     diagonal = np.arange(s.shape[s.ndim - 1])
     pairs = s[..., None, :].repeat(len(diagonal), -2)
     pairs[..., diagonal, diagonal] = 1

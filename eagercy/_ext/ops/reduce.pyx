@@ -7,17 +7,18 @@ from eagercy._ext.dispatch.elementwise cimport Elementwise
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport EC_ALL, EC_ANY, EC_MAX, EC_MEAN, EC_MIN, EC_PROD, EC_SUM, MAX_RANK, lib
 from eagercy._ext.ops.common cimport as_tuple, checked_axis, ensure_dtype, index_at, read_ints, run_in_float32
+from eagercy._ext.ops.nonfinite cimport is_finite, tensor_of
 from eagercy._ext.value.convert cimport OPERAND, from_data
 from eagercy._ext.value.dtype cimport FLOAT32, INT32, INT64, INT_KIND, code_of, is_half, is_inexact, itemsize, kind
 from eagercy._ext.value.storage cimport cast_data, checked_count, new_tensor, reshaped
 from eagercy._ext.value.strides cimport NOGIL_COUNT, gather_strided, product, row_major_strides
-from eagercy._ext.value.tensor cimport Tensor, shape_of
+from eagercy._ext.value.tensor cimport Tensor, array_view, shape_of
 
 import numpy as np
 
 from eagercy.errors import InvalidArgumentError
 
-cdef Elementwise DIVIDE = Elementwise(np.divide), SQUARED_DIFFERENCE = Elementwise(own="squared_difference")
+cdef Elementwise DIVIDE = Elementwise(np.divide), MULTIPLY = Elementwise(np.multiply)
 cdef Elementwise REACHES_EXTREMUM = Elementwise(own="reaches_extremum")
 KINDS = {
     "Sum": EC_SUM, "Mean": EC_MEAN, "Prod": EC_PROD, "Max": EC_MAX, "Min": EC_MIN, "Any": EC_ANY, "All": EC_ALL,
@@ -146,7 +147,18 @@ cdef Tensor reduce_axes(int reduction, Tensor x, long long mask, int rank, const
 cdef Tensor reduce_to(int reduction, Tensor x, long long mask, bint keep_dims):
     cdef Py_ssize_t dims[MAX_RANK]
     cdef int rank = reduced_dims(x, mask, keep_dims, dims)
-    return reduce_axes(reduction, x, mask, rank, dims)
+    cdef Tensor out = reduce_axes(reduction, x, mask, rank, dims)
+    if reduction == EC_MEAN and is_inexact(x.code) and not is_finite(out):
+        return mean_without_overflow(x, mask, out)
+    return out
+
+
+cdef Tensor mean_without_overflow(Tensor x, long long mask, Tensor plain):
+    """Take again, from scaled elements, each mean that is not finite. It may fit where its sum did not."""
+    cdef Tensor scale = from_data(2.0 ** 64, x.code, OPERAND)
+    cdef Tensor mean = reduce_axes(EC_MEAN, run_binary(DIVIDE, None, x, scale), mask, plain.rank, plain.dims)
+    again = array_view(run_binary(MULTIPLY, None, mean, scale))
+    return tensor_of(np.where(np.isfinite(array_view(plain)) | np.isnan(again), array_view(plain), again), x.code)
 
 
 cdef class Reduce(Kernel):
@@ -164,26 +176,12 @@ cdef class Reduce(Kernel):
             return run_in_float32(self, op, args, n)
         if self.reduction < 0:
             self.reduction = KINDS[op._definition.name]
+        cdef Tensor out
         if n == 1 and not self.keep_dims:
-            return reduce_block(self.reduction, x, 1, x.count, 1, 0, NULL)
+            out = reduce_block(self.reduction, x, 1, x.count, 1, 0, NULL)
+            if self.reduction != EC_MEAN or not is_inexact(x.code) or is_finite(out):
+                return out
         return reduce_to(self.reduction, x, axis_mask(args[1] if n > 1 else NULL, x.rank), self.keep_dims)
-
-
-cdef class Variance(Kernel):
-    """In two passes, so that a large mean costs no precision."""
-
-    cdef bint keep_dims
-
-    def __cinit__(self, keep_dims):
-        self.keep_dims = keep_dims
-
-    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Tensor x = <Tensor>args[0]
-        if is_half(x.code):
-            return run_in_float32(self, op, args, n)
-        cdef long long mask = axis_mask(args[1] if n > 1 else NULL, x.rank)
-        cdef Tensor squares = run_binary(SQUARED_DIFFERENCE, op, x, reduce_to(EC_MEAN, x, mask, True))
-        return reduce_to(EC_MEAN, squares, mask, self.keep_dims)
 
 
 cdef bint are_ones(const floating* x, Py_ssize_t count) noexcept:

@@ -21,6 +21,9 @@ ctypedef fused number:
     float complex
     double complex
 
+cdef enum:
+    STRIP = 512  # Columns whose running sums are kept at once.
+
 cdef enum Step:
     ADD, MULTIPLY, RECUR
 
@@ -65,8 +68,35 @@ cdef void scan(const Job* job, number* out) noexcept nogil:
                 out[j] = advance(step, out[j - stride], x, terms, j - lag)
 
 
+cdef void sum_singles(const Job* job, Py_ssize_t inner, float* out) noexcept nogil:
+    """Keep the running sums in double, since in single precision a long one drifts, and in the end stalls."""
+    cdef const float* x = <float*>job.x
+    cdef double totals[STRIP]
+    cdef double total
+    cdef Py_ssize_t block, strip, j, at, width, stride = -inner if job.reverse else inner
+    cdef Py_ssize_t lag = stride if job.exclusive else 0
+    for block in range(job.outer):
+        for strip in range((inner + STRIP - 1) // STRIP):
+            at = (block * job.count + (job.count - 1 if job.reverse else 0)) * inner + strip * STRIP
+            width = min(<Py_ssize_t>STRIP, inner - strip * STRIP)
+            for j in range(width):
+                totals[j] = out[at + j] = 0 if job.exclusive else x[at + j]
+            total = totals[0]
+            for _ in range(1, job.count if width == 1 else 0):
+                at += stride
+                total += x[at - lag]
+                out[at] = <float>total
+            for _ in range(1, job.count if width > 1 else 0):
+                at += stride
+                for j in range(width):
+                    totals[j] += x[at - lag + j]
+                    out[at + j] = <float>totals[j]
+
+
 cdef void scan_as(int code, const Job* job, char* out) noexcept nogil:
-    if code == FLOAT32:
+    if job.step == ADD and (code == FLOAT32 or code == COMPLEX64):
+        sum_singles(job, job.inner if code == FLOAT32 else 2 * job.inner, <float*>out)
+    elif code == FLOAT32:
         scan(job, <float*>out)
     elif code == FLOAT64:
         scan(job, <double*>out)

@@ -8,7 +8,7 @@ from eagercy._ext.ops.slicing import StridedSlice
 
 @disjoint_base
 class TensorScatter(Kernel):
-    def __new__(cls, combine: Elementwise | None = None) -> Self: ...
+    def __new__(cls, combine: Elementwise | None = None, in_place: bool = True) -> Self: ...
 
 @disjoint_base
 class VariableScatter(Kernel):

@@ -28,8 +28,8 @@ cdef class TensorScatter(Kernel):
 
     cdef Elementwise combine
 
-    def __cinit__(self, Elementwise combine=None):
-        self.combine, self.updates_in_place = combine, True
+    def __cinit__(self, Elementwise combine=None, bint in_place=True):
+        self.combine, self.updates_in_place = combine, in_place
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Selection s

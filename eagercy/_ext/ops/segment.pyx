@@ -17,6 +17,9 @@ from eagercy._ext.value.tensor cimport Tensor, array_view, shape_of
 
 from eagercy.errors import InvalidArgumentError, _BadIndexError
 
+cdef enum:
+    LONG = 255  # The most terms of a sum in single precision.
+
 # Narrower types are widened to these, and a complex number is two reals.
 ctypedef fused number:
     int64_t
@@ -58,6 +61,15 @@ cdef Tensor count_members(Tensor ids, Py_ssize_t segments):
     return counts
 
 
+cdef int64_t longest(Tensor ids, Py_ssize_t segments) except -1:
+    cdef Tensor counts = count_members(ids, segments)
+    cdef int64_t most = 0
+    cdef Py_ssize_t i
+    for i in range(segments):
+        most = max(most, (<int64_t*>counts.data)[i])
+    return most
+
+
 cdef Py_ssize_t sorted_count(Tensor ids) except -1:
     """The number of segments that sorted ids imply."""
     cdef Py_ssize_t i, last = 0
@@ -69,6 +81,25 @@ cdef Py_ssize_t sorted_count(Tensor ids) except -1:
                                        f"{index_at(ids, i)}")
         last = index_at(ids, i)
     return last + 1 if ids.count else 0
+
+
+cdef void sum_singles(const Job* job, double* out) noexcept nogil:
+    """Add single precision into double, as `reduce_segments` would."""
+    cdef Py_ssize_t i, j, segment, width = job.width
+    for i in range(job.slices):
+        segment = job.ids[i]
+        if 0 <= segment < job.segments:
+            for j in range(width):
+                out[segment * width + j] += (<const float*>job.data)[i * width + j]
+            job.counts[segment] += 1
+    divide_by_counts(job, out)
+
+
+cdef inline void divide_by_counts(const Job* job, number* out) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(job.segments if job.reduction == EC_MEAN else 0):
+        for j in range(i * job.width, (i + 1) * job.width if job.counts[i] > 1 else 0):
+            out[j] = out[j] / <number>job.counts[i]
 
 
 cdef void reduce_segments(const Job* job, number* out) noexcept nogil:
@@ -97,13 +128,13 @@ cdef void reduce_segments(const Job* job, number* out) noexcept nogil:
             for j in range(width):
                 total[j] = row[j] if row[j] < total[j] or row[j] != row[j] else total[j]
         job.counts[segment] += 1
-    for i in range(job.segments if job.reduction == EC_MEAN else 0):
-        for j in range(i * width, (i + 1) * width if job.counts[i] > 1 else 0):
-            out[j] = out[j] / <number>job.counts[i]
+    divide_by_counts(job, out)
 
 
-cdef void reduce_segments_as(int code, const Job* job, char* out) noexcept nogil:
-    if real_code(code) == FLOAT32:
+cdef void reduce_segments_as(int code, int out_code, const Job* job, char* out) noexcept nogil:
+    if code != out_code:
+        sum_singles(job, <double*>out)
+    elif real_code(code) == FLOAT32:
         reduce_segments(job, <float*>out)
     elif real_code(code) == FLOAT64:
         reduce_segments(job, <double*>out)
@@ -115,6 +146,15 @@ cdef void reduce_segments_as(int code, const Job* job, char* out) noexcept nogil
 
 cdef inline Py_ssize_t real_count(int code) noexcept:
     return 2 if code == COMPLEX64 or code == COMPLEX128 else 1
+
+
+cdef int accumulator_code(int reduction, int code, Tensor ids, Py_ssize_t segments) except -1:
+    """In single precision a long sum drifts, and that of a mean can overflow."""
+    if real_code(code) != FLOAT32 or reduction > EC_MEAN:
+        return code
+    if reduction == EC_SUM and (ids.count <= LONG or longest(ids, segments) <= LONG):
+        return code
+    return FLOAT64 if code == FLOAT32 else COMPLEX128
 
 
 cdef class SegmentReduce(Kernel):
@@ -139,15 +179,16 @@ cdef class SegmentReduce(Kernel):
             dims[i - ids.rank + 1] = x.dims[i]
         ids = ensure_dtype(ids, INT64)
         check_ids(ids, dims[0])
-        cdef Tensor out = new_zeros(x.code, x.rank - ids.rank + 1, dims), counts = new_zeros(INT64, 1, dims)
+        cdef Tensor out = new_zeros(accumulator_code(reduction, x.code, ids, dims[0]), x.rank - ids.rank + 1, dims)
+        cdef Tensor counts = new_zeros(INT64, 1, dims)
         cdef Py_ssize_t width = product(x.dims, ids.rank, x.rank)
         cdef Job job = Job(reduction, ids.count, dims[0], width * real_count(code), <int64_t*>ids.data,
                            <int64_t*>counts.data, x.data)
         if x.count >= NOGIL_COUNT:
             with nogil:
-                reduce_segments_as(x.code, &job, out.data)
+                reduce_segments_as(x.code, out.code, &job, out.data)
         else:
-            reduce_segments_as(x.code, &job, out.data)
+            reduce_segments_as(x.code, out.code, &job, out.data)
         out = ensure_dtype(out, code)
         if n > 2 and reduction >= EC_MAX:
             size = itemsize(code)

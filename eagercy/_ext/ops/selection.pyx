@@ -7,7 +7,9 @@ from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
 from eagercy._ext.kernels.native cimport lib
 from eagercy._ext.ops.common cimport as_tuple, checked_axis, ensure_dtype, has_shape, read_ints
 from eagercy._ext.ops.sequences cimport true_positions
-from eagercy._ext.value.dtype cimport BOOL, FLOAT32, FLOAT64, INT64, INT_KIND, dtype_name, is_half, itemsize, kind
+from eagercy._ext.value.dtype cimport (
+    BOOL, COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, INT64, INT_KIND, UINT8, dtype_name, is_half, itemsize, kind,
+)
 from eagercy._ext.value.storage cimport checked_count, new_tensor, new_zeros
 from eagercy._ext.value.strides cimport NOGIL_COUNT, product
 from eagercy._ext.value.tensor cimport Tensor, shape_of
@@ -212,8 +214,8 @@ cdef int put(const Selection* s, Tensor whole, Tensor positions, Tensor part, El
     cdef bint adds_scalars = combine is ADD and inner == 1
     if not whole.count or not positions.count:
         return 0
-    if loop != NULL and is_half(code):
-        return put_in_float32(s, whole, positions, part, combine)
+    if loop != NULL and (is_half(code) or (code == FLOAT32 or code == COMPLEX64) and repeats_often(s, positions)):
+        return put_in_double(s, whole, positions, part, combine)
     for _batch in range(s.batch):
         for _outer in range(s.outer):
             for i in range(s.count):
@@ -235,19 +237,51 @@ cdef int put(const Selection* s, Tensor whole, Tensor positions, Tensor part, El
     return 0
 
 
-cdef int put_in_float32(const Selection* s, Tensor whole, Tensor positions, Tensor part,
-                        Elementwise combine) except -1:
-    """Merge rows of 16-bit floats, rounding each only once, however often its position is repeated."""
-    cdef Tensor rows = new_tensor(whole.code, s.part.rank, s.part.dims)
-    cdef Tensor wide_rows = new_tensor(FLOAT32, s.part.rank, s.part.dims)
-    cdef Tensor wide_part = new_tensor(FLOAT32, part.rank, part.dims)
+cdef bint repeats_often(const Selection* s, Tensor positions) except -1:
+    """Whether a position may occur over 255 times in its batch. A sum of so many drifts in single precision."""
+    cdef const long long* values = <long long*>positions.data
+    cdef unsigned char* counts  # A hash table, in which a collision can only add to a count.
+    cdef Py_ssize_t i, slot, room = 256
+    cdef int shift = 56
+    cdef Tensor table
+    if s.count < 256:
+        return False
+    while room < s.count // 8:
+        room, shift = 2 * room, shift - 1
+    for _batch in range(s.batch):
+        table = new_zeros(UINT8, 1, &room)
+        counts = <unsigned char*>table.data
+        for i in range(s.count):
+            slot = <unsigned long long>values[i] * 0x9E3779B97F4A7C15ULL >> shift
+            if counts[slot] == 255:
+                return True
+            counts[slot] += 1
+        values += s.count
+    return False
+
+
+cdef Tensor in_double(Tensor x):
+    """Unlike `cast_data`, this keeps the GIL."""
+    cdef Tensor wide = new_tensor(COMPLEX128 if x.code == COMPLEX64 else FLOAT64, x.rank, x.dims)
+    lib.cast(x.code, wide.code, x.data, wide.data, x.count)
+    return wide
+
+
+cdef int put_in_double(const Selection* s, Tensor whole, Tensor positions, Tensor part, Elementwise combine) except -1:
+    """Merge rows of narrower floats, rounding each only once, however often its position is repeated."""
+    cdef Tensor wide, rows
     cdef Selection among_rows = s[0]
-    among_rows.size = s.count
+    if s.size <= s.count:
+        wide = in_double(whole)
+        put(s, wide, positions, in_double(part), combine)
+        lib.cast(wide.code, whole.code, wide.data, whole.data, whole.count)
+        return 0
+    # Only the selected rows are widened, so that the cost is that of the updates.
+    rows, among_rows.size = new_tensor(whole.code, s.part.rank, s.part.dims), s.count
     take_rows(s, rows.data, whole.data, <long long*>positions.data, s.inner * itemsize(whole.code))
-    lib.cast(whole.code, FLOAT32, rows.data, wide_rows.data, rows.count)
-    lib.cast(whole.code, FLOAT32, part.data, wide_part.data, part.count)
-    put(&among_rows, wide_rows, last_occurrences(s, positions), wide_part, combine)
-    lib.cast(FLOAT32, whole.code, wide_rows.data, rows.data, rows.count)
+    wide = in_double(rows)
+    put(&among_rows, wide, last_occurrences(s, positions), in_double(part), combine)
+    lib.cast(wide.code, whole.code, wide.data, rows.data, rows.count)
     return put(s, whole, positions, rows, None)
 
 

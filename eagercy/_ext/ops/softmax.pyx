@@ -21,12 +21,12 @@ cdef extern from "Python.h" nogil:
     void PyEval_RestoreThread(PyThreadState* state)
 
 cdef enum Job:
-    SOFTMAX, LOG_SOFTMAX, WEIGHTS, SOFTMAX_GRAD, LOGSUMEXP, DENSE_LOSS, SPARSE_LOSS, SPARSE_SLOPE
+    SOFTMAX, LOG_SOFTMAX, WEIGHTS, SOFTMAX_GRAD, LOGSUMEXP, DENSE_LOSS, DENSE_SLOPE, SPARSE_LOSS, SPARSE_SLOPE
 
 cdef dict JOBS = {
     "Softmax": SOFTMAX, "LogSoftmax": LOG_SOFTMAX, "LogSumExpGrad": WEIGHTS, "SoftmaxGrad": SOFTMAX_GRAD,
-    "SoftmaxCrossEntropy": DENSE_LOSS, "SparseSoftmaxCrossEntropy": SPARSE_LOSS,
-    "SparseSoftmaxCrossEntropyGrad": SPARSE_SLOPE,
+    "SoftmaxCrossEntropy": DENSE_LOSS, "SoftmaxCrossEntropyGrad": DENSE_SLOPE,
+    "SparseSoftmaxCrossEntropy": SPARSE_LOSS, "SparseSoftmaxCrossEntropyGrad": SPARSE_SLOPE,
 }
 
 
@@ -56,7 +56,7 @@ cdef void run_rows(Job job, Tensor x, const char* other, char* out, char* per_ro
         lib.softmax_grad(x.code, x.data, other, out, rows, n)
     elif job == LOGSUMEXP:
         lib.logsumexp(x.code, x.data, per_row, rows, n)
-    elif job == DENSE_LOSS:
+    elif job == DENSE_LOSS or job == DENSE_SLOPE:
         lib.cross_entropy(x.code, x.data, other, per_row, out, rows, n)
     else:
         lib.sparse_cross_entropy(x.code, x.data, other, per_row, out, rows, n)
@@ -106,9 +106,9 @@ cdef class Rows(Kernel):
             other = checked_labels(x, other)
         elif not same_shape(x, other):
             raise InvalidArgumentError(f"The shapes {shape_of(x)} and {shape_of(other)} must be equal")
-        if job >= DENSE_LOSS:
+        if job == DENSE_LOSS or job == SPARSE_LOSS:
             per_row = new_tensor(x.code, x.rank - 1, x.dims)
-        if job < DENSE_LOSS or job == SPARSE_SLOPE:
+        else:
             out = new_tensor(x.code, x.rank, x.dims)
         run_rows(job, x, other.data, NULL if out is None else out.data, NULL if per_row is None else per_row.data)
         return per_row if out is None else out

@@ -12,6 +12,7 @@ from eagercy._ext.kernels.native cimport (
     MAX_RANK, Window, lib,
 )
 from eagercy._ext.ops.common cimport as_tuple, ensure_dtype, read_ints
+from eagercy._ext.ops.nonfinite cimport is_finite, without_zero_terms
 from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, is_half, itemsize
 from eagercy._ext.value.storage cimport cast_data, checked_count, new_tensor
 from eagercy._ext.value.strides cimport copy_strided, product
@@ -116,7 +117,7 @@ cdef class Sliding(Kernel):
     cdef Py_ssize_t pad_after[3]
 
     def __cinit__(self, strides, padding, explicit_paddings, data_format, ksize=None, dilations=None, rates=None,
-                  use_cudnn_on_gpu=None):
+                  use_cudnn_on_gpu=None, zero_wins=None):
         cdef int i
         self.axes = (1, 2, 3).index(self.spatial) + 1
         self.channels_first, self.same = data_format[1] == "C", padding == "SAME"
@@ -253,9 +254,11 @@ cdef class Convolution(Sliding):
     """The operands are the input, the filter and the output's gradient. For a gradient, one is only its sizes."""
 
     cdef int result
+    cdef bint zero_wins  # As in a matrix product.
 
     def __cinit__(self, **attrs):
         self.layout, self.result = DEPTHWISE if self.depthwise else DENSE, RESULTS[self.computes]
+        self.zero_wins = attrs["zero_wins"]
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0], f = <Tensor>args[1], y = <Tensor>args[n - 1], out
@@ -287,7 +290,10 @@ cdef class Convolution(Sliding):
                 status = lib.convolve(self.result, out.code, &s.window, x.data, f.data, y.data)
         else:
             status = lib.convolve(self.result, out.code, &s.window, x.data, f.data, y.data)
-        return self.finish(status, out, self.result != EC_FILTER, code)
+        if not self.zero_wins or status or is_finite(out):
+            return self.finish(status, out, self.result != EC_FILTER, code)
+        out = self.finish(status, out, self.result != EC_FILTER, out.code)
+        return ensure_dtype(without_zero_terms(op, args, n, self.result == EC_INPUT, n - 1, out), code)
 
 
 cdef class AveragePool(Sliding):

@@ -13,9 +13,10 @@ from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
 from eagercy._ext.dispatch.opdef cimport Op
+from eagercy._ext.kernels.finite cimport has_finite_factors
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.program.interpreter cimport Action
-from eagercy._ext.value.dtype cimport INT_KIND, STRING, DType, dtype_of, itemsize, kind
+from eagercy._ext.value.dtype cimport FLOAT32, INT_KIND, STRING, DType, dtype_of, itemsize, kind
 from eagercy._ext.value.memory cimport Buffer, new_buffer, release_buffer
 from eagercy._ext.value.storage cimport new_tensor, new_zeros
 from eagercy._ext.value.tensor cimport Tensor, byte_count, same_shape
@@ -138,7 +139,7 @@ cdef class KernelCall:
 cdef class LoopSequence(Action):
     """Each call is given as `(operation, source dtype, target dtype, sizes, locations, strides)`.
 
-    `operation` is an elementwise op, "cast", "matmul" or a KernelCall.
+    `operation` is an elementwise op, "cast", "matmul", a KernelCall, or "finite matmul", which declines inf and NaN.
     A location is `(slot, offset)`, and the last is the output's.
     """
 
@@ -169,8 +170,8 @@ cdef class LoopSequence(Action):
                 call.kind, call.function, call.data = LOOP, loop.function, loop.data
             elif type(operation) is KernelCall:
                 call.kind, call.data = KERNEL, <void*>operation
-            elif operation == "matmul":
-                call.kind = GEMM
+            elif operation in ("matmul", "finite matmul"):
+                call.kind = GEMM if operation == "matmul" else FINITE_GEMM
             else:
                 call.kind = COPY if source is target else CAST
             self.length += 1
@@ -231,10 +232,15 @@ cdef bint run_block(Block block, char** bases, PyObject** tensors) noexcept:
         elif call.kind == KERNEL:
             if not (<KernelCall>call.data).run(bases, tensors):
                 return False
-        elif call.kind != GEMM:
+        elif call.kind != GEMM and call.kind != FINITE_GEMM:
             convert(call, pointers, call.count)
         elif not lib.gemm(call.source, call.rows, call.count, call.depth, pointers[0], call.strides[0], call.strides[1],
                           pointers[1], call.strides[2], call.strides[3], pointers[2]):
+            return False
+        elif call.kind == FINITE_GEMM and not (
+            has_finite_factors(<float*>pointers[2], call.rows, call.count) if call.source == FLOAT32
+            else has_finite_factors(<double*>pointers[2], call.rows, call.count)
+        ):
             return False
         call += 1
     return True

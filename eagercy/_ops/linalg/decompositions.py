@@ -1,25 +1,28 @@
 """Eigenvalue, singular value and QR decompositions.
 
-Their rules are written forward, and the engine transposes them. Every division by a gap or by a singular value is a
-`ZeroMul`, so that vectors which go unused bring no NaN into the gradient of the values.
+Their rules are written forward, and transposed. `ties.py` says what they do where values are equal.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from eagercy._base.typing import Operand
 from eagercy._define import batching
 from eagercy._define.define import define_op
+from eagercy._ext.autodiff.forward import transpose
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.ops import linalg as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes
-from eagercy._ops.arithmetic import ZERO_MUL
+from eagercy._ops.arithmetic import ZERO_MUL, add_n
 from eagercy._ops.basic import EXPAND_DIMS, cast, shape_of, zeros_like
+from eagercy._ops.linalg import ties
 from eagercy._ops.linalg.matrices import BAND_PART, CROP_OR_PAD, DIAG, DIAG_PART, SET_DIAG, adjoint, split_shape
-from eagercy._ops.linalg.solvers import INEXACT, TRIANGULAR_SOLVE
-from eagercy._ops.matmul import MAT_MUL
+from eagercy._ops.linalg.solvers import INEXACT, divided_by_upper
+from eagercy._ops.matmul import zero_matmul
+from eagercy._ops.selection import SELECT
 from eagercy._ops.sizes import sizes_of
 
 _FULL = "full_matrices: bool = False"
@@ -50,56 +53,87 @@ def _real(x: Tensor) -> Tensor:
     return cast(x, x.dtype.real_dtype)
 
 
-def _divide(x: Tensor, divisor: Tensor) -> Tensor:
-    return ZERO_MUL(x, cast(1 / divisor, x.dtype))
-
-
-def _divide_by_gaps(x: Tensor, values: Tensor) -> Tensor:
-    """Divide element (i, j) by `values[j] - values[i]`, and zero the diagonal. That fixes the vectors' phases."""
-    gaps = SET_DIAG(EXPAND_DIMS(values, -2) - EXPAND_DIMS(values, -1), zeros_like(values) + 1)
-    return _divide(SET_DIAG(x, cast(zeros_like(values), x.dtype)), gaps)
+def _times(x: Tensor, reciprocals: Tensor) -> Tensor:
+    return ZERO_MUL(x, cast(reciprocals, x.dtype))
 
 
 def _extend_to_full(tangent: Tensor, leading: Tensor, full: Tensor) -> Tensor:
     """Extend the tangent of a basis's leading columns. The others move only to stay orthogonal to those."""
     shape = shape_of(full)
-    return CROP_OR_PAD(tangent, shape) - leading @ MAT_MUL(tangent, full - CROP_OR_PAD(leading, shape), adjoint_a=True)
+    overlaps = zero_matmul(tangent, full - CROP_OR_PAD(leading, shape), adjoint_a=True)
+    return CROP_OR_PAD(tangent, shape) - zero_matmul(leading, overlaps)
+
+
+def _transposed(jvp: Callable[..., Any], g: list[Tensor], out: list[Tensor], a: Tensor, **attrs: Any) -> Tensor:
+    gradient: Tensor = transpose(lambda tangents: jvp(tangents, out, a, **attrs), g, [a])[0]
+    return gradient
+
+
+def _eigh_reciprocals(values: Tensor) -> Tensor:
+    return ties.reciprocal_gaps(_real(values), ties.rounding_error(values))
 
 
 def _eigh_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, compute_v: bool) -> list[Any]:
     values, v = out if compute_v else EIGH(a)
     lower = BAND_PART(tangents[0], -1, 0) - 0.5 * BAND_PART(tangents[0], 0, 0)
-    projected = MAT_MUL(v, (lower + adjoint(lower)) @ v, adjoint_a=True)
-    return [DIAG_PART(projected), v @ _divide_by_gaps(projected, _real(values)) if compute_v else None]
+    projected = zero_matmul(v, zero_matmul(lower + adjoint(lower), v), adjoint_a=True)
+    # The zeros on the diagonal of the reciprocals fix the vectors' phases.
+    return [DIAG_PART(projected), zero_matmul(v, _times(projected, _eigh_reciprocals(values))) if compute_v else None]
+
+
+def _eigh_grad(g: list[Tensor], out: list[Tensor], a: Tensor, compute_v: bool) -> Tensor:
+    undefined = ties.undefined_slope(ties.gaps(g[0]), _eigh_reciprocals(out[0]))
+    return BAND_PART(_transposed(_eigh_jvp, g, out, a, compute_v=compute_v) + undefined, -1, 0)
+
+
+def _pair_sums(x: Tensor) -> Tensor:
+    return EXPAND_DIMS(x, -2) + EXPAND_DIMS(x, -1)
+
+
+def _svd_reciprocals(s: Tensor, a: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the reciprocals of the values' gaps and sums, and those of the values for a tall and for a wide matrix."""
+    error, (m, n) = ties.rounding_error(s), sizes_of(a)[-2:]
+    sums, alone = (ties.reciprocal_or_nan(x, error) for x in (_pair_sums(s), EXPAND_DIMS(s, -2)))
+    # The terms that are left out are zero but for rounding, which a small value would magnify.
+    sums = sums if a.dtype.is_complex else SET_DIAG(sums, zeros_like(s))
+    return ties.reciprocal_gaps(s, error), sums, SELECT(m > n, alone, 0), SELECT(m < n, alone, 0)
 
 
 def _svd_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, compute_uv: bool, full_matrices: bool) -> list[Any]:
     (da,), (s, u, v) = tangents, out if compute_uv else SVD(a)
     if compute_uv and full_matrices:
         u, v = (CROP_OR_PAD(each, sizes_of(s)[-1:]) for each in (u, v))
-    da_v = da @ v
-    projected = MAT_MUL(u, da_v, adjoint_a=True)
+    da_v = zero_matmul(da, v)
+    projected = zero_matmul(u, da_v, adjoint_a=True)
     ds = _real(DIAG_PART(projected))
     if not compute_uv:
         return [ds, None, None]
-    projected_h, row = adjoint(projected), EXPAND_DIMS(s, -2)
-    hermitian = _divide_by_gaps(0.5 * (projected + projected_h), s)
-    skew = _divide(0.5 * (projected - projected_h), row + EXPAND_DIMS(s, -1))
-    du = u @ (hermitian + skew) + _divide(da_v - u @ projected, row)
-    dv = v @ (hermitian - skew) + _divide(MAT_MUL(da, u, adjoint_a=True) - v @ projected_h, row)
+    projected_h, (gaps, sums, tall, wide) = adjoint(projected), _svd_reciprocals(s, a)
+    hermitian, skew = _times(0.5 * (projected + projected_h), gaps), _times(0.5 * (projected - projected_h), sums)
+    du = zero_matmul(u, hermitian + skew) + _times(da_v - zero_matmul(u, projected), tall)
+    dv = zero_matmul(v, hermitian - skew)
+    dv += _times(zero_matmul(da, u, adjoint_a=True) - zero_matmul(v, projected_h), wide)
     return [ds, _extend_to_full(du, u, out[1]), _extend_to_full(dv, v, out[2])] if full_matrices else [ds, du, dv]
+
+
+def _svd_grad(g: list[Tensor], out: list[Tensor], a: Tensor, **attrs: bool) -> Tensor:
+    gaps, sums, tall, wide = _svd_reciprocals(out[0], a)
+    terms = [(ties.gaps(g[0]), gaps), (_pair_sums(g[0]), sums), (EXPAND_DIMS(g[0], -2), tall + wide)]
+    undefined = add_n(ties.undefined_slope(*term) for term in terms)
+    return _transposed(_svd_jvp, g, out, a, **attrs) + cast(undefined, a.dtype)
 
 
 def _qr_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, full_matrices: bool) -> list[Tensor]:
     (da,), (q, r) = tangents, out
     k, n = sizes_of(DIAG_PART(r))[-1], sizes_of(a)[-1]
     q, r = CROP_OR_PAD(q, [k]), CROP_OR_PAD(r, [k, n])
-    solved = adjoint(TRIANGULAR_SOLVE(CROP_OR_PAD(r, [k]), adjoint(CROP_OR_PAD(da, [k])), lower=False, adjoint=True))
-    projected = MAT_MUL(q, solved, adjoint_a=True)
+    solved = divided_by_upper(CROP_OR_PAD(da, [k]), CROP_OR_PAD(r, [k]))
+    projected = zero_matmul(q, solved, adjoint_a=True)
     # The skew-Hermitian rotation of Q that keeps R triangular, with a real diagonal.
     lower = BAND_PART(projected, -1, 0) - 0.5 * DIAG(DIAG_PART(projected))
     rotation = lower - adjoint(lower)
-    dq, dr = solved - q @ (projected - rotation), BAND_PART(MAT_MUL(q, da, adjoint_a=True) - rotation @ r, 0, -1)
+    dq = solved - zero_matmul(q, projected - rotation)
+    dr = BAND_PART(zero_matmul(q, da, adjoint_a=True) - zero_matmul(rotation, r), 0, -1)
     return [_extend_to_full(dq, q, out[0]), CROP_OR_PAD(dr, shape_of(a))] if full_matrices else [dq, dr]
 
 
@@ -116,6 +150,7 @@ EIGH: Any = define_op(
     kernel=kernels.Eigh,
     infer=_eigh_shapes,
     batching=_batch_spectrum,
+    grad=_eigh_grad,
     jvp=_eigh_jvp,
 )
 SVD: Any = define_op(
@@ -125,6 +160,7 @@ SVD: Any = define_op(
     kernel=kernels.Svd,
     infer=_svd_shapes,
     batching=_batch_spectrum,
+    grad=_svd_grad,
     jvp=_svd_jvp,
 )
 QR: Any = define_op(

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import numpy as np
+
+from eagercy._base.typing import Operand
 from eagercy._define import batching
 from eagercy._define.define import define_op
+from eagercy._ext.autodiff.forward import transpose
 from eagercy._ext.ops import eigen as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes
-from eagercy._ops.arithmetic import ZERO_DIV, conj
-from eagercy._ops.basic import EXPAND_DIMS, cast, ones_like
+from eagercy._ops.arithmetic import ZERO_DIV, ZERO_MUL, conj
+from eagercy._ops.basic import EXPAND_DIMS, cast, stop_gradient
 from eagercy._ops.complex_parts import COMPLEX, IMAG, REAL
-from eagercy._ops.linalg.matrices import SET_DIAG, split_shape
-from eagercy._ops.linalg.solvers import SOLVE
-from eagercy._ops.matmul import MAT_MUL
-from eagercy._ops.reductions import EXTREMUM_SHARES, SUM
-from eagercy._ops.selection import SELECT
+from eagercy._ops.exponential import sqrt
+from eagercy._ops.linalg import ties
+from eagercy._ops.linalg.matrices import SET_DIAG, matrix_transpose, split_shape
+from eagercy._ops.linalg.solvers import INVERSE, SOLVE
+from eagercy._ops.matmul import zero_matmul
+from eagercy._ops.reductions import ANY, EUCLIDEAN_NORM, EXTREMUM_SHARES, MAX, SUM
+from eagercy._ops.selection import SELECT, maximum, minimum
 
 
 def _shapes(x: AbstractTensor) -> list[Sizes]:
@@ -24,17 +31,40 @@ def _shapes(x: AbstractTensor) -> list[Sizes]:
     return [(*batch, n), (*batch, n, n)]
 
 
-def _grad(g: list[Tensor], out: list[Tensor], x: Tensor) -> Tensor:
-    values, vectors = out
+def _reciprocals(out: list[Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the reciprocals of the gaps, and which values are defective: tied, and with too few vectors."""
+    values, vectors = map(stop_gradient, out)
+    # Rounding moves a value further by its condition number. The scale is one that balancing the matrix keeps.
+    conditions = EUCLIDEAN_NORM(INVERSE(vectors), -1)
+    roots = sqrt(abs(stop_gradient(x)))
+    error = ties.rounding_error(maximum(abs(values), MAX(roots * matrix_transpose(roots), -1)))
+    reciprocals = ties.reciprocal_gaps(out[0], error * minimum(*(EXPAND_DIMS(conditions, axis) for axis in (-1, -2))))
+    is_large = conditions > float(np.finfo(conditions.dtype.name).eps) ** (-1 / 3)
+    return reciprocals, ANY(reciprocals != reciprocals, -1) & is_large
+
+
+def _linear_grad(g: list[Tensor], out: list[Tensor], x: Tensor, reciprocals: Tensor, is_defective: Tensor) -> Tensor:
+    vectors = out[1]
     # LAPACK scales each vector to length 1 and picks the phase that makes its largest element real. So the parts of
     # the gradient that would change its length or that element's phase are projected out.
     overlap = SUM(conj(vectors) * g[1], -2, keep_dims=True)
     largest = EXTREMUM_SHARES(SELECT(IMAG(vectors) == 0, abs(REAL(vectors)), 0), -2, largest=True)
     phase_term = COMPLEX(0, ZERO_DIV(largest, REAL(vectors)) * IMAG(overlap))
-    inner = MAT_MUL(vectors, g[1] - vectors * REAL(overlap) - phase_term, adjoint_a=True)
-    gaps = SET_DIAG(conj(EXPAND_DIMS(values, -2) - EXPAND_DIMS(values, -1)), ones_like(values))
-    inner = SET_DIAG(ZERO_DIV(inner, gaps), g[0])
-    return cast(SOLVE(vectors, MAT_MUL(inner, vectors, adjoint_b=True), adjoint=True), x.dtype)
+    inner = zero_matmul(vectors, g[1] - vectors * REAL(overlap) - phase_term, adjoint_a=True)
+    diagonal = ZERO_MUL(g[0], cast(SELECT(is_defective, math.nan, 1.0), g[0].dtype))
+    inner = SET_DIAG(ZERO_MUL(inner, conj(reciprocals)), diagonal)
+    return cast(SOLVE(vectors, zero_matmul(inner, vectors, adjoint_b=True), adjoint=True), x.dtype)
+
+
+def _grad(g: list[Tensor], out: list[Tensor], x: Tensor) -> Tensor:
+    reciprocals, is_defective = _reciprocals(out, x)
+    undefined = ties.undefined_slope(ties.gaps(g[0]), reciprocals)
+    return _linear_grad(g, out, x, reciprocals, is_defective) + cast(undefined, x.dtype)
+
+
+def _jvp(tangents: list[Tensor], out: list[Tensor], x: Tensor) -> list[Any]:
+    found = _reciprocals(out, x)
+    return transpose(lambda g: _linear_grad(g, out, x, *found), tangents, out)
 
 
 EIG: Any = define_op(
@@ -46,4 +76,16 @@ EIG: Any = define_op(
     infer=_shapes,
     batching=batching.leading_axis("data2"),
     grad=_grad,
+    jvp=_jvp,
 )
+
+
+def eig(tensor: Operand, name: str | None = None) -> tuple[Tensor, Tensor]:
+    """Return the complex eigenvalues of square matrices, in no set order, and unit eigenvectors as columns."""
+    values, vectors = EIG(tensor)
+    return values, vectors
+
+
+def eigvals(tensor: Operand, name: str | None = None) -> Tensor:
+    """Return the eigenvalues of `eig` alone."""
+    return eig(tensor)[0]

@@ -17,7 +17,7 @@ from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, broadcast, same_shape
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import EXPAND_DIMS, FILL, SUM_TO, given_shape, shape_of, zeros_like
-from eagercy._ops.matmul import MAT_MUL, numpy_matmul
+from eagercy._ops.matmul import MAT_MUL, ZERO_WINS, numpy_matmul
 from eagercy._ops.reductions import SUM
 from eagercy._ops.shaping import squeeze, transpose
 from eagercy._ops.sizes import sizes_of
@@ -125,12 +125,15 @@ CROSS: OpDef = define_op(
     "Cross",
     inputs=["a: T", "b: T"],
     outputs=["product: T"],
-    attrs=["T: {signed, inexact}"],
+    attrs=[ZERO_WINS, "T: {signed, inexact}"],
     kernel=multilinear.cross,
     numpy=True,
-    infer=broadcast,
+    infer=lambda a, b, zero_wins: broadcast(a, b),
     batching=batching.stacks(1),
-    grad=lambda g, out, a, b: (SUM_TO(CROSS(conj(b), g), shape_of(a)), SUM_TO(CROSS(g, conj(a)), shape_of(b))),
+    grad=lambda g, out, a, b, zero_wins: (
+        SUM_TO(CROSS(conj(b), g, zero_wins=True), shape_of(a)),
+        SUM_TO(CROSS(g, conj(a), zero_wins=True), shape_of(b)),
+    ),
     linear="each",
 )
 

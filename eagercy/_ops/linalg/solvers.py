@@ -17,7 +17,7 @@ from eagercy._ops.arithmetic import ZERO_MUL, conj
 from eagercy._ops.basic import EXPAND_DIMS, SUM_TO, cast, shape_of
 from eagercy._ops.exponential import log
 from eagercy._ops.linalg.matrices import BAND_PART, DIAG_PART, adjoint, matrix_transpose, split_shape, trace
-from eagercy._ops.matmul import MAT_MUL
+from eagercy._ops.matmul import ZERO_WINS, zero_matmul
 from eagercy._ops.reductions import SUM
 from eagercy.errors import InvalidArgumentError
 
@@ -25,7 +25,8 @@ INEXACT = "T: {inexact}"
 _ADJOINT = "adjoint: bool = False"
 
 
-def _square_shape(a: AbstractTensor, *_: AbstractTensor, **__: Any) -> Sizes:
+def square_shape(a: AbstractTensor, *_: AbstractTensor, **__: Any) -> Sizes:
+    """Infer a result in the shape of square matrices."""
     batch, m, n = split_shape(a, square=True)
     return (*batch, m, n)
 
@@ -43,39 +44,55 @@ def _solution_shape(a: AbstractTensor, b: AbstractTensor, **_: Any) -> Sizes:
 
 def _system_grads(gb: Tensor, x: Tensor, a: Tensor, b: Tensor, adjoint: bool) -> tuple[Tensor, Tensor]:
     """Finish the rule of a solver, given the right-hand side's gradient before broadcasting is undone."""
-    ga = MAT_MUL(-x, gb, adjoint_b=True) if adjoint else MAT_MUL(-gb, x, adjoint_b=True)
+    ga = zero_matmul(-x, gb, adjoint_b=True) if adjoint else zero_matmul(-gb, x, adjoint_b=True)
     return ga if b.shape.rank == 2 else SUM_TO(ga, shape_of(a)), gb if a.shape.rank == 2 else SUM_TO(gb, shape_of(b))
 
 
-def _triangular_grad(g: Tensor, x: Tensor, a: Tensor, b: Tensor, lower: bool, adjoint: bool) -> tuple[Tensor, Tensor]:
-    ga, gb = _system_grads(TRIANGULAR_SOLVE(a, g, lower=lower, adjoint=not adjoint), x, a, b, adjoint)
+def _solve_grad(g: Tensor, x: Tensor, a: Tensor, b: Tensor, adjoint: bool, zero_wins: bool) -> tuple[Tensor, Tensor]:
+    return _system_grads(SOLVE(a, g, adjoint=not adjoint, zero_wins=True), x, a, b, adjoint)
+
+
+def zero_triangular_solve(a: Tensor, b: Tensor, **flags: bool) -> Tensor:
+    """Return the solution for rules, in which zero wins over inf and NaN."""
+    return TRIANGULAR_SOLVE(a, b, zero_wins=True, **flags)
+
+
+def divided_by_upper(x: Tensor, upper: Tensor) -> Tensor:
+    """Return `x @ inv(upper)` in the same way, reading only the upper triangle."""
+    return adjoint(zero_triangular_solve(upper, adjoint(x), lower=False, adjoint=True))
+
+
+def _triangular_grad(
+    g: Tensor, x: Tensor, a: Tensor, b: Tensor, lower: bool, adjoint: bool, zero_wins: bool
+) -> tuple[Tensor, Tensor]:
+    ga, gb = _system_grads(zero_triangular_solve(a, g, lower=lower, adjoint=not adjoint), x, a, b, adjoint)
     return BAND_PART(ga, -1, 0) if lower else BAND_PART(ga, 0, -1), gb
 
 
 def _inverse_grad(g: Tensor, y: Tensor, a: Tensor, adjoint: bool) -> Tensor:
-    return -MAT_MUL(y, MAT_MUL(g, y, adjoint_a=adjoint, adjoint_b=not adjoint), adjoint_a=not adjoint)
+    return -zero_matmul(y, zero_matmul(g, y, adjoint_a=adjoint, adjoint_b=not adjoint), adjoint_a=not adjoint)
 
 
 def _cholesky_grad(g: Tensor, factor: Tensor, a: Tensor) -> Tensor:
-    inner = MAT_MUL(factor, g, adjoint_a=True)
+    inner = zero_matmul(factor, g, adjoint_a=True)
     lower = BAND_PART(inner, -1, 0) - 0.5 * BAND_PART(inner, 0, 0)
-    half = TRIANGULAR_SOLVE(factor, adjoint(TRIANGULAR_SOLVE(factor, lower, adjoint=True)), adjoint=True)
+    half = zero_triangular_solve(factor, adjoint(zero_triangular_solve(factor, lower, adjoint=True)), adjoint=True)
     return 0.5 * (half + adjoint(half))
 
 
 SOLVE: OpDef = define_op(
     "MatrixSolve",
     inputs=["matrix: T", "rhs: T"],
-    attrs=[_ADJOINT, INEXACT],
+    attrs=[_ADJOINT, ZERO_WINS, INEXACT],
     kernel=kernels.Solve,
     infer=_solution_shape,
     batching=batching.stacks(2),
-    grad=lambda g, x, a, b, adjoint: _system_grads(SOLVE(a, g, adjoint=not adjoint), x, a, b, adjoint),
+    grad=_solve_grad,
 )
-TRIANGULAR_SOLVE = define_op(
+TRIANGULAR_SOLVE: OpDef = define_op(
     "MatrixTriangularSolve",
     inputs=["matrix: T", "rhs: T"],
-    attrs=["lower: bool = True", _ADJOINT, INEXACT],
+    attrs=["lower: bool = True", _ADJOINT, ZERO_WINS, INEXACT],
     kernel=kernels.TriangularSolve,
     infer=_solution_shape,
     batching=batching.stacks(2),
@@ -85,7 +102,7 @@ INVERSE = define_op(
     "MatrixInverse",
     attrs=[_ADJOINT, INEXACT],
     kernel=kernels.Inverse,
-    infer=_square_shape,
+    infer=square_shape,
     batching=batching.leading_axis("data2"),
     grad=_inverse_grad,
 )
@@ -93,24 +110,25 @@ CHOLESKY = define_op(
     "Cholesky",
     attrs=[INEXACT],
     kernel=kernels.Cholesky(),
-    infer=_square_shape,
+    infer=square_shape,
     batching=batching.leading_axis("data2"),
     grad=_cholesky_grad,
 )
 
 
-def _per_matrix(x: Tensor) -> Tensor:
+def per_matrix(x: Tensor) -> Tensor:
+    """Make one value for each matrix broadcast against the matrices."""
     return EXPAND_DIMS(EXPAND_DIMS(x, -1), -1)
 
 
 def _third_derivative(a: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """Return the cofactors' second derivative in two directions. It raises at a singular matrix."""
     inverse = INVERSE(a)
-    p, q = inverse @ first, inverse @ second
-    trace_p, trace_q = _per_matrix(trace(p)), _per_matrix(trace(q))
-    terms = (p @ q + q @ p - trace_p * q - trace_q * p) @ inverse
-    terms += (trace_p * trace_q - _per_matrix(trace(p @ q))) * inverse
-    return _per_matrix(DETERMINANT(a)) * matrix_transpose(terms)
+    p, q = zero_matmul(inverse, first), zero_matmul(inverse, second)
+    trace_p, trace_q, pq = per_matrix(trace(p)), per_matrix(trace(q)), zero_matmul(p, q)
+    terms = zero_matmul(pq + zero_matmul(q, p) - ZERO_MUL(trace_p, q) - ZERO_MUL(trace_q, p), inverse)
+    terms += ZERO_MUL(ZERO_MUL(trace_p, trace_q) - per_matrix(trace(pq)), inverse)
+    return ZERO_MUL(per_matrix(DETERMINANT(a)), matrix_transpose(terms))
 
 
 def _cofactor_grad(g: Tensor, out: Tensor, a: Tensor, direction: Tensor | None = None) -> Any:
@@ -122,9 +140,9 @@ def _cofactor_grad(g: Tensor, out: Tensor, a: Tensor, direction: Tensor | None =
 def _log_determinant_grad(g: list[Tensor], out: list[Tensor], a: Tensor) -> Tensor:
     weight = g[1]
     if a.dtype.is_complex:
-        phase_term = g[0] * conj(out[0])
+        phase_term = ZERO_MUL(g[0], conj(out[0]))
         weight = 0.5 * (weight + conj(weight) + phase_term - conj(phase_term))
-    return _per_matrix(weight) * INVERSE(a, adjoint=True)
+    return ZERO_MUL(per_matrix(weight), INVERSE(a, adjoint=True))
 
 
 DETERMINANT = define_op(
@@ -133,7 +151,7 @@ DETERMINANT = define_op(
     kernel=kernels.Determinant(),
     infer=_batch_shape,
     batching=batching.leading_axis("data2"),
-    grad=lambda g, out, a: ZERO_MUL(_per_matrix(g), conj(COFACTORS(a))),
+    grad=lambda g, out, a: ZERO_MUL(per_matrix(g), conj(COFACTORS(a))),
 )
 COFACTORS: OpDef = define_op(
     "MatrixCofactors",
@@ -141,7 +159,7 @@ COFACTORS: OpDef = define_op(
     attrs=[INEXACT],
     kernel=multilinear.cofactors,
     numpy=True,
-    infer=_square_shape,
+    infer=square_shape,
     batching=batching.leading_axis("data2 data2"),
     grad=_cofactor_grad,
 )

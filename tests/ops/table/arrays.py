@@ -2,7 +2,7 @@ import numpy as np
 
 import eagercy as ec
 from eagercy.errors import InvalidArgumentError as Invalid
-from tests.ops.rows import EVERY, FLOATING, NUMERIC, Draw, Row
+from tests.ops.rows import EVERY, FLOATING, NUMERIC, REAL, Draw, Row
 
 M = np.arange(6.0).reshape(2, 3)
 PADDINGS = [[1, 0], [2, 1]]
@@ -283,6 +283,8 @@ ROWS = [
             ("TensorScatterUpdate GatherNdLast", ec.tensor_scatter_nd_update, None, EVERY),
             ("TensorScatterAdd", ec.tensor_scatter_nd_add, np.add, NUMERIC),
             ("TensorScatterSub", ec.tensor_scatter_nd_sub, np.subtract, NUMERIC),
+            ("TensorScatterMin", ec.tensor_scatter_nd_min, np.minimum, REAL),
+            ("TensorScatterMax", ec.tensor_scatter_nd_max, np.maximum, REAL),
         ]
     ),
     Row(

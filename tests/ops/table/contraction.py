@@ -81,7 +81,7 @@ ROWS = [
         ),
     ),
     norm_row(
-        "Sqrt",
+        "EuclideanNorm",
         "euclidean",
         None,
         errors=(
@@ -95,12 +95,12 @@ ROWS = [
     norm_row("Abs", 1, None, True),
     norm_row("Pow", 2.5, 1),
     norm_row("Max", np.inf, -1, True),
-    norm_row("Sqrt", "fro", (0, 2)),
+    norm_row("EuclideanNorm", "fro", (0, 2)),
     norm_row("Max", 1, (2, 1)),
     norm_row("Max", np.inf, (0, 1), True),
     norm_row("Svd", 2, (1, 0), True),
     Row(
-        "Sqrt",
+        "EuclideanNorm",
         lambda x: [ec.clip_by_norm(x, 0.5), ec.clip_by_norm(x, 50), ec.clip_by_norm(x, 0.25, [1])],
         lambda x: [*clipped(x, limit=0.5), x, np.stack([clipped(row, limit=0.25)[0] for row in x])],
         (Draw((2, 3)),),
@@ -108,7 +108,7 @@ ROWS = [
         errors=((lambda: ec.clip_by_norm(M, -1), Invalid, "negative"),),
     ),
     Row(
-        "Sqrt",
+        "EuclideanNorm",
         lambda *xs: ec.clip_by_global_norm(xs, 0.5)[0],
         functools.partial(clipped, limit=0.5),
         (Draw((2, 3)), Draw(())),

@@ -42,6 +42,10 @@ def mean(x, **where):
     return np.mean(x, **where).astype(x.dtype)
 
 
+def euclidean_norm(x, axis=None, keepdims=False):
+    return ec.math.real(ec.math.reduce_euclidean_norm(x, axis, keepdims))
+
+
 def arg_row(op, function, reference):
     return Row(
         op,
@@ -66,7 +70,9 @@ ROWS = [
     *rows("Any", ec.reduce_any, np.any, ("bool",)),
     *rows("All", ec.reduce_all, np.all, ("bool",)),
     *rows("Variance", ec.math.reduce_variance, np.var, INEXACT),
-    *rows("StdFromVariance", ec.math.reduce_std, np.std, INEXACT),
+    *rows("RootMeanSquare Deviations", ec.math.reduce_std, np.std, INEXACT),
+    Row("StdFromVariance", lambda x: ec.execute("StdFromVariance", x), np.sqrt, (Draw((3,), 0.5, 2),), FLOATING),
+    *rows("EuclideanNorm", euclidean_norm, np.linalg.vector_norm, INEXACT),
     *rows("LogSumExp LogSumExpGrad AxesToRows RowsToAxes", ec.reduce_logsumexp, scipy.special.logsumexp, FLOATING),
     Row(
         "Sum",

@@ -11,7 +11,7 @@ dense, sparse = ec.nn.softmax_cross_entropy_with_logits, ec.nn.sparse_softmax_cr
 
 def dense_row(labels, axis, label, errors=()):
     return Row(
-        "SoftmaxCrossEntropy",
+        "SoftmaxCrossEntropy SoftmaxCrossEntropyGrad",
         lambda y, x: dense(y, x, axis),
         lambda y, x: -(y * log_softmax(x, axis)).sum(axis),
         (Draw(labels, 0, 1), *BLOCK),

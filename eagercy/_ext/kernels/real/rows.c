@@ -54,8 +54,22 @@ EC_INLINE vec total_weight(const real *x, real *kept, ptrdiff_t n, vec peak) {
     return total;
 }
 
-/* The largest entry of a row adds 1 to the total, so it is at least that, or NaN. */
-EC_INLINE vec log_of_total(vec total) { return pick(is_nan(total), total, normal_log(total, K(0), K(0))); }
+/* Move the first weight of 1 in each lane to `ones`. */
+EC_INLINE vec without_first_one(vec e, vec *ones) {
+    mask is_one = equal(e, K(1));
+    vec rest = pick(is_one, *ones, e);
+    *ones = pick(is_one, K(1), *ones);
+    return rest;
+}
+
+/* The total less the peak's own weight of 1, beside which the others of a confident row would be rounded away. */
+EC_INLINE vec other_weights(const real *x, real *kept, ptrdiff_t n, vec peak) {
+    vec rest, ones = K(0);
+    ROW_SUM(rest, n, without_first_one(weight(x, kept, i, lanes, peak), &ones));
+    return rest + (across(add, ones) - K(1));
+}
+
+EC_INLINE vec log_of_total(vec others) { return pick(is_nan(others), others, finite_log1p(others)); }
 
 /* Followed by the body for one row, which reads x and may write out. */
 #define ROW_TASK(name)                                                                                      \
@@ -74,14 +88,14 @@ ROW_TASK(softmax) {
 }
 
 ROW_TASK(log_softmax) {
-    vec peak = row_peak(x, n), offset = log_of_total(total_weight(x, NULL, n, peak));
+    vec peak = row_peak(x, n), offset = log_of_total(other_weights(x, NULL, n, peak));
     EACH_VECTOR(0, n, PUT(out, GET(x, K(0)) - peak - offset));
 }
 
 ROW_TASK(logsumexp) {
     vec peak = row_peak(x, n);
     real result = first_lane(peak);
-    if (isfinite(result)) result += first_lane(log_of_total(total_weight(x, NULL, n, peak)));
+    if (isfinite(result)) result += first_lane(log_of_total(other_weights(x, NULL, n, peak)));
     else for (ptrdiff_t i = 0; i < n; i++) result = isnan(x[i]) || x[i] > result ? x[i] : result;
     ((real *)job->per_row)[row] = result;
 }
@@ -96,23 +110,33 @@ ROW_TASK(softmax_grad) {
 ROW_TASK(sparse_cross_entropy) {
     int64_t label = ((const int64_t *)job->other)[row];
     int valid = label >= 0 && label < n;
-    vec peak = row_peak(x, n), chosen = valid ? splat(x[label]) : K(NAN), total = total_weight(x, out, n, peak);
-    ((real *)job->per_row)[row] = first_lane(peak - chosen + log_of_total(total));
+    vec peak = row_peak(x, n), chosen = valid ? splat(x[label]) : K(NAN), others = other_weights(x, out, n, peak);
+    if (job->per_row) ((real *)job->per_row)[row] = first_lane(peak - chosen + log_of_total(others));
     if (!out) return;
-    vec factor = (valid ? K(1) : K(NAN)) / total;
+    vec factor = (valid ? K(1) : K(NAN)) / (others + K(1));
+    real excess = valid ? out[label] - 1 - first_lane(others) : 0;
     EACH_VECTOR(0, n, PUT(out, GET(out, K(0)) * factor));
-    if (valid) out[label] -= 1;
+    if (valid) out[label] = excess * first_lane(factor);
+}
+
+/* mass * softmax - label, in an order that does not cancel where the peak has all the mass. */
+EC_INLINE vec dense_slope(vec weight, vec label, vec mass, vec others, vec factor) {
+    vec at_peak = zero_mul(mass - label, factor) - zero_mul(label, others * factor);
+    return pick(equal(weight, K(1)), at_peak, zero_mul(mass, weight * factor) - label);
 }
 
 ROW_TASK(cross_entropy) {
     const real *labels = (const real *)job->other + row * n;
-    vec peak = row_peak(x, n), total = total_weight(x, out, n, peak), offset = log_of_total(total), loss, mass;
-    ROW_SUM(loss, n, zero_mul(GET(labels, K(0)), peak - GET(x, K(0)) + offset));
-    ((real *)job->per_row)[row] = first_lane(loss);
+    vec peak = row_peak(x, n), others = other_weights(x, out, n, peak), loss, mass;
+    if (job->per_row) {
+        vec offset = log_of_total(others);
+        ROW_SUM(loss, n, zero_mul(GET(labels, K(0)), peak - GET(x, K(0)) + offset));
+        ((real *)job->per_row)[row] = first_lane(loss);
+    }
     if (!out) return;
     ROW_SUM(mass, n, GET(labels, K(0)));
-    vec factor = mass / total;
-    EACH_VECTOR(0, n, PUT(out, mul_add(GET(out, K(0)), factor, -GET(labels, K(0)))));
+    vec factor = K(1) / (others + K(1));
+    EACH_VECTOR(0, n, PUT(out, dense_slope(GET(out, K(0)), GET(labels, K(0)), mass, others, factor)));
 }
 
 const ec_row_tasks EC_REAL_NAME(ec_rows) = {

@@ -1,0 +1,9 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from eagercy._ext.value.dtype import DType
+
+def lu(x: NDArray[Any], output_idx_type: DType) -> list[NDArray[Any]]: ...
+def square_root(x: NDArray[Any]) -> NDArray[Any]: ...
+def sylvester(a: NDArray[Any], c: NDArray[Any]) -> NDArray[Any]: ...
