@@ -153,6 +153,7 @@ if _typing.TYPE_CHECKING:
     from eagercy import monitoring as monitoring
     from eagercy import nest as nest
     from eagercy import nn as nn
+    from eagercy import numpy as numpy
     from eagercy import optimizers as optimizers
     from eagercy import random as random
     from eagercy import runtime as runtime

@@ -24,6 +24,7 @@ LAYERS = [
     "_ext.batch",
     "_ext.foreign",
     "_ext.ops",
+    "_ext.array",
     "_graph",
     "_define",
     "_ops",
@@ -37,6 +38,7 @@ LAYERS = [
     "_numpy",
     "_array_api",
     "_members",
+    "_ndarray",
     "_debugging _distribute _fitting _monitoring _exports _old_modules",
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from eagercy._numpy.functions import FUNCTIONS
+from eagercy._numpy.functions import FUNCTIONS, on_tensors
 from eagercy._numpy.ufunc_table import ASSOCIATIVE, CALLS, REDUCTIONS, SCANS, TRACKED_CALLS, TRACKED_REDUCTIONS
 
 PAGE = Path(__file__).parent.parent / "docs" / "numpy-functions.md"
@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("page", nargs="?", type=Path, default=PAGE)
     arguments = parser.parse_args()
     modules = collections.defaultdict(list)
-    for function in FUNCTIONS:
+    for function in filter(on_tensors, FUNCTIONS):
         modules[TITLES.get(function.__module__, function.__module__)].append(function)
     groups = {f"`{name}`": modules[name] for name in sorted(modules)} | {
         "Ufuncs, and their `outer`": [*CALLS, *TRACKED_CALLS],

@@ -139,6 +139,7 @@ def _whole_first_axis(rank: int, **masks: int) -> dict[str, int]:
 
 
 _slice_alike = leading_axis("data begin begin multiples", _whole_first_axis)
+strided_slice_update = leading_axis("data begin begin multiples data", _whole_first_axis)
 _slice_grad_alike = leading_axis("shape begin begin multiples data", _whole_first_axis)
 
 

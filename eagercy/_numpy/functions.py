@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,15 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return arithmetic.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {
+class OnArrays(NamedTuple):
+    """The entry of a function that makes, views or writes to the arrays of `eagercy.numpy`, or is built on them."""
+
+    function: Callable[..., Any]
+    on_tensors: Callable[..., Any] | None
+
+
+# The one table of replacements. `eagercy._ndarray` adds the entries that are `OnArrays`.
+FUNCTIONS: dict[Any, Callable[..., Any] | OnArrays] = {
     **dict(_namesakes(np, *_FAMILIES)),
     **dict(_namesakes(np.linalg, linalg)),
     **dict(_namesakes(np.fft, fft)),
@@ -86,6 +94,12 @@ _WRITERS = {
     *(np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal),
     *(np.save, np.savez, np.savez_compressed, np.savetxt),
 }
+
+
+def on_tensors(function: Any) -> Any:
+    """Return the function of tensors that stands for one of NumPy's, or None."""
+    entry = FUNCTIONS.get(function)
+    return entry.on_tensors if isinstance(entry, OnArrays) else entry
 
 
 def _stand_in(x: TensorLike, shape: Iterable[Any] = ()) -> Any:
@@ -116,16 +130,16 @@ def run_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     ):
         return on_arrays(*args, **kwargs)
     reason = None
-    if function in FUNCTIONS:
+    if (replacement := on_tensors(function)) is not None:
         given = {name: value for name, value in kwargs.items() if value is not _NOT_GIVEN and name != "out"}
         try:
-            return FUNCTIONS[function](*args, **given)
+            return replacement(*args, **given)
         except InvalidArgumentError as error:
             # Either NumPy raises too, in the way that its users catch, or it takes something that the ops do not.
             if not all(map(has_value, tensors_in([*args, *given.values()]))) and not isinstance(error, TypeError):
                 raise
             reason = error.message
         except TypeError:
-            if (reason := _mismatch(FUNCTIONS[function], args, given)) is None:
+            if (reason := _mismatch(replacement, args, given)) is None:
                 raise
     return run_without_op(on_arrays, f"{function.__module__}.{function.__name__}", args, kwargs, reason)

@@ -81,6 +81,24 @@ STRIDED_SLICE_GRAD: OpDef = linear_op(
 )
 
 
+def _update_grad(g: Tensor, out: Tensor, x: Tensor, *inputs: Tensor, **masks: int) -> tuple[Tensor | None, ...]:
+    *bounds, value = inputs
+    # Picking first makes the update the last use of `g`, which it can then overwrite.
+    picked = STRIDED_SLICE(g, *bounds, **masks)
+    return STRIDED_SLICE_UPDATE(g, *bounds, zeros_like(value), **masks), None, None, None, picked
+
+
+STRIDED_SLICE_UPDATE: OpDef = linear_op(
+    "TensorStridedSliceUpdate",
+    inputs=["input: T", "begin: Index", "end: Index", "strides: Index", "value: T"],
+    attrs=["T: {numeric, bool}", "Index: {index} = int32", *MASKS],
+    kernel=kernels.StridedSliceUpdate,
+    infer=lambda x, *_, **__: x.shape,
+    batching=batching_indices.strided_slice_update,
+    grad=_update_grad,
+)
+
+
 def strided_slice(
     input_: Operand,
     begin: Operand,

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import eagercy as ec
-from eagercy._numpy.functions import FUNCTIONS
+from eagercy._numpy.functions import FUNCTIONS, on_tensors
 from tests.numpy.table import CALLS, CONSTANTS, INPUTS
 
 pytestmark = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="the table has newer arguments")
@@ -114,17 +114,19 @@ def test_traced_with_unknown_sizes_is_right_or_refused(text):
 
 def test_the_table_has_every_function():
     text = " ".join(CALLS).replace("la.", "np.linalg.").replace("np.emath", "np.lib.scimath")
-    names = [f"{each.__module__}.{each.__name__}(".replace("numpy", "np") for each in FUNCTIONS]
+    names = [f"{each.__module__}.{each.__name__}(".replace("numpy", "np") for each in filter(on_tensors, FUNCTIONS)]
     assert [name for name in names if name not in text] == []
 
 
 @pytest.mark.parametrize(
-    "original", [f for f in FUNCTIONS if f not in (np.array, np.asarray)], ids=lambda each: each.__name__
+    "original",
+    [f for f in filter(on_tensors, FUNCTIONS) if f not in (np.array, np.asarray)],
+    ids=lambda each: each.__name__,
 )
 def test_a_position_means_what_it_does_to_numpy(original):
     theirs, ours = (
         [p for p in inspect.signature(each).parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        for each in (original, FUNCTIONS[original])
+        for each in (original, on_tensors(original))
     )
     for expected, found in zip(theirs, ours, strict=False):
         assert expected.kind is expected.POSITIONAL_ONLY or found.name == expected.name

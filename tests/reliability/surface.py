@@ -43,13 +43,18 @@ def public_modules(package=ec):
             yield from public_modules(importlib.import_module(found.name))
 
 
+def follows_numpy(module, name):
+    """Whether a name and its parameters are those of the installed NumPy, which a release cannot promise."""
+    return module.__name__.startswith("eagercy.numpy") and name not in ("ndarray", "generic", "fft", "linalg")
+
+
 def current():
     """Return the facts about each public name and each built-in op."""
     facts, seen = {}, {}
     for module in public_modules():
         for name in sorted(getattr(module, "__all__", None) or vars(module)):
             value = getattr(module, name)
-            if name.startswith("_") or module is ec.raw_ops:
+            if name.startswith("_") or module is ec.raw_ops or follows_numpy(module, name):
                 continue
             path = f"{module.__name__}.{name}".removeprefix("eagercy.")
             plain = not callable(value) or isinstance(value, enum.EnumMeta)

@@ -32,6 +32,7 @@ _MOVED = {
     **dict.fromkeys(("Unpack", "SplitV", "SplitLike", "MatrixDiag", "MatrixDiagPart", "MatrixBandPart"), _FIRST),
     **dict.fromkeys(("Fill", "Split", "SliceGrad", "StridedSliceGrad"), slice(-1, None)),
     **dict.fromkeys(("PadV2", "TensorScatterUpdate"), slice(None, None, 2)),
+    "TensorStridedSliceUpdate": slice(None, None, 4),
     "Pack": _ALL,
     "ConcatV2": slice(-1),
     "MatrixSetDiag": slice(2),

@@ -36,6 +36,8 @@ cdef class StridedSlice(Kernel):
 
 
 cdef int select(const Index* index, int code, int rank, const Py_ssize_t* dims, View* view) except -1
+cdef int select_strided(const Index* index, int rank, const Py_ssize_t* dims, const Py_ssize_t* strides,
+                        View* view) except -1
 cdef Tensor extract(Tensor x, const View* view, bint may_change)
 
 

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from eagercy._ext.dispatch.elementwise cimport TypedLoop
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
-from eagercy._ext.ops.common cimport as_tuple, has_shape, index_at, read_ints
+from eagercy._ext.ops.common cimport as_tuple, copy_of, has_shape, index_at, read_ints
 from eagercy._ext.ops.selection cimport ADD
 from eagercy._ext.value.dtype cimport is_half, itemsize
 from eagercy._ext.value.storage cimport checked_count, new_tensor, new_zeros
@@ -31,6 +31,13 @@ cdef inline void add_axis(View* view, Py_ssize_t size, Py_ssize_t stride) noexce
 cdef int select(const Index* index, int code, int rank, const Py_ssize_t* dims, View* view) except -1:
     """Find the part of a valid shape that an index selects."""
     cdef Py_ssize_t strides[MAX_RANK]
+    row_major_strides(code, rank, dims, strides)
+    return select_strided(index, rank, dims, strides, view)
+
+
+cdef int select_strided(const Index* index, int rank, const Py_ssize_t* dims, const Py_ssize_t* strides,
+                        View* view) except -1:
+    """The same for elements that lie these strides apart. The view's offset and strides are in the same unit."""
     cdef Py_ssize_t start, stop, step, length
     cdef Masks masks = index.masks
     cdef int i, axis = 0, spare = rank - index.count, ellipses = 0
@@ -41,7 +48,6 @@ cdef int select(const Index* index, int code, int rank, const Py_ssize_t* dims, 
         raise _BadIndexError("An index can have only one ellipsis")
     if spare < 0:
         raise _BadIndexError(f"Too many indices for shape {as_tuple(rank, dims)}: {rank - spare}")
-    row_major_strides(code, rank, dims, strides)
     view.rank = view.offset = 0
     for i in range(index.count):
         start, stop, step = index.bounds[BEGIN][i], index.bounds[END][i], max(index.bounds[STEP][i], -PY_SSIZE_T_MAX)
@@ -213,6 +219,36 @@ cdef class StridedSliceGrad(StridedSlice):
         cdef View view
         cdef int rank = self.place(args, dims, &view)
         return add_slice(<Tensor>total, rank, dims, &view, <Tensor>args[4])
+
+
+cdef class StridedSliceUpdate(StridedSlice):
+    """Replaces a slice with a value of its shape."""
+
+    def __cinit__(self, *_, **__):
+        self.updates_in_place = True
+
+    cdef int place(self, PyObject** args, View* view) except -1:
+        cdef Tensor x = <Tensor>args[0], part = <Tensor>args[4]
+        cdef Index index
+        self.read(args + 1, &index)
+        select(&index, x.code, x.rank, x.dims, view)
+        if not has_shape(part, view.rank, view.dims):
+            raise InvalidArgumentError(f"The slice has shape {as_tuple(view.rank, view.dims)}, but the value has "
+                                       f"{shape_of(part)}")
+        return 0
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef View view
+        self.place(args, &view)
+        return overwrite(copy_of(<Tensor>args[0]), &view, <Tensor>args[4])
+
+    cdef bint run_in_place(self, Op op, PyObject** args, Py_ssize_t n) except -1:
+        cdef View view
+        if args[0] == args[4]:
+            return False
+        self.place(args, &view)
+        overwrite(<Tensor>args[0], &view, <Tensor>args[4])
+        return True
 
 
 cdef int select_block(int code, int rank, const Py_ssize_t* dims, Tensor begin, int size_count, const Py_ssize_t* size,

@@ -172,6 +172,14 @@ ROWS = [
         EVERY,
     ),
     Row(
+        "TensorStridedSliceUpdate",
+        lambda x, value: ec.execute("TensorStridedSliceUpdate", x, [1, 3], [0, 0], [1, -2], value, shrink_axis_mask=1),
+        lambda x, value: changed(x, np.s_[1, 3:0:-2], value),
+        (Draw((2, 4, 3)), Draw((2, 3))),
+        NOT_STRING,
+        errors=((lambda: ec.execute("TensorStridedSliceUpdate", M, [0], [1], [1], M), Invalid, r"\(1, 3\).*\(2, 3\)"),),
+    ),
+    Row(
         "Slice SliceGrad",
         lambda x: ec.slice(x, [1, ec.constant(1)], [-1, 2]),
         lambda x: x[1:, 1:3],

@@ -1,0 +1,1 @@
+"""The mutable array of `eagercy.numpy`: its views, its indexing and its arithmetic."""

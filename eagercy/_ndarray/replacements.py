@@ -1,0 +1,90 @@
+"""Finding, by identity, the function of arrays that stands for one of NumPy's or SciPy's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+import numpy as np
+
+from eagercy._ext.array.ndarray import Array, wrap
+from eagercy._ext.array.ufuncs import ufunc_for
+from eagercy._ndarray import creation, general  # noqa: F401 (it installs the methods)
+from eagercy._ndarray.calls import call_function
+from eagercy._ndarray.ufuncs import ufunc_method
+from eagercy._numpy.functions import FUNCTIONS
+
+Function = Callable[..., Any]
+
+_DISPATCHED = type(np.sum)
+_SCALAR_TYPES = {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
+_MUTATORS = {"fill", "put", "sort", "partition", "resize", "setflags", "setfield"}
+# By id, each function that has been found, which keeps that id in use, and its replacement.
+_found: dict[int, tuple[Any, Function]] = {}
+_displaced: dict[Any, Any] = {}  # The entries that `register` has replaced, or None for none.
+
+
+def on_arrays(original: Function) -> Function:
+    """Return a function with the name and the signature of NumPy's, whose results are our arrays."""
+
+    @functools.wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return call_function(original, args, kwargs)
+
+    return function
+
+
+def _is_entered(function: Any) -> bool:
+    try:
+        return function in FUNCTIONS
+    except TypeError:
+        return False
+
+
+def _of_method(owner: Any, name: str) -> Function | None:
+    if isinstance(owner, np.ufunc):
+        return ufunc_method(owner, name) if name in ("reduce", "accumulate", "reduceat", "outer", "at") else None
+    if isinstance(owner, np.ndarray | np.generic) and name not in _MUTATORS and not name.startswith("__"):
+        array = wrap(owner)
+        return getattr(array, name, None) if isinstance(array, Array) else None
+    return None
+
+
+def _find(function: Any) -> Function | None:
+    if _is_entered(function) or type(function) is _DISPATCHED or any(function is f for f in creation.PLAIN_MAKERS):
+        return on_arrays(function)
+    if isinstance(function, np.ufunc):
+        return ufunc_for(function)
+    if type(function) is type and function in _SCALAR_TYPES:
+        return functools.partial(creation.scalar_type, function)
+    return None
+
+
+def replacement(function: Any) -> Function | None:
+    """Return what to call in place of a function, on arrays, or None if the table has nothing."""
+    known = _found.get(id(function))
+    if known is not None:
+        return known[1]
+    if type(function) is BuiltinMethodType and (method := _of_method(function.__self__, function.__name__)):
+        return method
+    if type(function) is MethodType and not _is_entered(function):
+        method = replacement(function.__func__)
+        return method and MethodType(method, function.__self__)
+    found = _find(function)
+    if found is not None and type(function) is not MethodType:
+        _found[id(function)] = function, found
+    return found
+
+
+def register(original: Any, function: Function | None) -> None:
+    """Make a function of tensors stand for `original`, in `__array_function__` too. None undoes that."""
+    if function is not None:
+        _displaced.setdefault(original, FUNCTIONS.get(original))
+        FUNCTIONS[original] = function
+    elif original in _displaced:
+        del FUNCTIONS[original]
+        if (entry := _displaced.pop(original)) is not None:
+            FUNCTIONS[original] = entry
+    _found.clear()

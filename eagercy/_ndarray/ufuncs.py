@@ -1,0 +1,241 @@
+"""The general path of operators and ufuncs on arrays: options, methods, `out` and `at`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from eagercy._ext.array.ndarray import (
+    Array,
+    is_python_number,
+    ndarray,
+    new_array,
+    plain_key,
+    to_array,
+    to_assigned,
+    unwrap,
+    wrap,
+)
+from eagercy._ext.array.ufuncs import ufunc_for
+from eagercy._ext.value.tensor import Tensor, TensorLike
+from eagercy._ndarray.indexing import check_writable, positions_in_root, scatter
+from eagercy._ndarray.values import is_followed, map_leaves, numpy_value, results, run_on_values, tensor_argument
+from eagercy._numpy.ufunc_table import CALLS
+from eagercy._numpy.ufuncs import run_ufunc
+from eagercy._ops.basic import cast
+from eagercy._ops.scatter import TENSOR_ADD
+from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+_OPERATORS: dict[Any, Callable[..., Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.power: operator.pow,
+    np.matmul: operator.matmul,
+    np.bitwise_and: operator.and_,
+    np.bitwise_or: operator.or_,
+    np.bitwise_xor: operator.xor,
+    np.left_shift: operator.lshift,
+    np.right_shift: operator.rshift,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.negative: operator.neg,
+    np.absolute: operator.abs,
+    np.invert: operator.invert,
+}
+_COMPARISONS = {np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal}
+_NUMBERS = (bool, int, float, complex)
+_DATA = (Array, TensorLike, np.ndarray, np.generic, list, tuple, range, *_NUMBERS)
+_PARAMETERS = {
+    "reduce": ("array", "axis", "dtype", "out", "keepdims", "initial", "where"),
+    "accumulate": ("array", "axis", "dtype", "out"),
+    "reduceat": ("array", "indices", "axis", "dtype", "out"),
+}
+PLAIN_TARGET = (
+    "A value that is tracked or traced cannot be written into a NumPy array, which would lose its gradient. Make the "
+    "array with eagercy.numpy, or write `a = a + x` for `a += x`."
+)
+
+
+def _is_operand(value: Any) -> bool:
+    return isinstance(value, _DATA) or hasattr(type(value), "__pandas_priority__")
+
+
+def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+    """Answer an operator."""
+    if not is_followed(operands):
+        return run_on_values(_OPERATORS[ufunc], operands, {})
+    if all(map(_is_operand, operands)):
+        return call_ufunc(ufunc, "__call__", operands, {})
+    if ufunc in (np.equal, np.not_equal) and any(each is None or isinstance(each, str) for each in operands):
+        shape = next(each.shape for each in operands if isinstance(each, Array))
+        return wrap(np.full(shape, ufunc is np.not_equal)[()])
+    return NotImplemented
+
+
+def store_result(target: Any, result: Any, casting: Any = "same_kind", where: Any = True) -> Any:
+    """Write a result where `out` or an in-place operator asks for it, and return that array."""
+    if not isinstance(target, ndarray | np.ndarray):
+        raise TypeError(f"out must be an array, not a {type(target).__name__}")
+    if not isinstance(result, Array):
+        result = np.asarray(result)
+    if not np.can_cast(result.dtype, target.dtype, casting):
+        raise _BadTypeError(f"Cannot cast a result from {result.dtype} to {target.dtype} with casting rule {casting!r}")
+    if result.ndim > target.ndim:
+        raise InvalidArgumentError(f"An output of shape {target.shape} cannot hold a result of shape {result.shape}")
+    if isinstance(target, np.ndarray):
+        if is_followed([result, where]):
+            raise _BadTypeError(PLAIN_TARGET)
+        np.copyto(target, numpy_value(result), casting, map_leaves(numpy_value, where))
+    else:
+        target[...] = result if where is True else np.where(where, result.astype(target.dtype), target)
+    return target
+
+
+def _loop_operands(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]) -> list[Any]:
+    """Convert the inputs to the dtypes of the loop that NumPy would choose."""
+    values = [each if type(each) in _NUMBERS[1:] else to_array(each) for each in inputs]
+    given: list[Any] = [
+        type(value)
+        if not isinstance(value, Tensor)
+        else {"i": int, "f": float, "c": complex}.get(each.dtype.kind, each.dtype)
+        if is_python_number(each)
+        else np.dtype(value.dtype.as_numpy_dtype)
+        for each, value in zip(inputs, values, strict=True)
+    ]
+    if (
+        ufunc in _COMPARISONS
+        and any(each is int for each in given)
+        and any(isinstance(each, np.dtype) and each.kind in "iu" for each in given)
+    ):
+        # A Python integer that the other operand's dtype cannot hold still compares.
+        fits = all(type(each) is not int or -(2**63) <= each < 2**63 for each in values)
+        return [cast(each, "int64" if fits and np.dtype("uint64") not in given else "float64") for each in values]
+    dtype, signature = options.get("dtype"), options.get("signature")
+    if dtype is not None:
+        signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
+    fixed: Any = {"casting": options.get("casting", "same_kind")} | ({"signature": signature} if signature else {})
+    loop = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), **fixed)[: ufunc.nin]
+    if ufunc in _COMPARISONS and loop[0] != loop[1]:
+        loop = (np.dtype(float),) * 2
+    return [to_assigned(each, dtype) for each, dtype in zip(inputs, loop, strict=True)]
+
+
+def _compute(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    if not is_followed([inputs, list(options.values())]):
+        return run_on_values(getattr(ufunc, method), inputs, options)
+    if method == "outer" and len(inputs) == 2:
+        x, y = map(new_array, inputs)
+        method, inputs = "__call__", [x[(..., *[None] * y.ndim)], y]
+    given = {name: map_leaves(tensor_argument, value) for name, value in options.items()}
+    if method != "__call__":
+        tensors = [to_array(inputs[0]), *map_leaves(tensor_argument, list(inputs[1:]))]
+    elif ufunc in CALLS:
+        tensors = _loop_operands(ufunc, inputs, options)
+        given = {name: value for name, value in given.items() if name not in ("dtype", "signature")}
+    else:
+        tensors = [each if type(each) in _NUMBERS else to_array(each) for each in inputs]
+    return results(run_ufunc(ufunc, method, tensors, given))
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    """Call a ufunc or one of its methods."""
+    if method == "at":
+        return _at(ufunc, *inputs, **options)
+    if method in _PARAMETERS:
+        count = 2 if method == "reduceat" else 1
+        if len(inputs) > len(_PARAMETERS[method]):
+            raise TypeError(f"{method}() takes at most {len(_PARAMETERS[method])} arguments")
+        options = dict(**dict(zip(_PARAMETERS[method], inputs, strict=False)), **options)
+        inputs = [options.pop(name) for name in _PARAMETERS[method][:count] if name in options]
+    elif not ufunc.nin <= len(inputs) <= ufunc.nargs:
+        raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs, but {len(inputs)} were given")
+    elif len(inputs) > ufunc.nin:
+        inputs, options = inputs[: ufunc.nin], dict(out=tuple(inputs[ufunc.nin :]), **options)
+    options = {name: value for name, value in options.items() if value is not np._NoValue}
+    out = options.pop("out", None)
+    if out is Ellipsis:
+        return map_leaves(new_array, _compute(ufunc, method, inputs, options))
+    targets = [*out, *[None] * (ufunc.nout - len(out))] if type(out) is tuple else [out]
+    if all(target is None for target in targets):
+        return _compute(ufunc, method, inputs, options)
+    if method in _PARAMETERS:
+        result = _compute(ufunc, method, inputs, {"dtype": getattr(targets[0], "dtype", None)} | options)
+        return store_exactly(targets[0], result)
+    where = options.pop("where", True)
+    with np.errstate(**({} if where is True else {"all": "ignore"})):  # type: ignore[arg-type]
+        found = _compute(ufunc, method, inputs, options)
+    stored = [
+        each if target is None else store_result(target, each, options.get("casting", "same_kind"), where)
+        for target, each in zip(targets, found if ufunc.nout > 1 else [found], strict=True)
+    ]
+    return tuple(stored) if ufunc.nout > 1 else stored[0]
+
+
+def store_exactly(target: Any, result: Any) -> Any:
+    """Do as `store_result` for a reduction or a function, whose result is never broadcast."""
+    if np.shape(target) != np.shape(result):
+        raise InvalidArgumentError(f"out has shape {np.shape(target)}, but the result has {np.shape(result)}")
+    return store_result(target, result, "unsafe")
+
+
+def _at(ufunc: np.ufunc, array: Any, indices: Any, *others: Any) -> None:
+    if ufunc.nout != 1 or ufunc.signature or len(others) != ufunc.nin - 1:
+        raise InvalidArgumentError(f"{ufunc.__name__}.at cannot take {len(others) + 1} operands")
+    if not isinstance(array, ndarray):
+        if is_followed([array, indices, others]):
+            raise _BadTypeError(PLAIN_TARGET)
+        ufunc.at(array, *map_leaves(numpy_value, [indices, *others]))
+        return
+    check_writable(array)
+    key = plain_key(indices)
+    if ufunc in (np.add, np.subtract) and array.dtype.kind != "b":
+        terms = new_array(others[0])
+        if np.can_cast(terms.dtype, array.dtype, "same_kind") or type(others[0]) is int:
+            terms = terms.astype(array.dtype)
+            scatter(array, TENSOR_ADD, key, unwrap(terms if ufunc is np.add else -terms))
+            return
+    if array.size is None or any(is_followed(entry) for entry in key):
+        raise _BadTypeError(f"{ufunc.__name__}.at needs indices and a shape that are known; add.at does not")
+    root, positions = positions_in_root(array)
+    picked = np.asarray(positions[map_leaves(numpy_value, key)])
+    operands = [
+        each if type(each) in _NUMBERS else np.broadcast_to(new_array(each), picked.shape).ravel() for each in others
+    ]
+    flat = root.reshape(-1)
+    for turn in _turns(picked.ravel()):
+        places = picked.ravel()[turn]
+        flat[places] = ufunc(flat[places], *[each[turn] if isinstance(each, ndarray) else each for each in operands])
+
+
+def _turns(positions: Any) -> list[Any]:
+    """Group indices into `positions`: the first occurrence of each value, then the second, and so on."""
+    order = np.argsort(positions, kind="stable")
+    ranks = np.arange(len(order)) - np.searchsorted(positions[order], positions[order])
+    return np.split(order[np.argsort(ranks, kind="stable")], np.cumsum(np.bincount(ranks))[:-1])
+
+
+def ufunc_method(ufunc: np.ufunc, method: str) -> Callable[..., Any]:
+    """Return a method of a ufunc, as a function of arrays."""
+
+    @functools.wraps(getattr(ufunc, method))
+    def call(*inputs: Any, **options: Any) -> Any:
+        return call_ufunc(ufunc, method, inputs, options)
+
+    return call
+
+
+def ufunc_named(name: str) -> Any:
+    """Return the ufunc that stands for NumPy's of this name. Pickles call this."""
+    return ufunc_for(getattr(np, name))
