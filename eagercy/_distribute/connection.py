@@ -57,6 +57,7 @@ class Connection:
         if parts.scheme == "unix" and (not parts.path or (parts.netloc and not parts.netloc.endswith("@"))):
             return None
         options = {"socket_timeout": socket_timeout, "socket_connect_timeout": socket_timeout}
+        options["max_connections"] = 2**31  # Each waiting thread holds one, and redis-py's default may be 100.
         options |= self._redis.connection.parse_url(url)
         if not 0 < options["socket_timeout"] < 1e6 or not 0 < options["socket_connect_timeout"] < 1e6:
             return None

@@ -2,7 +2,7 @@
 
 A job's name points at its latest *run*, and each run has its own keys, so a task that lingers disturbs no rerun:
 
-    run       hash    size, ttl, the count of closed tasks, the first failure, and `<field>:<task>` entries
+    run       hash    size, ttl, the count of closed tasks, the first failure, the latest outage, and `<field>:<task>`
     beats     zset    running tasks, scored by the time at which half of their heartbeat timeout has passed in silence
     values    hash    the users' keys
     names     zset    the same keys in order, to find a directory
@@ -65,12 +65,22 @@ local function fail_silent_tasks()
   for i = 1, #late, 2 do
     local task = late[i]
     local half = number('half:' .. task)
-    local silence = now - late[i + 1] + half
-    if silence >= 2 * half or not connected(task) then
+    local silence = now - math.max(late[i + 1] - half, number('resumed'))
+    if silence >= 2 * half or (silence >= half and not connected(task)) then
       local text = 'No heartbeat for %.1f s: the task was killed, is stuck, or ended without close()'
       call('HSET', run, 'lost', 1)
       fail(task, UNAVAILABLE, string.format(text, silence / 1000))
     end
+  end
+end
+
+-- A task that calls without its connection shows that the server was restarted or cut off. The others could not be
+-- heard either, so their silence counts from now.
+local function note_outage()
+  if connected(me) then
+    call('HDEL', run, 'cut_off:' .. me)
+  elseif call('HSETNX', run, 'cut_off:' .. me, 1) == 1 then
+    call('HSET', run, 'resumed', now)
   end
 end
 
@@ -249,7 +259,8 @@ end
 
 if op ~= 'start' and op ~= 'join' then
   if field('token:' .. me) ~= token or field('closed:' .. me) then return {'gone'} end
-  beat()
+  beat() -- First: a full server refuses a script only at its first write, and HDEL never.
+  note_outage()
   fail_silent_tasks()
 end
 return ops[op](unpack(ARGV, 5))

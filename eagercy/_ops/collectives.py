@@ -15,7 +15,7 @@ from eagercy._ext.value.nest import flatten, is_nested, pack_sequence_as
 from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import ZERO_MUL
 from eagercy._ops.basic import UNPACK, cast
-from eagercy._ops.comparison import equal
+from eagercy._ops.comparison import equal, not_equal
 
 
 def _collective(name: str, kernel: Any, dtypes: str, attrs: list[str], **rule: Any) -> Any:
@@ -34,8 +34,8 @@ def _collective(name: str, kernel: Any, dtypes: str, attrs: list[str], **rule: A
 
 
 def _extremum_shares(outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
-    """Return this rank's share of each extreme. Ranks that tie share equally."""
-    wins = [cast(equal(x, out), x.dtype) for x, out in zip(inputs, outputs, strict=True)]
+    """Return this rank's share of each extreme. Ranks that tie share equally, as do those with a NaN."""
+    wins = [cast(equal(x, out) | not_equal(x, x), x.dtype) for x, out in zip(inputs, outputs, strict=True)]
     return [win / count for win, count in zip(wins, ALL_REDUCE(wins), strict=True)]
 
 

@@ -28,6 +28,22 @@ def values():
 
 
 @CHECKS.append
+def extremes():
+    for dtype in ("float16", "float32", "float64"):
+        for odd in range(size()):
+            x = ec.cast([np.nan, -np.nan, -0.0, -np.inf, -1.5] if rank() == odd else [1, 1, 0.0, np.inf, -2], dtype)
+            for op, wanted in [("max", [0.0, np.inf, -1.5]), ("min", [-0.0, -np.inf, -2])]:
+                result = all_reduce(x, op).numpy()
+                assert_array_equal(result, [np.nan, np.nan, *wanted])
+                assert np.signbit(result[2]) == (op == "min")
+    for dtype in ("uint8", "uint16", "uint32", "uint64"):
+        top = np.iinfo(dtype).max
+        x = np.array([top if rank() else 1], dtype)
+        assert [all_reduce(x, op).item() for op in ("max", "min")] == [top, 1]
+    assert ec.grad(lambda x: all_reduce(x, "max"))(1.0 if rank() else np.nan).item() == (0 if rank() else size())
+
+
+@CHECKS.append
 def structures():
     rows = ec.IndexedSlices(ec.ones([1]), [rank()], [size()])
     tree = {"a": ec.fill([2, 2], float(rank())), "b": [None, rows, ec.constant(1.0)]}

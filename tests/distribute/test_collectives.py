@@ -23,6 +23,40 @@ def test_on_several_ranks(count):
     assert expected <= set(output.splitlines()), output
 
 
+SCRIPT = """
+import os, sys
+from eagercy import errors
+from eagercy.distribute import all_reduce, rank
+from mpi4py import MPI
+
+def attempt():
+    try:
+        all_reduce(1)
+    except errors.OpError as error:
+        os.write(1, f"{rank()}: {type(error).__name__}: {error}\\n".encode())
+"""
+
+
+@pytest.mark.parametrize("before", ["", "all_reduce(1)"])
+def test_an_exception_on_one_rank_ends_the_job(before):
+    job = launch(2, "-c", f"{SCRIPT}{before}\nassert rank(), 'disk full'\nMPI.COMM_WORLD.Barrier()")
+    output = job.communicate(timeout=2 * LONG)[0]
+    assert "disk full" in output and "MPI_Abort" in output and job.returncode, output
+
+
+@pytest.mark.parametrize("how", ["sys.exit(3)", "MPI.Finalize()"])
+def test_a_rank_that_leaves_fails_the_collectives_of_the_others(how):
+    output = output_of(2, "-c", f"{SCRIPT}all_reduce(1)\nif not rank(): {how}\nattempt(), attempt()")
+    assert output.count("1: AbortedError: Rank 0 is exiting") == 2, output
+    assert output.count("0: FailedPreconditionError: MPI has been finalized") == 2 * ("Finalize" in how), output
+
+
+def test_a_forked_process_is_no_rank():
+    script = "all_reduce(1)\nif not os.fork(): attempt(), os._exit(0)\nos.wait()\nprint('sum', all_reduce(1).item())"
+    output = output_of(2, "-c", SCRIPT + script)
+    assert output.count("FailedPreconditionError: A forked process") == output.count("sum") == 2, output
+
+
 def test_a_lone_process_is_one_rank_and_starts_no_mpi():
     code = (
         "import sys, eagercy.distribute as d; print(d.rank(), d.size(), int(d.all_reduce(7)), 'mpi4py' in sys.modules)"

@@ -1,12 +1,13 @@
 import shutil
 import subprocess
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
 
 from eagercy import errors
-from tests.distribute.harness import need
+from tests.distribute.harness import LONG, need, until
 
 PASSWORD = "hunter/2@s3cret#?%"
 QUOTED = quote(PASSWORD, safe="")
@@ -109,3 +110,12 @@ def test_tls_checks_the_certificate_and_its_name(own_server, join, tmp_path):
     assert "certificate verify failed" in refusal(join, url, errors.UnavailableError)
     url, cert = start("DNS:other.invalid")
     assert "mismatch" in refusal(join, f"{url}?ssl_ca_certs={cert}", errors.UnavailableError)
+
+
+def test_many_threads_may_wait(server, join):
+    waiter, writer = join(0, 2), join(1, 2)
+    with ThreadPoolExecutor(120) as pool:
+        waits = [pool.submit(waiter.get, "key", LONG) for _ in range(120)]
+        until(lambda: server.admin.info("clients")["connected_clients"] > 120 or any(each.done() for each in waits))
+        writer.insert("key", "value")
+    assert {each.result() for each in waits} == {"value"}

@@ -1,11 +1,12 @@
 import gc
 import signal
+import time
 
 import pytest
 
 from eagercy import errors
 from eagercy.distribute import Coordinator
-from tests.distribute.harness import LONG
+from tests.distribute.harness import LONG, until
 
 
 def test_an_error_reaches_waiting_and_late_tasks(server, join, spawn, background):
@@ -114,3 +115,17 @@ def test_a_server_that_comes_back_empty_is_noticed(own_server, join):
     with pytest.raises(errors.UnavailableError, match="no longer holds"):
         task.get("never")
     assert server.admin.keys() == []
+
+
+def test_a_restart_that_keeps_the_data_fails_no_task(own_server, join, job):
+    server = own_server()
+    tasks = [join(i, 3, 2.0, url=server.url) for i in range(2)]
+    killed = Coordinator(server.url, job, 2, 3, 2.0)
+    server.admin.save()
+    server.kill()
+    del killed
+    time.sleep(1.9)
+    server.start()
+    server.await_listeners(2)
+    until(lambda: tasks[0].task_states()[2].state == "failed")
+    assert [task.state for task in tasks[1].task_states()] == ["running", "running", "failed"]

@@ -2,6 +2,8 @@ from typing_extensions import disjoint_base
 
 from eagercy._ext.dispatch.opdef import Kernel
 
+def leave(*_: object) -> None: ...
+
 @disjoint_base
 class Collective(Kernel): ...
 

@@ -7,6 +7,7 @@ from cpython.buffer cimport PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.stdint cimport INT32_MAX, INT64_MAX, int32_t, int64_t
 from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.elementwise cimport Elementwise
@@ -17,12 +18,15 @@ from eagercy._ext.value.dtype cimport COMPLEX_KIND, FLOAT32, INT64, dtype_name, 
 from eagercy._ext.value.storage cimport alias, cast_data, new_tensor, reshaped
 from eagercy._ext.value.tensor cimport Tensor, byte_count, shape_of
 
+import atexit
+import os
 import threading
 
 import numpy as np
 
 from eagercy._base import world
-from eagercy.errors import InvalidArgumentError, UnavailableError, _BadTypeError
+from eagercy._ext.dispatch.handler import wait_for_stateful_ops
+from eagercy.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, UnavailableError, _BadTypeError
 
 cdef dict TYPES = {
     "float32": "FLOAT", "float64": "DOUBLE", "complex64": "C_FLOAT_COMPLEX", "complex128": "C_DOUBLE_COMPLEX",
@@ -31,6 +35,13 @@ cdef Elementwise DIVIDE = Elementwise(np.divide)
 cdef object lock = threading.Lock()
 cdef object MPI = None
 cdef object comm = None  # A communicator of our own, so that a program's other MPI traffic cannot mix with ours.
+cdef object process = None  # The one that made it.
+cdef bint has_left = False
+cdef str LEAVING = "exit"
+
+ctypedef fused float_bits:
+    int32_t
+    int64_t
 
 
 cdef inline object memory(Tensor tensor):
@@ -62,10 +73,38 @@ cdef int check_same_call(str call, PyObject** args, Py_ssize_t n) except -1:
         return 0
     tensors = ", ".join([f"{dtype_name((<Tensor>args[i]).code)} {shape_of(<Tensor>args[i])}" for i in range(n)])
     calls = {}
-    for rank, text in enumerate(comm.allgather(f"{call} of {tensors}")):
+    for rank, text in enumerate(comm.allgather(f"{call} of {tensors}" if n else call)):
         calls.setdefault(text, rank)
+    if LEAVING in calls:
+        raise AbortedError(f"Rank {calls[LEAVING]} is exiting or has finalized MPI, so it will not take part")
     described = "; ".join([f"rank {rank} calls {text}" for text, rank in calls.items()])
     raise InvalidArgumentError(f"The ranks disagree: {described}")
+
+
+def leave(*_):
+    """Wait until all ranks are leaving, as `MPI_Finalize` does, but fail the collectives that they begin meanwhile."""
+    global has_left
+    if has_left or process != os.getpid() or world.ended_by_exception():
+        return
+    has_left = True
+    wait_for_stateful_ops()
+    with lock:
+        while True:
+            try:
+                check_same_call(LEAVING, NULL, 0)
+            except AbortedError:
+                continue
+            return
+
+
+cdef int connect() except -1:
+    global comm, process
+    world.place()
+    comm, process = MPI.COMM_WORLD.Dup(), os.getpid()
+    # MPI deletes this attribute as an explicit `Finalize` begins. The implicit one comes too late to call Python.
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=leave), True)
+    atexit.register(leave)
+    return 0
 
 
 cdef class Collective(Kernel):
@@ -75,15 +114,18 @@ cdef class Collective(Kernel):
         raise NotImplementedError
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        global MPI, comm
+        global MPI
         if MPI is None:
             MPI = world.mpi() or False
         if MPI is False:
             return self.exchange(args, n, 1)
+        if comm is not None and process != os.getpid():
+            raise FailedPreconditionError("A forked process is no rank, so it cannot take part in a collective")
         with lock:
+            world.check_running()
             try:
                 if comm is None:
-                    comm = MPI.COMM_WORLD.Dup()
+                    connect()
                 check_same_call(self.call, args, n)
                 return self.exchange(args, n, comm.Get_size())
             except MPI.Exception as error:
@@ -119,6 +161,35 @@ cdef list aliases(PyObject** args, Py_ssize_t n):
     return [alias(<Tensor>args[i]) for i in range(n)]
 
 
+cdef void flip_negatives(float_bits* values, Py_ssize_t count, int nan_side) noexcept:
+    """Turn the bits of floats into integers in the same order, or back. A NaN goes to the end that `nan_side` names."""
+    cdef float_bits largest, infinity
+    cdef Py_ssize_t i
+    if float_bits is int32_t:
+        largest, infinity = INT32_MAX, 0x7F800000
+    else:
+        largest, infinity = INT64_MAX, 0x7FF0000000000000
+    for i in range(count):
+        if nan_side and values[i] & largest > infinity:
+            values[i] = largest if nan_side > 0 else ~largest
+        elif values[i] < 0:
+            values[i] ^= largest
+
+
+cdef int reduce_to_extremes(Tensor message, bint largest) except -1:
+    """Reduce floats as integers. MPI compares floats in an order that differs by rank, as NaN and -0 then show."""
+    operation = MPI.MAX if largest else MPI.MIN
+    if message.code == FLOAT32:
+        flip_negatives(<int32_t*>message.data, message.count, 1 if largest else -1)
+        comm.Allreduce(MPI.IN_PLACE, [memory(message), MPI.INT32_T], operation)
+        flip_negatives(<int32_t*>message.data, message.count, 0)
+    else:
+        flip_negatives(<int64_t*>message.data, message.count, 1 if largest else -1)
+        comm.Allreduce(MPI.IN_PLACE, [memory(message), MPI.INT64_T], operation)
+        flip_negatives(<int64_t*>message.data, message.count, 0)
+    return 0
+
+
 cdef class AllReduce(Collective):
     cdef str reduction
 
@@ -138,10 +209,15 @@ cdef class AllReduce(Collective):
         if is_half(first.code):
             wide = [cast_data(<Tensor>args[i], FLOAT32) for i in range(n)]
             return [cast_data(total, first.code) for total in self.exchange(PySequence_Fast_ITEMS(wide), n, size)]
+        cdef Tensor message
+        if self.reduction in ("max", "min") and is_inexact(first.code):
+            message = pack_message(args, n)
+            reduce_to_extremes(message, self.reduction == "max")
+            return unpack_message(message, args, n)
         name = dtype_name(first.code)
         datatype = getattr(MPI, TYPES.get(name) or f"{name.upper()}_T")
         operation = MPI.MAX if self.reduction == "max" else MPI.MIN if self.reduction == "min" else MPI.SUM
-        cdef Tensor message = pack_message(args, n) if n > 1 else new_tensor(first.code, 1, &first.count)
+        message = pack_message(args, n) if n > 1 else new_tensor(first.code, 1, &first.count)
         comm.Allreduce(MPI.IN_PLACE if n > 1 else [memory(first), datatype], [memory(message), datatype], operation)
         if self.reduction == "mean":
             divisor = from_data(size, message.code, OPERAND)
