@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -14,7 +15,7 @@ from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.dtype import as_dtype
 from eagercy._ext.value.nest import flatten
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._numpy.matrices import heights, tril, triu  # noqa: F401 (released pickles look for the last two here)
 from eagercy._ops import basic, dlpack, sequences
 from eagercy._ops.basic import cast, constant, shape_of
@@ -35,6 +36,9 @@ def _default_dtype(kinds: set[type]) -> Any:
 
 def _converted(value: Any, dtype: DTypeLike) -> Tensor:
     value = list(value) if isinstance(value, range) else value
+    if not isinstance(value, (*_NUMBERS, list, tuple, bytes, np.ndarray, np.generic, TensorLike)):
+        with contextlib.suppress(TypeError, ValueError, BufferError):  # Only a buffer has a memory view.
+            value = np.asarray(memoryview(value))
     kinds = {type(each) for each in flatten(value)} if isinstance(value, list | tuple) else {type(value)}
     if not kinds.issubset(_NUMBERS):
         tensor = convert_to_tensor(value) if dtype is None else convert_to_tensor(value, dtype_hint=dtype)

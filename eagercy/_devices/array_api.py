@@ -1,6 +1,7 @@
 """A device whose arrays belong to an Array API library."""
 
 import contextlib
+import warnings
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class NamespaceDevice(PayloadDevice):
         if not all(hasattr(xp, name) for name in ("asarray", "float32", "matmul")):
             raise TypeError(f"xp must be an Array API namespace, such as numpy or cupy, not {xp!r}")
         self._xp, self._device_argument = xp, {} if device is None else {"device": device}
+        self._dtypes: dict[DType, Any] = {}
 
     def copy_in(self, tensor: Tensor) -> Any:
         """Return a copy of a host tensor as one of the library's arrays."""
@@ -87,8 +89,20 @@ class NamespaceDevice(PayloadDevice):
         return contextlib.nullcontext()
 
     def _dtype(self, dtype: DType) -> Any:
-        # 16-bit floats must accumulate in float32, which a library does not promise.
-        return None if dtype.name in ("string", "float16", "bfloat16") else getattr(self._xp, dtype.name, None)
+        """Return the library's dtype, or None if it has none that will do."""
+        if dtype not in self._dtypes:
+            # 16-bit floats must accumulate in float32, which a library does not promise.
+            found = None if dtype.name in ("string", "float16", "bfloat16") else getattr(self._xp, dtype.name, None)
+            self._dtypes[dtype] = found if found is not None and self._holds(found, dtype.name) else None
+        return self._dtypes[dtype]
+
+    def _holds(self, dtype: Any, name: str) -> bool:
+        """A library may have a name for a dtype that it narrows, as JAX does, or that one of its devices refuses."""
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                return bool(self._xp.asarray(np.zeros(1, name), dtype=dtype, **self._device_argument).dtype == dtype)
+            except (TypeError, ValueError):
+                return False
 
     def _argument(self, value: Any, static: bool) -> Any:
         if static:
@@ -126,24 +140,3 @@ class NamespaceDevice(PayloadDevice):
         if any(self._owns_tensor(x) or not _is_shape_like(x.dtype, known_shape(x)) for x in inputs):
             return False
         return all(_is_shape_like(y.dtype, y.shape) for y in infer_outputs(op, [on_host(x) for x in inputs]))
-
-
-class CudaDevice(NamespaceDevice):
-    """One card, through CuPy."""
-
-    def __init__(self, cupy: Any, number: int) -> None:
-        super().__init__(cupy)
-        self._number = number
-
-    def copy_in(self, tensor: Tensor) -> Any:
-        with self._made_current():
-            return self._xp.asarray(host_array(tensor))
-
-    def copy_out(self, payload: Any) -> Any:
-        return self._xp.asnumpy(payload)
-
-    def _made_current(self) -> Any:
-        return self._xp.cuda.Device(self._number)
-
-    def _dtype(self, dtype: DType) -> Any:
-        return self._xp.bool_ if dtype.name == "bool" else super()._dtype(dtype)

@@ -146,7 +146,8 @@ def _matmul(xp: Any, a: Any, b: Any, **flags: bool) -> Any:
     def prepared(x: Any, side: str) -> Any:
         adjoint = flags[f"adjoint_{side}"]
         x = xp.conj(x) if adjoint and _is_inexact(xp, x) else x
-        return x.mT if x.ndim > 1 and (adjoint or flags[f"transpose_{side}"]) else x
+        transposed = x.ndim > 1 and (adjoint or flags[f"transpose_{side}"])
+        return xp.permute_dims(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)) if transposed else x
 
     product = xp.matmul(prepared(a, "a"), prepared(b, "b"))
     if flags["zero_wins"] and _is_inexact(xp, product) and xp.any(xp.isnan(product)):

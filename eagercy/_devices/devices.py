@@ -70,7 +70,7 @@ def register(text: str, device: Device) -> None:
 @functools.cache
 def _add_gpus() -> int:
     """Register the cards that CuPy finds, and return their number."""
-    from eagercy._devices.array_api import CudaDevice
+    from eagercy._devices.cuda import CudaDevice
 
     try:
         cupy = importlib.import_module("cupy")

@@ -1,5 +1,6 @@
 """Export of all metrics through prometheus_client."""
 
+import collections
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,12 @@ from eagercy._monitoring.metrics import Metric, identifier, metrics
 
 # The label that the export itself adds to a kind of metric.
 _RESERVED_LABEL = {"histogram": "le", "info": "value"}
+# The names, beside its own, that OpenMetrics keeps for a family of each type, whether or not it has those series.
+_RESERVED_SUFFIXES = {
+    "counter": ("_total", "_created"),
+    "info": ("_info",),
+    "histogram": ("_bucket", "_count", "_sum", "_created"),
+}
 
 
 class PrometheusCollector:
@@ -24,8 +31,22 @@ class PrometheusCollector:
 
     def collect(self) -> Iterator[Any]:
         """Yield one metric family for each metric. A registry calls this on every scrape."""
-        for metric in metrics().values():
-            yield self._family(metric)
+        families = [self._family(metric) for metric in metrics().values()]
+        claims = collections.Counter(name for family in families for name in _reserved_names(family))
+        for family in families:
+            clashes = family.type != "gauge" and any(claims[name] > 1 for name in _reserved_names(family))
+            # OpenMetrics takes a histogram's sum for a counter.
+            negative = family.type == "histogram" and not all(sample.value >= 0 for sample in family.samples)
+            yield from self._untyped(family) if clashes or negative else [family]
+
+    def _untyped(self, family: Any) -> list[Any]:
+        """The same series with no type, for a family that would make the whole scrape invalid."""
+        parts: dict[str, Any] = {}
+        for sample in family.samples:
+            if sample.name not in parts:
+                parts[sample.name] = self._core.Metric(sample.name, family.documentation, "unknown")
+            parts[sample.name].samples.append(sample)
+        return list(parts.values())
 
     def _family(self, metric: Metric[Any]) -> Any:
         family_type = getattr(self._core, f"{metric._kind.title()}MetricFamily")
@@ -49,6 +70,10 @@ class PrometheusCollector:
             for limit, count, equal in zip(histogram.bucket_limit, below, at_lower_bound[1:], strict=False)
         ]
         return [*buckets, ("+Inf", histogram.num)], histogram.sum
+
+
+def _reserved_names(family: Any) -> list[str]:
+    return [family.name + suffix for suffix in ("", *_RESERVED_SUFFIXES.get(family.type, ()))]
 
 
 def _label_names(metric: Metric[Any]) -> list[str]:

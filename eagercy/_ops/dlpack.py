@@ -22,11 +22,14 @@ def from_dlpack(x: Any, copy: bool | None = None) -> Tensor:
     """
     if isinstance(x, TensorLike):
         return identity(x)
+    share = copy is not None and not copy
     if hasattr(x, "__dlpack__"):
         on_host = not hasattr(x, "__dlpack_device__") or x.__dlpack_device__()[0] == _HOST[0]
+        # We make our own copy, so a producer on the host need hear only that it must not.
+        options = ({"copy": False} if share else {}) if on_host else {"dl_device": _HOST, "copy": copy}
         try:
-            x = x.__dlpack__(max_version=(1, 0), **({} if on_host else {"dl_device": _HOST, "copy": copy}))
+            x = x.__dlpack__(max_version=(1, 0), **options)
         except TypeError:
             # A producer older than DLPack 1.0 takes no such arguments.
             x = x.__dlpack__()
-    return consume(x, copy is not None and not copy)
+    return consume(x, share)

@@ -108,3 +108,19 @@ def test_a_contraction_that_first_ran_on_a_device_does_not_stay_there(contract):
     with ec.device(DEVICES["strict"]):
         assert contract(a, b).device == DEVICES["strict"].name
     assert contract(a, b).device == a.device
+
+
+@pytest.mark.parametrize("value", [np.int64(2**40), np.uint64(2**40), np.float64(0.1), np.complex128(0.1j)], ids=repr)
+def test_a_dtype_that_the_library_narrows_stays_on_the_host(value):
+    class Narrowing:
+        def __getattr__(self, name):
+            return getattr(np, name)
+
+        def asarray(self, x, dtype=None):
+            x = np.asarray(x, dtype)
+            return x.astype(f"{x.dtype.kind}{x.itemsize // 2}") if x.dtype == value.dtype else x
+
+    with ec.device(device := ec.runtime.ArrayApiDevice(Narrowing())):
+        variable = ec.Variable(np.full(80, value))
+        variable.assign_add(ec.constant(np.full(80, value)) * 1)
+        assert (variable.tolist()[0], ec.ones([3]).backing_device) == (2 * value, device.name)

@@ -7,6 +7,8 @@ from eagercy._monitoring.metrics import ComputedMetric
 
 client = pytest.importorskip("prometheus_client")
 parser = pytest.importorskip("prometheus_client.parser")
+exposition = pytest.importorskip("prometheus_client.openmetrics.exposition")
+strict_parser = pytest.importorskip("prometheus_client.openmetrics.parser")
 
 
 @pytest.fixture
@@ -51,6 +53,22 @@ def test_any_label_text_survives(name, scrape):
     text = 'a "quoted"\\ line\nnext} 1 é'
     monitoring.StringGauge(name, text, "value", "a-b", "a.b").get_cell(text, "x", "\udcff").set(text)
     assert scrape() == [("_info", {"value": text, "value_": text, "a_b": "x", "a_b_": "\\udcff"}, 1)]
+
+
+def test_series_that_openmetrics_would_refuse_lose_only_their_type(name, scrape):
+    buckets = monitoring.ExponentialBuckets(1, 2, 1)
+    monitoring.Counter(f"{name}/jobs_total", "").get_cell().increase_by(3)
+    monitoring.StringGauge(f"{name}/jobs", "")
+    monitoring.Sampler(f"{name}/wait", buckets, "")
+    for gauge in ("jobs_created", "wait_created"):
+        monitoring.IntGauge(f"{name}/{gauge}", "")
+    monitoring.Sampler(f"{name}/loss", buckets, "").get_cell().add(-3.0)
+    monitoring.Sampler(f"{name}/size", buckets, "").get_cell().add(3.0)
+    assert {("_jobs_total", 3), ("_loss_sum", -3), ("_loss_count", 1)} <= {(key, value) for key, _, value in scrape()}
+    registry = client.CollectorRegistry(auto_describe=True)
+    registry.register(monitoring.PrometheusCollector())
+    families = strict_parser.text_string_to_metric_families(exposition.generate_latest(registry).decode())
+    assert {family.name: family.type for family in families}[f"{name[1:]}/size".replace("/", "_")] == "histogram"
 
 
 def test_without_the_library_the_error_names_the_extra(monkeypatch):

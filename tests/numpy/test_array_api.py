@@ -1,5 +1,8 @@
 """The Array API namespace against NumPy's, with gradients. The official suite, run apart, covers dtypes and edges."""
 
+import array
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -192,3 +195,13 @@ def test_distinct_complex_values_stay_in_order_of_first_appearance():
     xp, x = ec.array_api, ec.constant([2j, 1j, 2j])
     assert [each.tolist() for each in xp.unique_all(x)] == [[2j, 1j], [0, 1], [0, 1, 0], [2, 1]]
     assert xp.unique_values(x).tolist() == xp.unique_counts(x).values.tolist() == [2j, 1j]
+
+
+def test_asarray_takes_the_dtype_of_a_buffer():
+    for buffer, dtype in [
+        (array.array("d", [0.1, 1e300]), "float64"),
+        (array.array("h", [1, -2]), "int16"),
+        (array.array("Q", [2**63]), "uint64"),
+        ((ctypes.c_double * 2)(0.1, 1e300), "float64"),
+    ]:
+        assert (xp.asarray(buffer).dtype, xp.asarray(buffer).tolist()) == (dtype, list(buffer))

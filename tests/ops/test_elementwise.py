@@ -157,3 +157,15 @@ def test_integer_guards_read_whole_elements(dtype):
         y[-1] = info.min
         with pytest.raises(ValueError, match="negative powers"):
             ec.pow(y, y)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("rows", [1, 10_000])
+def test_a_power_of_one_half_is_no_square_root(dtype, rows):
+    x = ec.cast(np.tile([-INF, -0.0, -4.0, 4.0], (rows, 1)), dtype)
+    for shape in [(), (rows, 1), x.shape]:
+        for power in (ec.pow, ec.function(ec.pow)):
+            result = ec.cast(power(x, ec.cast(np.full(shape, 0.5), dtype)), "float64").numpy()
+            assert_array_equal(result, np.tile([INF, 0, NAN, 2], (rows, 1)))
+            assert not np.signbit(result[:, 1]).any()
+    assert [float(ec.pow(ec.cast(value, dtype), 0.5)) for value in (-INF, 4.0)] == [INF, 2]

@@ -1,8 +1,10 @@
 """Elementwise kernels that are more than one inner loop: complex parts, powers, sums of lists, and biases."""
 
 from cpython.ref cimport PyObject
+from cython cimport floating
+from libc.math cimport INFINITY
 
-from eagercy._ext.dispatch.elementwise cimport Elementwise, broadcast_shape, broadcast_strides
+from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop, broadcast_shape, broadcast_strides
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport index_at, run_in_float32
@@ -18,6 +20,38 @@ from eagercy.errors import InvalidArgumentError
 cdef Elementwise ADD = Elementwise(np.add)
 cdef Elementwise POWER = Elementwise(np.power, guard="exponent")
 cdef Elementwise SQUARE = Elementwise(np.square)
+cdef TypedLoop NUMPY_POWER[2]  # For float32 and float64.
+
+
+cdef void mend_square_roots(floating* exponent, char** pointers, Py_ssize_t count,
+                            const Py_ssize_t* steps) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef floating x
+    for i in range(count if count and exponent[0] == 0.5 else 0):
+        x = (<floating*>(pointers[0] + i * steps[0]))[0]
+        if x <= 0 and (x == 0 or x == -INFINITY):
+            (<floating*>(pointers[2] + i * steps[2]))[0] = 0 if x == 0 else INFINITY
+
+
+cdef void power_loop(char** pointers, const Py_ssize_t* count, const Py_ssize_t* steps, void* data) noexcept nogil:
+    """For one exponent of 0.5 NumPy takes square roots, which differ from C's `pow` at -0 and at minus infinity."""
+    cdef TypedLoop* loop = <TypedLoop*>data
+    loop.function(pointers, count, steps, loop.data)
+    if steps[1] == 0 and loop.output == FLOAT32:
+        mend_square_roots(<float*>pointers[1], pointers, count[0], steps)
+    elif steps[1] == 0:
+        mend_square_roots(<double*>pointers[1], pointers, count[0], steps)
+
+
+cdef int wrap_power_loop(int code, TypedLoop* original) except -1:
+    cdef TypedLoop* loop = POWER.loop_for(code)
+    original[0] = loop[0]
+    loop.function, loop.data = power_loop, original
+    return 0
+
+
+wrap_power_loop(FLOAT32, &NUMPY_POWER[0])
+wrap_power_loop(FLOAT64, &NUMPY_POWER[1])
 
 
 cdef class ComplexPart(Kernel):

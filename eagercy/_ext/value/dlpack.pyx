@@ -9,9 +9,9 @@ from libc.string cimport memcpy
 
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.value.dtype cimport DTYPES, STRING, dtype_name, itemsize, real_code
-from eagercy._ext.value.memory cimport Buffer, borrow_buffer, release_buffer
+from eagercy._ext.value.memory cimport Buffer, borrow_buffer, new_buffer, release_buffer
 from eagercy._ext.value.operators cimport AS_ARRAY, up
-from eagercy._ext.value.storage cimport checked_count, new_over, new_tensor
+from eagercy._ext.value.storage cimport checked_count, new_over
 from eagercy._ext.value.strides cimport gather_strided, row_major_strides
 from eagercy._ext.value.tensor cimport Tensor, TensorLike, byte_count, host_value
 
@@ -90,9 +90,19 @@ cdef void destroy_capsule(PyObject* capsule) noexcept:
         delete_versioned(<Versioned*>capsule_pointer(capsule, b"dltensor_versioned"))
 
 
+cdef Tensor aligned_copy(Tensor tensor):
+    """A copy in a buffer, however small: TensorFlow aborts unless the data is aligned to 64 bytes."""
+    cdef Buffer* buffer = new_buffer(byte_count(tensor))
+    memcpy(buffer.data, tensor.data, byte_count(tensor))
+    try:
+        return new_over(buffer, tensor.code, tensor.rank, tensor.dims)
+    finally:
+        release_buffer(buffer)
+
+
 def export(TensorLike self not None, *, stream=None, max_version=None, dl_device=None, copy=None):
     """Share the data through DLPack, flagged read-only. A consumer too old for that flag gets a copy."""
-    cdef Tensor duplicate, tensor = host_value(self)
+    cdef Tensor tensor = host_value(self)
     cdef bint versioned = max_version is not None and next(iter(max_version)) >= 1
     cdef bint copied = copy or not versioned
     cdef Py_ssize_t strides[MAX_RANK]
@@ -103,11 +113,14 @@ def export(TensorLike self not None, *, stream=None, max_version=None, dl_device
         raise BufferError(f"A tensor is exported in host memory, not on device {dl_device} or stream {stream}")
     if copied and copy is not None and not copy:
         raise BufferError("A consumer older than DLPack 1.0 cannot be told that a tensor is read-only, so needs a copy")
+    if <uintptr_t>tensor.data % itemsize(tensor.code):
+        # Borrowed complex numbers may be aligned only as their parts are, which crashes PyTorch.
+        if copy is not None and not copy:
+            raise BufferError(f"This {dtype_name(tensor.code)} data is unaligned, so a consumer needs a copy of it")
+        copied = True
     up.leave_tape(self, AS_ARRAY)
     if copied:
-        duplicate = new_tensor(tensor.code, tensor.rank, tensor.dims)
-        memcpy(duplicate.data, tensor.data, byte_count(tensor))
-        tensor = duplicate
+        tensor = aligned_copy(tensor)
     cdef Export* out = <Export*>malloc(sizeof(Export))
     if out == NULL:
         raise MemoryError()

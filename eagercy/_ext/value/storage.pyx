@@ -7,7 +7,7 @@ from libc.string cimport memcpy, memset
 
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.value cimport memory
-from eagercy._ext.value.dtype cimport BOOL, FLOAT32, FLOAT64, INT64, STRING, DType, itemsize
+from eagercy._ext.value.dtype cimport BOOL, COMPLEX128, FLOAT32, FLOAT64, INT64, STRING, DType, itemsize
 from eagercy._ext.value.memory cimport Buffer, new_buffer, release_buffer
 from eagercy._ext.value.operators cimport up
 from eagercy._ext.value.tensor cimport DOUBLE_OFFSET, UNKNOWN, Tensor, byte_count, double_of, is_weak_float, sizes
@@ -118,7 +118,8 @@ cdef Tensor new_tensor(int code, int rank, const Py_ssize_t* dims):
         count = checked_count(rank, dims)
     cdef Py_ssize_t nbytes = count * itemsize(code)
     cdef Tensor tensor
-    if nbytes <= INLINE_BYTES and code != STRING:
+    # Strings need a buffer to own them, and other libraries need complex128 aligned to 16 bytes.
+    if nbytes <= INLINE_BYTES and code < COMPLEX128:
         tensor = new_header(code, rank, dims, count, max(nbytes, 1))
         live_inline_bytes += nbytes
         return tensor

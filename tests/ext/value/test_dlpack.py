@@ -93,14 +93,34 @@ def test_exporting_a_tracked_value_warns():
     assert tape.gradient(y, v).tolist() == [2]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32", "bool"])
-def test_pytorch(dtype):
-    torch = pytest.importorskip("torch")
-    x = ec.cast(ec.reshape(ec.range(100), [10, 10]), dtype)
-    theirs = torch.from_dlpack(x)
-    assert (theirs.data_ptr(), theirs.tolist()) == (x.data_ptr(), x.tolist())
-    assert ec.from_dlpack(theirs.T).tolist() == ec.transpose(x).tolist()
-    assert ec.from_dlpack(theirs, copy=False).dtype == dtype
+@VERSIONED
+@pytest.mark.parametrize("shape", [(), (0,), (2,), (1, 2), (1, 1, 2)])
+def test_small_exports_are_aligned(shape):
+    for x in (ec.ones(shape, "complex128"), ec.ones(shape), ec.ones([9, *shape], "complex128")[1]):
+        assert np.from_dlpack(x, copy=False).ctypes.data % x.dtype.size == 0
+        assert np.from_dlpack(Old(x)).ctypes.data % 64 == np.from_dlpack(x, copy=True).ctypes.data % 64 == 0
+
+
+@VERSIONED
+def test_borrowed_memory_that_is_unaligned_is_exported_as_a_copy():
+    parts = np.arange(6.0)
+    start = 1 - parts.ctypes.data // 8 % 2
+    x = ec.from_dlpack(parts[start : start + 4].view(complex), copy=False)
+    assert (np.from_dlpack(x).ctypes.data % 16, np.from_dlpack(x).tolist()) == (0, x.tolist())
+    with pytest.raises(BufferError, match="unaligned"):
+        np.from_dlpack(x, copy=False)
+
+
+def test_a_producer_hears_that_it_must_not_copy():
+    class Computed(Old):
+        def __dlpack__(self, *, max_version=None, copy=None):
+            if copy is False:
+                raise BufferError("there is no memory to share")
+            return self.value.__dlpack__()
+
+    assert ec.from_dlpack(Computed(np.ones(1))).tolist() == [1]
+    with pytest.raises(BufferError, match="no memory"):
+        ec.from_dlpack(Computed(np.ones(1)), copy=False)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32"])
