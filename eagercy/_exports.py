@@ -4,9 +4,11 @@ A public module has one line per name, `from ... import name as name`, which typ
 that is not public, but that a pickle can hold, is imported `as _Name`. Released pickles use those names: keep them.
 """
 
+import contextlib
 import dis
 import functools
 import importlib
+import os
 import sys
 from collections.abc import Callable
 from types import CodeType
@@ -47,6 +49,20 @@ def publish_lazily(namespace: dict[str, Any]) -> tuple[Callable[[str], Any], Cal
         return loaded[name]
 
     return load, public_names
+
+
+def _finish_imports() -> None:
+    """Wait for the modules that other threads are loading. A forked child would wait for them for ever."""
+    done: set[str] = set()
+    while names := {name for name in list(sys.modules) if name.startswith("eagercy.")} - done:
+        for name in names:
+            with contextlib.suppress(Exception):  # The thread that began the import reports its failure.
+                importlib.import_module(name)
+        done |= names
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_finish_imports)
 
 
 def _is_exported(name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from typing import Any
 
 from llvmlite import binding
@@ -12,6 +13,11 @@ from eagercy._ext.kernels.native import simd_level
 
 # What instcombine and its kin leave is close to the whole of -O2's result, in a fraction of the time.
 _PASSES = ("sroa", "instruction_combine", "simplify_cfg", "loop_rotate", "aggressive_dce")
+
+# A fork waits for the call into LLVM that another thread is in. The child would find llvmlite's lock held for good.
+if hasattr(os, "register_at_fork"):
+    _lock = binding.ffi.lib._lock._lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @functools.cache

@@ -7,10 +7,10 @@ gives the *residuals*, the values that its backward pass reads. Those are ordina
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from eagercy._base.locks import cached_property
 from eagercy._control.compound import Compound, Pruned, pick
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -40,11 +40,11 @@ class GraphOp(Compound):
     def __post_init__(self) -> None:
         self.effects  # noqa: B018  Cached from the inside out, they take no recursion however deep the graphs nest.
 
-    @functools.cached_property
+    @cached_property
     def effects(self) -> frozenset[str]:
         return frozenset().union(*(each.effects for each in list(vars(self).values()) if isinstance(each, Graph)))
 
-    @functools.cached_property
+    @cached_property
     def cache(self) -> dict[Any, Any]:
         """What has been derived from the op."""
         return {}

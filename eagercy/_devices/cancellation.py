@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from eagercy._base.locks import new_lock
 from eagercy._devices import scope
 from eagercy._devices.base import OpQueue
 from eagercy.errors import AlreadyExistsError, InvalidArgumentError
@@ -19,7 +20,7 @@ class CancellationManager(scope.OptionScope):
     """
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._tokens = itertools.count()
         self._callbacks: dict[int, Callable[[], object]] = {}
         self._executors: weakref.WeakSet[OpQueue] = weakref.WeakSet()

@@ -3,16 +3,16 @@
 import contextlib
 import logging
 import os
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from eagercy._base.locks import new_lock
 from eagercy._devices import scope, switches
 from eagercy._devices.names import HOST_NAME
 from eagercy._ext.program.interpreter import get_fusion_default, set_fusion_default
 from eagercy.errors import NotFoundError
 
-_changing = threading.Lock()
+_changing = new_lock()
 _SALT = int.from_bytes(os.urandom(5))
 
 

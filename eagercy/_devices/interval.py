@@ -4,12 +4,12 @@ A worker needs the GIL before and after each kernel. Beside a busy Python thread
 5 ms by default, which is longer than most kernels and would leave little to overlap.
 """
 
-import os
 import sys
-import threading
+
+from eagercy._base.locks import new_lock
 
 _SHORT = 2e-4
-_lock = threading.RLock()
+_lock = new_lock()
 _holders: set[int] = set()
 _saved_interval = _our_interval = 0.0
 
@@ -36,12 +36,3 @@ def restore(holder: object) -> None:
 def _set(seconds: float) -> None:
     # The interpreter truncates to microseconds, so a value that it reported could come back one less.
     sys.setswitchinterval(seconds + 5e-7)
-
-
-def _reset_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_lock)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from eagercy._base.locks import new_lock
 from eagercy._base.typing import Operand
 from eagercy._devices import devices, packing, placement, scope, worker
 from eagercy._devices.base import HOST, RunOptions, component_for, device_of, on_host, record_transfer, resolved
@@ -41,7 +41,7 @@ class ParallelDevice(CustomDevice, scope.OptionScope):
         if any(isinstance(component, ParallelDevice) for component in self._components):
             raise InvalidArgumentError("A parallel device cannot be a component of another")
         self._workers = [Worker(self, f"eagercy-component-{i}", sticky=False) for i in range(len(self._components))]
-        self._submitting = threading.Lock()
+        self._submitting = new_lock()
 
     @property
     def components(self) -> tuple[str, ...]:

@@ -1,9 +1,8 @@
 """Ops on variables run where the variable lives, and leave it there."""
 
-import os
-import threading
 from collections.abc import Callable
 
+from eagercy._base.locks import new_lock
 from eagercy._devices import switches
 from eagercy._devices.base import HOST, RunOptions, device_of, is_pending, on_host, resolved
 from eagercy._ext.dispatch.apply import compute
@@ -18,16 +17,7 @@ RunOp = Callable[[Op, list[Tensor], RunOptions], list[Tensor]]
 
 _COMBINERS = {"AssignVariableOp": None, "AssignAddVariableOp": "Add", "AssignSubVariableOp": "Sub"}
 # On a device an update is a read, an op and a write, which other threads must not come between.
-_updating = threading.RLock()
-
-
-def _reset_lock() -> None:
-    global _updating
-    _updating = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_lock)
+_updating = new_lock()
 
 
 def run(op: Op, variable: VariableBase, inputs: list[Tensor], options: RunOptions, run_op: RunOp) -> list[Tensor]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.source import user_stack_level
-from eagercy._ext.ops.random import generator_at
+from eagercy._ext.ops.streams import generator_at
 from eagercy._ext.value.tensor import Tensor, host_array
 from eagercy._fitting.decoding import Saved, split_name
 from eagercy._fitting.module import Module
@@ -123,7 +123,8 @@ class Restore:
 
     def match_optimizer(self, optimizer: Optimizer, saved: Saved, where: str) -> None:
         """Give each saved entry of slots to its variable. Existing slots stay, since a trace may hold them."""
-        where, entries = join(where, "slots"), []
+        where = join(where, "slots")
+        entries: list[Saved] = []
         while (entry := self.child(self.child(saved, "slots"), len(entries))) is not None:
             complete = all(each.tensor is not None for each in entry.children.values())
             if set(entry.children) != set(optimizer._slot_names) or not complete:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._base.locks import cached_property
 from eagercy._base.shape import TensorShape
 from eagercy._compile.planner import replay_of
 from eagercy._control import batching  # noqa: F401  It says how graph ops are batched.
@@ -113,7 +113,7 @@ class ConcreteFunction(Trace):
     def __repr__(self) -> str:
         return f"<ec.ConcreteFunction {self.name}>"
 
-    @functools.cached_property
+    @cached_property
     def _as_op(self) -> tuple[Any, list[Any]]:
         (body,), captured = close([self._graph])
         return call_op(body), captured

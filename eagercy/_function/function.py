@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 import warnings
 import weakref
 from collections import deque
@@ -12,6 +11,7 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
+from eagercy._base.locks import DeadlockFreeLock
 from eagercy._base.source import user_stack_level
 from eagercy._ext.program.call import Cache, Function
 from eagercy._ext.program.signature import Parameters, describe_call, fill
@@ -51,7 +51,7 @@ class Traces(Cache):
         wrapped = hasattr(function, "__wrapped__")
         self.parameters, self.has_signature = Parameters(self.signature, wrapped), input_signature is not None
         self.count = 0
-        self._lock = threading.RLock()
+        self._lock = DeadlockFreeLock()
         self._watchers: dict[Any, list[Any]] = {}  # By key: weak references that drop the trace.
         self._loans: dict[Any, Loan] = {}  # By key: the traces that are not in `traces`, since an object owns them.
         self._instances: dict[int, Traces] = {}
@@ -111,7 +111,7 @@ class Traces(Cache):
         exact: bool = False,
     ) -> ConcreteFunction:
         """Return the trace that a call is to run, which may be a new one. If `exact`, it knows the call's sizes."""
-        with self._lock:
+        with self._lock.held():
             found = self._find(key)
             family = family_of((args, kwargs), examples) if found is None and self.relaxes and examples else None
             # A trace around this call could read the sizes of its results.

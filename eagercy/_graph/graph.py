@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from eagercy._base.locks import cached_property
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor
@@ -48,7 +49,7 @@ class Graph:
         """The values that a run is given."""
         return [*self.parameters, *self.captures]
 
-    @functools.cached_property
+    @cached_property
     def effects(self) -> frozenset[str]:
         """Those of all its ops."""
         return frozenset().union(*{effects_of(node.op) for node in self.nodes})

@@ -14,6 +14,7 @@ from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.handler import innermost
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
+from eagercy._ext.dispatch.recursion import check_room_to_trace
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.dispatch.weak import copy_weakness
 from eagercy._ext.program.builder import GraphBuilder, Tracing
@@ -131,6 +132,7 @@ class Tracer(GraphBuilder):
 
     def add_parameters(self, specs: Iterable[TensorSpec | Tensor]) -> list[Tensor]:
         """Return a placeholder for each spec. They must be the graph's first values."""
+        check_room_to_trace()
         line = self.user_line()
         placeholders = [copy_weakness(spec, self.new_value(self.interned(spec), line)) for spec in specs]
         self.graph.parameters = list(range(len(placeholders)))

@@ -1,11 +1,11 @@
 """The metric classes and the process's table of metrics."""
 
 import re
-import threading
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from eagercy._base.histogram import ExponentialBuckets
+from eagercy._base.locks import new_lock
 from eagercy._ext.value.metrics import BoolGaugeCell, CounterCell, IntGaugeCell, SamplerCell, StringGaugeCell
 from eagercy.errors import AlreadyExistsError, InvalidArgumentError, _BadTypeError
 
@@ -22,7 +22,7 @@ _SUFFIXES: dict[Kind, tuple[str, ...]] = {
     "histogram": ("", "_bucket", "_count", "_sum"),
 }
 
-_lock = threading.RLock()
+_lock = new_lock()
 _by_name: dict[str, "Metric[Any]"] = {}
 _by_series: dict[str, "Metric[Any]"] = {}
 

@@ -15,7 +15,8 @@ from eagercy._define.define import define_op
 from eagercy._ext.batch.level import BatchHandler
 from eagercy._ext.dispatch.handler import is_staging_ops, placed, wait_for_stateful_ops
 from eagercy._ext.dispatch.thread import Suspension, handlers
-from eagercy._ext.ops.random import GetState, SetState, Stream, generator_at, numpy_generator
+from eagercy._ext.ops.random import GetState, SetState, Stream
+from eagercy._ext.ops.streams import generator_at, numpy_generator
 from eagercy._ext.value.dtype import DEFAULT_FLOAT
 from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
 from eagercy._graph.inference import Symbol

@@ -1,5 +1,6 @@
 import copy
 import pickle
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -255,3 +256,26 @@ def test_gamma_never_gives_zero():
 def test_the_slope_of_a_gamma_draw_holds_far_in_the_tail():
     slope = ec.execute("RandomGammaGrad", np.float64(2), np.float64(1e300))
     assert_allclose(slope.numpy(), np.log(1e300) - special.digamma(2))
+
+
+def test_each_of_many_seeds_goes_on_at_little_cost():
+    def draw(seed):
+        return ec.random.uniform([1], seed=seed).item()  # One float32 leaves half of a word for the next draw.
+
+    seeds = [*range(-1000, 1000), 2**100]
+    one_by_one = [[draw(seed) for _ in range(3)] for seed in seeds]
+    ec.random.set_seed(0)
+    blocks = sys.getallocatedblocks()
+    in_turn = [np.array([draw(seed) for seed in seeds]) for _ in range(3)]
+    assert sys.getallocatedblocks() - blocks < 3 * len(seeds)
+    assert np.transpose(in_turn).tolist() == one_by_one
+
+
+def test_a_stream_in_use_is_not_set_aside():
+    wanted = [ec.random.normal([count], seed=-1) for count in (3_000_000, 2)][1]
+    ec.random.set_seed(0)
+    with ThreadPoolExecutor(1) as pool:
+        drawing, seed = pool.submit(ec.random.normal, [3_000_000], seed=-1), 0
+        while not drawing.done():
+            ec.random.normal([], seed=(seed := seed + 1))
+    assert ec.random.normal([2], seed=-1).tolist() == wanted.tolist()

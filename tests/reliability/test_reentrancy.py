@@ -84,6 +84,22 @@ def test_endless_recursion_is_an_error():
         assert_unharmed()
 
 
+@pytest.mark.parametrize("kilobytes", [128, 512])
+@isolated
+def test_endless_recursion_on_a_small_stack(kilobytes):
+    def run():
+        for recursion in recursions():
+            with pytest.raises(RecursionError):
+                recursion(X)
+            assert_unharmed()
+
+    sys.setrecursionlimit(100_000)
+    threading.stack_size(kilobytes << 10)
+    worker = threading.Thread(target=run)
+    worker.start()
+    worker.join()
+
+
 @isolated
 def test_long_chains_are_freed_without_recursion():
     def attribute(make):

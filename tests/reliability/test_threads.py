@@ -1,5 +1,6 @@
 """Threads with tapes of their own, over shared variables, tensors and functions."""
 
+import contextlib
 import gc
 import sys
 import threading
@@ -139,3 +140,56 @@ def test_a_thread_may_end_with_its_tape_open():
         counts.append(ec.debugging.live_tensors()[0])
     gc.collect()
     assert ec.debugging.live_tensors()[0] <= counts[0]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_threads_first_trace_functions_that_call_each_other(count):
+    barrier, results = threading.Barrier(count), {}
+
+    def make(index):
+        def body(x, outermost):
+            if not outermost:
+                return x + index
+            barrier.wait(60)
+            return functions[(index + 1) % count](x, False)
+
+        return ec.function(body)
+
+    def work(index):
+        results[index] = functions[index](ec.constant(10), True).item()
+
+    functions = [make(index) for index in range(count)]
+    threads = [threading.Thread(target=work, args=[index], daemon=True) for index in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(60)
+    assert results == {index: 10 + (index + 1) % count for index in range(count)}
+
+
+@isolated
+def test_shared_indices_may_change_while_a_kernel_runs():
+    indices, counts, x = np.zeros(200_000, np.int64), np.zeros(200_000, np.int64), ec.ones([4, 4])
+    shared, repeats, stop = ec.from_dlpack(indices, copy=False), ec.from_dlpack(counts, copy=False), threading.Event()
+    logits, rows = ec.ones([200_000, 2]), ec.ones([200_000])
+
+    def scribble():
+        while not stop.is_set():
+            indices[-20_000:], counts[:] = 1 << 40, 3
+            indices[-20_000:], counts[:] = 0, 0
+
+    sys.setswitchinterval(1e-5)
+    thread = threading.Thread(target=scribble)
+    thread.start()
+    for _ in range(30):
+        for call in [
+            lambda: ec.gather(x, shared),
+            lambda: ec.gather_nd(x, ec.reshape(shared, [-1, 2])),
+            lambda: x[shared],
+            lambda: ec.nn.sparse_softmax_cross_entropy_with_logits(shared, logits) / np.log(2),
+            lambda: ec.repeat(rows, repeats),
+        ]:
+            with contextlib.suppress(ec.errors.InvalidArgumentError):
+                assert (abs(call().numpy() - 1) < 1e-5).all()
+    stop.set()
+    thread.join()

@@ -20,6 +20,7 @@ from eagercy._ext.dispatch.handler cimport current_level, is_staging, note_watch
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.recorder cimport UserRule
+from eagercy._ext.dispatch.recursion cimport check_stack
 from eagercy._ext.dispatch.sparse cimport SlicesBase, densify
 from eagercy._ext.dispatch.stacks cimport joined, spliced, with_last, without
 from eagercy._ext.dispatch.thread cimport ThreadState, thread_state, withdraw_from
@@ -254,7 +255,7 @@ cdef int check_depth(Capture capture) except -1:
         capture = capture.parent
     if depth >= MAX_DEPTH:
         raise RecursionError(f"Forward accumulators are nested more than {MAX_DEPTH} deep")
-    return 0
+    return check_stack(b" in forward mode")
 
 
 cdef inline tuple restored(ThreadState state, tuple everyone, tuple outer):

@@ -19,16 +19,13 @@ from eagercy._ext.autodiff.routine cimport MAX_TERM_INPUTS, Routine
 from eagercy._ext.dispatch.apply cimport apply, apply2, cast, filled, ones_like
 from eagercy._ext.dispatch.elementwise cimport Elementwise
 from eagercy._ext.dispatch.opdef cimport Op, find_definition
+from eagercy._ext.dispatch.recursion cimport enter_recursive_call, leave_recursive_call
 from eagercy._ext.dispatch.sparse cimport SlicesBase, densify, join_slices
 from eagercy._ext.dispatch.thread cimport active_state, is_intercepted, thread_state
 from eagercy._ext.kernels.gil cimport share_gil
 from eagercy._ext.value cimport memory
 from eagercy._ext.value.dtype cimport FLOAT32, INT32, INT64, INT_KIND, NO_DTYPE, is_half, is_inexact, kind
 from eagercy._ext.value.tensor cimport Tensor
-
-cdef extern from "Python.h":
-    int Py_EnterRecursiveCall(const char* where) except *
-    void Py_LeaveRecursiveCall()
 
 cdef enum:
     NO_STEP = 0x7FFFFFFF
@@ -386,7 +383,7 @@ cdef list sweep(NodeOwner tape, list targets, list seeds, list sources):
     if add is None:
         add = find_definition("Add").default()
     # A compiled rule that asks for a gradient would otherwise recurse until the C stack ends.
-    Py_EnterRecursiveCall(b" in a backward pass")
+    enter_recursive_call(b" in a backward pass")
     tape.sweeps += 1
     try:
         try:
@@ -413,7 +410,7 @@ cdef list sweep(NodeOwner tape, list targets, list seeds, list sources):
         run(&work)
         return [None if index == NO_STEP else total_of(&work.steps[index], False) for index in source_steps]
     finally:
-        Py_LeaveRecursiveCall()
+        leave_recursive_call()
         for i in range(work.step_count):
             Py_XDECREF(work.steps[i].dense)
             Py_XDECREF(work.steps[i].sparse)

@@ -10,6 +10,7 @@ from eagercy._ext.dispatch.apply cimport apply, apply_list, cast, read_variable
 from eagercy._ext.dispatch.capture cimport convert_data
 from eagercy._ext.dispatch.handler cimport is_staging, placed
 from eagercy._ext.dispatch.opdef cimport MAX_INPUTS, Op, OpDef, find_definition, name_op
+from eagercy._ext.dispatch.recursion cimport check_stack
 from eagercy._ext.dispatch.schema cimport LIST, MIXED_LIST, SINGLE, Arg, Attr
 from eagercy._ext.dispatch.sparse cimport SlicesBase, densify
 from eagercy._ext.dispatch.thread cimport active_state, thread_state
@@ -64,6 +65,7 @@ cdef object simplify(value, int code, int depth):
         return densify(value)
     for _, cls, function in list(converters):
         if isinstance(value, cls):
+            check_stack(b" in a conversion")
             result = function(value, dtype=None if code == NO_DTYPE else dtype_of(code), name=None, as_ref=False)
             if result is NotImplemented:
                 continue
@@ -71,6 +73,7 @@ cdef object simplify(value, int code, int depth):
                 raise _BadTypeError(f"The conversion function for {cls} returned {result!r:.60}, not a Tensor")
             return simplify(result, code, depth)
     if not isinstance(value, TensorLike) and is_array_like(value):
+        check_stack(b" in a conversion")
         return np.asarray(value)
     if not isinstance(value, Sequence):
         raise _BadTypeError(f"Cannot convert {object.__repr__(value) if isinstance(value, TensorLike) else value!r:.60}"

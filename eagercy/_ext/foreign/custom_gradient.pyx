@@ -8,6 +8,7 @@ from eagercy._ext.dispatch.capture cimport OPAQUE, Capture, note_inputs, open_ca
 from eagercy._ext.dispatch.entry cimport FastFunction, shortcut
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.recorder cimport UserRule
+from eagercy._ext.dispatch.recursion cimport enter_recursive_call, leave_recursive_call
 from eagercy._ext.dispatch.thread cimport thread_state
 from eagercy._ext.dispatch.vectorcall cimport keywords_of, vectorcall
 from eagercy._ext.value.convert cimport OPERAND
@@ -20,10 +21,6 @@ from eagercy._ext.autodiff.user_rule import with_rule
 from eagercy._ext.dispatch.sparse import SlicesBase
 from eagercy._ext.foreign.matching import MatchedRule, differentiable_leaves
 from eagercy._ext.value.nest import present, refill
-
-cdef extern from "Python.h":
-    int Py_EnterRecursiveCall(const char* where) except *
-    void Py_LeaveRecursiveCall()
 
 cdef list NO_OUTPUTS = []
 
@@ -68,7 +65,7 @@ cdef object answer(FastFunction wrapper, PyObject** args, Py_ssize_t n, PyObject
         leaves = differentiable_leaves([*positional, *keywords.values()])
         inputs = [source_of(leaf) for leaf in leaves]
 
-    Py_EnterRecursiveCall(b" in a custom_gradient function")
+    enter_recursive_call(b" in a custom_gradient function")
     cdef Capture capture = open_capture(OPAQUE, inputs)
     try:
         pair = vectorcall(function, args, n, kwnames)
@@ -83,7 +80,7 @@ cdef object answer(FastFunction wrapper, PyObject** args, Py_ssize_t n, PyObject
             for value in present(result):
                 outputs.append(own_output(capture, value, outputs))
     finally:
-        Py_LeaveRecursiveCall()
+        leave_recursive_call()
         capture.close()
 
     if not plain or capture.variables is not None or capture.captured is not None or capture.leak is not None:

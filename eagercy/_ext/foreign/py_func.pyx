@@ -9,6 +9,7 @@ from eagercy._ext.dispatch.entry cimport FastFunction, shortcut
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.dispatch.operands cimport to_tensor
 from eagercy._ext.dispatch.recorder cimport Recorder
+from eagercy._ext.dispatch.recursion cimport enter_recursive_call, leave_recursive_call
 from eagercy._ext.dispatch.thread cimport ThreadState, active_state, is_intercepted, thread_state
 from eagercy._ext.value.convert cimport OPERAND, WEAK, adopt_array, data_code
 from eagercy._ext.value.dtype cimport FLOAT32, NO_DTYPE, STRING, DType, code_of, dtype_name, dtype_of, is_half
@@ -27,10 +28,6 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 cnp.import_array()
 
-cdef extern from "Python.h":
-    int Py_EnterRecursiveCall(const char* where) except *
-    void Py_LeaveRecursiveCall()
-
 cdef Py_ssize_t call_count = 0
 
 
@@ -43,7 +40,7 @@ cdef object call_user(object function, tuple arguments, dict attrs, str name):
     global call_count
     call_count += 1
     # A callable that is itself compiled would otherwise recurse until the C stack ends.
-    Py_EnterRecursiveCall(b" in a Python op")
+    enter_recursive_call(b" in a Python op")
     try:
         return function(*arguments, **attrs) if attrs else function(*arguments)
     except Exception as error:
@@ -52,7 +49,7 @@ cdef object call_user(object function, tuple arguments, dict attrs, str name):
             error.add_note(note)
         raise
     finally:
-        Py_LeaveRecursiveCall()
+        leave_recursive_call()
 
 
 def run_finding_reads(function):

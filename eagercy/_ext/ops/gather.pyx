@@ -5,6 +5,7 @@ from libc.string cimport memset
 
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.ops.common cimport copy_of, has_shape, index_at
+from eagercy._ext.ops.indices cimport unshared
 from eagercy._ext.ops.selection cimport (
     ADD, Selection, along_axis, by_arrays, by_coordinates, check_part, last_occurrences, lay_out, put, select_from,
     select_from_shape, take,
@@ -168,7 +169,7 @@ cdef class MirrorPad(Kernel):
         return positions
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Tensor x = alias(<Tensor>args[0]), paddings = <Tensor>args[1]
+        cdef Tensor x = alias(<Tensor>args[0]), paddings = unshared(<Tensor>args[1])
         cdef Selection s
         cdef int axis
         check_paddings(x, paddings)

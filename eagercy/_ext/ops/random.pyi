@@ -5,9 +5,6 @@ from typing_extensions import disjoint_base
 
 from eagercy._ext.dispatch.opdef import Kernel
 
-def numpy_generator(*seeds: int) -> np.random.Generator: ...
-def generator_at(state: np.ndarray[Any, Any]) -> np.random.Generator: ...
-
 @disjoint_base
 class Stream:
     generator: Any

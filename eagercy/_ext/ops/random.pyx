@@ -8,6 +8,7 @@ from libc.math cimport fabs, floorf
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.ops.common cimport as_tuple, ensure_dtype, index_at, read_ints
+from eagercy._ext.ops.streams cimport SeededStreams
 from eagercy._ext.value.convert cimport adopt_array
 from eagercy._ext.value.dtype cimport FLOAT16, FLOAT32, FLOAT64, INT64, code_of, dtype_of, is_half, numpy_dtype
 from eagercy._ext.value.storage cimport checked_count, new_tensor
@@ -17,25 +18,17 @@ import os
 
 import numpy as np
 
+from eagercy._ext.ops.streams import generator_at, numpy_generator, state_of
 from eagercy.errors import InvalidArgumentError
 
 cnp.import_array()
 
-cdef object WORD = 0x10000000000000000
-cdef object global_seed = None
-cdef dict streams = {}  # A NumPy generator for each op-level seed, and for None.
-
-
-def numpy_generator(*seeds):
-    """Return a NumPy generator for these integers, which may be negative, or for fresh entropy if there are none."""
-    entropy = [len(seeds), *[2 * seed if seed >= 0 else -2 * seed - 1 for seed in seeds]] if seeds else None
-    return np.random.Generator(np.random.PCG64(entropy))
+cdef SeededStreams streams = SeededStreams(None)
 
 
 def _after_fork():
     # Workers that were given no seed must not repeat each other.
-    if global_seed is None:
-        streams.pop(None, None)
+    streams.restart_unseeded()
 
 
 if hasattr(os, "register_at_fork"):
@@ -72,7 +65,7 @@ cdef class Seed(StreamKernel):
     """Restarts a `Stream`, or with None all the others, from the integers of its input or else from `seeds`."""
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        global global_seed, streams
+        global streams
         seeds = op._attrs["seeds"]
         if n:
             if (<Tensor>args[0]).rank > (self.stream is not None) or not (<Tensor>args[0]).count:
@@ -81,33 +74,10 @@ cdef class Seed(StreamKernel):
         if type(seeds) is not tuple or not all([type(seed) is int for seed in seeds]):
             raise InvalidArgumentError(f"Attribute 'seeds' must be a tuple of integers, not {seeds!r:.60}")
         if self.stream is None:
-            global_seed, streams = seeds[0] if seeds else None, {}
+            streams = SeededStreams(seeds[0] if seeds else None)
         else:
             self.stream.generator = numpy_generator(*seeds)
         return []
-
-
-cdef object state_of(generator):
-    """The position of a NumPy generator, as six int64."""
-    state = generator.bit_generator.state
-    words = [*divmod(state["state"]["state"], WORD), *divmod(state["state"]["inc"], WORD)]
-    return np.array([*words, state["has_uint32"], state["uinteger"]], np.uint64).view(np.int64)
-
-
-def generator_at(state):
-    """Return a NumPy generator at a position that `state_of` gave."""
-    words = state.view(np.uint64)
-    if words.shape != (6,) or not words[3] & 1 or words[4] > 1 or words[5] >> 32:
-        raise InvalidArgumentError(f"This is not a Generator's state: {state}")
-    a, b, c, d, buffered, spare = words.tolist()
-    generator = numpy_generator(0)
-    generator.bit_generator.state = {
-        "bit_generator": "PCG64",
-        "state": {"state": a * WORD + b, "inc": c * WORD + d},
-        "has_uint32": buffered,
-        "uinteger": spare,
-    }
-    return generator
 
 
 cdef class GetState(StreamKernel):
@@ -134,14 +104,9 @@ cdef class Draw(Kernel):
 
     cdef object generator(self):
         if isinstance(self.seed, Stream):
-            generator = (<Stream>self.seed).generator
-        else:
-            current = streams
-            generator = current.get(self.seed)
-            if generator is None:
-                seeds = [global_seed or 0, self.seed] if self.seed is not None else [global_seed]
-                generator = current.setdefault(self.seed, numpy_generator(*[s for s in seeds if s is not None]))
-        return generator
+            return (<Stream>self.seed).generator
+        cdef SeededStreams current = streams  # Another thread may replace it meanwhile.
+        return current.generator(self.seed)
 
 
 cdef Tensor new_draws(int code, Tensor shape):

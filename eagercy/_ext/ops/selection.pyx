@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop
 from eagercy._ext.kernels.native cimport lib
 from eagercy._ext.ops.common cimport as_tuple, checked_axis, ensure_dtype, has_shape, read_ints
+from eagercy._ext.ops.indices cimport unshared
 from eagercy._ext.ops.sequences cimport true_positions
 from eagercy._ext.value.dtype cimport (
     BOOL, COMPLEX128, COMPLEX64, FLOAT32, FLOAT64, INT64, INT_KIND, UINT8, dtype_name, is_half, itemsize, kind,
@@ -72,7 +73,7 @@ cdef int out_of_range(Selection* s, long long index, int axis) except -1:
 
 cdef Tensor along_axis(Selection* s, Tensor indices, Py_ssize_t given_axis, Py_ssize_t batch_dims):
     cdef int axis = checked_axis(given_axis, s.whole.rank)
-    cdef Tensor positions = ensure_dtype(indices, INT64)
+    cdef Tensor positions = unshared(ensure_dtype(indices, INT64))
     cdef const long long* values = <long long*>positions.data
     cdef Py_ssize_t i
     if batch_dims < 0:
@@ -93,7 +94,8 @@ cdef Tensor by_coordinates(Selection* s, Tensor indices, Py_ssize_t batch_dims):
     check_batch(s, indices, batch_dims, indices.rank - 1)
     cdef int axis, stop = batch_dims + indices.dims[indices.rank - 1]
     lay_out(s, batch_dims, batch_dims, stop, indices.dims, indices.rank - 1)
-    cdef Tensor wide = ensure_dtype(indices, INT64), positions = new_tensor(INT64, indices.rank - 1, indices.dims)
+    cdef Tensor wide = unshared(ensure_dtype(indices, INT64))
+    cdef Tensor positions = new_tensor(INT64, indices.rank - 1, indices.dims)
     cdef const long long* values = <long long*>wide.data
     cdef Py_ssize_t i, position
     for i in range(positions.count):
@@ -133,7 +135,7 @@ cdef Tensor by_arrays(Selection* s, PyObject** arrays, Py_ssize_t n, Py_ssize_t 
                                          f"from axis {axis}")
             offsets, axis = true_positions(array), axis + array.rank
         else:
-            array, offsets = ensure_dtype(array, INT64), new_tensor(INT64, array.rank, array.dims)
+            array, offsets = unshared(ensure_dtype(array, INT64)), new_tensor(INT64, array.rank, array.dims)
             for j in range(offsets.count):
                 index = (<long long*>array.data)[j]
                 if not -s.whole.dims[axis] <= index < s.whole.dims[axis]:

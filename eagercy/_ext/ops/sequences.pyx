@@ -8,6 +8,7 @@ from libc.string cimport memcpy
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport checked_axis, ensure_dtype, index_at
+from eagercy._ext.ops.indices cimport unshared
 from eagercy._ext.ops.shaping cimport read_scalar
 from eagercy._ext.value.dtype cimport BOOL, FLOAT64, INT64, INT_KIND, itemsize, kind
 from eagercy._ext.value.storage cimport new_tensor
@@ -89,6 +90,7 @@ cdef class OneHot(Kernel):
 cdef Tensor true_positions(Tensor mask):
     """The flat positions, as an int64 vector."""
     cdef Py_ssize_t i = 0, count = 0, found = 0
+    mask = unshared(mask)
     cdef const char* flags = mask.data
     for i in range(mask.count):
         count += flags[i] != 0
@@ -120,7 +122,7 @@ cdef class Where(Kernel):
 
 cdef class RepeatIndices(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Tensor repeats = <Tensor>args[0]
+        cdef Tensor repeats = unshared(<Tensor>args[0])
         cdef Py_ssize_t i, times, total = 0, size = read_scalar(<Tensor>args[1], "size")
         cdef bint shared = repeats.count == 1
         if size < 0 or repeats.rank > 1 or not shared and repeats.count != size:

@@ -8,6 +8,7 @@ from eagercy._ext.dispatch.apply cimport apply_list
 from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport as_tuple, checked_axis, index_at, read_ints
+from eagercy._ext.ops.indices cimport unshared
 from eagercy._ext.value.dtype cimport INT32, INT64, code_of, itemsize
 from eagercy._ext.value.storage cimport alias, cast_data, new_tensor, reshaped
 from eagercy._ext.value.strides cimport copy_strided, gather_strided, product, row_major_strides
@@ -321,7 +322,7 @@ cdef int check_paddings(Tensor x, Tensor paddings) except -1:
 
 cdef class Pad(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Tensor x = <Tensor>args[0], paddings = <Tensor>args[1], value = <Tensor>args[2]
+        cdef Tensor x = <Tensor>args[0], paddings = unshared(<Tensor>args[1]), value = <Tensor>args[2]
         cdef Py_ssize_t[MAX_RANK] dims, source_strides, strides
         cdef Py_ssize_t offset = 0
         cdef int i

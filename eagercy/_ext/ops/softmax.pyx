@@ -8,6 +8,7 @@ from libc.math cimport INFINITY
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK, lib
 from eagercy._ext.ops.common cimport ensure_dtype, run_in_float32
+from eagercy._ext.ops.indices cimport unshared
 from eagercy._ext.ops.reduce cimport axis_mask, reduced_dims, to_rows
 from eagercy._ext.value.dtype cimport FLOAT32, INT64, is_half
 from eagercy._ext.value.storage cimport new_tensor
@@ -77,7 +78,7 @@ cdef Tensor checked_labels(Tensor logits, Tensor labels):
     if not fits:
         raise InvalidArgumentError(f"The labels have shape {shape_of(labels)}, but must have the shape of the logits, "
                                    f"{shape_of(logits)}, without its last axis")
-    labels = ensure_dtype(labels, INT64)
+    labels = unshared(ensure_dtype(labels, INT64))
     for i in range(labels.count):
         label = (<long long*>labels.data)[i]
         if not 0 <= label < classes:

@@ -8,6 +8,7 @@ from libc.stdint cimport int64_t, uint64_t
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport ensure_dtype, index_at, read_ints, run_in_float32
+from eagercy._ext.ops.indices cimport unshared
 from eagercy._ext.ops.reduce cimport single_axis, widened
 from eagercy._ext.value.convert cimport adopt_array
 from eagercy._ext.value.dtype cimport FLOAT32, FLOAT64, INT32, INT64, code_of, is_half
@@ -66,7 +67,7 @@ cdef class ArgSort(Kernel):
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0]
         cdef int axis = single_axis(<Tensor>args[1], x.rank)
-        array = array_view(cast_data(x, FLOAT32) if is_half(x.code) else x)
+        array = array_view(cast_data(x, FLOAT32) if is_half(x.code) else unshared(x))
         if self.descending:
             order = np.subtract(x.dims[axis] - 1, flipped(flipped(array, axis).argsort(axis, "stable"), axis))
         else:
@@ -140,7 +141,7 @@ cdef class TopK(Kernel):
         self.code = code_of(index_type)
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Tensor x = <Tensor>args[0], count = <Tensor>args[1]
+        cdef Tensor x = <Tensor>args[0], count = unshared(<Tensor>args[1])
         cdef Py_ssize_t dims[MAX_RANK]
         cdef int i, code = x.code, last = x.rank - 1
         if count.rank or last < 0 or not 0 <= index_at(count, 0) <= x.dims[last]:

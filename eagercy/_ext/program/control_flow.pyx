@@ -10,6 +10,7 @@ from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.apply cimport apply_list
 from eagercy._ext.dispatch.opdef cimport find_definition
+from eagercy._ext.dispatch.recursion cimport enter_recursive_call, leave_recursive_call
 from eagercy._ext.dispatch.thread cimport poll_cancellation
 from eagercy._ext.kernels.gil cimport share_gil
 from eagercy._ext.kernels.native cimport MAX_RANK
@@ -20,10 +21,6 @@ from eagercy._ext.value.storage cimport new_tensor, new_zeros
 from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, as_list, byte_count, host_value, same_shape, shape_of, stand_in
 
 from eagercy.errors import InternalError, InvalidArgumentError
-
-cdef extern from "Python.h":
-    int Py_EnterRecursiveCall(const char* where) except *
-    void Py_LeaveRecursiveCall()
 
 cdef enum:
     POLL_CALLS = 1 << 10  # A raw loop polls about once in this many calls of inner loops.
@@ -52,11 +49,11 @@ cpdef bint is_true(Tensor predicate, str name) except -1:
 
 
 cdef list run_nested(Action action, list inputs):
-    Py_EnterRecursiveCall(b" in nested control flow")
+    enter_recursive_call(b" in nested control flow")
     try:
         return consume(action, inputs)
     finally:
-        Py_LeaveRecursiveCall()
+        leave_recursive_call()
 
 
 cdef class ControlAction(Action):
