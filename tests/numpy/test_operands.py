@@ -62,3 +62,16 @@ def test_a_data_frame_keeps_its_labels_beside_a_tensor_that_nothing_tracks():
 def test_the_matrix_product_of_pandas_converts_and_so_warns():
     with ec.GradientTape(), pytest.warns(ec.errors.GradientWarning):
         pd.DataFrame(Y) @ ec.Variable(X[0])
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("source", [ec.constant, ec.Variable])
+def test_a_matrix_times_a_tensor_is_refused_where_numpy_would_give_the_matrix_product(source):
+    array = np.array([[1.0, 2.0], [3.0, 4.0]])
+    matrix, x = np.matrix(array), source(array)
+    for operands in ((matrix, x), (x, matrix)):
+        with pytest.raises(TypeError, match="use `@` or np.multiply"):
+            operator.mul(*operands)
+        assert_allclose(np.multiply(*operands), array * array)
+        assert_allclose(operator.matmul(*operands), array @ array)
+    assert_allclose(matrix * source(np.float64(2)), 2 * array)

@@ -4,7 +4,7 @@ None of them makes a Python frame, a tuple or a dict for a common call.
 """
 
 cimport cython
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.dispatch.capture cimport convert_data
@@ -16,10 +16,13 @@ from eagercy._ext.dispatch.thread cimport ThreadState, active_state
 from eagercy._ext.dispatch.vectorcall cimport FastCallable, positional_count, vectorcall
 from eagercy._ext.value.convert cimport EXACT
 from eagercy._ext.value.dtype cimport NO_DTYPE, code_of
-from eagercy._ext.value.operators cimport GETITEM, NEG, OPERATORS, Operator, up
+from eagercy._ext.value.operators cimport GETITEM, MUL, NEG, OPERATORS, Operator, up
+from eagercy._ext.value.tensor cimport Tensor
 
 import functools
 from types import MethodType
+
+import numpy as np
 
 from eagercy.errors import _BadTypeError
 
@@ -30,6 +33,7 @@ cdef enum:
     MAX_PARAMETERS = 16
 
 cdef object REQUIRED = object()  # In place of a default.
+cdef type MATRIX = np.matrix
 cdef tuple OPERATOR_NAMES = (
     "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift",
     "lt", "le", "eq", "ne", "gt", "ge", "neg", "abs", "invert", "getitem", "iter",
@@ -260,10 +264,23 @@ cdef object enter_op(object op, PyObject** args, size_t nargsf, PyObject* kwname
     return call(<Op>op, args, positional_count(nargsf))
 
 
+cdef inline bint is_matrix(object value) noexcept:
+    return type(value) is not Tensor and type(value) is not float and PyObject_TypeCheck(value, <PyTypeObject*>MATRIX)
+
+
+cdef int check_matrix_product(object a, object b) except -1:
+    if a.shape != () and b.shape != ():
+        raise _BadTypeError("For an np.matrix `*` is the matrix product, and for a tensor it is elementwise; use `@` "
+                            "or np.multiply")
+    return 0
+
+
 cdef object operate(Operator which, object a, object b):
     cdef PyObject* args[2]
     cdef Py_ssize_t n = 1 if NEG <= which != GETITEM else 2
     args[0], args[1] = <PyObject*>a, <PyObject*>b
+    if which == MUL and type(a) is not type(b) and (is_matrix(a) or is_matrix(b)):
+        check_matrix_product(a, b)
     function = operators[<int>which]
     if type(function) is FastFunction and (<FastFunction>function).uniform:
         result = call_uniform((<FastFunction>function).op, args, n)
