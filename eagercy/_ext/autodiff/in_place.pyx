@@ -72,8 +72,15 @@ cdef Tensor add_in_place(Op term, PyObject** args, Py_ssize_t n):
     return record_update(sum_op(term), args, n) if any_nodes(args, n) else <Tensor>args[0]
 
 
+cdef bint overwrote(Op op, PyObject** args, Py_ssize_t n) except -1:
+    try:
+        return op.kernel.run_in_place(op, args, n)
+    except Exception:
+        return False  # Dispatch raises it again, with the op's name.
+
+
 cdef object apply_update(Op op, PyObject** args, Py_ssize_t n, bint given_up):
-    if given_up and may_overwrite(args, n) and op.kernel.run_in_place(op, args, n):
+    if given_up and may_overwrite(args, n) and overwrote(op, args, n):
         return record_update(op, args, n) if any_nodes(args, n) else <Tensor>args[0]
     if type(op.kernel) is not AddTerm:
         return apply(op, args, n)

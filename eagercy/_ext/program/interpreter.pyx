@@ -6,9 +6,10 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport _Py_REFCNT, Py_CLEAR, Py_INCREF, Py_XDECREF, Py_XINCREF, PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+from eagercy._ext.autodiff.in_place cimport apply_update
 from eagercy._ext.dispatch.apply cimport apply
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
-from eagercy._ext.dispatch.thread cimport active_state
+from eagercy._ext.dispatch.thread cimport ThreadState, active_state, is_intercepted
 from eagercy._ext.value.storage cimport alias
 from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, as_list, known_shape_of, owns_data
 
@@ -124,11 +125,10 @@ cdef class AddInPlace(Action):
             release_all(args, n)
 
 
-cdef bint updated_in_place(Op op, PyObject** args, Py_ssize_t n) except -1:
-    try:
-        return is_writable(args, n) and op.kernel.run_in_place(op, args, n)
-    except Exception:
-        return False  # Dispatch raises it again, with the op's name.
+cdef inline bint only_accumulators_watch() except -1:
+    """If so, dispatch would run an op that holds graphs by its action, but keep the inputs from being overwritten."""
+    cdef ThreadState state = active_state()
+    return state is not None and not (len(state.tapes) or is_intercepted(state) or state.capturing)
 
 
 cdef class ActionKernel(Kernel):
@@ -251,19 +251,21 @@ cdef class Program(Action):
         cdef Step* step = &self.steps[index]
         cdef int* outputs = step.operands + step.inputs
         cdef int i
+        cdef Action action
         try:
-            if step.donates and updated_in_place(<Op>step.target, inputs, step.inputs):
-                result = <object>inputs[0]
-            elif step.is_op:
+            if step.donates:
+                result = apply_update(<Op>step.target, inputs, step.inputs, _Py_REFCNT(inputs[0]) == 1)
+            elif step.is_op and not ((<Op>step.target)._definition.compound and only_accumulators_watch()):
                 result = apply(<Op>step.target, inputs, step.inputs)
                 if step.checked:
                     check_shapes(<Op>step.target, self.sources[index][4], result)
             else:
+                action = <Action?>(<Op>step.target).kernel.action if step.is_op else <Action>step.target
                 for i in range(step.inputs):
                     Py_XINCREF(inputs[i])
                 for i in range(step.outputs, step.outputs + step.clears):
                     Py_CLEAR(registers[outputs[i]])
-                result = (<Action>step.target).run_moving(inputs, step.inputs)
+                result = action.run_moving(inputs, step.inputs)
         except Exception as error:
             locate(error, self.sources[index][3])
             raise

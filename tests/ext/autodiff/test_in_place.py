@@ -270,3 +270,40 @@ def test_many_live_recorders_share_a_source(source):
     with ec.GradientTape(watch_accessed_variables=False) as tape:
         y = w * w
     assert tape.gradient(y, w) is None
+
+
+AROUND = {
+    "plain": lambda write, i, table: write(table),
+    "branch": lambda write, i, table: ec.cond(i >= 0, lambda: write(table), lambda: table),
+    "loop": lambda write, i, table: ec.while_loop(lambda j, _: j < 1, lambda j, t: (j + 1, write(t)), (0, table))[1],
+}
+
+
+@pytest.mark.parametrize("update", [ec.tensor_scatter_nd_update, ec.tensor_scatter_nd_add])
+@pytest.mark.parametrize("around", AROUND)
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_traced_loop_under_an_accumulator_writes_rows_in_place(around, update, order):
+    def f(x):
+        def step(i, table):
+            return i + 1, AROUND[around](lambda t: update(t, [[i + 1, 0]], [ec.sin(t[i, 0])]), i, table)
+
+        return ec.while_loop(lambda i, _: i < 60, step, (0, x))[1]
+
+    def tangent(f, order=order):
+        return f if order == 0 else lambda x: ec.jvp(tangent(f, order - 1), [x], [x])[1]
+
+    x, traced = ec.constant(X), tangent(ec.function(f))
+    assert_allclose(traced(x), tangent(f)(x))
+    assert cost(lambda: traced(x)) < 15
+    assert_array_equal(x, X)
+
+
+def test_a_replay_overwrites_nothing_that_a_tape_has_kept():
+    def f(x):
+        y = ec.tensor_scatter_nd_update(ec.exp(x), [[0]], [x[1]])
+        return ec.tensor_scatter_nd_add(y * y, [[1]], [x[0]]) + ec.tensor_scatter_nd_add(y, [[1]], [x[0]])
+
+    def slope(f):
+        return ec.grad(lambda x: ec.reduce_sum(f(x) ** 2))(ec.constant(X[:3]))
+
+    assert_allclose(slope(ec.function(f)), slope(f))
