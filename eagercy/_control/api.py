@@ -37,6 +37,7 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _WIDE = ("float64", "complex128")
 _NO_LIMIT = 2**63 - 1
+_FOLD_VALUES = "The state and the function's result"
 _LOOP_VALUES = "loop_vars and the body's results"
 
 
@@ -85,6 +86,16 @@ def _matched(model: Any, structure: Any, what: str, op: str) -> list[Any]:
                 f"[Op:{op}]"
             )
     return tensors
+
+
+def _are_alike(state: Any, result: Any) -> bool:
+    """Return whether `_matched` has nothing to do. This is quick, and may miss."""
+    kind = type(state)
+    if kind is not type(result):
+        return False
+    if kind is Tensor:
+        return state.dtype is result.dtype
+    return (kind is tuple or kind is list) and len(state) == len(result) and all(map(_are_alike, state, result))
 
 
 def cond(
@@ -364,7 +375,7 @@ def scan(
 
     def step(values: list[Tensor]) -> list[Tensor]:
         result = fn(refill(state, values), refill(elems, values[count:]))
-        results = _matched(refill(state, values), result, "The state and the function's result", "Scan")
+        results = _matched(refill(state, values), result, _FOLD_VALUES, "Scan")
         return results + [x for x in results if not isinstance(x, TensorArray)]
 
     outputs: list[Any]
@@ -423,13 +434,13 @@ def _fold(
 
     def step(values: list[Tensor]) -> list[Tensor]:
         result = fn(refill(model, values), refill(elems, values[count:]))
-        return _matched(refill(model, values), result, "The state and the function's result", name)
+        return _matched(refill(model, values), result, _FOLD_VALUES, name)
 
     if current_tracer() is None:
         rows = list(zip(*map(unstack, sequences), strict=True))
         for row in rows[::-1] if reverse else rows:
-            state = fn(state, row[0] if type(elems) is Tensor else refill(elems, row))
-        state = _converted(state)
+            result = fn(state, row[0] if type(elems) is Tensor else refill(elems, row))
+            state = result if _are_alike(state, result) else refill(state, _matched(state, result, _FOLD_VALUES, name))
     else:
         try:
             state = refill(model, _over_rows(name, step, present(state), sequences, reverse))

@@ -16,6 +16,8 @@ from eagercy._control.linearization import Linearization, tracked_results, unfla
 from eagercy._control.loop import Loop
 from eagercy._control.python_op import PythonGradient, PythonOp, python_op
 from eagercy._control.tracing import FunctionTracer, trace_body
+from eagercy._control.transposing import without_stops
+from eagercy._ext.autodiff.forward import probed_inputs
 from eagercy._ext.autodiff.graph_derivative import record_graph_op
 from eagercy._ext.autodiff.user_rule import block
 from eagercy._ext.dispatch.apply import compute, dispatch
@@ -107,9 +109,12 @@ def call_traced(name: str, function: Callable[[], Sequence[Tensor]], **attrs: An
 def differentiate(op: Op, inputs: list[Tensor]) -> list[Tensor]:
     """Run a graph op for the recorders that are open."""
     kernel, tracer = compound(op), innermost(FunctionTracer)
-    tracked = tracked_by_tapes(inputs)
-    if tracer is None and _needs_each_op(kernel, inputs, tracked):
+    tracked, probed = tracked_by_tapes(inputs), probed_inputs(inputs)
+    if tracer is None and (probed or _needs_each_op(kernel, inputs, tracked)):
         return compute(op, inputs)
+    if probed:
+        op = without_stops(op, *probed)
+        kernel = compound(op)
     note_use(inputs)
     if isinstance(kernel, Call) and accumulators():
         return inline(kernel.body, inputs)

@@ -9,13 +9,15 @@ from eagercy._control.bundles import as_input
 from eagercy._define.rules import Partials
 from eagercy._ext.dispatch.opdef import OpDef, prepare
 from eagercy._ext.dispatch.weak import is_weak
+from eagercy._ext.foreign.py_func import TensorKernel
 from eagercy._ext.ops.basic import Identity
-from eagercy._ext.value.tensor import Tensor, VariableBase, is_inexact
+from eagercy._ext.value.storage import string_scalar
+from eagercy._ext.value.tensor import Tensor, VariableBase, host_array, is_inexact
 from eagercy._graph.graph import Graph, GraphNode
 from eagercy._graph.inference import AbstractTensor, abstract_of, same_shape
 from eagercy._ops.basic import NARROW, WIDEN
 
-_MAX_POLLED = 1 << 10  # Elements.
+_MAX_STACKED = 1 << 10  # Elements.
 
 # It gives `value`, which was read from a variable just now, and its gradient goes to an earlier `read` of that.
 _LINK_READ = OpDef(
@@ -29,6 +31,39 @@ _LINK_READ = OpDef(
     kind="copy",
 )
 _LINK_READ._set_rule(Partials(lambda out, value, read: (None, 1), traced=True))
+
+
+class _Box(bytes):
+    """As bytes it can live in a string tensor, and so be stacked like any other residual."""
+
+    tensor: Tensor
+
+
+def _box(value: Tensor) -> Tensor:
+    box = _Box()
+    box.tensor = value
+    return string_scalar(box)
+
+
+def _unbox(box: Tensor, default: Tensor) -> Tensor:
+    """A batched loop pads its stacks with empty strings."""
+    return getattr(host_array(box)[()], "tensor", default)
+
+
+BOX = OpDef(
+    "Box", ["value: T"], ["box: string"], ["T: type"], TensorKernel(_box, False), infer=lambda x: (), builtin=True
+)
+_UNBOX = OpDef(
+    "Unbox",
+    ["box: string", "default: T"],
+    ["value: T"],
+    ["T: type"],
+    TensorKernel(_unbox, False),
+    infer=lambda box, default: default.shape,
+    builtin=True,
+)
+BOX._set_rule(None, False)
+_UNBOX._set_rule(None, False)
 
 
 def close(graphs: Sequence[Graph], reads_stay: bool = False) -> tuple[list[Graph], list[Any]]:
@@ -80,29 +115,31 @@ def close(graphs: Sequence[Graph], reads_stay: bool = False) -> tuple[list[Graph
     return closed, list(outer.values())
 
 
-def without_large_reads(body: Graph, cond: Graph | None) -> Graph:
-    """Return a loop's closed body, in which a large variable that only another thread could change is not read again.
+def with_boxed_reads(body: Graph, cond: Graph | None) -> Graph:
+    """Return a loop's closed body, in which each read of a large variable passes through a box.
 
-    A backward pass would otherwise need a copy of the variable for each turn.
+    The backward pass then keeps a reference for each turn and not a copy, if only another thread changes the variable.
     """
     graphs = [body] if cond is None else [body, cond]
     if "read" not in body.effects or any({"foreign", "weak"} & graph.effects for graph in graphs):
         return body
-    written = _written(graphs)
+    written, result = _written(graphs), body.replace(nodes=[])
     large = {
         node.outputs[0]
         for node in body.nodes
         if node.op._definition._effect == "read"
         and id(node.op._variable) not in written
-        and (body.specs[node.outputs[0]].shape.num_elements() or 0) > _MAX_POLLED
+        and (body.specs[node.outputs[0]].shape.num_elements() or 0) > _MAX_STACKED
     }
-    nodes = [
-        node._replace(op=prepare("Identity"), inputs=node.inputs[1:])
-        if node.op._definition is _LINK_READ and node.inputs[0] in large
-        else node
-        for node in body.nodes
-    ]
-    return body.replace(nodes=nodes)
+    for node in body.nodes:
+        if node.op._definition is _LINK_READ and node.inputs[0] in large:
+            value, read = node.inputs
+            box, unboxed = result.add_values([AbstractTensor((), "string"), body.specs[value]])
+            result.nodes.append(GraphNode(BOX._prepare(), (value,), (box,), node.line))
+            result.nodes.append(GraphNode(_UNBOX._prepare(), (box, read), (unboxed,), node.line))
+            node = node._replace(inputs=(unboxed, read))
+        result.nodes.append(node)
+    return result
 
 
 def _written(graphs: Sequence[Graph]) -> set[int]:

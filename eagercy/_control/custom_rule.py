@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from eagercy._compile.planner import replay_of
 from eagercy._control.compound import Compound, Pruned, replaced
-from eagercy._ext.autodiff.user_rule import with_rule
+from eagercy._ext.autodiff.user_rule import block, with_rule
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.recorder import UserRule, should_record
 from eagercy._ext.dispatch.sparse import SlicesBase
+from eagercy._ext.foreign.py_func import hidden_read_message
 from eagercy._ext.program.interpreter import Action, PythonAction, Replay
 from eagercy._ext.program.signature import describe_call, fill
 from eagercy._ext.value.nest import flatten
@@ -27,11 +28,20 @@ from eagercy._graph.inference import AbstractTensor, abstract_of
 from eagercy._graph.tracer import Tracer, current_tracer, inline
 
 
+class HiddenReader(NamedTuple):
+    """A kernel that may read some values, by id, which are not among its inputs. See hidden_reads.py."""
+
+    name: str
+    kernel: Any
+    sources: frozenset[int]
+
+
 class StagedRule:
     """A rule as a graph, which takes the gradients of the inexact outputs and then the captures."""
 
     def __init__(self, rule: UserRule, specs: list[AbstractTensor], new_tracer: Callable[[str, bool], Tracer]) -> None:
         self.name, self.covers_body, self.specs = rule.name, rule.covers_body, specs
+        self.readers: list[HiddenReader] = []  # In its function, of values that it does not answer for.
         self._backward: Any = rule.backward
         self._new_tracer = new_tracer
         self._captures: list[Tensor] = []
@@ -146,4 +156,12 @@ class CustomRule(Compound):
             ]
             return with_rule(UserRule(rule.name, BoundRule(rule, captures), None, rule.covers_body), sources, outputs)
 
-        return PythonAction(attach)
+        def attach_and_block(inputs: list[Tensor]) -> list[Tensor]:
+            # The rule replaces the history that would have raised for those reads. A trace adds checks instead.
+            outputs = attach(inputs)
+            for name, kernel, sources in rule.readers if current_tracer() is None else ():
+                if read := [kernel.reached[key] for key in sources & kernel.ever_read]:
+                    outputs = [block(y, read, hidden_read_message(name)) for y in outputs]
+            return outputs
+
+        return PythonAction(attach_and_block if rule.readers else attach)

@@ -8,16 +8,16 @@ source. The kernel keeps its node and its rule, and the recorders track nothing 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from eagercy._control.custom_rule import CustomRule
+from eagercy._control.custom_rule import CustomRule, HiddenReader
 from eagercy._custom.closures import reachable
 from eagercy._custom.python_ops import PY_FUNC
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.foreign.custom_op import callable_of, with_callable
-from eagercy._ext.foreign.py_func import run_finding_reads
+from eagercy._ext.foreign.py_func import hidden_read_message, run_finding_reads
 from eagercy._ext.value.tensor import Tensor, VariableBase, handle_of, is_inexact, tensor_id
 from eagercy._graph.graph import Graph, GraphNode, compound, effects_of, graphs_of
 
@@ -32,9 +32,10 @@ class Observed:
     def __init__(self, function: Callable[..., Any], reached: Iterable[Any]) -> None:
         self.__wrapped__ = function
         self.__qualname__ = getattr(function, "__qualname__", type(function).__name__)
-        self.reached = frozenset(map(_id_of, reached))
-        self.asked: dict[int, Tensor] = {}
-        self.read: set[int] = set()
+        self.reached = {_id_of(x): x for x in reached}
+        self.asked: dict[int, Any] = {}
+        self.read: set[int] = set()  # Until a check has seen them.
+        self.ever_read: set[int] = set()
 
     def __call__(self, /, *args: Any, **attrs: Any) -> Any:
         """Run the callable."""
@@ -43,7 +44,9 @@ class Observed:
         tape = GradientTape()
         tape.watch(list(self.asked.values()))  # Only the reads of tensors that have a history are reported.
         result, reads = run_finding_reads(lambda: self.__wrapped__(*args, **attrs))
-        self.read.update(self.asked.keys() & map(_id_of, reads))
+        found = self.asked.keys() & map(_id_of, reads)
+        self.read.update(found)
+        self.ever_read.update(found)
         return result
 
 
@@ -78,8 +81,8 @@ def add_checks(
     by_id, needed = {tensor_id(x): x for x in sources}, set(targets)
     for node in list(_upstream(graph, needed)):
         if recorder in recorded.get(node.outputs[0], ()):
-            for name, kernel in _kernels(node):
-                if asked := {key: by_id[key] for key in kernel.reached & by_id.keys()}:
+            for name, kernel, keys in _kernels(node):
+                if asked := {key: by_id[key] for key in keys & by_id.keys()}:
                     kernel.asked = kernel.asked | asked
                     check = PY_FUNC._prepare(func=_check(name, kernel, frozenset(asked)), Tout=[])
                     outputs = tuple(i for i in node.outputs if i in needed and is_inexact(graph.specs[i]))
@@ -87,19 +90,53 @@ def add_checks(
     return needed
 
 
+def readers_behind_rule(graph: Graph, outputs: Iterable[int], sources: Sequence[int]) -> list[HiddenReader]:
+    """Return the kernels in a `custom_gradient` function that can reach values for which its rule does not answer."""
+    readers = [each for node in _producers(graph, set(outputs) - set(sources), sources) for each in _kernels(node)]
+    if not readers:
+        return []
+    known = [graph.constants[i] for i in sources if i in graph.constants]
+    known += [node.op._variable for node in _producers(graph, sources, sources) if node.op._variable is not None]
+    answered = set(map(_id_of, known))
+    readers = [each._replace(sources=each.sources - answered) for each in readers if each.sources - answered]
+    for _, kernel, keys in readers:
+        kernel.asked = kernel.asked | {key: kernel.reached[key] for key in keys}
+    return readers
+
+
+def _producers(graph: Graph, values: Iterable[int], last: Sequence[int]) -> Iterator[GraphNode]:
+    """Yield the nodes that a gradient of the values can cross before it comes to any of the `last`."""
+
+    def is_computed(i: int) -> bool:
+        given = i < len(graph.parameters) or i in graph.constants or i in graph.captures
+        return not given and is_inexact(graph.specs[i])
+
+    needed, ends = set(filter(is_computed, values)), set(last)
+    for node in reversed(graph.nodes):
+        if not needed:
+            return
+        if found := needed.intersection(node.outputs):
+            needed -= found
+            if node.op._definition.differentiable:
+                needed.update(() if found <= ends else filter(is_computed, set(node.inputs) - ends))
+                yield node
+
+
 def _upstream(graph: Graph, needed: set[int]) -> Iterator[GraphNode]:
     """Yield the nodes that a gradient of the `needed` values can cross, and add their inputs to those."""
     for node in reversed(graph.nodes):
         if node.op._definition.differentiable and any(i in needed and is_inexact(graph.specs[i]) for i in node.outputs):
             kernel = compound(node.op)
-            is_rule = isinstance(kernel, CustomRule)  # It answers for whatever its function reads.
+            is_rule = isinstance(kernel, CustomRule)  # It stands for its function's ops.
             needed.update(node.inputs[len(kernel.own) :][: kernel.source_count] if is_rule else node.inputs)
             yield node
 
 
-def _kernels(node: GraphNode) -> Iterator[tuple[str, Observed]]:
+def _kernels(node: GraphNode) -> Iterator[HiddenReader]:
     if isinstance(function := callable_of(node.op), Observed):
-        yield f"{node.name} at {node.line}", function
+        yield HiddenReader(f"{node.name} at {node.line}", function, frozenset(function.reached))
+    elif isinstance(kernel := compound(node.op), CustomRule):
+        yield from kernel.rule.readers
     for graph in graphs_of(node.op).values():
         for inner in _upstream(graph, set(graph.results)):
             yield from _kernels(inner)
@@ -109,10 +146,7 @@ def _check(name: str, kernel: Observed, asked: frozenset[int]) -> Callable[..., 
     def check_reads(*_: Any) -> list[Any]:
         if not asked.isdisjoint(kernel.read):
             kernel.read -= asked  # The next run may read less.
-            raise LookupError(
-                f"{name} reads a variable or tracked tensor that is not among its inputs, and no gradient reaches "
-                "that. Pass it as an input, use py_func, or wrap it in stop_gradient."
-            )
+            raise LookupError(hidden_read_message(name))
         return []
 
     return check_reads

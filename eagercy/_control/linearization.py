@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from eagercy._control.closing import BOX
 from eagercy._control.compound import pick, where
 from eagercy._control.custom_rule import CustomRule
 from eagercy._control.graph_op import Derivatives, GraphOp, Need, Untraceable
@@ -33,7 +34,7 @@ def tracked_values(graph: Graph, tracked: Sequence[bool]) -> set[int]:
     found = set(pick(graph.parameters, where(tracked)))
     for node in graph.nodes:
         if not found.isdisjoint(node.inputs):
-            found.update(_tracked_outputs(graph, node, tuple(i in found for i in node.inputs)))
+            found.update(tracked_outputs_of(graph, node, tuple(i in found for i in node.inputs)))
     return found
 
 
@@ -52,7 +53,8 @@ def reached_values(graph: Graph, tracked: set[int], seeded: Sequence[int]) -> se
     return found
 
 
-def _tracked_outputs(graph: Graph, node: GraphNode, flags: tuple[bool, ...]) -> list[int]:
+def tracked_outputs_of(graph: Graph, node: GraphNode, flags: tuple[bool, ...]) -> list[int]:
+    """Return a node's outputs that may have a derivative in the flagged inputs."""
     if (kernel := compound(node.op)) is not None:
         return pick(node.outputs, where(kernel.tracked_outputs(flags)))
     return [i for i in node.outputs if node.op._definition.differentiable and is_inexact(graph.specs[i])]
@@ -99,7 +101,7 @@ class Linearization:
             flags = tuple(i in found for i in node.inputs)
             node = self._visit(node, flags)
             self.graph.nodes.append(node)
-            found.update(_tracked_outputs(self.graph, node, flags) if any(flags) else ())
+            found.update(tracked_outputs_of(self.graph, node, flags) if any(flags) else ())
         self._choose_residuals(varying)
         self.graph.results = [*graph.results, *self.residuals]
 
@@ -119,7 +121,9 @@ class Linearization:
             op = kernel.linearized(node.op, flags)
             residuals = graph.add_values(compound(op).output_specs[len(node.outputs) :])
             node, needs = node._replace(op=op, outputs=node.outputs + residuals), compound(op).needs
-        elif kernel is None and any(flags) and _tracked_outputs(graph, node, flags):
+        elif node.op._definition is BOX:
+            needs = [(1, False)]  # It is kept in place of the value in it.
+        elif kernel is None and any(flags) and tracked_outputs_of(graph, node, flags):
             needs = _needs_of(graph, node, flags)
         operands = node.inputs + node.outputs
         for position, only_shape in needs:

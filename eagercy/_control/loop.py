@@ -9,7 +9,7 @@ from typing import Any
 
 from eagercy._compile.planner import plan_raw, replay_of
 from eagercy._control.backward_loop import BackwardLoop
-from eagercy._control.closing import close, inputs_for, without_large_reads
+from eagercy._control.closing import close, inputs_for, with_boxed_reads
 from eagercy._control.compound import Pruned, pick, replaced, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved
 from eagercy._control.linearization import Linearization, push_tangents, tracked_results
@@ -171,7 +171,7 @@ class Loop(GraphOp):
         return [*parameters[: self.carries], False, *results[self.carries :]]
 
     def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
-        body = without_large_reads(self.body, self.cond)
+        body = with_boxed_reads(self.body, self.cond)
         linear = Linearization(body, self.tracked_in_body(tracked)[0], self.carries, self.varying)
         first = len(self.body.results) - self.carries  # The first residual's place among the stacks.
         places = {value: first + i for i, value in enumerate(linear.residuals)}

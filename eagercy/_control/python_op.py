@@ -10,13 +10,13 @@ Where many ops reach the same ones, a bundle's carrier stands for them.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from eagercy._control.bundles import Bundle, Bundler
 from eagercy._control.compound import Pruned, pick, replaced, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved, plus
-from eagercy._ext.autodiff.forward import transpose
+from eagercy._ext.autodiff.forward import run_probed, transpose
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op
@@ -56,6 +56,17 @@ class TapedOp(GraphOp):
 
     count: int
     bundled: Sequence[int] = ()  # The inputs that are carriers. The gradient of each comes as values and indices.
+    probed: Sequence[int] = ()  # See `without_stops` for these two.
+    shares_stops: bool = False
+
+    def probing(self) -> Callable[..., list[Tensor]]:
+        """Return what calls `function(inputs)` under the op's own tape."""
+        probed, shared = self.probed, self.shares_stops
+
+        def run(function: Callable[[Any], list[Tensor]], inputs: list[Tensor], tape: GradientTape) -> list[Tensor]:
+            return run_probed(function, inputs, tape, pick(inputs, probed), shared) if probed else function(inputs)
+
+        return run
 
     def prune(self, op: Op, used: list[bool]) -> Pruned:
         return replaced(op, input_specs=self.input_specs[: self.count]), range(self.count), range(len(used))
@@ -146,7 +157,7 @@ class PythonOp(TapedOp):
 
         known, bundles = set(map(id, sources)), [x for x in sources if isinstance(x, Bundle)]
 
-        named = set(map(id, watched))
+        named, probing = set(map(id, watched)), self.probing()
 
         def run(inputs: list[Tensor]) -> list[Tensor]:
             result = dispatch(inner, inputs[:count])
@@ -160,7 +171,7 @@ class PythonOp(TapedOp):
             own = {i: values[i] for i in where(tracked or ())}
             with GradientTape(persistent=True) as tape:
                 tape.watch([*(x for x in own.values() if not isinstance(x, Bundle)), *watched])
-                outputs = run(values)
+                outputs = probing(run, values, tape)
             unseen = {id(x): x for x in (*tape.watched_variables(), *watched) if id(x) not in known}
             for bundle in bundles:
                 unseen = {key: x for key, x in unseen.items() if key not in bundle.positions}
@@ -197,6 +208,7 @@ class PythonGradient(TapedOp):
 
     def make_action(self) -> Action:
         count, seeded, sought, carried, tracked = self.count, self.seeded, self.sought, self.carried, self.tracked
+        probing = self.probing()
 
         def gradients(record: Record, grads: list[Tensor]) -> list[Tensor]:
             if not record.sources.keys() >= set(sought):
@@ -218,7 +230,7 @@ class PythonGradient(TapedOp):
             grads = list(map(IDENTITY, inputs[1:count]))
             with record.tape as tape:
                 tape.watch(grads)
-                outputs = gradients(record, grads)
+                outputs = probing(lambda values: gradients(record, values[1:]), [inputs[0], *grads], tape)
             sources = {count + i: record.sources[old] for i, old in enumerate(carried) if old in record.sources}
             return [*outputs, _record(tape, sources | dict(enumerate(grads, 1)), outputs)]
 

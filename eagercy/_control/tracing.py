@@ -8,7 +8,7 @@ from typing import Any
 
 from eagercy._control.bundles import Bundler, as_input
 from eagercy._control.custom_rule import BoundRule, CustomRule, StagedRule
-from eagercy._control.hidden_reads import add_checks, has_observed, observed
+from eagercy._control.hidden_reads import add_checks, has_observed, observed, readers_behind_rule
 from eagercy._control.initial_values import InitialValues
 from eagercy._control.macros import RecorderCall
 from eagercy._control.python_op import python_op
@@ -36,7 +36,6 @@ class FunctionTracer(Tracer):
     def __init__(self, name: str, fuse: bool | None = None, isolated: bool = False) -> None:
         super().__init__(name, fuse, isolated)
         outer = self.outer if isinstance(self.outer, FunctionTracer) else None
-        self.in_rule: bool = outer is not None and outer.in_rule
         self.is_body = False  # Of a branch or a loop.
         self.watched: dict[int, Any] = {} if outer is None else outer.watched  # By name, and not traced.
         self.initial_values = InitialValues(self.graph, self.scope)
@@ -111,9 +110,13 @@ class FunctionTracer(Tracer):
         if not any(map(is_inexact, outputs)):
             return
         with self:
-            bound = rule.backward if isinstance(rule.backward, BoundRule) else self._staged(rule, outputs)
+            is_new = not isinstance(rule.backward, BoundRule)
+            bound: Any = self._staged(rule, outputs) if is_new else rule.backward
             operands = [*outputs, *map(as_input, inputs), *bound.captures]
         indices = tuple(map(self.index, operands))
+        if is_new and rule.covers_body and self.recorded:
+            count = len(outputs)
+            bound.rule.readers = readers_behind_rule(self.graph, indices[:count], indices[count:][: len(inputs)])
         places = {tensor_id(y): i for i, y in enumerate(outputs)}
         specs = self.graph.specs_of(indices)
         op = CustomRule.op(
@@ -127,6 +130,8 @@ class FunctionTracer(Tracer):
         )
         results = self.graph.add_values(specs[: len(outputs)])
         self.graph.nodes.append(GraphNode(op, indices, results, self.user_line()))
+        if bound.rule.readers:
+            self.recorded[results[0]] = weakref.WeakSet(open_recorders())
         for tensor, index in zip(outputs, results, strict=True):
             self.rebind(tensor, index)
 
@@ -134,7 +139,7 @@ class FunctionTracer(Tracer):
         staged = StagedRule(rule, list(map(abstract_of, outputs)), _rule_tracer)
         for tensor in outputs:
             self.rebind(tensor, self.index(tensor))  # Even a constant among them is a capture to the rule.
-        if not self.in_rule:
+        if self.rule is None:
             try:
                 rule.backward = bound = BoundRule(staged, staged.trace_now())
                 return bound
@@ -186,7 +191,7 @@ class FunctionTracer(Tracer):
 
 def _rule_tracer(name: str, isolated: bool) -> Tracer:
     tracer = FunctionTracer(name, isolated=isolated)
-    tracer.in_rule = True
+    tracer.rule = name
     return tracer
 
 

@@ -3,14 +3,19 @@
 import operator
 from typing import Any
 
+from eagercy._custom.closures import reachable
 from eagercy._devices import placement, scope, worker
 from eagercy._devices.base import HOST, Device, RunOptions
 from eagercy._devices.proxies import Pending
 from eagercy._devices.worker import Failure, Job, Worker
+from eagercy._ext.dispatch.capture import note_use
+from eagercy._ext.dispatch.handler import open_recorders
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.variable import stored_value
+from eagercy._ext.foreign.custom_op import callable_of
+from eagercy._ext.foreign.py_func import run_finding_reads
 from eagercy._ext.value.storage import proxy_tensor
-from eagercy._ext.value.tensor import Tensor, known_shape, proxy_of
+from eagercy._ext.value.tensor import Tensor, handle_of, has_history, is_inexact, known_shape, proxy_of
 from eagercy._graph.inference import AbstractTensor, infer_outputs
 from eagercy.errors import CancelledError, InvalidArgumentError
 
@@ -23,12 +28,16 @@ class _QueuedOp:
     ) -> None:
         self.op, self.inputs, self.options, self.dependencies = op, inputs, options, dependencies
         self.outputs: list[tuple[Pending, AbstractTensor]] = []
+        self.reads: list[Any] | None = None  # If it is a list, it gets what the kernel reads besides its inputs.
 
     def __call__(self) -> None:
         try:
             for other, ticket in self.dependencies:
                 other.wait_for(ticket)
-            results = placement.run(self.op, self.inputs, self.options)
+            if self.reads is None:
+                results = placement.run(self.op, self.inputs, self.options)
+            else:
+                results, self.reads = run_finding_reads(lambda: placement.run(self.op, self.inputs, self.options))
             for i, result in enumerate(results):
                 self._deliver(i, result)
         finally:
@@ -91,6 +100,7 @@ class Executor(scope.OptionScope):
         return self._is_async and not worker.exiting and not self._worker.is_current()
 
     def _submit(self, op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor]:
+        may_hide_reads = op._definition._foreign and _can_reach_sources(op, inputs)
         inputs = [_value_if_ready(tensor) for tensor in inputs]
         definition, stateful_tickets = op._definition, options.stateful_tickets
         assert stateful_tickets is not None
@@ -111,6 +121,7 @@ class Executor(scope.OptionScope):
             options._replace(executor=None, stateful_tickets=others),
             list(others.items()) if ordered else [],
         )
+        queued.reads = [] if may_hide_reads else None
         job, device = Job(self._worker, queued), _inferred_device(op, inputs, options)
         queued.outputs = [(Pending(job, device), abstract) for abstract in outputs]
         tensors = [proxy_tensor(pending, abstract.dtype, abstract.shape) for pending, abstract in queued.outputs]
@@ -119,6 +130,9 @@ class Executor(scope.OptionScope):
         ticket = self._worker.submit(job, self._limit)
         if definition.stateful:
             stateful_tickets[self._worker] = ticket
+        if may_hide_reads:
+            job.wait()
+            note_use(queued.reads or [])
         return tensors
 
     def _drop_cancelled(self) -> None:
@@ -131,6 +145,15 @@ class Executor(scope.OptionScope):
                     except CancelledError as error:
                         job.end(Failure(error.with_traceback(None)))
             self._worker.changed.notify_all()
+
+
+def _can_reach_sources(op: Op, inputs: list[Tensor]) -> bool:
+    """Return whether a user's kernel may read something besides its inputs, of which an open recorder must hear."""
+    if op._definition._runs_ops or not op._definition.differentiable or not open_recorders():
+        return False
+    given = set(map(id, inputs))
+    reached = (x for x in reachable(callable_of(op)) if id(x) not in given and is_inexact(x))
+    return any(getattr(x, "trainable", False) or has_history(handle_of(x)) for x in reached)
 
 
 def _value_if_ready(tensor: Tensor) -> Tensor:

@@ -81,10 +81,15 @@ class Value(Symbol):
         return known
 
     def value(self) -> Tensor:
+        if self.scope.is_open and self.scope.on_unknown is not None:
+            self.scope.on_unknown(False)
+        if (tracer := current_tracer()) is not None and tracer.rule is not None:
+            raise _BadTypeError(
+                f"The tensor from {self.line} has no value while {tracer.rule} is traced, as is every rule in a traced "
+                "function. In the rule, call NumPy through numpy_func, and use cond or while_loop for control flow."
+            )
         if not self.scope.is_open:
             raise self.escape()
-        if self.scope.on_unknown is not None:
-            self.scope.on_unknown(False)
         raise _BadTypeError(
             f"The tensor from {self.line} has no value while {self.scope.name} is traced, so Python's `if`, `while` "
             "and NumPy cannot use it. Use cond or while_loop for control flow, and py_func for Python code."
@@ -117,6 +122,7 @@ class Tracer(GraphBuilder):
         self.scope: TraceScope = TraceScope(name, None if outer is None or isolated else outer.scope, self.level)
         self.memo: dict[Any, Any] = {} if outer is None else outer.memo
         self.ruled: set[int] = set() if outer is None else outer.ruled
+        self.rule: str | None = None if outer is None else outer.rule  # The user's rule that this is part of.
         self.superseded: dict[int, int] = {}  # The values that `inline` has put others in place of.
         self._start(self.graph, self.scope, self.memo, self.ruled, Value, GraphNode)
 

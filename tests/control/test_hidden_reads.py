@@ -1,4 +1,6 @@
-"""NumPy kernels in a trace that read what is not among their inputs."""
+"""NumPy kernels in a trace or on an executor that read what is not among their inputs."""
+
+import threading
 
 import pytest
 
@@ -79,3 +81,65 @@ def test_a_kernel_that_only_reaches_a_variable_is_still_a_constant():
 
     found, unused = f(f64(-5.0))
     assert (float(found), unused) == (4, None)
+
+
+PLACES = {
+    "tape inside": lambda derive, f: ec.function(derive(f)),
+    "tape outside": lambda derive, f: derive(ec.function(f)),
+}
+
+
+@pytest.mark.parametrize("derivative", [gradient, tangent])
+@pytest.mark.parametrize("source", [ec.Variable, ec.identity])
+@pytest.mark.parametrize("around", ["plain", "function", "cond"])
+@pytest.mark.parametrize("place", PLACES)
+def test_a_rule_does_not_hide_a_read_in_its_function(place, around, source, derivative):
+    w = source(f64(2.0))
+    kernel = KINDS["numpy_func"](lambda x: x * (w.numpy() if x > 10 else 2.0))
+    op = ec.custom_gradient(lambda x: (ec.reshape(kernel(x), []), lambda g: 2 * g))
+
+    def model(x):
+        return AROUND[around](op, x) * w
+
+    f = PLACES[place](lambda f: lambda x: derivative(lambda _: f(x), w), model)
+    assert float(f(f64(3.0))) == 6
+    with pytest.raises(LookupError, match="not among its inputs"):
+        f(f64(30.0))
+    assert float(PLACES[place](lambda f: lambda x: derivative(f, x), model)(f64(30.0))) == 4
+
+
+@pytest.mark.parametrize("around", ["plain", "cond"])
+@pytest.mark.parametrize("place", PLACES)
+def test_a_rule_answers_for_a_variable_that_it_is_given(place, around):
+    w = ec.Variable(f64(2.0))
+
+    @ec.custom_gradient
+    def scaled(x, _):
+        return ec.numpy_func(lambda a: a * w.numpy(), [x], ec.TensorSpec([], x.dtype)), lambda g: (2 * g, g * x)
+
+    f = PLACES[place](
+        lambda f: lambda x: gradient(lambda _: f(x), w), lambda x: AROUND[around](lambda x: scaled(x, w), x)
+    )
+    assert float(f(f64(3.0))) == 3
+
+
+@pytest.mark.parametrize("derivative", [gradient, tangent])
+@pytest.mark.parametrize("source", [ec.Variable, ec.identity])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_queued_kernel_is_checked_too(kind, source, derivative):
+    w = source(f64(2.0))
+    op = KINDS[kind](lambda x: x * (w.numpy() if x > 10 else 2.0))
+    op(f64(1.0))  # Its dtypes are then known, so that it can be queued.
+    with ec.runtime.Executor(is_async=True):
+        assert float(derivative(lambda _: op(f64(3.0)) * w, w)) == 6
+        with pytest.raises(LookupError, match="not among its inputs"):
+            derivative(lambda _: op(f64(30.0)) * w, w)
+
+
+def test_a_queued_kernel_that_reaches_no_source_holds_no_tape_back():
+    gate = threading.Event()
+    with ec.runtime.Executor(is_async=True), ec.GradientTape() as tape:
+        tape.watch(x := f64(3.0))
+        y = ec.numpy_func(lambda a: a * gate.wait(60), [x], x.dtype)
+        gate.set()
+    assert float(y) == 3

@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -123,6 +124,68 @@ def test_a_loop_can_wait_for_a_variable_that_its_body_reads():
     timer.start()
     assert float(concrete()) == 0
     timer.join()
+
+
+@both_places
+def test_a_recorded_loop_sees_another_thread_change_a_large_variable(derive):
+    weights, turns = ec.Variable(np.ones(2000)), ec.Variable(0)
+
+    def f(x):
+        def step(scale, y):
+            turns.assign_add(1)
+            return (scale := weights[0]), y * scale
+
+        # The limit only keeps a fault from hanging the test.
+        return ec.while_loop(lambda scale, _: scale < 2, step, (f64(1), x), maximum_iterations=10**6)[1][0] ** 2
+
+    def change():
+        while int(turns) < 2:
+            time.sleep(0.001)
+        weights.assign(np.full(2000, 3.0))
+
+    thread = threading.Thread(target=change, daemon=True)
+    thread.start()
+    assert_allclose(derive(f)(X), [18 * X[0], 0, 0])
+    thread.join()
+
+
+@pytest.mark.parametrize("transform", [slope, tangent, lambda f: lambda x: ec.vmap(f)(ec.stack([x, x / 2]))])
+@pytest.mark.parametrize("jit_compile", [None, True])
+def test_a_loop_whose_end_depends_on_large_weights_takes_further_transforms(transform, jit_compile):
+    weights = ec.Variable(np.full(2000, 0.8))
+
+    def f(x):
+        return ec.while_loop(lambda y: y[0] > 0.1, lambda y: [ec.tanh(y * weights[:3])], [x])[0]
+
+    assert_allclose(ec.function(transform(slope(f)), jit_compile=jit_compile)(X), transform(slope(f))(X))
+
+
+@pytest.mark.parametrize("around", [lambda f: f, lambda f: lambda x: repeat(f, x)], ids=["plain", "loop"])
+def test_a_rule_that_reads_a_value_is_told_of_numpy_func(around):
+    sine = ec.custom_gradient(lambda x: (ec.sin(x), lambda g: g * np.cos(x.numpy())))
+    with pytest.raises(TypeError, match=r"while the gradient rule of \S+ is traced.*numpy_func"):
+        slope(ec.function(around(sine)))(X)
+
+
+@both_ways
+@pytest.mark.parametrize("fold", [ec.foldl, ec.foldr])
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda state, row: state[0], "nested alike"),
+        (lambda state, row: (*state, row), "nested alike"),
+        (lambda state, row: (state[0], None), "None in the same places"),
+        (lambda state, row: (state[0], ec.cast(row, "float32")), "tensor 1 is float64 and then float32"),
+    ],
+)
+def test_a_fold_checks_its_state(step, message, fold, wrap):
+    with pytest.raises(ec.errors.InvalidArgumentError, match=f"(?s){message}.*Op:Fold"):
+        wrap(lambda rows: fold(step, rows, (f64(0), f64(0))))(X)
+
+
+@both_ways
+def test_a_number_that_a_fold_returns_takes_the_dtype_of_its_state(wrap):
+    assert wrap(lambda rows: ec.foldl(lambda state, row: [1], rows, [f64(0)]))(X)[0].dtype == ec.float64
 
 
 def test_planning_a_chain_of_branches_prunes_each_only_a_few_times():

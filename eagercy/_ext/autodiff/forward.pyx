@@ -1,5 +1,6 @@
 """Forward mode. An accumulator's nodes are leaves, each of which saves its tensor's tangent."""
 
+cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject, _Py_REFCNT
 from cpython.sequence cimport PySequence_Fast_ITEMS
@@ -36,6 +37,11 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 cdef enum:
     MAX_DEPTH = 200  # Of tangents of tangents. Each takes about 2 KiB of the C stack.
+
+SHARED_STOP = (
+    "In a trace, forward mode cannot transpose a rule whose own tape records a stop_gradient of the incoming gradient "
+    "inside a branch, a loop or a py_func. Give the op a forward rule, or move stop_gradient out of there."
+)
 
 
 cdef class ForwardAccumulator(NodeOwner):
@@ -346,20 +352,67 @@ cdef Tensor probe_for(Tensor output):
     return alias(probe if output.proxy == NULL else <Tensor?>(<object>output.proxy).like_gradient(probe))
 
 
-cdef object past_stop_gradient(GradientTape tape, backward, list grads):
-    """Return `backward(grads)`, while this tape alone takes `stop_gradient` for the identity, as its value is."""
+@cython.final
+cdef class ProbeTape(GradientTape):
+    """Records what a rule that is being transposed does with its probes."""
+
+    cdef int start_on(self, list probes) except -1:
+        # Not `with`, whose compiled form crashes if there is no memory for a traceback.
+        self.watch(probes)
+        self.start()
+        self.level = current_level(self.state)
+        return 0
+
+
+def probed_inputs(inputs):
+    """Return None, or which of an op's inputs depend on a probe and whether the rule's own tapes track any input."""
+    cdef list tensors = [stand_in(x, "An input") for x in inputs], probed = [False] * len(tensors)
+    cdef bint shared = False
+    for tape in thread_state().tapes:
+        if type(tape) is ProbeTape or any(probed):
+            for i, tensor in enumerate(tensors):
+                if node_of(<PyObject*>tensor, <NodeOwner>tape) == NULL:
+                    continue
+                if type(tape) is ProbeTape:
+                    probed[i] = True
+                else:
+                    shared = True
+    return (probed, shared) if any(probed) else None
+
+
+def run_probed(function, argument, GradientTape tape not None, list probes not None, bint shared):
+    """Return `function(argument)`, while `tape` passes through each `stop_gradient` of what depends on the probes.
+
+    If the tape is `shared` with a gradient that needs such a stop, raise instead.
+    """
+    cdef ProbeTape follower = ProbeTape(False, False)
+    follower.start_on(probes)
+    try:
+        return past_stop_gradient((follower, tape), function, argument, shared)
+    finally:
+        follower.stop()
+
+
+cdef object past_stop_gradient(tuple tapes, function, argument, bint refuse):
+    """Return `function(argument)`, while these tapes take a `stop_gradient` that the first tracks for the identity."""
     def link(name, inputs, attrs, outputs, label):
-        cdef PyObject* source
-        cdef PyObject* target
-        if name == "StopGradient" and tape.state is not None:
-            source, target = PySequence_Fast_ITEMS(inputs)[0], PySequence_Fast_ITEMS(outputs)[0]
-            tape.record(None, None, &source, 1, &target, 1)
+        if name != "StopGradient":
+            return
+        cdef PyObject* source = PySequence_Fast_ITEMS(inputs)[0]
+        cdef PyObject* target = PySequence_Fast_ITEMS(outputs)[0]
+        if node_of(source, <NodeOwner>tapes[0]) == NULL:
+            return
+        if refuse:
+            raise LookupError(SHARED_STOP)
+        for tape in tapes:
+            if (<GradientTape>tape).state is not None:
+                (<GradientTape>tape).record(None, None, &source, 1, &target, 1)
 
     cdef ThreadState state = thread_state()
     state.callbacks = with_last(state.callbacks, link)
     state.refresh()
     try:
-        return backward(grads)
+        return function(argument)
     finally:
         state.callbacks = without(state.callbacks, link)
         state.refresh()
@@ -369,15 +422,12 @@ cdef list transpose_in(Capture capture, backward, list tangents, list outputs, C
     name = "the op" if rule is None else rule.name
     cdef list grads = [probe_for(output) if is_inexact((<Tensor?>output).code) else None for output in outputs]
     cdef list sources = [grad for grad in grads if grad is not None], targets = [], seeds = []
-    cdef GradientTape tape = GradientTape(False, False)
-    tape.watch(sources)
-    # Not `with`, whose compiled form crashes if there is no memory for a traceback.
-    tape.start()
-    tape.level = current_level(tape.state)
+    cdef ProbeTape tape = ProbeTape(False, False)
+    tape.start_on(sources)
     try:
         given = backward(grads)
         if tape.cuts is not None and "StopGradient" in tape.cuts:
-            given = past_stop_gradient(tape, backward, grads)
+            given = past_stop_gradient((tape,), backward, grads, False)
         if rule is not None:
             given = one_per_input(rule, given, len(tangents))
         given = list(given) if isinstance(given, (list, tuple)) else [given]

@@ -64,6 +64,12 @@ def run_finding_reads(function):
     return result, reads
 
 
+def hidden_read_message(kernel):
+    """Say that no gradient reaches what a kernel read."""
+    return (f"{kernel} reads a variable or tracked tensor that is not among its inputs, and no gradient reaches that. "
+            "Pass it as an input, use py_func, or wrap it in stop_gradient.")
+
+
 def recording_of(Tensor tensor):
     """Return each open recorder with whether it tracks the tensor, or None while a rule's function is running."""
     cdef ThreadState state = thread_state()
@@ -114,9 +120,7 @@ cdef class ForeignKernel(Kernel):
     """Runs a user's code, which may use more than the op's inputs."""
 
     cdef object block_hidden(self, Op op, list hidden, object result):
-        message = (f"{op._definition.name} at {user_line()} reads a variable or tracked tensor that is not among its "
-                   "inputs, and no gradient reaches that. Pass it as an input, use py_func, or wrap it in "
-                   "stop_gradient.")
+        message = hidden_read_message(f"{op._definition.name} at {user_line()}")
         return [block(y, hidden, message) for y in result] if type(result) is list else block(result, hidden, message)
 
 
