@@ -58,7 +58,7 @@ cdef class FastFunction(FastCallable):
     """A Python function whose common calls are answered in C."""
 
     def __cinit__(self, function):
-        self.entry, self.function = enter, function
+        self.entry, self.function = fall_back, function
         self.name = str(getattr(function, "__name__", type(function).__name__))
 
     def __get__(self, instance, owner):
@@ -71,20 +71,27 @@ cdef class FastFunction(FastCallable):
         return repr(self.function)
 
 
-cdef object enter(object callable, PyObject** args, size_t nargsf, PyObject* kwnames):
-    cdef PyObject* bound[MAX_PARAMETERS]
-    cdef Py_ssize_t n = positional_count(nargsf)
-    if (<FastFunction>callable).uniform and kwnames == NULL:
-        result = call_uniform((<FastFunction>callable).op, args, n)
+# Each kind of function has an entry of its own, so that none pays for another's checks and stack.
+cdef object enter_uniform(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+    if kwnames == NULL:
+        result = call_uniform((<FastFunction>function).op, args, positional_count(nargsf))
         if result is not NotImplemented:
             return result
-    cdef FastFunction function = <FastFunction>callable
-    result = NotImplemented
-    if function.names is None:
-        if function.answer != NULL:
-            result = function.answer(function, args, n, kwnames)
-    elif bind(function, args, n, kwnames, bound):
-        result = function.answer(function, bound, len(function.names), NULL)
+    return enter_bound(function, args, nargsf, kwnames)
+
+
+cdef object enter_bound(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+    cdef PyObject* bound[MAX_PARAMETERS]
+    if bind(<FastFunction>function, args, positional_count(nargsf), kwnames, bound):
+        count = len((<FastFunction>function).names)
+        result = (<FastFunction>function).answer(<FastFunction>function, bound, count, NULL)
+        if result is not NotImplemented:
+            return result
+    return fall_back(function, args, nargsf, kwnames)
+
+
+cdef object enter_unbound(object function, PyObject** args, size_t nargsf, PyObject* kwnames):
+    result = (<FastFunction>function).answer(<FastFunction>function, args, positional_count(nargsf), kwnames)
     return fall_back(function, args, nargsf, kwnames) if result is NotImplemented else result
 
 
@@ -111,7 +118,8 @@ cdef bint bind(FastFunction function, PyObject** args, Py_ssize_t n, PyObject* k
     return True
 
 
-cdef object fall_back(FastFunction function, PyObject** args, size_t nargsf, PyObject* kwnames):
+cdef object fall_back(object callable, PyObject** args, size_t nargsf, PyObject* kwnames):
+    cdef FastFunction function = <FastFunction>callable
     cdef ThreadState state = active_state() if kwnames != NULL else None
     if state is None or not len(state.callbacks) or "name" not in <tuple>kwnames:
         return vectorcall(function.function, args, nargsf, kwnames)
@@ -182,6 +190,7 @@ def fast(target, /, dtypes=None, **attributes):
                 if len(result.names) != (<Shortcut>target).parameters:
                     raise ValueError(f"This shortcut is for a function of {(<Shortcut>target).parameters} parameters")
             result.answer = (<Shortcut>target).answer
+            result.entry = enter_unbound if result.names is None else enter_bound
             return result
         read_signature(result, function)
         leading = result.names[:len(op._definition.inputs)]
@@ -192,6 +201,7 @@ def fast(target, /, dtypes=None, **attributes):
         result.attributes = tuple([places.get(name) for name in result.names])
         result.mask = op.mask if dtypes is None else op.mask & (<Attr>parse_attr(f"T: {{{dtypes}}}")).mask
         result.op, result.answer, result.uniform = op, answer_by_op, dtypes is None
+        result.entry = enter_uniform if result.uniform else enter_bound
         return result
 
     return decorate

@@ -274,13 +274,15 @@ cdef inline Tensor operand(PyObject* value, Op op):
     """A tensor or a variable's value, or None for anything else."""
     if type(<object>value) is Tensor:
         return <Tensor>value
-    if not isinstance(<object>value, VariableBase):
-        return None
-    cdef Tensor current = (<VariableBase>value).current
-    if (current is not None and current.code == (<VariableBase>value).read_code and current.proxy == NULL
+    return variable_operand(<VariableBase>value, op) if isinstance(<object>value, VariableBase) else None
+
+
+cdef Tensor variable_operand(VariableBase variable, Op op):
+    cdef Tensor current = variable.current
+    if (current is not None and current.code == variable.read_code and current.proxy == NULL
             and not op.kernel.foreign and active_state() is None):
         return current
-    return read_variable(<VariableBase>value)
+    return read_variable(variable)
 
 
 cdef inline bint is_data_for(PyObject* value, int code) except -1:
@@ -293,6 +295,14 @@ cdef inline bint is_data_for(PyObject* value, int code) except -1:
 
 
 cdef inline Tensor uniform_operand(Op op, PyObject* value, int code, PyObject* sibling):
+    if type(<object>value) is Tensor and (<Tensor>value).code == code:
+        return <Tensor>value
+    return converted_operand(op, value, code, sibling)
+
+
+cdef Tensor converted_operand(Op op, PyObject* value, int code, PyObject* sibling):
+    if type(<object>value) is float:
+        return convert_data(<object>value, code, binding_beside(sibling))  # It fits, and so needs no costly `try`.
     cdef Tensor tensor = operand(value, op)
     if tensor is not None:
         return tensor if tensor.code == code else cast(tensor, code)
