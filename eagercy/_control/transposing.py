@@ -29,6 +29,7 @@ def without_stops(op: Op, probed: Sequence[bool], shared: bool) -> Op:
     if isinstance(kernel, TapedOp):
         positions = sorted({*kernel.probed, *where(probed[: kernel.count])})
         return op if positions == list(kernel.probed) else replaced(op, probed=positions, shares_stops=shared)
+    flags: Sequence[bool]
     if isinstance(kernel, Loop):
         flags, graphs = kernel.tracked_in_body(probed)[0], {"body": kernel.body}
     else:
