@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections import deque
 from collections.abc import Mapping
 from types import FunctionType, MethodType, ModuleType
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eagercy._ext.value.nest import is_nested
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Reference, Tensor
 from eagercy._fitting.module import Module, attributes_of, children
 from eagercy._fitting.optimizers import Optimizer
 from eagercy._ops.generator import Generator
@@ -24,10 +25,12 @@ INDIRECT = 1  # Through any other object.
 UNNAMED = 2  # By no key that a file can hold, as into a set.
 
 _ATOMS = frozenset([type(None), bool, int, float, complex, str, bytes, Tensor, type, ModuleType])
+_ATOMS |= {np.dtype(code).type for code in np.typecodes["All"] if code != "O"}
 # Their objects lead to the state of the whole process, which is no part of a model.
 _OPAQUE_PACKAGES = frozenset(
     ["asyncio", "concurrent", "eagercy", "logging", "multiprocessing", "threading", "unittest"]
 )
+_SHORT = 16
 _OPTIMIZER_INTERNALS = ("_iterations", "_rate", "_slots", "_variables")
 
 
@@ -61,9 +64,20 @@ def edges_of(value: Any) -> list[Edge]:
         Edge(kind if isinstance(key, str | int) else UNNAMED, key, child)
         for kind, found in [(PLAIN, plain), (INDIRECT, {key: indirect[key] for key in indirect if key not in plain})]
         for key, child in found.items()
+        if not _is_dead_proxy(child)
     ]
     members = value if isinstance(value, set | frozenset) else plain
     return edges + [Edge(UNNAMED, "?", member) for member in members if type(member) not in _ATOMS]
+
+
+def _is_dead_proxy(value: Any) -> bool:
+    """Even `isinstance` raises for one."""
+    if type(value) not in weakref.ProxyTypes:
+        return False
+    try:
+        return value.__class__ is None
+    except ReferenceError:
+        return True
 
 
 def _is_data(value: Any) -> bool:
@@ -98,6 +112,8 @@ def _indirect_children(value: Any) -> dict[Any, Any]:
         return dict(enumerate(value))
     if isinstance(value, np.ndarray):
         return dict(enumerate(value.flat)) if value.dtype == object else {}
+    if isinstance(value, Reference):
+        return {"deref": value.deref()}
     if isinstance(value, MethodType):
         return {"self": value.__self__}
     if isinstance(value, functools.partial):
@@ -154,6 +170,7 @@ class ObjectGraph:
 
     def _search(self, root: Any) -> None:
         queues: list[deque[tuple[Node | None, Edge]]] = [deque([(None, Edge(PLAIN, None, root))]), deque(), deque()]
+        data: dict[int, Any] = {}  # Long containers that lead nowhere, so that a shared one is scanned once.
         for kind, queue in enumerate(queues):
             while queue:
                 parent, edge = queue.popleft()
@@ -161,8 +178,12 @@ class ObjectGraph:
                 if node is None:
                     node = self.nodes[id(edge.target)] = Node(edge.target, parent, edge.key, kind)
                     for each in edges_of(edge.target):
-                        if not _is_data(each.target):
+                        if id(each.target) in data:
+                            continue
+                        if id(each.target) in self.nodes or not _is_data(each.target):
                             queues[max(kind, each.kind)].append((node, each))
+                        elif type(each.target) in (dict, list, tuple) and len(each.target) > _SHORT:
+                            data[id(each.target)] = each.target
                 if parent is not None and edge.kind != UNNAMED:
                     parent.children[edge.key] = node
                     node.referrers.append(parent)

@@ -7,6 +7,7 @@ import functools
 import logging
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -105,7 +106,7 @@ def test_other_attributes_are_skipped(path):
     logger = logging.getLogger(__name__)
     logger.far = ec.Variable(2.0)
     others = [threading.Lock(), logger, np, ec.tanh, ec.grad(abs), ec.ones([2]), {1, 2}, Record(closed), {(1, 2): "a"}]
-    model = module(w=ec.Variable(1.0), others=others)
+    model = module(w=ec.Variable(1.0), others=others, gone=Record(weakref.proxy(module())))
     model.predict = ec.function(lambda w=model.w: model.w * w)
     ec.save(path, model)
     assert listed(ec.load(path, into=module(w=ec.Variable(0.0)))) == {"w": 1}
@@ -144,6 +145,14 @@ def test_what_cannot_be_restored_is_an_error(path):
     assert v.item() == 0
     ec.load(path, into={"a": {"v": v, "w": None}})
     assert v.item() == 1
+
+
+def test_a_variable_that_only_a_reference_holds(path):
+    with pytest.raises(TypeError, match="Cannot save the Variable at 'rates/"):
+        ec.save(path, module(rates={ec.Variable(1.0).ref(): 0.1}))
+    ec.save(path, module(w=ec.Variable(1.0).ref()))
+    ec.load(path, into=module(w=(variable := ec.Variable(0.0)).ref()))
+    assert variable.item() == 1
 
 
 def densely_connected(count, value, make):
