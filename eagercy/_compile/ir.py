@@ -8,18 +8,22 @@ from __future__ import annotations
 import contextlib
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from eagercy._ext.value.dtype import DType, as_dtype
 
-BOOL, INT32, INT64, FLOAT64 = map(as_dtype, ("bool", "int32", "int64", "float64"))
+BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(as_dtype, ("bool", "int32", "int64", "float32", "float64"))
 _INTEGERS = {as_dtype(f"{sign}int{bits}"): f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-TYPES = {BOOL: "i1", as_dtype("float32"): "float", FLOAT64: "double", **_INTEGERS}
+# The code only moves these, as bits. The emitter widens them for anything else.
+HALVES = {as_dtype(name): "i16" for name in ("float16", "bfloat16")}
+TYPES = {BOOL: "i1", FLOAT32: "float", FLOAT64: "double", **_INTEGERS, **HALVES}
+_BYTE = as_dtype("uint8")
 _CALL_COST = 32  # Every value that is live has to be kept safe across a call.
 ENTRY = "entry_point"
+EXIT = "failed"  # The block that ends a call once it has an error.
 
 Pointer = str
 
@@ -41,6 +45,11 @@ class Scalar:
 
     def __bool__(self) -> bool:
         raise TypeError("The value is not known until the code runs")
+
+    @property
+    def number(self) -> int | None:
+        """The value of an integer that is a constant."""
+        return int(self.text) if self.text[0] in "-0123456789" and self.dtype.is_integer else None
 
     def like(self, other: Any) -> Scalar:
         """Return a scalar as it is, or a number in this one's dtype."""
@@ -74,6 +83,8 @@ class Scalar:
         return not (self.dtype.is_bool or self.dtype.is_unsigned)
 
     def __add__(self, other: Any) -> Scalar:
+        if self.dtype is INT64 and (self.number == 0 or self.like(other).number == 0):  # Common in addresses.
+            return self.like(other) if self.number == 0 else self
         return self._binary("add", other)
 
     def __sub__(self, other: Any) -> Scalar:
@@ -83,10 +94,16 @@ class Scalar:
         return self.like(other) - self
 
     def __mul__(self, other: Any) -> Scalar:
+        if self.dtype is INT64 and (self.number == 0 or self.like(other).number in (0, 1)):
+            return self.like(0) if 0 in (self.number, self.like(other).number) else self
         return self._binary("mul", other)
 
     def __truediv__(self, other: Any) -> Scalar:
-        return self._binary("div", other)
+        return self._binary("div" if self.dtype.is_floating else "sdiv" if self.is_signed else "udiv", other)
+
+    def __mod__(self, other: Any) -> Scalar:
+        """As in C, like the division of integers: it rounds toward zero."""
+        return self._binary("srem" if self.is_signed else "urem", other)
 
     def __rtruediv__(self, other: Any) -> Scalar:
         return self.like(other) / self
@@ -129,30 +146,46 @@ class Scalar:
         """True for a NaN."""
         return self._compare("ne", other)
 
+    def all(self) -> Scalar:
+        """Return whether every lane of a vector of bools is true."""
+        if self.lanes == 1:
+            return self
+        bits = self.builder._define(f"bitcast {self} to i{self.lanes}")
+        return self.builder.value(BOOL, f"icmp eq i{self.lanes} {bits}, -1")
+
     def select(self, if_true: Scalar, if_false: Any) -> Scalar:
         """Choose by this bool."""
         return self._gives(if_true.dtype, f"select {self}, {if_true}, {if_true.like(if_false)}")
 
-    def intrinsic(self, name: str, *others: Scalar) -> Scalar:
+    def intrinsic(self, name: str, *others: Scalar, result: DType | None = None) -> Scalar:
         """Call one of LLVM's functions of floats."""
         kind, width = _type(self.dtype, self.lanes), "" if self.lanes == 1 else f"v{self.lanes}"
-        function = f"{kind} @llvm.{name}.{width}f{8 * self.dtype.size}"
+        if result is not None:
+            name += f".{width}{TYPES[result]}"
+        function = f"{_type(result or self.dtype, self.lanes)} @llvm.{name}.{width}f{8 * self.dtype.size}"
         self.builder.declarations[f"declare {function}({', '.join([kind] * (1 + len(others)))})"] = None
-        return self._gives(self.dtype, f"call {function}({', '.join(map(str, (self, *others)))})")
+        return self._gives(result or self.dtype, f"call {function}({', '.join(map(str, (self, *others)))})")
 
     def to(self, dtype: DType) -> Scalar:
-        """Convert, but not from a float to an integer: LLVM leaves that undefined out of range."""
+        """Convert, as `cast` does."""
         if dtype.is_bool:
             return self if self.dtype.is_bool else self.differs(0)
         if TYPES[dtype] == TYPES[self.dtype]:
+            return Scalar(self.builder, dtype, self.text, self.lanes)
+        if self.number is not None and dtype is INT64 and self.is_signed:
             return Scalar(self.builder, dtype, self.text)
+        if self.dtype.is_floating and dtype.is_integer:
+            return self.intrinsic("fptoui.sat" if dtype.is_unsigned else "fptosi.sat", result=dtype)
         if self.dtype.is_floating:
             how = "fpext" if dtype.size > self.dtype.size else "fptrunc"
         elif dtype.is_floating:
             how = "sitofp" if self.is_signed else "uitofp"
         else:
             how = "trunc" if dtype.size < self.dtype.size else "sext" if self.is_signed else "zext"
-        return self.builder.value(dtype, f"{how} {self} to {TYPES[dtype]}")
+        return self._gives(dtype, f"{how} {self} to {_type(dtype, self.lanes)}")
+
+
+Argument = Scalar | Pointer | int
 
 
 class Builder:
@@ -161,7 +194,9 @@ class Builder:
     def __init__(self) -> None:
         self.declarations: dict[str, None] = {}
         self.kept: list[Any] = []  # What the code has the address of.
+        self.on_failure: Callable[[], str] = lambda: EXIT  # Returns where `require` goes.
         self._lines: list[str] = []
+        self._cold: list[str] = []
         self._prologue: list[str] = []
         self._calls = 0
         self._numbers = itertools.count()
@@ -170,13 +205,45 @@ class Builder:
     @property
     def cost(self) -> int:
         """About how long LLVM will take, in instructions."""
-        return len(self._lines) + _CALL_COST * self._calls
+        return len(self._lines) + len(self._cold) + _CALL_COST * self._calls
 
     def text(self) -> str:
         """Return the module."""
         head = f"define i32 @{ENTRY}(ptr noalias %slots, ptr %arena, ptr %run) nounwind {{"
-        tail = "ret i32 1\ngive_up:\nret i32 0\n}"
-        return "\n".join([*self.declarations, head, *self._prologue, *self._lines, tail])
+        lines = [*self._prologue, *self._lines, "ret i32 1", *self._cold, f"{EXIT}:\nret i32 0\n}}"]
+        return "\n".join([*self.declarations, head, *lines])
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Take back what is emitted inside if that raises."""
+        lines, cold = len(self._lines), len(self._cold)
+        try:
+            yield
+        except Exception:
+            del self._lines[lines:], self._cold[cold:]
+            raise
+
+    @contextlib.contextmanager
+    def failing(self, label: str) -> Iterator[None]:
+        """Emit a block on the side, which ends the call."""
+        lines, self._lines = self._lines, [f"{label}:"]
+        try:
+            yield
+            self._cold += [*self._lines, f"br label %{EXIT}"]
+        finally:
+            self._lines = lines
+
+    def movable(self, pointer: Pointer, nbytes: int) -> tuple[Pointer, Callable[[int], None]]:
+        """Return a pointer moved by some bytes, and a function that makes it that of the slot at a byte instead."""
+        name, lines = self._define(f"getelementptr i8, ptr {pointer}, i64 {nbytes}"), self._lines
+        position = len(lines) - 1
+
+        def move(slot: int) -> None:
+            lines[position] = (
+                f"{name}.slot = getelementptr i8, ptr %slots, i64 {slot}\n{name} = load ptr, ptr {name}.slot"
+            )
+
+        return name, move
 
     def _define(self, instruction: str) -> str:
         name = f"%v{next(self._numbers)}"
@@ -189,6 +256,8 @@ class Builder:
 
     def constant(self, dtype: DType, number: Any) -> Scalar:
         """Return a number as a scalar. A float must be exact in the dtype."""
+        if dtype in HALVES:
+            return Scalar(self, dtype, str(np.array(number, dtype.as_numpy_dtype).view(np.int16)))
         if dtype.is_floating:
             return Scalar(self, dtype, "0x" + struct.pack(">d", number).hex())
         return Scalar(self, dtype, str(bool(number)).lower() if dtype.is_bool else str(int(number)))
@@ -227,14 +296,15 @@ class Builder:
         return self._define(f"getelementptr [{size} x i8], ptr {pointer}, {self.integer(count)}")
 
     def load(self, dtype: DType, pointer: Pointer, index: Scalar | int = 0, lanes: int = 1) -> Scalar:
-        """Read an element, or several numbers in a row."""
-        kind = "i8" if dtype.is_bool else _type(dtype, lanes)
-        loaded = self._define(f"load {kind}, ptr {self.offset(pointer, index, dtype.size)}, align 1")
-        return self.value(BOOL, f"icmp ne i8 {loaded}, 0") if dtype.is_bool else Scalar(self, dtype, loaded, lanes)
+        """Read an element, or several in a row."""
+        stored = _BYTE if dtype.is_bool else dtype
+        instruction = f"load {_type(stored, lanes)}, ptr {self.offset(pointer, index, dtype.size)}, align 1"
+        loaded = self.value(stored, instruction, lanes)
+        return loaded.differs(0) if dtype.is_bool else loaded
 
     def store(self, value: Scalar, pointer: Pointer, index: Scalar | int = 0) -> None:
-        """Write an element."""
-        stored = f"i8 {self._define(f'zext {value} to i8')}" if value.dtype.is_bool else value
+        """Write an element, or several in a row."""
+        stored = value._gives(_BYTE, f"zext {value} to {_type(_BYTE, value.lanes)}") if value.dtype.is_bool else value
         self._lines.append(f"store {stored}, ptr {self.offset(pointer, index, value.dtype.size)}, align 1")
 
     def load_pointer(self, pointer: Pointer) -> Pointer:
@@ -245,25 +315,37 @@ class Builder:
         """Write a pointer."""
         self._lines.append(f"store ptr {value}, ptr {pointer}")
 
-    def copy(self, target: Pointer, source: Pointer, nbytes: int) -> None:
+    def copy(self, target: Pointer, source: Pointer, nbytes: Scalar | int) -> None:
         """Copy bytes that do not overlap."""
         self.declarations["declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"] = None
-        self._lines.append(f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {nbytes}, i1 false)")
+        self._lines.append(
+            f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, {self.integer(nbytes)}, i1 0)"
+        )
 
     def clear(self, target: Pointer, nbytes: int) -> None:
         """Write zeros."""
         self.declarations["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
         self._lines.append(f"call void @llvm.memset.p0.i64(ptr {target}, i8 0, i64 {nbytes}, i1 false)")
 
-    def call(self, function: int, *arguments: Scalar | Pointer | int, checked: bool = False) -> None:
-        """Call a C function. A Python int is an int64. A `checked` one returns an int, which is 0 if it failed."""
-        typed = [f"ptr {x}" if isinstance(x, str) else f"i64 {x}" if isinstance(x, int) else str(x) for x in arguments]
-        callee = f"{self.address(function)}({', '.join(typed)})"
+    def _callee(self, function: int, arguments: Sequence[Argument]) -> str:
         self._calls += 1
+        typed = [f"ptr {x}" if isinstance(x, str) else f"i64 {x}" if isinstance(x, int) else str(x) for x in arguments]
+        return f"{self.address(function)}({', '.join(typed)})"
+
+    def call(self, function: int, *arguments: Argument, checked: bool = False) -> None:
+        """Call a C function. A Python int is an int64. A `checked` one returns an int, which is 0 if the op fails."""
         if checked:
-            self.require(self.value(INT32, f"call i32 {callee}").differs(0))
+            self.require(self.succeeds(function, *arguments))
         else:
-            self._lines.append(f"call void {callee}")
+            self._lines.append(f"call void {self._callee(function, arguments)}")
+
+    def result_of(self, dtype: DType, function: int, *arguments: Argument, rare: bool = False) -> Scalar:
+        """Call a C function that returns a number."""
+        return self.value(dtype, f"call {TYPES[dtype]} {self._callee(function, arguments)}{' cold' * rare}")
+
+    def succeeds(self, function: int, *arguments: Argument, rare: bool = False) -> Scalar:
+        """Call a C function, and return whether the int that it gives is not 0."""
+        return self.result_of(INT32, function, *arguments, rare=rare).differs(0)
 
     def label(self) -> str:
         """Name a block that is yet to start."""
@@ -279,8 +361,8 @@ class Builder:
         self._lines.append(f"br {condition}, label %{rest}, label %{label}\n{rest}:")
 
     def require(self, condition: Scalar) -> None:
-        """Give up the whole call if a bool is false."""
-        self.leave_unless(condition, "give_up")
+        """Unless a bool is true, end the call with the error that the op in progress raises on its operands."""
+        self.leave_unless(condition, self.on_failure())
 
     @contextlib.contextmanager
     def when(self, condition: Scalar) -> Iterator[None]:
@@ -293,6 +375,9 @@ class Builder:
     @contextlib.contextmanager
     def loop(self, count: Scalar | int, counter: Pointer | None = None, end: str | None = None) -> Iterator[Scalar]:
         """Repeat what is emitted inside, for each index below `count`. `counter` keeps the turns made before `end`."""
+        if type(count) is int and count == 1 and counter is None:
+            yield self.integer(0)
+            return
         counter, start, end = counter or self.local(), self.label(), end or self.label()
         self.store(self.integer(0), counter)
         self.jump(start, start)

@@ -6,28 +6,22 @@ import functools
 import importlib.util
 import logging
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from eagercy._compile import lowerings  # noqa: F401 - declares them
 from eagercy._compile.arrays import Unsupported
-from eagercy._compile.emitter import MAX_INSTRUCTIONS, Emitter
-from eagercy._compile.sparse_sums import merge_sparse_sums
+from eagercy._compile.emitter import MAX_INSTRUCTIONS, Emitter, Fallback
+from eagercy._compile.ir import TYPES
+from eagercy._compile.sparse_sums import merge_sparse_sums, updates_in_place
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.program.interpreter import Action
 from eagercy._ext.program.machine_code import MachineCode
-from eagercy._graph.graph import Graph, GraphNode, graphs_of
+from eagercy._graph.graph import Graph, GraphNode, compound, graphs_of
 from eagercy._graph.simplify import simplify
 
 _WORK_WITH_GIL = 1 << 12  # Elements. Less is done sooner than the GIL could change hands.
+_LARGE = 1 << 18  # Elements. Outside a loop, a larger result comes sooner from its kernel, which uses threads.
 _NOT_COMPILED = "the function is not compiled"
-
-
-class Fallback(NamedTuple):
-    """An op that the interpreter runs, the `file:line` that traced it, and why."""
-
-    op: str
-    line: str | None
-    reason: str
 
 
 @functools.cache
@@ -46,39 +40,58 @@ class Compiler:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._bodies: dict[Graph, Graph] = {}
-        self._trials: dict[Any, int | str] = {}
+        self._cache: dict[Any, Any] = {}
+        self._trials: dict[Any, tuple[int, list[Fallback]] | str] = {}
         self._run: list[GraphNode] = []
         self._counted = self._length = 0
 
-    def _emit(self, nodes: list[GraphNode], inputs: list[int], outputs: list[int]) -> Emitter:
-        graph, emitter = self.graph, Emitter(len(inputs) + len(outputs), self._bodies)
+    def _emit(self, nodes: list[GraphNode], inputs: list[int], outputs: list[int]) -> tuple[Emitter, list[int]]:
+        graph, emitter = self.graph, Emitter(len(inputs) + len(outputs), self._cache)
         memory = emitter.memory
         values = {i: memory.given(slot, graph.specs[i]) for slot, i in enumerate(inputs) if i not in graph.constants}
-        for slot, array in enumerate(emitter.run(graph, nodes, values, outputs), len(inputs)):
-            memory.give(slot, array)
-        return emitter
+        results = emitter.run(graph, nodes, values, outputs)
+        # A result's memory must not be taken for the copy of another.
+        with memory.holding(results):
+            return emitter, [memory.give(slot, array) for slot, array in enumerate(results, len(inputs))]
 
-    def trial(self, node: GraphNode) -> int | str:
-        """Return how many instructions a node takes, or why it cannot be compiled."""
+    def trial(self, node: GraphNode) -> tuple[int, list[Fallback]] | str:
+        """Return how many instructions a node takes and what it calls back for, or why it cannot be compiled."""
         graph = self.graph
         key = (node.op, *[(i,) if i in graph.constants else id(graph.specs[i]) for i in node.inputs + node.outputs])
         if key not in self._trials:
             try:
-                self._trials[key] = self._emit([node], list(dict.fromkeys(node.inputs)), [*node.outputs]).builder.cost
+                emitter, _ = self._emit([node], list(dict.fromkeys(node.inputs)), [*node.outputs])
+                self._trials[key] = emitter.builder.cost, emitter.fallbacks
             except Unsupported as reason:
                 self._trials[key] = str(reason)
         return self._trials[key]
 
+    def goes_to_kernel(self, node: GraphNode) -> bool:
+        """Return whether a node is a built-in op on real numbers that are many, or may be."""
+        op = _op_of(node)
+        if compound(op) is not None or not op._definition._builtin or op._definition._foreign:
+            return False
+        if op._definition._effect == "external":
+            return False
+        inputs, outputs = self.graph.specs_of(node.inputs), self.graph.specs_of(node.outputs)
+        if not all(spec.dtype in TYPES for spec in inputs + outputs):
+            return False
+        variable = op._attrs.get("variable")
+        made = [] if updates_in_place(node.op) else outputs if variable is None else [variable]
+        if any((each.shape.num_elements() or 0) > _LARGE for each in made):
+            return True
+        counts = [spec.shape.num_elements() for spec in inputs + outputs]
+        return any(count is None or count > _LARGE for count in counts) and isinstance(self.trial(node), str)
+
     def key(self, node: GraphNode) -> bool | None:
         """Any nodes that have lowerings make a run."""
-        return None if isinstance(self.trial(node), str) else True
+        return None if self.goes_to_kernel(node) or isinstance(self.trial(node), str) else True
 
     def is_full(self, run: list[GraphNode]) -> bool:
         """Return whether a run, which only ever grows, is as long as one function should be."""
         if run is not self._run:
             self._run, self._counted, self._length = run, 0, 0
-        self._length += sum(int(self.trial(node)) for node in run[self._counted :])
+        self._length += sum(int(self.trial(node)[0]) for node in run[self._counted :])
         self._counted = len(run)
         return self._length >= MAX_INSTRUCTIONS // 2
 
@@ -87,16 +100,27 @@ class Compiler:
         from eagercy._compile.engine import load
 
         try:
-            emitter = self._emit(run, inputs, outputs)
+            emitter, places = self._emit(run, inputs, outputs)
         except Unsupported:  # The last node has made the function too long.
             return fallback
         address, engine = load(emitter.builder.text())
         likes = [[spec.like for spec in self.graph.specs_of(values)] for values in (inputs, outputs)]
-        releases_gil = not emitter.needs_gil and (emitter.has_loop or emitter.work > _WORK_WITH_GIL)
-        owner = engine, emitter.builder.kept
         return MachineCode(
-            address, owner, likes[0], likes[1], fallback, emitter.memory.arena_bytes, emitter.growing, releases_gil
+            address,
+            (engine, emitter.builder.kept),
+            likes[0],
+            likes[1],
+            fallback,
+            arena_bytes=emitter.memory.arena_bytes,
+            leases=[lease for _, lease in emitter.leases.values()],
+            overwritten=emitter.memory.overwritten,
+            places=places,
+            releases_gil=not emitter.needs_gil and (emitter.has_loop or emitter.work > _WORK_WITH_GIL),
         )
+
+
+def _op_of(node: GraphNode) -> Op:
+    return node.op if isinstance(node.op, Op) else node.op.op
 
 
 def fallbacks(graph: Graph) -> Iterator[Fallback]:
@@ -105,8 +129,11 @@ def fallbacks(graph: Graph) -> Iterator[Fallback]:
     graph = simplify(graph)
     compiler = Compiler(graph)
     for node in merge_sparse_sums(graph.nodes, graph.results):
-        reason = compiler.trial(node) if compiles else _NOT_COMPILED
-        if isinstance(reason, str):
-            op: Op = node.op if isinstance(node.op, Op) else node.op.op
-            inside = [each for inner in graphs_of(op).values() for each in fallbacks(inner)]
-            yield from inside or [Fallback(op._definition.name, node.line, reason)]
+        if compiles and compiler.goes_to_kernel(node):
+            continue
+        trial = compiler.trial(node) if compiles else _NOT_COMPILED
+        if isinstance(trial, str):
+            inside = [each for inner in graphs_of(_op_of(node)).values() for each in fallbacks(inner)]
+            yield from inside or [Fallback(_op_of(node)._definition.name, node.line, trial)]
+        else:
+            yield from trial[1]

@@ -114,24 +114,24 @@ def _has_effect(node: GraphNode) -> bool:
 def _group_runs(
     nodes: list[GraphNode], key: Callable[[GraphNode], Hashable], is_full: Callable[[list[GraphNode]], bool]
 ) -> Iterator[list[GraphNode]]:
-    """Group consecutive nodes with equal keys. Those are pure, so a node that needs none of them can move ahead.
+    """Group consecutive nodes with equal keys. A node that needs none of them can move ahead, unless effects forbid it.
 
-    One with an effect cannot, since it must not happen if an earlier op fails.
+    A lasting effect must not happen if an earlier op fails, and must happen even if a later one does.
     """
     run: list[GraphNode] = []
     produced: set[int] = set()
-    run_key = None
+    run_key, has_effect = None, False
     for node in nodes:
         node_key = key(node)
-        needs_run = node_key is None and (not produced.isdisjoint(node.inputs) or _has_effect(node))
+        needs_run = node_key is None and (has_effect or not produced.isdisjoint(node.inputs) or _has_effect(node))
         starts_another = node_key is not None and (node_key != run_key or is_full(run))
         if run and (needs_run or starts_another):
             yield run
-            run, produced = [], set()
+            run, produced, has_effect = [], set(), False
         if node_key is None:
             yield [node]
         else:
-            run_key = node_key
+            run_key, has_effect = node_key, has_effect or _has_effect(node)
             run.append(node)
             produced.update(node.outputs)
     if run:

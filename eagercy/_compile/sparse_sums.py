@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from eagercy._ext.dispatch.opdef import op_def
+from eagercy._ext.dispatch.opdef import Op, op_def
 from eagercy._ext.program.interpreter import AddInPlace
 from eagercy._graph.graph import GraphNode
 
@@ -28,3 +28,8 @@ def merge_sparse_sums(nodes: list[GraphNode], results: list[int]) -> list[GraphN
                     break
         kept.append(node)
     return [node for node in kept if node not in merged]
+
+
+def updates_in_place(step: Any) -> bool:
+    """Return whether an op or a step gives its first input with a few elements changed."""
+    return isinstance(step, AddInPlace) or (isinstance(step, Op) and step._kernel.updates_in_place)

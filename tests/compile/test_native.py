@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import eagercy as ec
 from eagercy._compile import engine, native
-from eagercy._compile.lowerings import elementwise
+from eagercy._compile.lowerings import formulas
 
 compiled = functools.partial(ec.function, jit_compile=True)
 RNG = np.random.default_rng(0)
@@ -103,7 +103,7 @@ def test_broadcasting(shapes):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in elementwise._OF_FLOATS if name[:5] not in ("Logic", "Selec")])
+@pytest.mark.parametrize("name", [name for name in formulas.OF_FLOATS | formulas.OF_FEW_FLOATS if name != "SelectV2"])
 def test_a_formula_agrees_with_its_kernel_on_special_values(name):
     definition = ec.op_def(name)
     fast = compiled(lambda *xs: definition(*xs))
@@ -113,7 +113,7 @@ def test_a_formula_agrees_with_its_kernel_on_special_values(name):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", [name for name in elementwise.ARITHMETIC if name[:5] not in ("Logic", "Selec")])
+@pytest.mark.parametrize("name", [name for name in formulas.OF_FLOATS if name != "SelectV2"])
 def test_a_vector_loop_agrees_with_the_kernels(name, dtype):
     definition = ec.op_def(name)
     pairs = np.array(list(itertools.product([0.0, -2.0, 1.0, 0.3, math.inf, -math.inf, math.nan], repeat=2)), dtype)
@@ -171,18 +171,22 @@ def test_an_error_from_a_ufunc_is_raised():
         fast(ec.constant([-1.0], "float64"))
 
 
-def test_fallbacks_name_the_op_inside_a_loop():
-    total = ec.Variable(0.0)
-
-    @compiled
+@pytest.mark.parametrize(
+    ("step", "op", "reason"),
+    [
+        (ec.sort, "Sort", "it has no lowering"),
+        (ec.custom_op(lambda x: -x, name="Negated"), "Negated", "it runs a user's kernel"),
+    ],
+)
+def test_fallbacks_name_the_op_inside_a_loop(step, op, reason):
     def run(rows):
-        return ec.foldl(lambda s, row: s * row + total.assign_add(row), rows, 1.0)
+        return ec.foldl(lambda state, row: ec.ensure_shape(step(state * row), [3]) + 1, rows)
 
-    rows = ec.constant([1.0, 2.0])
-    assert float(run(rows)) == 7
-    found = run.get_concrete_function(rows).fallbacks()
-    assert "AssignAddVariableOp" in [each.op for each in found]
-    assert all(each.reason == "it has an effect" and "test_native.py" in each.line for each in found)
+    fast, rows = compiled(run), normal(5, 3)
+    assert_allclose(fast(rows), run(rows))
+    (found,) = fast.get_concrete_function(rows).fallbacks()
+    assert (found.op, "test_native.py" in found.line) == (op, True)
+    assert found.reason in (reason, "the size of an operand is not known")
 
 
 def test_a_function_that_is_not_compiled_lists_every_op():

@@ -1,5 +1,7 @@
-"""How each family of ops becomes machine code."""
+"""How each family of ops becomes machine code. Importing a module declares its lowerings."""
 
-from eagercy._compile.lowerings import chains, control_flow, elementwise, indexing, linalg, moves, reductions
+import importlib
+import pkgutil
 
-__all__ = ["chains", "control_flow", "elementwise", "indexing", "linalg", "moves", "reductions"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

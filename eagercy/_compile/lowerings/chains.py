@@ -1,74 +1,111 @@
-"""Consecutive arithmetic on middling tensors of one shape, as one vector loop that keeps its steps in registers."""
+"""Loop fusion: arithmetic on tensors of one shape, as one vector loop that keeps its steps in registers."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from eagercy._compile.arrays import MIDDLING, TINY, Array, shape_of
+from eagercy._compile.arrays import TINY, Array, Shape, shape_of
 from eagercy._compile.emitter import Emitter, lowers, rewrites
-from eagercy._compile.lowerings.elementwise import ARITHMETIC
+from eagercy._compile.ir import HALVES, TYPES, Scalar
+from eagercy._compile.lowerings.elementwise import loop_operands
+from eagercy._compile.lowerings.formulas import Formula, formula_of, total
+from eagercy._compile.nests import each_element, has_vector_rows
+from eagercy._compile.sparse_sums import updates_in_place
 from eagercy._ext.dispatch.opdef import Op
-from eagercy._graph.graph import Graph, GraphNode
+from eagercy._graph.graph import Graph, GraphNode, compound, effects_of
 from eagercy._graph.inference import AbstractTensor
 
-_VECTOR_BYTES = 64  # Wider than most registers, so that a step's latency overlaps with its neighbour's.
+_MAX_STEPS = 256  # A longer chain is bound by its latency, and keeps too many operands in registers.
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Chain:
-    """Some nodes of a graph, with the values that they take and those that are needed after them."""
+    """The formula of each of some nodes, the values that they take, and those that are needed after them."""
 
-    nodes: list[GraphNode]
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
+    steps: list[tuple[Formula, GraphNode]] = dataclasses.field(default_factory=list)
+    inputs: dict[int, None] = dataclasses.field(default_factory=dict)
+    outputs: tuple[int, ...] = ()
 
 
-def _key(graph: Graph, node: GraphNode) -> Hashable:
-    if not isinstance(node.op, Op) or node.name not in ARITHMETIC or not node.op._definition._builtin:
+def _formula(graph: Graph, node: GraphNode) -> Formula | None:
+    """Return the formula of a node that can be a step of a chain."""
+    if len(node.outputs) != 1 or not node.inputs or (graph.specs[node.outputs[0]].shape.num_elements() or 0) <= TINY:
         return None
     out, inputs = graph.specs[node.outputs[0]], graph.specs_of(node.inputs)
-    if out.dtype.name not in ("float32", "float64") or not TINY < (out.shape.num_elements() or 0) <= MIDDLING:
+    if not all(x.dtype in TYPES and x.dtype not in HALVES and x.shape.is_fully_defined() for x in (out, *inputs)):
         return None
-    fits = all(x.dtype is out.dtype and (x.shape == out.shape or x.shape.num_elements() == 1) for x in inputs)
-    return (out.dtype, out.shape) if fits else None
+    if isinstance(node.op, Op) and node.op._definition._builtin:
+        if node.name == "Cast":
+            return lambda x: x.to(out.dtype)
+        if node.name == "AddN" and all(x.shape == out.shape for x in inputs):
+            return total
+    return formula_of(node.op, inputs[-1].dtype)
 
 
 @rewrites
 def _merge_chains(graph: Graph, nodes: Sequence[GraphNode], results: list[int]) -> list[GraphNode]:
+    """Hold back the steps of a chain, which cannot fail, until another node needs one of them."""
     uses = Counter([*results, *(i for node in nodes for i in node.inputs)])
-    merged = []
-    for key, group in itertools.groupby(nodes, lambda node: _key(graph, node)):
-        run = list(group)
-        if key is None or len(run) < 2:
-            merged += run
+    merged: list[GraphNode] = []
+    growing: dict[Shape, Chain] = {}
+    makers: dict[int, Shape] = {}  # For each value that is held back, its chain's shape.
+
+    def finish(shape: Shape) -> None:
+        chain: Any = growing.pop(shape)
+        own_uses = Counter(i for _, node in chain.steps for i in node.inputs)
+        made = [node.outputs[0] for _, node in chain.steps]
+        for i in made:
+            del makers[i]
+        chain.outputs = tuple(i for i in made if uses[i] > own_uses[i])
+        if len(made) == 1:
+            merged.append(chain.steps[0][1])
+        elif chain.outputs:
+            merged.append(GraphNode(chain, tuple(chain.inputs), chain.outputs, None))
+
+    for node in nodes:
+        formula = _formula(graph, node)
+        shape = None if formula is None else tuple(graph.specs[node.outputs[0]].shape)
+        for i in node.inputs if growing else ():
+            if makers.get(i, shape) != shape:
+                finish(makers[i])
+        if formula is None or shape is None:
+            # A read that is held back would make this node copy what it could have changed in place.
+            op = node.op
+            if growing and (updates_in_place(op) or compound(op) is not None or "write" in effects_of(op)):
+                for other in [
+                    other
+                    for other, chain in growing.items()
+                    if not updates_in_place(op) or node.inputs[0] in chain.inputs
+                ]:
+                    finish(other)
+            merged.append(node)
             continue
-        own_uses, made = Counter(i for node in run for i in node.inputs), {node.outputs[0]: None for node in run}
-        inputs, outputs = tuple(i for i in own_uses if i not in made), tuple(i for i in made if uses[i] > own_uses[i])
-        chain: Any = Chain(run, inputs, outputs)
-        merged += [GraphNode(chain, inputs, outputs, None)] if outputs else []
+        chain = growing.setdefault(shape, Chain())
+        chain.steps.append((formula, node))
+        chain.inputs.update({i: None for i in node.inputs if i not in makers})
+        makers[node.outputs[0]] = shape
+        if len(chain.steps) == _MAX_STEPS:
+            finish(shape)
+    for shape in list(growing):
+        finish(shape)
     return merged
 
 
 @lowers("Chain")
 def _chain(emitter: Emitter, chain: Chain, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    builder, dtype = emitter.builder, specs[0].dtype
-    outputs = [emitter.memory.empty(dtype, shape_of(spec)) for spec in specs]
-    size = outputs[0].size
-    lanes = min(_VECTOR_BYTES // dtype.size, 1 << size.bit_length() - 1)
-    with builder.loop(-(-size // lanes)) as turn:
-        # The last turn may do some elements again. No output is an input, so that changes nothing.
-        start = (turn * lanes < size - lanes).select(turn * lanes, size - lanes)
-        values = {
-            i: x.item.spread(lanes) if x.size == 1 else builder.load(dtype, x.pointer, start, lanes)
-            for i, x in zip(chain.inputs, inputs, strict=True)
-        }
-        for node in chain.nodes:
-            values[node.outputs[0]] = ARITHMETIC[node.name](*(values[i] for i in node.inputs))
-        for i, out in zip(chain.outputs, outputs, strict=True):
-            builder.store(values[i], out.pointer, start)
-    emitter.work += size * len(chain.nodes)
+    memory, shape = emitter.memory, shape_of(specs[0])
+    outputs = [memory.empty(spec.dtype, shape) for spec in specs]
+
+    def formula(*items: Scalar) -> list[Scalar]:
+        values = dict(zip(chain.inputs, items, strict=True))
+        for step, node in chain.steps:
+            values[node.outputs[0]] = step(*[values[i] for i in node.inputs])
+        return [values[i] for i in chain.outputs]
+
+    inputs = [x if has_vector_rows(x, shape) else memory.copy_of(x) for x in inputs]
+    each_element(emitter.builder, formula, loop_operands(emitter, inputs), outputs)
+    emitter.work += outputs[0].size * len(chain.steps)
     return outputs

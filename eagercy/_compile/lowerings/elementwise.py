@@ -1,4 +1,4 @@
-"""Elementwise ops: a formula on scalars where there is one, and else a call of the op's own inner loop."""
+"""Elementwise ops: a formula where there is one, and else a call of the op's own inner loop."""
 
 from __future__ import annotations
 
@@ -10,122 +10,84 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, check_middling, shape_of
+from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, check, shape_of
 from eagercy._compile.emitter import Emitter, lowers
-from eagercy._compile.ir import INT32, TYPES, Scalar
+from eagercy._compile.ir import BOOL, FLOAT32, FLOAT64, HALVES, TYPES, Scalar
+from eagercy._compile.lowerings.formulas import OF_FEW_FLOATS, Formula, formula_of, intrinsic, is_finite
+from eagercy._compile.nests import coalesce, each_element
 from eagercy._ext.dispatch.opdef import Op, prepare
 from eagercy._ext.foreign.ufunc_kernel import UfuncKernel, loop_caller
 from eagercy._ext.ops.special import Lazy
 from eagercy._ext.program.fusion import loop_addresses, loop_output
-from eagercy._ext.program.machine_code import address_of, dtype_code
+from eagercy._ext.program.services import STRIDES_PER_OPERAND, address_of, ufunc_loop
 from eagercy._ext.value.dtype import DType
 from eagercy._graph.inference import AbstractTensor
 from eagercy.errors import OpError
 
-Formula = Callable[..., Scalar]
 _MAX_OPERANDS = 4  # Of an inner loop; see `InnerLoop`.
+_THREADED = 1 << 16  # Elements. From here an inner loop may use threads.
 
 
-def maximum(a: Scalar, b: Scalar) -> Scalar:
-    """A NaN wins."""
-    return (a.differs(a) | (a > b)).select(a, b)
-
-
-def minimum(a: Scalar, b: Scalar) -> Scalar:
-    """A NaN wins."""
-    return (a.differs(a) | (a < b)).select(a, b)
-
-
-def _zero_mul(a: Scalar, b: Scalar) -> Scalar:
-    return (a.differs(0) & b.differs(0)).select(a * b, 0)
-
-
-def _intrinsic(name: str) -> Formula:
-    return lambda x, *others: x.intrinsic(name, *others)
-
-
-# These follow `kernels/real/arithmetic.c`.
-_OF_ANY: dict[str, Formula] = {
-    "Add": operator.add,
-    "AddV2": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "Neg": operator.neg,
-    "Abs": abs,
-    "Square": lambda x: x * x,
-    "SquaredDifference": lambda a, b: (difference := a - b) * difference,
-    "Maximum": maximum,
-    "Minimum": minimum,
-    "Relu": lambda x: (x <= 0).select(x.like(0), x),
-    "Equal": Scalar.equals,
-    "NotEqual": Scalar.differs,
-    "Less": operator.lt,
-    "LessEqual": operator.le,
-    "Greater": operator.gt,
-    "GreaterEqual": operator.ge,
-    "LogicalAnd": operator.and_,
-    "LogicalOr": operator.or_,
-    "LogicalXor": operator.xor,
-    "LogicalNot": operator.invert,
-    "SelectV2": Scalar.select,
-}
-# Those of floats that take a few instructions, on vectors too.
-ARITHMETIC: dict[str, Formula] = {
-    **_OF_ANY,
-    "Sqrt": _intrinsic("sqrt"),
-    "RealDiv": operator.truediv,
-    "Reciprocal": lambda x: 1 / x,
-    "Rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
-    "DivNoNan": lambda a, b: b.differs(0).select(a / b, 0),
-    "MulNoNan": lambda a, b: b.differs(0).select(a * b, 0),
-    "ZeroMul": _zero_mul,
-    "ZeroDiv": lambda a, b: a.differs(0).select(a / b, 0),
-    "TanhGrad": lambda y, g: _zero_mul(g, 1 - y * y),
-    "SigmoidGrad": lambda y, g: _zero_mul(g, y * (1 - y)),
-    "ReluGrad": lambda g, x: (x > 0).select(g, 0),
-}
-_OF_FLOATS = ARITHMETIC | {name: _intrinsic(name.lower()) for name in ("Exp", "Log", "Sin", "Cos")}
-
-
-def _spread(array: Array, shape: Shape) -> Any:
-    """Return, in a shape that an array broadcasts to, the place of each element in the array."""
+def broadcast_shape(*arrays: Array) -> Shape:
+    """Return the shape to which some arrays broadcast."""
     try:
-        return np.broadcast_to(np.arange(array.size).reshape(array.shape), shape)
+        return np.broadcast_shapes(*(x.shape for x in arrays if x.size >= 0))
     except ValueError:
-        raise Unsupported("the sizes of the operands disagree") from None
+        raise Unsupported("it fails on these operands") from None
 
 
-def _axes(arrays: Sequence[Array], shape: Shape) -> tuple[list[int], list[list[int]]]:
-    """Return the fewest axes that span a shape, and the stride of each array on each of them, in elements."""
-    if all(x.shape in (shape, ()) for x in arrays):
-        return [math.prod(shape)], [[int(x.shape == shape)] for x in arrays]
-    columns = zip(*([step // 8 for step in _spread(array, shape).strides] for array in arrays), strict=True)
-    axes: list[tuple[int, tuple[int, ...]]] = []
-    for size, steps in zip(shape, columns, strict=True):
-        if axes and axes[-1][1] == tuple(step * size for step in steps):
-            axes[-1] = axes[-1][0] * size, steps
-        elif size != 1:
-            axes.append((size, steps))
-    axes = axes or [(1, (0,) * len(arrays))]
-    return [size for size, _ in axes], [list(row) for row in zip(*(steps for _, steps in axes), strict=True)]
+def loop_operands(emitter: Emitter, inputs: Sequence[Array]) -> list[Array]:
+    """Return arrays as `each_element` takes them."""
+    return [emitter.memory.settled(x) if x.size == 1 else emitter.memory.in_memory(x) for x in inputs]
 
 
-def by_formula(emitter: Emitter, formula: Formula, inputs: Sequence[Array], dtype: DType, shape: Shape) -> Array:
+def by_formula(
+    emitter: Emitter, formula: Formula, inputs: Sequence[Array], dtype: DType, shape: Shape, vectors: bool = True
+) -> Array:
     """Apply a formula to each element of the inputs, which are broadcast."""
-    memory, builder, size = emitter.memory, emitter.builder, math.prod(shape)
-    check_middling(size, *(array.size for array in inputs))
-    if size <= TINY:
-        places = [range(size) if x.shape == shape else _spread(x, shape).ravel().tolist() for x in inputs]
-        columns = [[memory.element(x, i) for i in indices] for x, indices in zip(inputs, places, strict=True)]
-        return Array(dtype, shape, list(map(formula, *columns)))
-    operands = [*(x if x.size == 1 else memory.in_memory(x) for x in inputs), out := memory.empty(dtype, shape)]
-    with builder.loops(*_axes(operands, shape)) as (*offsets, place):
-        items = [
-            x.item if x.size == 1 else builder.load(x.dtype, x.pointer, offset)
-            for x, offset in zip(operands, offsets, strict=False)
-        ]
-        builder.store(formula(*items), out.pointer, place)
-    return out
+    memory = emitter.memory
+    if math.prod(shape) > TINY:
+        out = memory.empty(dtype, shape)
+        each_element(emitter.builder, lambda *xs: [formula(*xs)], loop_operands(emitter, inputs), [out], vectors)
+        return out
+    columns = []
+    for x in inputs:
+        if x.shape == shape and x.rows is None:
+            columns.append(memory.items_of(x))
+        elif x.items is not None and len(x.items) == 1 and len(x.shape) <= len(shape):
+            columns.append([x.item] * math.prod(shape))
+        else:
+            x.steps_in(shape)
+            columns.append(np.broadcast_to(memory.grid(x), shape).ravel().tolist() if math.prod(shape) else [])
+    return Array(dtype, shape, list(map(formula, *columns)))
+
+
+def computed(emitter: Emitter, formula: Formula, *inputs: Array) -> Array:
+    """Apply a formula whose result has the first input's dtype."""
+    return by_formula(emitter, formula, inputs, inputs[0].dtype, broadcast_shape(*inputs))
+
+
+def update(emitter: Emitter, target: Array, formula: Formula, source: Array) -> None:
+    """Replace each element of an array in memory with a formula of it and of another array, which is broadcast."""
+    if target.size <= TINY:
+        emitter.memory.write(target, by_formula(emitter, formula, [target, source], target.dtype, target.shape))
+    else:
+        inputs = [target, *loop_operands(emitter, [source])]
+        each_element(emitter.builder, lambda *xs: [formula(*xs)], inputs, [target])
+
+
+def holds_for_all(emitter: Emitter, test: Callable[[Scalar], Scalar], x: Array) -> Scalar:
+    """Return whether a test is true of every element."""
+    builder = emitter.builder
+    if x.size <= TINY:
+        return functools.reduce(operator.and_, map(test, emitter.memory.items_of(x)), builder.constant(BOOL, True))
+    verdict, x = builder.local(), emitter.memory.contiguous(x)
+    builder.store(builder.constant(BOOL, True), verdict)
+    lanes = min(TINY, x.size)
+    with builder.loop(-(-x.size // lanes)) as turn:
+        start = (turn * lanes < x.size - lanes).select(turn * lanes, x.size - lanes)
+        builder.store(builder.load(BOOL, verdict) & test(builder.load(x.dtype, x.pointer, start, lanes)).all(), verdict)
+    return builder.load(BOOL, verdict)
 
 
 def _by_inner_loop(
@@ -133,39 +95,69 @@ def _by_inner_loop(
 ) -> Array:
     """Call the inner loop whose function and data are at these addresses. A `foreign` one may raise."""
     builder, out = emitter.builder, emitter.memory.empty(dtype, shape)
-    check_middling(out.size, *(array.size for array in inputs))
     operands = [*map(emitter.memory.in_memory, inputs), out]
-    sizes, strides = _axes(operands, out.shape)
-    steps = [own[-1] * x.dtype.size for x, own in zip(operands, strides, strict=True)]
-    loop = builder.table([*addresses, sizes[-1], *steps])
-    with builder.loops(sizes[:-1], strides) as offsets:
-        pointers = [builder.offset(x.pointer, at, x.dtype.size) for x, at in zip(operands, offsets, strict=True)]
-        caller = loop_caller() if foreign else address_of("loop")
-        builder.call(caller, loop, *pointers, *["undef"] * (_MAX_OPERANDS - len(pointers)), checked=foreign)
+    sizes, strides = coalesce(shape, operands)
+    steps = [[step * x.dtype.size for step in own] for x, own in zip(operands, strides, strict=True)]
+    unused = ["undef"] * (_MAX_OPERANDS - len(operands))
+    if not foreign and (len(sizes) > 1 or out.size >= _THREADED):
+        itemsizes = [x.dtype.size for x in operands] + [0] * len(unused)
+        padded = [number for row in (sizes, *steps[:-1]) for number in row + [0] * (STRIDES_PER_OPERAND - len(row))]
+        loop = builder.table([*addresses, len(inputs), len(sizes), *itemsizes, *padded])
+        builder.call(address_of("broadcast"), loop, *(x.pointer for x in operands), *unused)
+    elif out.size:
+        loop = builder.table([*addresses, sizes[-1], *(own[-1] for own in steps)])
+        with builder.loops(sizes[:-1], steps) as offsets:
+            pointers = [builder.offset(x.pointer, at) for x, at in zip(operands, offsets, strict=True)]
+            builder.call(loop_caller() if foreign else address_of("loop"), loop, *pointers, *unused, checked=foreign)
     return emitter.memory.settled(out)
 
 
-def apply(emitter: Emitter, op: Op, inputs: Sequence[Array], dtype: DType, shape: Shape) -> Array:
+def apply(emitter: Emitter, op: Op, inputs: Sequence[Array], shape: Shape) -> Array:
     """Emit an op that is one inner loop."""
-    if loop_output(op, inputs[-1].dtype) is not dtype:
+    source = inputs[-1].dtype
+    dtype = loop_output(op, source)
+    if dtype is None and source in HALVES:
+        out = apply(emitter, op, [emitter.cast(x, FLOAT32) if x.dtype is source else x for x in inputs], shape)
+        return emitter.cast(out, source) if out.dtype is FLOAT32 else out
+    if dtype not in TYPES:
         raise Unsupported("it has no lowering")
-    formula = (_OF_FLOATS if inputs[-1].dtype.is_floating else _OF_ANY).get(op._definition.name)
-    if formula is not None and math.prod(shape) <= TINY:
+    formula, size = formula_of(op, source), math.prod(shape)
+    if formula is None and size <= TINY and source in (FLOAT32, FLOAT64):
+        formula = OF_FEW_FLOATS.get(op._definition.name)
+    # A call is compiled sooner than a loop is, and is as fast on one long row.
+    if formula is not None and (size <= TINY or len(coalesce(shape, inputs)[0]) > 1):
         return by_formula(emitter, formula, inputs, dtype, shape)
     emitter.builder.kept.append(op)
-    return _by_inner_loop(emitter, loop_addresses(op, inputs[-1].dtype), inputs, dtype, shape, foreign=False)
+    return _by_inner_loop(emitter, loop_addresses(op, source), inputs, dtype, shape, foreign=False)
 
 
-@lowers("inner loop")
+def add(emitter: Emitter, a: Array, b: Array) -> Array:
+    """Return the sum of two arrays, which are broadcast."""
+    return apply(emitter, prepare("Add"), [a, b], broadcast_shape(a, b))
+
+
+@lowers("inner loop", halves=True)
 def _inner_loop(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    return [apply(emitter, op, inputs, specs[0].dtype, shape_of(specs[0]))]
+    return [apply(emitter, op, inputs, shape_of(specs[0]))]
 
 
 @lowers("AddN")
 def _add_n(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    if len({(x.shape, x.size) for x in inputs}) > 1:
-        raise Unsupported("the sizes of the operands disagree")
-    return [functools.reduce(lambda a, b: apply(emitter, prepare("Add"), [a, b], a.dtype, a.shape), inputs)]
+    check(len({(x.shape, x.size) for x in inputs}) == 1)
+    return [functools.reduce(functools.partial(add, emitter), inputs)]
+
+
+@lowers("BiasAdd")
+def _bias_add(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    check(inputs[1].shape == inputs[0].shape[-1:] != ())
+    return [add(emitter, *inputs)]
+
+
+def _by_ufunc(emitter: Emitter, ufunc: Any, inputs: Sequence[Array], spec: AbstractTensor) -> Array:
+    loop = ufunc_loop(ufunc, spec.dtype)
+    if loop is None:
+        raise Unsupported("it has no lowering")
+    return _by_inner_loop(emitter, loop, inputs, spec.dtype, shape_of(spec), foreign=False)
 
 
 @lowers("Pow")
@@ -174,26 +166,64 @@ def _pow(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTens
     if exponent is not None and exponent.size == 1 and exponent.item() in (1, 2):
         formula = (lambda x, _: x) if exponent.item() == 1 else (lambda x, _: x * x)
         return [by_formula(emitter, formula, inputs, dtype, shape)]
+    if dtype.is_floating and math.prod(shape) <= TINY:
+        return [by_formula(emitter, intrinsic("pow"), inputs, dtype, shape)]
     if not dtype.is_floating:
-        raise Unsupported("it has no lowering")
-    return [by_formula(emitter, _intrinsic("pow"), inputs, dtype, shape)]
+        emitter.builder.require(holds_for_all(emitter, lambda x: x >= 0, inputs[1]))
+    return [_by_ufunc(emitter, np.power, inputs, specs[0])]
 
 
-def _converted(emitter: Emitter, x: Array, dtype: DType) -> Array:
-    check_middling(x.size)
-    if x.dtype is dtype:
-        return x
-    if x.size <= TINY and not (x.dtype.is_floating and dtype.is_integer):
-        return by_formula(emitter, lambda item: item.to(dtype), [x], dtype, x.shape)
-    builder, source, out = emitter.builder, emitter.memory.in_memory(x), emitter.memory.empty(dtype, x.shape)
-    codes = [builder.constant(INT32, dtype_code(each)) for each in (x.dtype, dtype)]
-    builder.call(address_of("cast"), *codes, source.pointer, out.pointer, x.size)
-    return emitter.memory.settled(out)
+def _divide(a: Scalar, b: Scalar, floor: bool) -> tuple[Scalar, Scalar]:
+    """Return the quotient and the remainder of two integers."""
+    if not a.is_signed:
+        return a / b, a % b
+    flips = b.equals(-1)  # The lowest integer has no opposite, and the CPU traps on it.
+    divisor = flips.select(b.like(1), b)
+    quotient, rest = flips.select(-a, a / divisor), a % divisor
+    if not floor:
+        return quotient, rest
+    is_over = rest.differs(0) & ((rest ^ b) < 0)
+    return is_over.select(quotient - 1, quotient), is_over.select(rest + b, rest)
 
 
-@lowers("Cast", "NarrowScalar")
+_DIVISIONS: dict[str, Formula] = {
+    "FloorDiv": lambda a, b: _divide(a, b, floor=True)[0],
+    "FloorMod": lambda a, b: _divide(a, b, floor=True)[1],
+    "TruncateMod": lambda a, b: _divide(a, b, floor=False)[1],
+}
+
+
+@lowers(*_DIVISIONS)
+def _division(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    dtype, shape = specs[0].dtype, shape_of(specs[0])
+    if not dtype.is_integer:
+        return [apply(emitter, op, inputs, shape)]
+    if inputs[1].constant is None or not inputs[1].constant.all():
+        emitter.builder.require(holds_for_all(emitter, lambda x: x.differs(0), inputs[1]))
+    return [by_formula(emitter, _DIVISIONS[op._definition.name], inputs, dtype, shape, vectors=False)]
+
+
+@lowers("Cast", "WidenScalar", halves=True)
 def _cast(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    return [_converted(emitter, inputs[0], specs[0].dtype)]
+    return [emitter.cast(inputs[0], specs[0].dtype)]
+
+
+@lowers("NarrowScalar")
+def _narrow(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    out = emitter.cast(inputs[0], FLOAT32)
+    return [out if out.shape else Array(FLOAT32, (), out.items, digits=inputs[0].item, is_weak=True)]
+
+
+@lowers("CheckNumerics")
+def _check_numerics(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    emitter.builder.require(holds_for_all(emitter, is_finite, inputs[0]))
+    return inputs
+
+
+@lowers("MissingSlope")
+def _missing_slope(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    emitter.builder.require(holds_for_all(emitter, lambda x: x.equals(0), inputs[0]))
+    return inputs
 
 
 @lowers("ufunc")
@@ -208,6 +238,6 @@ def _ufunc(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTe
         raise Unsupported("its ufunc has no loop on real numbers with one output and at most three inputs")
     emitter.needs_gil = True  # The loop may be anyone's.
     emitter.builder.kept.append(kernel)
-    operands = [_converted(emitter, x, dtype) for x, dtype in zip(inputs, loop[2], strict=False)]
+    operands = [emitter.cast(x, dtype) for x, dtype in zip(inputs, loop[2], strict=False)]
     out = _by_inner_loop(emitter, loop[:2], operands, loop[2][-1], shape_of(specs[0]), foreign=True)
-    return [_converted(emitter, out, specs[0].dtype)]
+    return [emitter.cast(out, specs[0].dtype)]

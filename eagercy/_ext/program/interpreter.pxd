@@ -41,3 +41,4 @@ cdef class Replay(Action):
 cdef list consume(Action action, list inputs)
 cdef void release_all(PyObject** args, Py_ssize_t n) noexcept
 cdef bint is_watched(PyObject** args, Py_ssize_t n) except -1
+cdef bint is_writable(PyObject** args, Py_ssize_t n) except -1

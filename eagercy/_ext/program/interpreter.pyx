@@ -76,7 +76,7 @@ cdef bint is_watched(PyObject** args, Py_ssize_t n) except -1:
     return active_state() is not None
 
 
-cdef inline bint is_writable(PyObject** args, Py_ssize_t n) except -1:
+cdef bint is_writable(PyObject** args, Py_ssize_t n) except -1:
     """Whether a kernel may write to the first of these tensors, to which the caller has one reference."""
     return (_Py_REFCNT(args[0]) == 1 and (<Tensor>args[0]).node == NULL
             and (<Tensor>args[0]).weak_references == NULL and owns_data(<Tensor>args[0]) and not is_watched(args, n))

@@ -1,12 +1,27 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from typing import Self, final
 
 from eagercy._ext.program.interpreter import Action
-from eagercy._ext.value.dtype import DType
+from eagercy._ext.program.leases import Lease
 from eagercy._ext.value.tensor import Tensor
 
-def address_of(service: str) -> int: ...
-def dtype_code(dtype: DType) -> int: ...
+RESERVE: int
+POLL: int
+CALL_BACK: int
+
+class Place(IntEnum):
+    NEW_TENSOR = -1
+    ROWS = -2
+    DIGITS = -3
+
+@final
+class Callback:
+    def __new__(
+        cls, action: Action, inputs: Iterable[tuple[Tensor, Sequence[int] | None]], outputs: Iterable[Tensor] | None
+    ) -> Self: ...
+    @property
+    def address(self) -> int: ...
 
 @final
 class MachineCode(Action):
@@ -17,7 +32,10 @@ class MachineCode(Action):
         inputs: Iterable[Tensor],
         outputs: Iterable[Tensor],
         fallback: Action,
+        *,
         arena_bytes: int,
-        growing: int,
+        leases: Iterable[Lease],
+        overwritten: Iterable[int],
+        places: Iterable[int],
         releases_gil: bool,
     ) -> Self: ...

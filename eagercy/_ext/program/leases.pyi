@@ -1,0 +1,22 @@
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from enum import IntEnum
+from typing import Self, final
+
+from eagercy._ext.value.tensor import VariableBase
+
+class Change(IntEnum):
+    UNCHANGED = 0
+    ADDED = 1
+    REPLACED = 3
+
+class Lease: ...
+
+@final
+class VariableLease(Lease):
+    writes: bool
+    def __new__(cls, variable: VariableBase, writes: bool, shared: bool) -> Self: ...
+
+@final
+class ContextLease(Lease):
+    def __new__(cls, make: Callable[[], AbstractContextManager[int]]) -> Self: ...
