@@ -17,10 +17,6 @@ from eagercy.errors import ResourceExhaustedError
 _MAX_COPIED = 1 << 14  # Elements of an operand. It is copied for each call.
 
 
-def _exhausted(inputs: Any) -> Any:
-    raise ResourceExhaustedError("Cannot allocate the results: a tensor must fit in memory")
-
-
 class Site:
     """The op whose code is being emitted, with its operands and the line that traced it."""
 
@@ -62,9 +58,17 @@ class Site:
         self._failure = self._failure or self._raising(self.op, self.inputs)
         return self._failure
 
+    def require(self, condition: Scalar, error: type[Exception], message: str) -> None:
+        """Unless a bool is true, end the call with an error that running the op again might not give."""
+
+        def fail(inputs: Any) -> Any:
+            raise error(message)
+
+        self.memory.builder.leave_unless(condition, self._raising(PythonAction(fail), []))
+
     def require_memory(self, allocated: Scalar) -> None:
         """End the call with an error unless an allocation has succeeded."""
-        self.memory.builder.leave_unless(allocated, self._raising(PythonAction(_exhausted), []))
+        self.require(allocated, ResourceExhaustedError, "Cannot allocate the results: a tensor must fit in memory")
 
     def call_back(self) -> list[Array]:
         """Have the interpreter run the op."""

@@ -255,11 +255,13 @@ class Builder:
         return Scalar(self, dtype, self._define(instruction), lanes)
 
     def constant(self, dtype: DType, number: Any) -> Scalar:
-        """Return a number as a scalar. A float must be exact in the dtype."""
+        """Return a number as a scalar."""
         if dtype in HALVES:
             return Scalar(self, dtype, str(np.array(number, dtype.as_numpy_dtype).view(np.int16)))
         if dtype.is_floating:
-            return Scalar(self, dtype, "0x" + struct.pack(">d", number).hex())
+            return Scalar(
+                self, dtype, "0x" + struct.pack(">d", number if dtype is FLOAT64 else np.float32(number)).hex()
+            )
         return Scalar(self, dtype, str(bool(number)).lower() if dtype.is_bool else str(int(number)))
 
     def integer(self, number: Scalar | int) -> Scalar:
@@ -396,3 +398,19 @@ class Builder:
                 index = stack.enter_context(self.loop(size))
                 offsets = [offset + index * steps[axis] for offset, steps in zip(offsets, strides, strict=True)]
             yield offsets
+
+
+class Verdict:
+    """Whether all the bools that have been noted, in any branch or turn, are true."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder, self._local = builder, builder.local()
+        builder.store(builder.constant(BOOL, True), self._local)
+
+    def note(self, condition: Scalar) -> None:
+        """Add a bool, or a vector of them."""
+        self._builder.store(self.holds() & condition.all(), self._local)
+
+    def holds(self) -> Scalar:
+        """Return the verdict so far."""
+        return self._builder.load(BOOL, self._local)

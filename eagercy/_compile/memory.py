@@ -95,6 +95,8 @@ class Memory:
         """Return one element, by its place in row-major order."""
         if array.items is not None:
             return array.items[index]
+        if array.constant is not None:
+            return self.builder.constant(array.dtype, array.constant.flat[index].item())
         if array.strides is not None:
             index = int(np.dot(np.unravel_index(index, array.shape), array.strides))
         return self.builder.load(array.dtype, array.pointer, index)

@@ -20,14 +20,13 @@ ERFINV, NDTRI = (
         outputs=["y: T"],
         attrs=["T: {floating}"],
         kernel=kernel,
-        numpy=True,
         infer=same_shape,
         batching=broadcasting,
         partials=slope,
     )
     for name, kernel, slope in [
-        ("Erfinv", kernels.erfinv, lambda out, x: exp(out * out) * (math.sqrt(math.pi) / 2)),
-        ("Ndtri", kernels.ndtri, lambda out, x: exp(out * out * 0.5) * math.sqrt(2 * math.pi)),
+        ("Erfinv", kernels.Quantile(normal=False), lambda out, x: exp(out * out) * (math.sqrt(math.pi) / 2)),
+        ("Ndtri", kernels.Quantile(normal=True), lambda out, x: exp(out * out * 0.5) * math.sqrt(2 * math.pi)),
     ]
 )
 

@@ -17,21 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import eagercy as ec
 from eagercy._compile import engine, native
 from eagercy._compile.lowerings import formulas
-
-compiled = functools.partial(ec.function, jit_compile=True)
-RNG = np.random.default_rng(0)
-
-
-def normal(*shape):
-    return ec.constant(RNG.normal(size=shape))
-
-
-def check(function, *inputs, signature=None):
-    fast = compiled(function, signature)
-    for found, expected in zip(*map(ec.nest.flatten, (fast(*inputs), function(*inputs))), strict=True):
-        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-        assert_allclose(found, expected, rtol=1e-9, atol=1e-11)
-    assert fast.get_concrete_function(*inputs).fallbacks() == []
+from tests.compile.checks import check, compiled, normal
 
 
 def swapping(x, rows):

@@ -12,19 +12,16 @@ import numpy as np
 
 from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, check, shape_of
 from eagercy._compile.emitter import Emitter, lowers
-from eagercy._compile.ir import BOOL, FLOAT32, FLOAT64, HALVES, TYPES, Scalar
+from eagercy._compile.ir import BOOL, FLOAT32, FLOAT64, HALVES, TYPES, Scalar, Verdict
 from eagercy._compile.lowerings.formulas import OF_FEW_FLOATS, Formula, formula_of, intrinsic, is_finite
 from eagercy._compile.nests import coalesce, each_element
 from eagercy._ext.dispatch.opdef import Op, prepare
-from eagercy._ext.foreign.ufunc_kernel import UfuncKernel, loop_caller
-from eagercy._ext.ops.special import Lazy
 from eagercy._ext.program.fusion import loop_addresses, loop_output
 from eagercy._ext.program.services import STRIDES_PER_OPERAND, address_of, ufunc_loop
 from eagercy._ext.value.dtype import DType
 from eagercy._graph.inference import AbstractTensor
-from eagercy.errors import OpError
 
-_MAX_OPERANDS = 4  # Of an inner loop; see `InnerLoop`.
+_MAX_OPERANDS = 4  # Of an inner loop of ours; see `services.pyx`.
 _THREADED = 1 << 16  # Elements. From here an inner loop may use threads.
 
 
@@ -81,34 +78,29 @@ def holds_for_all(emitter: Emitter, test: Callable[[Scalar], Scalar], x: Array) 
     builder = emitter.builder
     if x.size <= TINY:
         return functools.reduce(operator.and_, map(test, emitter.memory.items_of(x)), builder.constant(BOOL, True))
-    verdict, x = builder.local(), emitter.memory.contiguous(x)
-    builder.store(builder.constant(BOOL, True), verdict)
+    verdict, x = Verdict(builder), emitter.memory.contiguous(x)
     lanes = min(TINY, x.size)
     with builder.loop(-(-x.size // lanes)) as turn:
         start = (turn * lanes < x.size - lanes).select(turn * lanes, x.size - lanes)
-        builder.store(builder.load(BOOL, verdict) & test(builder.load(x.dtype, x.pointer, start, lanes)).all(), verdict)
-    return builder.load(BOOL, verdict)
+        verdict.note(test(builder.load(x.dtype, x.pointer, start, lanes)))
+    return verdict.holds()
 
 
-def _by_inner_loop(
-    emitter: Emitter, addresses: Sequence[int], inputs: Sequence[Array], dtype: DType, shape: Shape, foreign: bool
-) -> Array:
-    """Call the inner loop whose function and data are at these addresses. A `foreign` one may raise."""
+def by_inner_loop(emitter: Emitter, loop: Sequence[int], inputs: Sequence[Array], dtype: DType, shape: Shape) -> Array:
+    """Call the inner loop, which cannot fail, whose function and data are at some addresses."""
     builder, out = emitter.builder, emitter.memory.empty(dtype, shape)
     operands = [*map(emitter.memory.in_memory, inputs), out]
     sizes, strides = coalesce(shape, operands)
     steps = [[step * x.dtype.size for step in own] for x, own in zip(operands, strides, strict=True)]
     unused = ["undef"] * (_MAX_OPERANDS - len(operands))
-    if not foreign and (len(sizes) > 1 or out.size >= _THREADED):
+    if len(sizes) > 1 or out.size >= _THREADED:
         itemsizes = [x.dtype.size for x in operands] + [0] * len(unused)
         padded = [number for row in (sizes, *steps[:-1]) for number in row + [0] * (STRIDES_PER_OPERAND - len(row))]
-        loop = builder.table([*addresses, len(inputs), len(sizes), *itemsizes, *padded])
-        builder.call(address_of("broadcast"), loop, *(x.pointer for x in operands), *unused)
-    elif out.size:
-        loop = builder.table([*addresses, sizes[-1], *(own[-1] for own in steps)])
-        with builder.loops(sizes[:-1], steps) as offsets:
-            pointers = [builder.offset(x.pointer, at) for x, at in zip(operands, offsets, strict=True)]
-            builder.call(loop_caller() if foreign else address_of("loop"), loop, *pointers, *unused, checked=foreign)
+        service, table = "broadcast", [*loop, len(inputs), len(sizes), *itemsizes, *padded]
+    else:
+        service, table = "loop", [*loop, *sizes, *(step for (step,) in steps)]
+    if out.size:
+        builder.call(address_of(service), builder.table(table), *(x.pointer for x in operands), *unused)
     return emitter.memory.settled(out)
 
 
@@ -128,7 +120,7 @@ def apply(emitter: Emitter, op: Op, inputs: Sequence[Array], shape: Shape) -> Ar
     if formula is not None and (size <= TINY or len(coalesce(shape, inputs)[0]) > 1):
         return by_formula(emitter, formula, inputs, dtype, shape)
     emitter.builder.kept.append(op)
-    return _by_inner_loop(emitter, loop_addresses(op, source), inputs, dtype, shape, foreign=False)
+    return by_inner_loop(emitter, loop_addresses(op, source), inputs, dtype, shape)
 
 
 def add(emitter: Emitter, a: Array, b: Array) -> Array:
@@ -157,7 +149,7 @@ def _by_ufunc(emitter: Emitter, ufunc: Any, inputs: Sequence[Array], spec: Abstr
     loop = ufunc_loop(ufunc, spec.dtype)
     if loop is None:
         raise Unsupported("it has no lowering")
-    return _by_inner_loop(emitter, loop, inputs, spec.dtype, shape_of(spec), foreign=False)
+    return by_inner_loop(emitter, loop, inputs, spec.dtype, shape_of(spec))
 
 
 @lowers("Pow")
@@ -226,18 +218,15 @@ def _missing_slope(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Ab
     return inputs
 
 
-@lowers("ufunc")
-def _ufunc(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    try:
-        kernel = op._kernel.loaded() if isinstance(op._kernel, Lazy) else op._kernel
-        likes = [AbstractTensor((), x.dtype).like for x in inputs]
-        loop = kernel.inner_loop(op, likes) if isinstance(kernel, UfuncKernel) else None
-    except (ImportError, OpError):
-        raise Unsupported("it fails on these operands") from None
-    if loop is None or not len(loop[2]) == len(inputs) + 1 <= _MAX_OPERANDS or not TYPES.keys() >= set(loop[2]):
-        raise Unsupported("its ufunc has no loop on real numbers with one output and at most three inputs")
-    emitter.needs_gil = True  # The loop may be anyone's.
+@lowers("Erfinv", "Ndtri", "LgammaDifference", "ZetaDerivative", "RandomGammaGrad")
+@lowers("GammaDensity", "IgammaDerivative", "BetaDensity", "BetaincDerivative")
+def _in_double(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    kernel: Any = op._kernel
+    inputs = [emitter.cast(x, FLOAT64) for x in inputs]
+    if op._definition.name == "RandomGammaGrad":
+        following = computed(emitter, lambda alpha: alpha + 1, inputs[0])
+        inputs.append(apply(emitter, prepare("Digamma"), [following], following.shape))
     emitter.builder.kept.append(kernel)
-    operands = [emitter.cast(x, dtype) for x, dtype in zip(inputs, loop[2], strict=False)]
-    out = _by_inner_loop(emitter, loop[:2], operands, loop[2][-1], shape_of(specs[0]), foreign=True)
-    return [emitter.cast(out, specs[0].dtype)]
+    return [
+        emitter.cast(by_inner_loop(emitter, kernel.double_loop(), inputs, FLOAT64, shape_of(specs[0])), specs[0].dtype)
+    ]

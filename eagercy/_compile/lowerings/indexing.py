@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -313,6 +313,13 @@ def _add_in_place(emitter: Emitter, step: AddInPlace, inputs: list[Array], specs
     return [add(emitter, total, emitter.memory.settled(term))]
 
 
+def bisect(start: Scalar, count: int, is_before: Callable[[Scalar], Scalar]) -> Scalar:
+    """Return the first of some places that is not before what is sought, or the one after them all."""
+    while count:
+        start, count = is_before(start + count // 2).select(start + (count - count // 2), start), count // 2
+    return start
+
+
 @lowers("SearchSorted")
 def _search_sorted(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     builder, memory, (rows, values), dtype = emitter.builder, emitter.memory, inputs, specs[0].dtype
@@ -324,12 +331,11 @@ def _search_sorted(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Ab
         return (a < b) | (b.differs(b) & a.equals(a))
 
     def search(value: Scalar, start: Scalar) -> Scalar:
-        low, left = start, size
-        while left:
-            middle = builder.load(rows.dtype, rows.pointer, low + left // 2)
-            beyond = ~before(value, middle) if op._attrs["side"] == "right" else before(middle, value)
-            low, left = beyond.select(low + (left - left // 2), low), left // 2
-        return (low - start).to(dtype)
+        def is_before(place: Scalar) -> Scalar:
+            item = builder.load(rows.dtype, rows.pointer, place)
+            return ~before(value, item) if op._attrs["side"] == "right" else before(item, value)
+
+        return (bisect(start, size, is_before) - start).to(dtype)
 
     starts = np.arange(math.prod(rows.shape[:-1])).reshape(*rows.shape[:-1], 1) * size if rows.shape[1:] else 0
     return [

@@ -16,7 +16,7 @@ from numpy.linalg import _umath_linalg as lapack  # type: ignore[attr-defined]
 
 from eagercy._compile.arrays import TINY, Array, Unsupported, check, shape_of
 from eagercy._compile.emitter import Emitter, lowers
-from eagercy._compile.ir import BOOL, Scalar
+from eagercy._compile.ir import Scalar, Verdict
 from eagercy._compile.lowerings.elementwise import computed, holds_for_all
 from eagercy._compile.lowerings.formulas import is_finite, total
 from eagercy._compile.lowerings.moves import broadcast_to
@@ -139,23 +139,17 @@ def _in_registers(
     emitter: Emitter, routine: Callable[..., list[Any]], inputs: Sequence[Array], specs: Sequence[AbstractTensor]
 ) -> tuple[Scalar, list[Array]]:
     """Run a routine on each matrix. Return whether its results stand, and those."""
-    memory, batch, true = emitter.memory, _batch(inputs, specs), emitter.builder.constant(BOOL, True)
+    memory, batch, verdict = emitter.memory, _batch(inputs, specs), Verdict(emitter.builder)
     outputs = [memory.empty(spec.dtype, shape_of(spec)) for spec in specs] if batch else []
-    verdict = Cell(memory, BOOL, ())
-    verdict.set(Array.of(true))
     ranks = [2] * len(inputs) + [len(x.shape) - len(batch) for x in outputs]
     for views in each_matrix(emitter, batch, [*inputs, *outputs], ranks):
-        checks = [verdict.get().item]
-        grids = [
-            np.array(each, object) for each in routine(checks, *(memory.grid(x).tolist() for x in views[: len(inputs)]))
-        ]
-        results = [
-            Array(spec.dtype, grid.shape, grid.ravel().tolist()) for grid, spec in zip(grids, specs, strict=True)
-        ]
-        verdict.set(Array.of(functools.reduce(operator.and_, checks)))
+        checks, matrices = Checks(), [memory.grid(x).tolist() for x in views[: len(inputs)]]
+        grids = [np.array(each, object) for each in routine(checks, *matrices)]
+        results = [Array(inputs[0].dtype, grid.shape, grid.ravel().tolist()) for grid in grids]
+        verdict.note(functools.reduce(operator.and_, checks))
         for target, result in zip(views[len(inputs) :], results, strict=False):
             memory.write(target, result)
-    return verdict.get().item, outputs or results
+    return verdict.holds(), outputs or results
 
 
 def _by_lapack(
@@ -172,15 +166,15 @@ def _by_lapack(
     operands = [*inputs, *outputs]
     steps = [x.nbytes // count for x in operands] + [s * dtype.size for x in operands for s in x.steps[len(batch) :]]
     table = builder.table([*loop, dtype_code(dtype), count, order, inputs[-1].shape[-1], order, *steps])
-    verdict = Cell(memory, BOOL, ())
+    verdict = Verdict(builder)
     # LAPACK's iterations may not end on a matrix that is not finite.
-    verdict.set(Array.of(holds_for_all(emitter, is_finite, inputs[0])))
-    with builder.when(verdict.get().item):
+    verdict.note(holds_for_all(emitter, is_finite, inputs[0]))
+    with builder.when(verdict.holds()):
         pointers = [x.pointer for x in operands] + ["undef"] * (4 - len(operands))
         done = builder.succeeds(address_of("lapack"), table, *pointers)
-        verdict.set(Array.of(done & holds_for_all(emitter, is_finite, outputs[-1])))
+        verdict.note(done & holds_for_all(emitter, is_finite, outputs[-1]))
     emitter.work += count * order**3
-    return verdict.get().item, outputs
+    return verdict.holds(), outputs
 
 
 _ROUTINES: dict[str, tuple[Callable[..., list[Any]], Any]] = {

@@ -9,8 +9,8 @@ import numpy as np
 
 from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, check, shape_of
 from eagercy._compile.emitter import Emitter, lowers
-from eagercy._compile.ir import Scalar
-from eagercy._compile.lowerings.elementwise import by_formula, holds_for_all
+from eagercy._compile.ir import Scalar, Verdict
+from eagercy._compile.lowerings.elementwise import by_formula
 from eagercy._compile.lowerings.formulas import Formula, total, zero_mul
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.program.services import address_of, dtype_code, ufunc_loop
@@ -50,7 +50,9 @@ def _for_blas(emitter: Emitter, x: Array) -> Array:
     return x if (across == 1 and down >= columns) or (down == 1 and across >= rows) else emitter.memory.copy_of(x)
 
 
-def _product(emitter: Emitter, a: Array, b: Array, shape: Shape, times: Formula) -> Array:
+def _product(emitter: Emitter, a: Array, b: Array, shape: Shape, zero_wins: bool) -> tuple[Array, Scalar | None]:
+    """Return a product, and unless that is sure to stand, whether it does."""
+    times = zero_mul if zero_wins else Scalar.__mul__
     memory, builder, dtype, (*batch, rows, columns), depth = (
         emitter.memory,
         emitter.builder,
@@ -59,9 +61,9 @@ def _product(emitter: Emitter, a: Array, b: Array, shape: Shape, times: Formula)
         a.shape[-1],
     )
     if not depth or not math.prod(shape):
-        return memory.zeros(dtype, shape)
+        return memory.zeros(dtype, shape), None
     if depth == 1:
-        return by_formula(emitter, times, [a, b], dtype, shape)
+        return by_formula(emitter, times, [a, b], dtype, shape), None
 
     def in_registers(a: Array, b: Array) -> Array:
         left, right = memory.grid(a).tolist(), memory.grid(b).T.tolist()
@@ -69,13 +71,13 @@ def _product(emitter: Emitter, a: Array, b: Array, shape: Shape, times: Formula)
 
     is_tiny = max(rows * depth, depth * columns, rows * columns) <= TINY
     if is_tiny and not batch:
-        return in_registers(a, b)
+        return in_registers(a, b), None
     out = memory.empty(dtype, shape)
     emitter.work += out.size * depth // TINY
     if is_tiny:
         for left, right, target in each_matrix(emitter, tuple(batch), [a, b, out], [2, 2, 2]):
             memory.write(target, in_registers(left, right))
-        return out
+        return out, None
     if math.prod(b.shape[:-2]) == 1 and a.strides is None:  # A stack times one matrix is a single, taller product.
         rows, batch = out.size // columns, []
         a, b = memory.reshaped(a, (rows, depth)), memory.reshaped(b, (depth, columns))
@@ -84,9 +86,13 @@ def _product(emitter: Emitter, a: Array, b: Array, shape: Shape, times: Formula)
         raise Unsupported("it has no lowering")
     steps = [step * dtype.size for step in (*a.steps[-2:], *b.steps[-2:], columns, 1)]
     loop = builder.table([*blas, dtype_code(dtype), 1, rows, depth, columns, 0, 0, 0, *steps])
+    finite = Verdict(builder)
     for matrices in each_matrix(emitter, tuple(batch), [a, b, out], [2, 2, 2]):
-        builder.call(address_of("matmul"), loop, *(x.pointer for x in matrices))
-    return out
+        if zero_wins:
+            finite.note(builder.succeeds(address_of("finite_matmul"), loop, *(x.pointer for x in matrices)))
+        else:
+            builder.call(address_of("matmul"), loop, *(x.pointer for x in matrices))
+    return out, finite.holds() if zero_wins else None
 
 
 @lowers("MatMul", "BatchMatMulV2")
@@ -102,15 +108,9 @@ def _matmul(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractT
     (a, b), shape = matrices, shape_of(specs[0])
     check(a.shape[-1] == b.shape[-2])
     full = (*shape[: max(len(a.shape), len(b.shape)) - 2], a.shape[-2], b.shape[-1])
-    zero_wins = attrs.get("zero_wins") and a.dtype.is_floating
-    is_exact = a.shape[-1] == 1 or max(math.prod(each[-2:]) for each in (a.shape, b.shape, full)) <= TINY
-    out = _product(emitter, a, b, full, zero_mul if zero_wins else Scalar.__mul__)
-    if not zero_wins or is_exact or not out.size:
-        return [memory.reshaped(out, shape)]
-    # A NaN that a zero should have stopped spoils a whole row or column, so the first of each is enough to look at.
-    probes = [memory.view(out, lambda x: x[..., 0, :]), memory.view(out, lambda x: x[..., :, 0])]
-    clean = [holds_for_all(emitter, lambda x: x.equals(x), x) for x in probes]
-    return emitter.site.redone_unless(clean[0] & clean[1], [memory.reshaped(out, shape)])
+    out, stands = _product(emitter, a, b, full, attrs.get("zero_wins", False) and a.dtype.is_floating)
+    outputs = [memory.reshaped(out, shape)]
+    return outputs if stands is None else emitter.site.redone_unless(stands, outputs)
 
 
 @lowers("Cross")

@@ -99,11 +99,37 @@ def _sum_to(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractT
     return [emitter.memory.reshaped(reduce(emitter, "Sum", x, axes), shape)]
 
 
-@lowers("Variance")
-def _variance(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+@lowers("Deviations", "Variance")
+def _deviations(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     x, axes = inputs[0], reduced_axes(inputs[1:], len(inputs[0].shape))
-    squares = computed(emitter, lambda a, b: (a - b) * (a - b), x, reduce(emitter, "Mean", x, axes))
+    means = reduce(emitter, "Mean", x, axes)
+    if x.size:
+        # The rounding error of a mean would be all that is left of constant data. From an element, that is zero.
+        key = tuple(slice(1 if axis in axes else None) for axis in range(len(x.shape)))
+        firsts = emitter.memory.rearranged(x, lambda x: x[(*key, ...)])
+        close = 32 * float(np.finfo(x.dtype.as_numpy_dtype).eps)
+        origins = computed(emitter, lambda a, mean: (abs(a - mean) < abs(mean) * close).select(a, mean), firsts, means)
+        x = computed(emitter, operator.sub, x, origins)
+        means = reduce(emitter, "Mean", x, axes)
+    if op._definition.name == "Deviations":
+        return emitter.site.redone_unless(
+            holds_for_all(emitter, is_finite, means), [computed(emitter, operator.sub, x, means)]
+        )
+    squares = computed(emitter, lambda a, mean: (distance := a - mean) * distance, x, means)
     return _if_finite(emitter, emitter.memory.reshaped(reduce(emitter, "Mean", squares, axes), shape_of(specs[0])))
+
+
+@lowers("EuclideanNorm", "RootMeanSquare")
+def _root_of_squares(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    x, axes = inputs[0], reduced_axes(inputs[1:], len(inputs[0].shape))
+    tiny = float(np.finfo(x.dtype.as_numpy_dtype).tiny)
+    # A square that underflows still leaves its sum above zero, so a sum of zero is exact.
+    squares = computed(emitter, lambda a: a.differs(0).select(maximum(a * a, a.like(tiny)), 0), x)
+    sums = emitter.memory.reshaped(reduce(emitter, "Sum", squares, axes), shape_of(specs[0]))
+    count = 1 if op._definition.name == "EuclideanNorm" else math.prod(x.shape[axis] for axis in axes)
+    in_range = holds_for_all(emitter, lambda s: s.equals(0) | ((s >= tiny * 2.0**64) & is_finite(s)), sums)
+    roots = computed(emitter, lambda s: (s / count).intrinsic("sqrt"), sums)
+    return emitter.site.redone_unless(in_range, [roots])
 
 
 @lowers("ExtremumShares")
@@ -206,7 +232,7 @@ def _log_sum_exp(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abst
     return [out]
 
 
-@lowers("SoftmaxCrossEntropy", "SparseSoftmaxCrossEntropy", "SparseSoftmaxCrossEntropyGrad")
+@lowers(*(f"{labels}SoftmaxCrossEntropy{part}" for labels in ("", "Sparse") for part in ("", "Grad")))
 def _cross_entropy(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     memory, (logits, labels), name = emitter.memory, inputs, op._definition.name
     is_sparse = name.startswith("Sparse")
@@ -214,7 +240,7 @@ def _cross_entropy(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Ab
     if is_sparse:
         labels = emitter.cast(labels, INT64)
         emitter.builder.require(holds_for_all(emitter, lambda i: (i >= 0) & (i < logits.shape[-1]), labels))
-    loss = memory.empty(logits.dtype, logits.shape[:-1])
-    slope = memory.empty(logits.dtype, logits.shape) if name.endswith("Grad") else None
-    _along_rows(emitter, "sparse_cross_entropy" if is_sparse else "cross_entropy", [logits, labels, loss, slope])
-    return [slope or loss]
+    out = memory.empty(logits.dtype, shape_of(specs[0]))
+    results = [None, out] if name.endswith("Grad") else [out, None]
+    _along_rows(emitter, "sparse_cross_entropy" if is_sparse else "cross_entropy", [logits, labels, *results])
+    return [out]

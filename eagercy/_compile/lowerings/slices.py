@@ -49,19 +49,23 @@ class Window:
             self.view(memory.in_memory(whole)) if self.shifts else memory.rearranged(whole, self._index)
         )
 
-    def add(self, total: Array, part: Array, others: Sequence[Array]) -> Array:
-        """Return an array with more added to this part of it."""
+    def changed(self, whole: Array, part: Array, adds: bool, others: Sequence[Array]) -> Array:
+        """Return an array with this part of it replaced, or with more added to it."""
         memory = self.emitter.memory
-        if total.items is not None and not self.shifts:
-            grid = memory.grid(total)
-            check(self._index(grid).shape == part.shape)
-            self._index(grid)[...] += memory.grid(part)
-            return Array(total.dtype, total.shape, grid.ravel().tolist())
-        total = memory.writable(total, others)
-        view = self.view(total)
-        check(view.shape == part.shape)
-        update(self.emitter, view, operator.add, part)
-        return total
+        if whole.items is not None and not self.shifts:
+            grid = memory.grid(whole)
+            view = self._index(grid)
+            check(view.shape == part.shape)
+            view[...] = view + memory.grid(part) if adds else memory.grid(part)
+            return Array(whole.dtype, whole.shape, grid.ravel().tolist())
+        whole = memory.writable(whole, others)
+        view = self.view(whole)
+        check(view.shape == part.shape and part.rows is None)
+        if adds:
+            update(self.emitter, view, operator.add, part)
+        else:
+            memory.write(view, part)
+        return whole
 
 
 def _number(item: Scalar) -> int:
@@ -128,12 +132,19 @@ def _slice(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTe
     return [_block_window(emitter, x.shape, begin, list(map(_number, emitter.memory.items_of(size)))).read(x)]
 
 
+@lowers("TensorStridedSliceUpdate", halves=True)
+def _update_slice(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    x, *bounds, value = inputs
+    check(x.size >= 0)
+    return [strided_window(emitter, op, x.shape, bounds).changed(x, value, False, inputs[1:])]
+
+
 def _add_strided(emitter: Emitter, op: Op, total: Array, inputs: list[Array]) -> Array:
-    return strided_window(emitter, op, total.shape, inputs[1:4]).add(total, inputs[4], inputs)
+    return strided_window(emitter, op, total.shape, inputs[1:4]).changed(total, inputs[4], True, inputs)
 
 
 def _add_block(emitter: Emitter, op: Op, total: Array, inputs: list[Array]) -> Array:
-    return _block_window(emitter, total.shape, inputs[1], inputs[2].shape).add(total, inputs[2], inputs)
+    return _block_window(emitter, total.shape, inputs[1], inputs[2].shape).changed(total, inputs[2], True, inputs)
 
 
 # `adder(emitter, op, total, inputs)` adds the result of an op that is mostly zeros to an array of its shape.

@@ -9,7 +9,7 @@ from eagercy._ext.dispatch.elementwise cimport ONE_THREAD, broadcast_shape, find
 from eagercy._ext.dispatch.opdef cimport Op, name_op
 from eagercy._ext.foreign.py_func cimport ForeignKernel, call_user, checked_result
 from eagercy._ext.kernels.native cimport MAX_OPERANDS, MAX_RANK, Loop
-from eagercy._ext.program.machine_code cimport InnerLoop
+from eagercy._ext.program.services cimport InnerLoop
 from eagercy._ext.value.dtype cimport code_of, dtype_of, itemsize
 from eagercy._ext.value.storage cimport cast_data, new_tensor
 from eagercy._ext.value.tensor cimport Tensor, array_view, same_shape
@@ -165,10 +165,8 @@ cdef inline void clear_flags() noexcept:
         feclearexcept(raised)
 
 
-cdef int call_loop(const InnerLoop* loop, char* a, char* b, char* c, char* d) noexcept:
+cdef int call_loop(const InnerLoop* loop, char** operands) noexcept:
     """For compiled code that holds the GIL. Return 0 if the loop raised, which it will again through dispatch."""
-    cdef char* operands[4]
-    operands[:] = [a, b, c, d]
     clear_flags()
     loop.function(operands, &loop.count, loop.steps, loop.data)
     if PyErr_Occurred() == NULL:

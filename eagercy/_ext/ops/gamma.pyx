@@ -289,6 +289,10 @@ cdef class ParameterDerivative(Kernel):
                                        f"negative, and (order + 1) * (order_b + 1) may be at most {MAX_TERMS}")
         self.job.orders.rows, self.job.orders.columns = order + 1, order_b + 1
 
+    def double_loop(self):
+        """Return, for machine code, where the function and the data of the inner loop are."""
+        return <size_t>evaluate, <size_t>&self.job
+
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Py_ssize_t dims[MAX_RANK]
         cdef Tensor out = new_tensor(FLOAT64, broadcast_shape(args, n, dims), dims)

@@ -77,6 +77,10 @@ cdef void slope_loop(char** pointers, const Py_ssize_t* count, const Py_ssize_t*
 
 
 cdef class Slope(Kernel):
+    def double_loop(self):
+        """Return, for machine code, where the inner loop is. It takes digamma(alpha + 1) as a third input."""
+        return <size_t>slope_loop, 0
+
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor alpha = ensure_dtype(<Tensor>args[0], FLOAT64), x = ensure_dtype(<Tensor>args[1], FLOAT64)
         cdef Tensor shifted = new_tensor(FLOAT64, alpha.rank, alpha.dims)

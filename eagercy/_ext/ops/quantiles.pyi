@@ -1,6 +1,10 @@
-from typing import Any
+from typing import Self
 
-from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
-def erfinv(x: NDArray[Any]) -> NDArray[Any]: ...
-def ndtri(x: NDArray[Any]) -> NDArray[Any]: ...
+from eagercy._ext.dispatch.opdef import Kernel
+
+@disjoint_base
+class Quantile(Kernel):
+    def __new__(cls, normal: bool) -> Self: ...
+    def double_loop(self) -> tuple[int, int]: ...

@@ -1,11 +1,14 @@
 """The inverses of the error function and of the normal distribution function."""
 
-cimport numpy as cnp
+from cpython.ref cimport PyObject
 from libc.math cimport INFINITY, M_PI, M_SQRT2, NAN, copysign, erf, erfc, exp, fabs, log, sqrt
 
-import numpy as np
-
-cnp.import_array()
+from eagercy._ext.dispatch.elementwise cimport THREADS, run_loop
+from eagercy._ext.dispatch.opdef cimport Kernel, Op
+from eagercy._ext.ops.common cimport ensure_dtype
+from eagercy._ext.value.dtype cimport FLOAT64
+from eagercy._ext.value.storage cimport new_tensor
+from eagercy._ext.value.tensor cimport Tensor
 
 ctypedef double (*Function)(double) noexcept nogil
 
@@ -51,21 +54,27 @@ cdef double normal_quantile(double p) noexcept nogil:
     return M_SQRT2 * (-tail(2 * p) if p < 0.25 else inverse_erf(2 * p - 1))
 
 
-cdef object map_elements(Function function, x):
-    cdef cnp.ndarray result = np.array(x, np.float64, order="C")
-    cdef double* values = <double*>result.data
-    cdef Py_ssize_t i, count = cnp.PyArray_SIZE(result)
-    with nogil:
-        for i in range(count):
-            values[i] = function(values[i])
-    return result.astype(x.dtype, copy=False)
+cdef void evaluate(char** args, const Py_ssize_t* count, const Py_ssize_t* steps, void* function) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count[0]):
+        (<double*>(args[1] + i * steps[1]))[0] = (<Function>function)((<double*>(args[0] + i * steps[0]))[0])
 
 
-def erfinv(x):
-    """The kernel of Erfinv."""
-    return map_elements(inverse_erf, x)
+cdef class Quantile(Kernel):
+    """Runs in float64: the quantile of the `normal` distribution, or else the inverse of erf."""
 
+    cdef Function function
 
-def ndtri(x):
-    """The kernel of Ndtri."""
-    return map_elements(normal_quantile, x)
+    def __cinit__(self, bint normal):
+        self.function = normal_quantile if normal else inverse_erf
+
+    def double_loop(self):
+        """Return, for machine code, where the function and the data of the inner loop are."""
+        return <size_t>evaluate, <size_t>self.function
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor x = ensure_dtype(<Tensor>args[0], FLOAT64), out = new_tensor(FLOAT64, x.rank, x.dims)
+        cdef PyObject* operands[2]
+        operands[0], operands[1] = <PyObject*>x, <PyObject*>out
+        run_loop(evaluate, <void*>self.function, THREADS, operands, 1, 1)
+        return ensure_dtype(out, (<Tensor>args[0]).code)

@@ -1,6 +1,7 @@
 """Kernels that draw from NumPy's generators, which lock themselves, so any thread may draw."""
 
 cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.ref cimport PyObject
 from cython cimport floating
 from libc.math cimport fabs, floorf
@@ -31,8 +32,11 @@ def _after_fork():
     streams.restart_unseeded()
 
 
+cdef set lent = set()  # The generators that machine code is drawing from.
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=lent.clear)
 
 
 cdef class Stream:
@@ -103,10 +107,38 @@ cdef class Draw(Kernel):
         self.seed, self.code = seed, code_of(dtype if output_dtype is None else output_dtype)
 
     cdef object generator(self):
+        # The order of two threads' draws is a matter of chance, so one need not wait for the other's machine code.
+        own = self.own_generator()
+        return numpy_generator() if lent and own in lent else own
+
+    cdef object own_generator(self):
         if isinstance(self.seed, Stream):
             return (<Stream>self.seed).generator
         cdef SeededStreams current = streams  # Another thread may replace it meanwhile.
         return current.generator(self.seed)
+
+
+cdef class Loan:
+    """Keeps a kernel's generator for machine code inside a `with` block, which gives the address of its bits."""
+
+    cdef object generator
+
+    def __cinit__(self, Draw kernel not None):
+        self.generator = kernel.generator()
+
+    def __enter__(self):
+        bits = self.generator.bit_generator
+        lent.add(self.generator)
+        try:
+            bits.lock.acquire()
+        except BaseException:
+            lent.discard(self.generator)
+            raise
+        return <size_t>PyCapsule_GetPointer(bits.capsule, "BitGenerator")
+
+    def __exit__(self, *_):
+        lent.discard(self.generator)
+        self.generator.bit_generator.lock.release()
 
 
 cdef Tensor new_draws(int code, Tensor shape):

@@ -12,7 +12,7 @@ cdef class Lazy(Kernel):
     """Runs the kernel that `load()` returns, which is first called when it is needed, and keeps one of its outputs."""
 
     cdef object load
-    cdef Py_ssize_t output
+    cdef readonly Py_ssize_t output
     cdef Kernel kernel
 
     def __cinit__(self, load, output=0):

@@ -11,7 +11,7 @@ from libc.stdint cimport uint64_t
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.ops.common cimport ensure_dtype, index_at, read_ints
-from eagercy._ext.value.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT64, code_of, is_half
+from eagercy._ext.value.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT64, code_of, is_half, is_inexact
 from eagercy._ext.value.storage cimport new_tensor
 from eagercy._ext.value.strides cimport NOGIL_COUNT
 from eagercy._ext.value.tensor cimport Tensor, shape_of
@@ -37,6 +37,7 @@ ctypedef struct Words:
     uint64_t key[2]
     uint64_t lane, position
     uint64_t block[4]
+    uint64_t start, span  # Of bounded integers.
 
 
 cdef void make_block(Words* words) noexcept nogil:
@@ -63,17 +64,6 @@ cdef inline double next_fraction(Words* words, int bits) noexcept nogil:
     return <double><long long>(next_word(words) >> (64 - bits)) / <double>(1LL << bits)
 
 
-cdef Tensor begin(Words* words, int lane, PyObject** args, int code):
-    """Read the shape and the seed, and return a tensor to draw into."""
-    cdef Tensor seed = <Tensor>args[1]
-    cdef Py_ssize_t dims[MAX_RANK]
-    if seed.rank != 1 or seed.count != 2:
-        raise InvalidArgumentError(f"The seed must have shape (2,), not {shape_of(seed)}")
-    words.key[0], words.key[1], words.lane, words.position = index_at(seed, 0), index_at(seed, 1), lane, 0
-    cdef int rank = read_ints(<Tensor>args[0], dims, "shape")
-    return new_tensor(code, rank, dims)
-
-
 cdef inline void store(char* data, int code, Py_ssize_t i, double value) noexcept nogil:
     if code == FLOAT64:
         (<double*>data)[i] = value
@@ -81,29 +71,49 @@ cdef inline void store(char* data, int code, Py_ssize_t i, double value) noexcep
         (<float*>data)[i] = <float>value
 
 
-cdef class Floats(Kernel):
-    """A subclass fills float32 or float64 memory."""
+cdef void fill_from(PyObject* kernel, uint64_t first, uint64_t second, uint64_t start, uint64_t span, char* data,
+                    Py_ssize_t count) noexcept nogil:
+    cdef Words words
+    words.key[0], words.key[1], words.lane, words.position = first, second, (<Stateless>kernel).lane, 0
+    words.start, words.span = start, span
+    (<Stateless>kernel).fill(&words, data, count)
+
+
+cdef class Stateless(Kernel):
+    """A subclass fills memory of float32, float64 or int64."""
 
     cdef int code, lane
 
-    def __cinit__(self, dtype):
+    def __cinit__(self, dtype="int64"):
         self.code = code_of(dtype)
+
+    def filler(self):
+        """Return, for machine code, where `fill_from` is and its first argument."""
+        return <size_t>fill_from, <size_t><PyObject*>self
 
     cdef void fill(self, Words* words, char* data, Py_ssize_t count) noexcept nogil:
         pass
 
-    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Words words
-        cdef Tensor out = begin(&words, self.lane, args, FLOAT32 if is_half(self.code) else self.code)
+    cdef Tensor draw(self, PyObject** args, uint64_t start, uint64_t span):
+        cdef Tensor seed = <Tensor>args[1]
+        cdef Py_ssize_t dims[MAX_RANK]
+        if seed.rank != 1 or seed.count != 2:
+            raise InvalidArgumentError(f"The seed must have shape (2,), not {shape_of(seed)}")
+        cdef uint64_t first = index_at(seed, 0), second = index_at(seed, 1)
+        cdef int code = FLOAT32 if is_half(self.code) else self.code if is_inexact(self.code) else INT64
+        cdef Tensor out = new_tensor(code, read_ints(<Tensor>args[0], dims, "shape"), dims)
         if out.count < NOGIL_COUNT:
-            self.fill(&words, out.data, out.count)
+            fill_from(<PyObject*>self, first, second, start, span, out.data, out.count)
         else:
             with nogil:
-                self.fill(&words, out.data, out.count)
-        return ensure_dtype(out, self.code)
+                fill_from(<PyObject*>self, first, second, start, span, out.data, out.count)
+        return out
+
+    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        return ensure_dtype(self.draw(args, 0, 0), self.code)
 
 
-cdef class Uniform(Floats):
+cdef class Uniform(Stateless):
     def __cinit__(self, dtype):
         self.lane = UNIFORM_LANE
 
@@ -115,7 +125,7 @@ cdef class Uniform(Floats):
             store(data, self.code, i, next_fraction(words, 53 if self.code == FLOAT64 else bits))
 
 
-cdef class Normal(Floats):
+cdef class Normal(Stateless):
     """The Box-Muller transform, which makes two values of two words."""
 
     def __cinit__(self, dtype):
@@ -133,40 +143,39 @@ cdef class Normal(Floats):
                 store(data, self.code, i + 1, second)
 
 
-cdef class UniformInt(Kernel):
+cdef class UniformInt(Stateless):
     """Scales a fraction of 128 bits, so that no value is more likely than another by over one part in 2 ** 64."""
+
+    def __cinit__(self):
+        self.lane = BOUNDED_LANE
+
+    cdef void fill(self, Words* words, char* data, Py_ssize_t count) noexcept nogil:
+        cdef uint64_t upper, middle, span = words.span
+        cdef Py_ssize_t i
+        for i in range(count):
+            upper = next_word(words)
+            middle = upper * span + high_product(next_word(words), span)
+            (<uint64_t*>data)[i] = words.start + high_product(upper, span) + (middle < upper * span)
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor low = <Tensor>args[2], high = <Tensor>args[3]
-        cdef Words words
-        cdef Tensor out = begin(&words, BOUNDED_LANE, args, INT64)
         if low.rank or high.rank:
             raise InvalidArgumentError(f"The bounds must be scalars, not of shapes {shape_of(low)} and "
                                        f"{shape_of(high)}")
         minval, maxval = low.tolist(), high.tolist()
+        cdef Tensor out = self.draw(args, minval & 0xFFFFFFFFFFFFFFFF, max(maxval - minval, 0))
         if out.count and minval >= maxval:
             raise InvalidArgumentError(f"minval must be below maxval, but they are {minval} and {maxval}")
-        cdef uint64_t start = minval & 0xFFFFFFFFFFFFFFFF, span = max(maxval - minval, 0), upper, middle
-        cdef Py_ssize_t i
-        for i in range(out.count):
-            upper = next_word(&words)
-            middle = upper * span + high_product(next_word(&words), span)
-            (<uint64_t*>out.data)[i] = start + high_product(upper, span) + (middle < upper * span)
         return ensure_dtype(out, low.code)
 
 
-cdef class Bits(Kernel):
+cdef class Bits(Stateless):
     """Integers over the whole range of their dtype."""
 
-    cdef int code
-
     def __cinit__(self, dtype):
-        self.code = code_of(dtype)
+        self.lane = BITS_LANE
 
-    cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
-        cdef Words words
-        cdef Tensor out = begin(&words, BITS_LANE, args, INT64)
+    cdef void fill(self, Words* words, char* data, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t i
-        for i in range(out.count):
-            (<uint64_t*>out.data)[i] = next_word(&words)
-        return ensure_dtype(out, self.code)
+        for i in range(count):
+            (<uint64_t*>data)[i] = next_word(words)

@@ -4,9 +4,9 @@ Where a call has many constant arguments, they come in one table: LLVM compiles 
 """
 
 from eagercy._ext.dispatch.elementwise cimport find_ufunc_loop
+from eagercy._ext.kernels.finite cimport has_finite_factors
 from eagercy._ext.kernels.native cimport MAX_OPERANDS, MAX_RANK, Loop, lib
-from eagercy._ext.program.machine_code cimport InnerLoop
-from eagercy._ext.value.dtype cimport DType
+from eagercy._ext.value.dtype cimport FLOAT32, DType
 
 cdef extern from "<fenv.h>" nogil:
     int FE_INVALID
@@ -64,6 +64,14 @@ cdef void matmul(const CoreLoop* loop, char* a, char* b, char* c) noexcept nogil
         loop.function(operands, loop.sizes, loop.steps, loop.data)
 
 
+cdef int finite_matmul(const CoreLoop* loop, char* a, char* b, char* c) noexcept nogil:
+    """The same for floats. Return 0 if a factor may hold an inf or a NaN."""
+    matmul(loop, a, b, c)
+    if loop.dtype == FLOAT32:
+        return has_finite_factors(<float*>c, loop.sizes[1], loop.sizes[3])
+    return has_finite_factors(<double*>c, loop.sizes[1], loop.sizes[3])
+
+
 cdef int reduce(int kind, int dtype, const void* source, void* target, Py_ssize_t outer, Py_ssize_t count,
                 Py_ssize_t inner) noexcept nogil:
     """Return 0 if there is no memory."""
@@ -74,8 +82,9 @@ def address_of(str service):
     """Return where a function of this module or of `kernels.h` is."""
     return {
         "loop": <size_t>call_loop, "broadcast": <size_t>broadcast, "lapack": <size_t>lapack, "matmul": <size_t>matmul,
-        "reduce": <size_t>reduce, "arg_reduce": <size_t>lib.arg_reduce, "cast": <size_t>lib.cast,
-        "copy": <size_t>lib.copy, "softmax": <size_t>lib.softmax, "log_softmax": <size_t>lib.log_softmax,
+        "finite_matmul": <size_t>finite_matmul, "reduce": <size_t>reduce, "arg_reduce": <size_t>lib.arg_reduce,
+        "cast": <size_t>lib.cast, "copy": <size_t>lib.copy,
+        "softmax": <size_t>lib.softmax, "log_softmax": <size_t>lib.log_softmax,
         "logsumexp": <size_t>lib.logsumexp, "softmax_grad": <size_t>lib.softmax_grad,
         "cross_entropy": <size_t>lib.cross_entropy, "sparse_cross_entropy": <size_t>lib.sparse_cross_entropy,
     }[service]
