@@ -41,7 +41,7 @@ class Site:
         arguments, results = list(range(count)), list(range(count, count + len(self.specs)))
         callback = Callback(
             Program(arguments, {}, [(op, arguments, results, self.line, None)], results),
-            zip(likes[:count], strides, strict=False),  # type: ignore[arg-type]
+            zip(likes[:count], strides, strict=False),
             None if outputs is None else likes[count:],
         )
         builder.kept.append(callback)

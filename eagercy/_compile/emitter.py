@@ -205,7 +205,7 @@ class Emitter:
     def lower(self, op: Any, inputs: list[Array], specs: list[AbstractTensor]) -> Sequence[Array]:
         """Emit one op, or one step that the planner has made of several."""
         lowering = _lowering_of(op, inputs, specs)
-        if lowering in _TAKES_HALVES or not any(x.dtype in HALVES for x in (*inputs, *specs)):
+        if lowering in _TAKES_HALVES or HALVES.keys().isdisjoint([x.dtype for x in inputs] + [x.dtype for x in specs]):
             return lowering(self, op, inputs, specs)
         inputs = [self.cast(x, FLOAT32) if x.dtype in HALVES else x for x in inputs]
         wide = [AbstractTensor(spec.shape, FLOAT32) if spec.dtype in HALVES else spec for spec in specs]

@@ -89,7 +89,8 @@ def _truncated_normal(emitter: Emitter, op: Op, inputs: list[Array], specs: list
     return [out]
 
 
-def _bounds(emitter: Emitter, low: Array, high: Array, size: int) -> tuple[Scalar, Scalar]:
+def _bounds(emitter: Emitter, bounds: list[Array], size: int) -> tuple[Scalar, Scalar]:
+    low, high = bounds
     check(low.shape == high.shape == ())
     if size:
         emitter.builder.require(low.item < high.item)
@@ -99,7 +100,7 @@ def _bounds(emitter: Emitter, low: Array, high: Array, size: int) -> tuple[Scala
 @lowers("RandomUniformInt")
 def _integers(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     builder, out = emitter.builder, emitter.memory.empty(specs[0].dtype, _shape(inputs[0], specs[0]))
-    low, high = _bounds(emitter, inputs[1], inputs[2], out.size)
+    low, high = _bounds(emitter, inputs[1:], out.size)
     # C passes a narrow unsigned integer with zeros above it.
     bounds = [x.to(INT32) & (1 << 8 * x.dtype.size) - 1 if x.dtype.size < 4 else x for x in (low, high - low - 1)]
     function = _numpy(f"bounded_uint{8 * out.dtype.size}_fill")
@@ -179,7 +180,7 @@ def _stateless(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstra
     kernel: Any = op._kernel
     check(seed.shape == (2,))
     out = emitter.memory.empty(dtype if dtype.is_floating else INT64, _shape(shape, specs[0]))
-    low, high = (x.to(INT64) for x in _bounds(emitter, *bounds, out.size)) if bounds else [builder.integer(0)] * 2
+    low, high = (x.to(INT64) for x in _bounds(emitter, bounds, out.size)) if bounds else [builder.integer(0)] * 2
     key, (function, own) = [x.to(INT64) for x in emitter.memory.items_of(seed)], kernel.filler()
     builder.kept.append(kernel)
     builder.call(function, builder.address(own), *key, low, high - low, out.pointer, out.size)

@@ -122,7 +122,7 @@ class Selection:
         return whole
 
 
-def _positions(emitter: Emitter, indices: Sequence[Array], sizes: Sequence[Scalar | int], wraps: bool) -> Array:
+def _positions(emitter: Emitter, indices: Sequence[Array], sizes: Sequence[Any], wraps: bool) -> Array:
     """Return the row-major positions of some coordinates, which are broadcast. They are all checked before any use."""
     if not all(x.dtype.is_integer and x.dtype.name != "uint64" for x in indices):
         raise Unsupported("it has no lowering for these indices")

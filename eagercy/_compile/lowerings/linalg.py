@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.linalg import _umath_linalg as lapack  # type: ignore[attr-defined]
+from numpy.linalg import _umath_linalg as lapack
 
 from eagercy._compile.arrays import TINY, Array, Unsupported, check, shape_of
 from eagercy._compile.emitter import Emitter, lowers

@@ -90,7 +90,11 @@ def _copy_to(emitter: Emitter, out: Array, targets: Any, source: Array, origins:
     table = builder.table(np.stack(columns, 1) * dtype.size)
     with builder.loop(len(columns[0])) as i:
         to, origin, *nbytes = (builder.load(INT64, table, i * len(columns) + k) for k in range(len(columns)))
-        builder.copy(builder.offset(out.pointer, to), builder.offset(source.pointer, origin), (*nbytes, dtype.size)[0])
+        builder.copy(
+            builder.offset(out.pointer, to),
+            builder.offset(source.pointer, origin),
+            nbytes[0] if by_runs else dtype.size,
+        )
 
 
 def _move(emitter: Emitter, sources: Sequence[Array], places: Any, dtype: DType) -> Array:

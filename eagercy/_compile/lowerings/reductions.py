@@ -61,7 +61,7 @@ def reduce(emitter: Emitter, name: str, x: Array, axes: Sequence[int]) -> Array:
     if integer_mean or not x.size:  # A mean of truncated means would be wrong.
         x, axes = _to_rows(emitter, x, axes), [1]
     sizes, left = list(x.shape), [axis for axis in axes if x.shape[axis] != 1]
-    while left and math.prod(kept):
+    while left and 0 not in kept:
         start = end = left.pop()
         while left and math.prod(sizes[left[-1] + 1 : start]) == 1:
             start = left.pop()
@@ -188,9 +188,9 @@ def _scan(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTen
         with builder.loop(count) as turn:
             index = count - 1 - turn if reverse else turn
             target, *rows = (memory.row(memory.row(x, block), index) for x in (out, *operands))
-            following = by_formula(emitter, step, [cell.get(), *rows], wide, (inner,))
-            memory.write(target, emitter.cast(cell.get() if exclusive else following, dtype))
-            cell.set(following)
+            advanced = by_formula(emitter, step, [cell.get(), *rows], wide, (inner,))
+            memory.write(target, emitter.cast(cell.get() if exclusive else advanced, dtype))
+            cell.set(advanced)
     return [memory.reshaped(out, shape)]
 
 

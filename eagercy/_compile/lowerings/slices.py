@@ -99,8 +99,8 @@ def strided_window(emitter: Emitter, op: Op, shape: Shape, bounds: Sequence[Arra
                 window.shifts[axis] = index
         else:
             check(_number(step) != 0)
-            ends = [None if mask >> i & 1 else _number(item) for mask, item in ((begin, start), (end, stop))]
-            window.key.append(slice(*ends, step.number))
+            first, last = [None if mask >> i & 1 else _number(item) for mask, item in ((begin, start), (end, stop))]
+            window.key.append(slice(first, last, step.number))
         axis += 1
     return window
 
