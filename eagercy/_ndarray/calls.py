@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from eagercy._ext.array import functions
 from eagercy._ext.array.ndarray import Array, ndarray, new_array, unwrap, wrap
+from eagercy._ext.array.values import is_followed, map_leaves, results, run_on_values, tensor_argument
 from eagercy._ndarray.ufuncs import store_exactly
-from eagercy._ndarray.values import is_followed, map_leaves, results, run_on_values, tensor_argument
 from eagercy._ndarray.views import VIEWING, view
-from eagercy._numpy.functions import FUNCTIONS, OnArrays, on_tensors, run_function
+from eagercy._numpy.functions import FUNCTIONS, READS_NO_ELEMENT, OnArrays, on_tensors, run_function
 
 # What these call may close over a value that is followed, even if no argument is.
 _CALLING_BACK = {np.apply_along_axis, np.apply_over_axes, np.piecewise}
+_ARRAY_NAMES = {"a", "A", "arr", "array", "f", "m", "v", "val", "x", "y", "z"}
 _OF_EACH = {np.atleast_1d, np.atleast_2d, np.atleast_3d}
 
 
@@ -36,9 +39,23 @@ def _parameters(function: Any) -> list[str]:
     """Return the names of the parameters that can be given by position."""
     try:
         found = inspect.signature(function).parameters.values()
-    except ValueError:  # Before NumPy 2.4, a function in C has no signature.
+    except (TypeError, ValueError):  # Before NumPy 2.4, a function in C has no signature.
         found = inspect.signature(on_tensors(function) or (lambda: None)).parameters.values()
     return [each.name for each in found if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+@functools.cache
+def takes_list_first(function: Any) -> bool:
+    """Return whether a list that comes first is no array to the function, or is one that it converts itself."""
+    return _ARRAY_NAMES.isdisjoint(_parameters(function)[:1])
+
+
+def on_arrays(original: Any) -> Any:
+    """Return a function with the name and the signature of NumPy's, whose results are our arrays."""
+    names = _parameters(original)
+    is_special = original in VIEWING or original in _CALLING_BACK or original in READS_NO_ELEMENT
+    found = functions.function(original, -1 if is_special else names.index("out") if "out" in names else sys.maxsize)
+    return functools.update_wrapper(found, original, updated=())
 
 
 def _for_tensors(value: Any) -> Any:
@@ -55,7 +72,7 @@ def compute(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     if not is_followed([args, list(kwargs.values())]):
         return run_on_values(function, args, kwargs)
     # Few functions of tensors give nested lists NumPy's dtypes.
-    if args and type(args[0]) in (list, tuple) and _parameters(function)[:1] in (["a"], ["x"], ["m"], ["A"]):
+    if args and type(args[0]) in (list, tuple) and not takes_list_first(function):
         args = (new_array(args[0]), *args[1:])
     named = {name: map_leaves(tensor_argument, value) for name, value in kwargs.items()}
     return results(run_function(function, map_leaves(tensor_argument, args), named))

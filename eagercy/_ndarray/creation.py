@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from eagercy._ext.array.ndarray import Array, generic, ndarray, new_array, to_array, to_assigned, unwrap, wrap
+from eagercy._ext.array.values import is_followed, map_leaves, numpy_value, run_on_values, tensor_argument
 from eagercy._ext.value.tensor import TensorLike
 from eagercy._ndarray.calls import compute, implements
-from eagercy._ndarray.values import is_followed, map_leaves, numpy_value, run_on_values, tensor_argument
 from eagercy._ndarray.views import complex_part, stand_in, view_by
 from eagercy._numpy.arguments import known_value
 from eagercy._ops import sequences
@@ -50,6 +50,8 @@ def array(
     like: Any = None,
 ) -> Any:
     """Make an array."""
+    if isinstance(copy, np._CopyMode):
+        copy = None if copy is np._CopyMode.IF_NEEDED else bool(copy)
     if type(object) is ndarray and not copy and _fits(object, dtype, order):
         result = object
     elif copy is False and (isinstance(object, Array) or is_followed(object)):

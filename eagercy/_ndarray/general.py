@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from eagercy._ext.array.functions import set_table
 from eagercy._ext.array.layout import set_ops
 from eagercy._ext.array.ndarray import Array, ndarray, set_general_paths, unwrap
 from eagercy._ext.array.ufuncs import set_ufuncs
 from eagercy._ext.dispatch.operands import register_tensor_conversion_function
 from eagercy._ext.value.tensor import Tensor, add_member
 from eagercy._ndarray import hooks
+from eagercy._ndarray.calls import call_function as call_function
+from eagercy._ndarray.calls import takes_list_first as takes_list_first
 from eagercy._ndarray.indexing import get_item as get_item
 from eagercy._ndarray.indexing import set_item as set_item
 from eagercy._ndarray.indexing import warn_of_imaginary_parts as warn_of_imaginary_parts
@@ -22,6 +25,7 @@ from eagercy._ndarray.ufuncs import operate as operate
 from eagercy._ndarray.ufuncs import store_result as store_result
 from eagercy._ndarray.ufuncs import ufunc_method as ufunc_method
 from eagercy._ndarray.ufuncs import ufunc_named as ufunc_named
+from eagercy._numpy.functions import FUNCTIONS
 from eagercy._numpy.ufunc_table import CALLS
 from eagercy._ops.basic import BROADCAST_TO, RESHAPE
 from eagercy._ops.gather import GATHER_ND
@@ -41,6 +45,7 @@ def _to_tensor(value: Array, **_: Any) -> Tensor:
 
 set_ops(RESHAPE, TRANSPOSE, BROADCAST_TO, GATHER_ND, TENSOR_UPDATE, STRIDED_SLICE_UPDATE)
 set_ufuncs(CALLS)
+set_table(FUNCTIONS)
 set_general_paths(sys.modules[__name__])
 register_tensor_conversion_function(Array, _to_tensor, priority=0)
 for _cls, _name, _member in members():

@@ -22,11 +22,11 @@ from eagercy._ext.array.ndarray import (
     unwrap,
     wrap,
 )
+from eagercy._ext.array.values import is_followed, laid_out, map_leaves, numpy_value
 from eagercy._ext.batch.level import is_batched
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.ops.subscript import slice_operands
 from eagercy._ext.value.tensor import Tensor, TensorLike
-from eagercy._ndarray.values import is_followed, laid_out, map_leaves, numpy_value
 from eagercy._ops import sequences
 from eagercy._ops.basic import BROADCAST_TO, PACK, RESHAPE, cast, shape_of
 from eagercy._ops.gather import GATHER_ND

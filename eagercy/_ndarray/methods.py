@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._ext.array.functions import ARRAY_FUNCTION, remember
 from eagercy._ext.array.ndarray import (
     Array,
     generic,
@@ -18,24 +19,26 @@ from eagercy._ext.array.ndarray import (
     new_array,
     owner_of,
     python_number,
+    reshaped_view,
     to_numpy,
     unwrap,
     wrap,
 )
 from eagercy._ext.array.ufuncs import ARRAY_UFUNC
+from eagercy._ext.array.values import is_followed, numpy_value, results
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ndarray import creation, hooks, writing
-from eagercy._ndarray.calls import call_function
+from eagercy._ndarray.calls import call_function, on_arrays
 from eagercy._ndarray.ufuncs import call_ufunc
-from eagercy._ndarray.values import is_followed, numpy_value, results
 from eagercy._ndarray.views import stand_in
 from eagercy._numpy.arguments import known_value
+from eagercy._numpy.functions import FUNCTIONS
 from eagercy.errors import _BadTypeError
 
 # Each of these methods is NumPy's function of that name.
 _LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero
-prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var""".split()  # noqa: SIM905
+prod repeat round searchsorted squeeze std sum swapaxes take trace var""".split()  # noqa: SIM905
 # These have no ops, and are NumPy's own on the value.
 _OF_VALUE = ("byteswap", "dump", "dumps", "getfield", "tobytes", "tofile")
 _NO_OVERRIDE = (None, np.ndarray.__array_ufunc__)
@@ -55,16 +58,6 @@ def describe(array: Array) -> str:
     if value is None or is_python_number(array):
         return str(array)
     return repr(value[()] if type(array) is generic else value)
-
-
-def _like_function(name: str) -> Callable[..., Any]:
-    function = getattr(np, name)
-
-    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
-        return call_function(function, (self, *args), kwargs)
-
-    method.__name__, method.__doc__ = name, f"Do as `numpy.{name}` does."
-    return method
 
 
 def _of_value(name: str) -> Callable[..., Any]:
@@ -221,7 +214,14 @@ class Shared:
         """Return the elements in another shape, as a view where NumPy would give one."""
         if not shape:
             raise TypeError("reshape() takes exactly 1 argument (0 given)")
-        return call_function(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
+        sizes = shape[0] if len(shape) == 1 else shape
+        view = reshaped_view(self, sizes) if type(self) is ndarray and not options else None
+        return call_function(np.reshape, (self, sizes), options) if view is None else view
+
+    def ravel(self: Any, order: str = "C") -> Any:
+        """Return the elements as a vector, which is a view if the array is contiguous."""
+        view = reshaped_view(self, -1) if type(self) is ndarray and order == "C" else None
+        return call_function(np.ravel, (self, order), {}) if view is None else view
 
     def transpose(self: Any, *axes: Any) -> Any:
         """Return a view with the axes in another order, by default the reverse."""
@@ -279,7 +279,10 @@ class Shared:
             return NotImplemented
         return call_ufunc(ufunc, method, inputs, options)
 
+    @fast(ARRAY_FUNCTION)
     def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: Any, /) -> Any:
+        if function in FUNCTIONS:
+            remember(on_arrays(function))
         if is_followed(args) and not all(issubclass(each, Array | TensorLike | np.ndarray) for each in types):
             return NotImplemented
         return call_function(function, args, kwargs)
@@ -383,7 +386,7 @@ def _whole(x: Any) -> Any:
 def members() -> Iterator[tuple[type, str, Any]]:
     """Yield each member with its type and its name."""
     for name in _LIKE_FUNCTIONS:
-        yield Array, name, _like_function(name)
+        yield Array, name, on_arrays(getattr(np, name))
     for name in _OF_VALUE:
         yield Array, name, _of_value(name)
     for cls, source in [(Array, Shared), (ndarray, OfArrays), (generic, OfScalars)]:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ndarray.replacements import on_arrays, replacement
+from eagercy._ndarray.calls import on_arrays
+from eagercy._ndarray.replacements import replacement
 
 # These are about NumPy's own installation.
 _LEFT_OUT = {"test", "core", "f2py", "get_include", "show_config", "show_runtime", "info"}

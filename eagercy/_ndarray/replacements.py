@@ -12,7 +12,7 @@ import numpy as np
 from eagercy._ext.array.ndarray import Array, wrap
 from eagercy._ext.array.ufuncs import ufunc_for
 from eagercy._ndarray import creation, general  # noqa: F401 (it installs the methods)
-from eagercy._ndarray.calls import call_function
+from eagercy._ndarray.calls import on_arrays
 from eagercy._ndarray.ufuncs import ufunc_method
 from eagercy._numpy.functions import FUNCTIONS
 
@@ -24,16 +24,6 @@ _MUTATORS = {"fill", "put", "sort", "partition", "resize", "setflags", "setfield
 # By id, each function that has been found, which keeps that id in use, and its replacement.
 _found: dict[int, tuple[Any, Function]] = {}
 _displaced: dict[Any, Any] = {}  # The entries that `register` has replaced, or None for none.
-
-
-def on_arrays(original: Function) -> Function:
-    """Return a function with the name and the signature of NumPy's, whose results are our arrays."""
-
-    @functools.wraps(original)
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return call_function(original, args, kwargs)
-
-    return function
 
 
 def _is_entered(function: Any) -> bool:

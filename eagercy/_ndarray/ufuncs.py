@@ -21,9 +21,9 @@ from eagercy._ext.array.ndarray import (
     wrap,
 )
 from eagercy._ext.array.ufuncs import ufunc_for
+from eagercy._ext.array.values import is_followed, map_leaves, numpy_value, results, run_on_values, tensor_argument
 from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ndarray.indexing import check_writable, positions_in_root, scatter
-from eagercy._ndarray.values import is_followed, map_leaves, numpy_value, results, run_on_values, tensor_argument
 from eagercy._numpy.ufunc_table import CALLS
 from eagercy._numpy.ufuncs import run_ufunc
 from eagercy._ops.basic import cast
@@ -53,6 +53,7 @@ _OPERATORS: dict[Any, Callable[..., Any]] = {
     np.negative: operator.neg,
     np.absolute: operator.abs,
     np.invert: operator.invert,
+    np.square: np.square,
 }
 _COMPARISONS = {np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal}
 _NUMBERS = (bool, int, float, complex)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from eagercy._ext.array.ndarray import Array, lens_view, ndarray, store, strided_view, strides_of, unwrap, wrap
+from eagercy._ext.array.values import is_followed, laid_out, map_leaves, numpy_value, tensor_argument
 from eagercy._ext.value.tensor import Tensor
 from eagercy._ndarray.indexing import numbered, scatter_flat
-from eagercy._ndarray.values import is_followed, laid_out, map_leaves, numpy_value, tensor_argument
 from eagercy._ops import complex_parts
 from eagercy._ops.scatter import TENSOR_UPDATE
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from eagercy._ext.array.ndarray import ndarray
+from eagercy._ext.array.values import is_followed, run_on_values
 from eagercy._ndarray.calls import compute, implements
 from eagercy._ndarray.creation import asarray
 from eagercy._ndarray.ufuncs import PLAIN_TARGET
-from eagercy._ndarray.values import is_followed, run_on_values
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 

@@ -32,13 +32,15 @@ def operand(x: Operand, dtype: DTypeLike = None, out: None = None) -> Tensor:
     if out is not None:
         raise _BadTypeError("Tensors are immutable, so out= cannot be used; keep the result instead")
     if dtype is None:
-        return convert_to_tensor(x)
+        return x if type(x) is Tensor else convert_to_tensor(x)
     # Python's own types mean what they do to NumPy: float is float64.
     return cast(x, np.dtype(dtype) if isinstance(dtype, type) else dtype)
 
 
 def array(x: Operand, dtype: DTypeLike = None) -> Tensor:
     """Convert an operand with the dtype that `np.asarray` would give it, so that Python's floats are float64."""
+    if type(x) is Tensor and dtype is None:
+        return x
     if isinstance(x, list | tuple) and list(tensors_in(x)):
         x = PACK(promote(*map(array, x)))
     elif not isinstance(x, TensorLike):
@@ -48,6 +50,8 @@ def array(x: Operand, dtype: DTypeLike = None) -> Tensor:
 
 def promote(*values: Operand) -> list[Tensor]:
     """Convert operands to NumPy's common dtype. A Python number changes it only if it is of a higher kind."""
+    if all(type(each) is Tensor and each.dtype is values[0].dtype for each in values):
+        return list(values)
     items = [each if type(each) in _NUMBERS else array(each) for each in values]
     dtypes = {each.dtype for each in items if type(each) is Tensor}
     if dtypes and all(each.is_floating or each.is_complex for each in dtypes):

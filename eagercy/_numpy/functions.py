@@ -87,6 +87,7 @@ _SHAPE_ONLY = {
     *(np.size, np.empty_like, np.zeros_like, np.ones_like, np.full_like),
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
 }
+READS_NO_ELEMENT = _DTYPE_ONLY | _SHAPE_ONLY
 # NumPy's own code for these uses only attributes and ufuncs, and so converts nothing.
 _GENERIC = {np.shape, np.ndim, np.isreal, np.isposinf, np.isneginf}
 # These write their argument into an array or a file, which is a conversion.

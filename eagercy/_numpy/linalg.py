@@ -11,6 +11,7 @@ import numpy as np
 
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._composite import linalg as composite
+from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import checked_axis
 from eagercy._numpy import matrices as diagonals
@@ -151,11 +152,13 @@ def matrix_power(a: Operand, n: int) -> Tensor:
     return result
 
 
+@fast(solvers.INVERSE, "inexact")
 def inv(a: Operand) -> Tensor:
     """Return the inverse of each matrix. A singular matrix raises."""
     return solvers.inv(inexact(a))
 
 
+@fast(solvers.DETERMINANT, "inexact")
 def det(a: Operand) -> Tensor:
     """Return each matrix's determinant."""
     return solvers.det(inexact(a))

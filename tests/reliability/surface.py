@@ -60,11 +60,12 @@ def current():
             plain = not callable(value) or isinstance(value, enum.EnumMeta)
             facts[path] = [] if plain else list(parameters(value))
             if inspect.isclass(value) and seen.setdefault(value, path) == path:
+                is_numpys = module.__name__ == "eagercy.numpy"  # Its methods take what the installed NumPy's do.
                 for member in _members(value):
                     method = getattr(value, member)
                     # A tensor's methods are plain functions, whose first parameter has another name than self.
                     known = parameters(method, method=member in vars(TensorLike))
-                    facts[f"{path}.{member}"] = list(known) if inspect.isroutine(method) else []
+                    facts[f"{path}.{member}"] = list(known) if inspect.isroutine(method) and not is_numpys else []
     for name in ec.list_ops():
         definition = ec.op_def(name)
         if definition._builtin:

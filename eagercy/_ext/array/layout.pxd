@@ -31,6 +31,8 @@ cdef Tensor with_shape(Tensor x, int rank, const Py_ssize_t* dims)
 cdef Tensor broadcast(Tensor x, int rank, const Py_ssize_t* dims)
 cdef void whole_layout(Tensor whole, Layout* layout) noexcept
 cdef Tensor read_part(Tensor whole, const Layout* layout)
+cdef Tensor read_row(Tensor whole, const Py_ssize_t* coordinates, int count)
+cdef int write_row(Cell cell, const Py_ssize_t* coordinates, int count, Tensor row) except -1
 cdef int write_part(Cell cell, const Layout* layout, Tensor part) except -1
 cdef int update(Cell cell, Op op, PyObject** args, Py_ssize_t n) except -1
 

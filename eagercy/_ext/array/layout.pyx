@@ -187,8 +187,25 @@ cdef Tensor coordinates(Tensor whole, const Layout* layout):
     return result
 
 
+cdef int row_depth(const Index* index) noexcept:
+    """How many leading integers a slice is, if it takes all of the other axes, and else 0."""
+    cdef int i, leading = 0
+    while index.masks.shrink >> leading & 1:
+        leading += 1
+    for i in range(leading, index.count):
+        if index.bounds[STEP][i] != 1 or not (index.masks.begin & index.masks.end) >> i & 1:
+            return 0
+    return leading
+
+
+cdef Tensor read_row(Tensor whole, const Py_ssize_t* coordinates, int count):
+    return run2(GATHER_ND, whole, int64_vector(count, coordinates))
+
+
 cdef Tensor take_slice(Tensor whole, const Index* index):
     cdef PyObject* args[4]
+    if index.masks.shrink == (1ULL << index.count) - 1:
+        return read_row(whole, index.bounds[BEGIN], index.count)
     begin, end = int64_vector(index.count, index.bounds[BEGIN]), int64_vector(index.count, index.bounds[END])
     step = int64_vector(index.count, index.bounds[STEP])
     args[0], args[1], args[2], args[3] = <PyObject*>whole, <PyObject*>begin, <PyObject*>end, <PyObject*>step
@@ -249,17 +266,15 @@ cdef int scatter(Cell cell, Tensor indices, Tensor part) except -1:
     return update(cell, SCATTER, args, 3)
 
 
+cdef int write_row(Cell cell, const Py_ssize_t* coordinates, int count, Tensor row) except -1:
+    return scatter(cell, int64_vector(count, coordinates), row)
+
+
 cdef int write_slice(Cell cell, const Index* index, Tensor part) except -1:
     cdef PyObject* args[5]
-    cdef int leading = 0
-    while index.masks.shrink >> leading & 1:
-        leading += 1
-    cdef unsigned long long trailing = (1ULL << index.count) - (1ULL << leading)
-    cdef bint is_row = index.masks.begin & index.masks.end == trailing
-    for i in range(leading, index.count):
-        is_row = is_row and index.bounds[STEP][i] == 1
-    if is_row:
-        return scatter(cell, int64_vector(leading, index.bounds[BEGIN]), part)
+    cdef int depth = row_depth(index)
+    if depth:
+        return write_row(cell, index.bounds[BEGIN], depth, part)
     cdef Op read = slice_op(index.masks)
     op = slice_updates.get(read)
     if op is None:

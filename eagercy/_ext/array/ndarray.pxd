@@ -40,8 +40,10 @@ cdef Tensor as_tensor(object value)
 cdef Array new_result(Tensor tensor)
 cdef ndarray new_owner(Tensor tensor)
 cpdef object wrap(object value)
+cpdef bint is_constant(Array array) except -1
+cdef bint holds_arrays(object value, int depth) except -1
 
 
 cdef inline Tensor described(Array array):
     """A tensor with the array's dtype, which is constant if the array is."""
-    return array.value if array.value is not None else (<ndarray>array).root.value
+    return array.value if type(array) is not ndarray or (<ndarray>array).root is None else (<ndarray>array).root.value

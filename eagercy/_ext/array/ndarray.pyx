@@ -8,8 +8,8 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.string cimport memcmp
 
 from eagercy._ext.array.layout cimport (
-    Cell, Layout, broadcast, converted, is_constant_tensor, read_part, run, update, whole_layout, with_shape,
-    write_part,
+    Cell, Layout, broadcast, converted, is_constant_tensor, read_part, read_row, run, update, whole_layout, with_shape,
+    write_part, write_row,
 )
 from eagercy._ext.dispatch.apply cimport apply1
 from eagercy._ext.dispatch.capture cimport convert_data
@@ -32,12 +32,18 @@ from eagercy._ext.value.operators cimport (
 from eagercy._ext.value.storage cimport checked_count, next_id
 from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, TensorLike, array_view, host_value, same_shape, shape_of
 
+from functools import partial
+from operator import getitem
+
 import numpy as np
 
 from eagercy._base.lists import private_copy
 from eagercy.errors import InvalidArgumentError, _BadIndexError, _BadTypeError
 
 cnp.import_array()
+
+cdef extern from "Python.h":
+    Py_ssize_t PyNumber_AsSsize_t(object value, PyObject* overflow_error) except? -1
 
 cdef type NUMPY_SCALAR = np.generic
 cdef Op PACK = find_definition("Pack").default(), IDENTITY = find_definition("Identity").default()
@@ -246,10 +252,13 @@ cdef class ndarray(Array):
         return len(self.value) if layout == NULL else layout.dims[0]
 
     def __iter__(self):
-        return map(self.__getitem__, range(len(self)))
+        return map(partial(getitem, self), range(len(self)))
 
     def __getitem__(self, key):
         cdef Layout layout
+        cdef Py_ssize_t position = vector_position(self, key)
+        if position >= 0:
+            return new_result(read_row(self.value, &position, 1))
         cdef int found = locate(self, key, &layout)
         if found == ELEMENT:
             return new_result(read_part(read(root_of(self)), &layout))
@@ -257,7 +266,11 @@ cdef class ndarray(Array):
 
     def __setitem__(self, key, value):
         cdef Layout layout
-        if locate(self, key, &layout) == OTHER:
+        cdef Py_ssize_t position = vector_position(self, key) if type(value) is generic else -1
+        if position >= 0 and read(<Array>value).code == self.value.code:
+            announce_write(self)
+            write_row(self, &position, 1, (<Array>value).value)
+        elif locate(self, key, &layout) == OTHER:
             general.set_item(self, key, value)
         # `a[key] += x` has changed the view already, and then assigns it to itself.
         elif self._readonly or not (type(value) is ndarray and lies_at(<ndarray>value, root_of(self), &layout)):
@@ -510,6 +523,15 @@ def plain_key(key):
     return tuple([plain_entry(item) for item in (key if isinstance(key, tuple) else (key,))])
 
 
+cdef inline Py_ssize_t vector_position(ndarray array, object key) except -2:
+    """The position that an integer picks in a vector that is no view, or -1 for any other case."""
+    if type(key) is not int or array.value is None or array.value.rank != 1 or array.lens is not None:
+        return -1
+    cdef Py_ssize_t position = PyNumber_AsSsize_t(key, NULL), size = array.value.count
+    position += size if position < 0 and size > 0 else 0
+    return position if 0 <= position < size else -1
+
+
 cdef int locate(ndarray array, object key, Layout* layout) except -1:
     """Find where in the root the result of an index lies, if that is an element or a strided part."""
     cdef PyObject* only = <PyObject*>key
@@ -753,6 +775,37 @@ def strided_view(ndarray array not None, Py_ssize_t offset, tuple shape not None
         layout.offset = 0
         for i in range(layout.rank):
             layout.strides[i] = 0
+    return new_view(array, &layout)
+
+
+def reshaped_view(ndarray array not None, shape):
+    """Return a contiguous array in a shape of plain integers, one of which may be -1. Return None for all else."""
+    cdef Layout layout
+    cdef Py_ssize_t size, stride = 1, free = -1
+    cdef int i
+    cdef tuple sizes = shape if type(shape) is tuple else (shape,)
+    if not find_layout(array, &layout) or not layout.count or len(sizes) > MAX_RANK:
+        return None
+    for i in reversed(range(layout.rank)):
+        if layout.dims[i] != 1 and layout.strides[i] != stride:
+            return None
+        stride *= layout.dims[i]
+    layout.rank = len(sizes)
+    for i in range(layout.rank):
+        size = layout.dims[i] = PyNumber_AsSsize_t(sizes[i], NULL) if type(sizes[i]) is int else 0
+        if size == -1 and free < 0:
+            free = i
+        elif size <= 0 or stride % size:
+            return None
+        else:
+            stride //= size
+    if free >= 0:
+        layout.dims[free] = stride
+    elif stride != 1:
+        return None
+    stride = 1
+    for i in reversed(range(layout.rank)):
+        layout.strides[i], stride = stride, stride * layout.dims[i]
     return new_view(array, &layout)
 
 

@@ -190,6 +190,9 @@ cdef inline bint is_number(object value) noexcept:
     return type(value) is float or type(value) is int or type(value) is bool or type(value) is complex
 
 
+cdef ufunc square
+
+
 cdef object operate(Operator which, object a, object b):
     if which >= NEG:
         b = a
@@ -201,6 +204,8 @@ cdef object operate(Operator which, object a, object b):
         first, second = PYTHON_INT if first == BOOL else first, PYTHON_INT if second == BOOL else second
         if which == POW and type(b) is int and b < 0:
             second = PYTHON_FLOAT
+    if which == POW and type(b) is int and b == 2 and first != BOOL and isinstance(a, Array):
+        function, b, second = square, a, first  # As NumPy does, and its gradient costs less.
     cdef Array result = call(function, a, b, first, second)
     if result is None:
         return arrays.general.operate(function._original, (a, b)[:function.inputs])
@@ -229,6 +234,7 @@ def ufunc_for(original):
 
 def set_ufuncs(dict functions not None):
     """Give the function of tensors that stands for each of NumPy's ufuncs."""
+    global square
     ufuncs.update({original: ufunc(original, function) for original, function in functions.items()})
     operators[:] = [ufuncs[original] for original in (
         np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power, np.matmul,
@@ -236,4 +242,4 @@ def set_ufuncs(dict functions not None):
         np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal,
         np.negative, np.absolute, np.invert,
     )]
-    arrays.operate = operate
+    square, arrays.operate = ufuncs[np.square], operate
