@@ -169,3 +169,9 @@ def test_a_power_of_one_half_is_no_square_root(dtype, rows):
             assert_array_equal(result, np.tile([INF, 0, NAN, 2], (rows, 1)))
             assert not np.signbit(result[:, 1]).any()
     assert [float(ec.pow(ec.cast(value, dtype), 0.5)) for value in (-INF, 4.0)] == [INF, 2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_power_of_one_half_finds_one_minus_infinity_anywhere(dtype):
+    for row in np.eye(19, dtype=bool):
+        assert_array_equal(ec.constant(np.where(row, -INF, 4), dtype) ** 0.5, np.where(row, INF, 2))

@@ -3,6 +3,8 @@
 from cpython.ref cimport PyObject
 from cython cimport floating
 from libc.math cimport INFINITY
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 from eagercy._ext.dispatch.elementwise cimport Elementwise, TypedLoop, broadcast_shape, broadcast_strides
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
@@ -23,13 +25,28 @@ cdef Elementwise SQUARE = Elementwise(np.square)
 cdef TypedLoop NUMPY_POWER[2]  # For float32 and float64.
 
 
+cdef inline bint any_sign_bit(const char* data, Py_ssize_t words, uint64_t mask) noexcept nogil:
+    cdef uint64_t[4] block
+    cdef uint64_t bits = 0
+    cdef Py_ssize_t i
+    for i in range(words // 4):
+        memcpy(block, data + i * sizeof(block), sizeof(block))
+        bits |= block[0] | block[1] | block[2] | block[3]
+    return bits & mask != 0
+
+
 cdef void mend_square_roots(floating* exponent, char** pointers, Py_ssize_t count,
                             const Py_ssize_t* steps) noexcept nogil:
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, start = 0, size = sizeof(floating)
     cdef floating x
-    for i in range(count if count and exponent[0] == 0.5 else 0):
+    if not count or exponent[0] != 0.5:
+        return
+    # Most data has no negative value, which whole blocks of 32 bytes show quickly.
+    if steps[0] == size and not any_sign_bit(pointers[0], count * size // 8, 1ULL << 63 | (1ULL << 31) * (size == 4)):
+        start = count - count % (32 // size)
+    for i in range(start, count):
         x = (<floating*>(pointers[0] + i * steps[0]))[0]
-        if x <= 0 and (x == 0 or x == -INFINITY):
+        if x == 0 or x == -INFINITY:
             (<floating*>(pointers[2] + i * steps[2]))[0] = 0 if x == 0 else INFINITY
 
 
