@@ -15,7 +15,7 @@ SMALL_ANGLE = 1e-4  # The eval takes a smaller rotation of the whole hand for no
 
 
 class Hand(NamedTuple):
-    parents: tuple[int, ...]  # A bone comes after its parent, and a root has -1.
+    parents: tuple[int, ...]  # Of each bone. A root has -1.
     relatives: ec.Tensor  # From each bone's frame to its parent's, at rest.
     inverse_absolutes: ec.Tensor  # From the hand's frame to each bone's, at rest.
     vertices: ec.Tensor  # At rest, in homogeneous coordinates.
@@ -41,14 +41,21 @@ def rotation_matrix(vector):
     return ec.cond(angle < SMALL_ANGLE, lambda: identity, rodrigues)
 
 
+def from_root(transforms, parents):
+    """Return the product of the transforms from the root to each bone. Each round doubles the paths that are done."""
+    # One more bone, which does nothing, stands above the roots.
+    transforms, above = ec.concat([transforms, [ec.eye(4, dtype=ec.float64)]], 0), np.array([*parents, -1])
+    while (above >= 0).any():
+        transforms, above = transforms[above] @ transforms, above[above]
+    return transforms[:-1]
+
+
 def posed_vertices(pose, hand):
     bones, angles = len(hand.parents), ec.reshape(pose[6:], [5, 4])
     bends = ec.scatter_nd(BENDING[:, None], ec.reshape(ec.gather(angles, [0, 2, 3], axis=1), [-1]), [bones])
     spreads = ec.scatter_nd(FIRST_BONES[:, None], angles[:, 1], [bones])
-    relatives, absolutes = hand.relatives @ ec.vmap(joint)(bends, spreads), []
-    for parent, relative in zip(hand.parents, ec.unstack(relatives), strict=True):
-        absolutes.append(relative if parent < 0 else absolutes[parent] @ relative)
-    transforms = (ec.stack(absolutes) @ hand.inverse_absolutes)[:, :3]
+    absolutes = from_root(hand.relatives @ ec.vmap(joint)(bends, spreads), hand.parents)
+    transforms = (absolutes @ hand.inverse_absolutes)[:, :3]
     # A vertex goes to the weighted sum of the places where the bones would take it. Each is a column here.
     weighted = ec.reshape(ec.transpose(hand.weights)[:, None] * ec.transpose(hand.vertices), [4 * bones, -1])
     skinned = ec.reshape(ec.transpose(transforms, [1, 0, 2]), [3, 4 * bones]) @ weighted
