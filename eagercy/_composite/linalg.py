@@ -69,7 +69,7 @@ def expm(input: Operand, name: str | None = None) -> Tensor:
     norms = maximum(reduce_max(reduce_sum(abs(stop_gradient(a)), -2, True), -1, True), 0)
     finite = is_finite(norms)
     squarings = where(finite, maximum(ceil(log(norms / _MAX_NORM) / math.log(2)), 0), 0)
-    a = where(finite, a, 0) * cast(0.5**squarings, a.dtype)
+    a = a * cast(where(finite, 0.5**squarings, math.nan), a.dtype)
     one, a2 = _identity_like(a), a @ a
     a4 = a2 @ a2
     powers = [one, a2, a4, a4 @ a2]
@@ -83,7 +83,7 @@ def expm(input: Operand, name: str | None = None) -> Tensor:
 
     start = convert_to_tensor(0, "float64"), diag_part(one), solve(even - odd, 2 * odd)
     _, ones, rest = while_loop(lambda done, *_: done < max_squarings, step, start)
-    return cast(where(finite, diag(ones) + rest, math.nan), x.dtype)
+    return cast(diag(ones) + rest, x.dtype)
 
 
 def _rank_tolerance(x: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from eagercy._ops.basic import RESHAPE, cast, constant, stop_gradient
 from eagercy._ops.indexed_slices import IndexedSlices
 from eagercy._ops.joining import concat
 from eagercy._ops.reductions import EUCLIDEAN_NORM, reduce_max, reduce_min, reduce_sum, reduce_with, widened
-from eagercy._ops.selection import where
+from eagercy._ops.selection import maximum, where
 from eagercy._ops.shaping import squeeze, transpose
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -42,7 +42,7 @@ def power_norm(magnitudes: Tensor, power: float, axis: Any, keepdims: bool) -> T
 
 def shrinkage(length: Tensor) -> Tensor:
     """Return 1, or where a norm has overflowed a factor for the elements that makes it fit."""
-    return cast(where(length == math.inf, 2.0**-32, 1.0), length.dtype)
+    return maximum(cast(length < math.inf, length.dtype), 2.0**-32)
 
 
 def _largest(magnitudes: Tensor, axis: Any, keepdims: bool) -> Tensor:

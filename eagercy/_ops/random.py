@@ -131,7 +131,8 @@ def between(draws: Tensor, minval: Operand, maxval: Operand) -> Tensor:
         if high - minval > _WIDEST_SPAN[draws.dtype.name] and math.isfinite(minval) and math.isfinite(high):
             return 2 * between(draws, minval / 2, high / 2)
         values = scaled(draws, high - minval, minval)
-        return SELECT(values < high, values, minval) if minval != 0 and 0 < high - minval < math.inf else values
+        may_reach = (minval, high) != (0, 1) and 0 < high - minval < math.inf
+        return SELECT(values < high, values, minval) if may_reach else values
     low = convert_to_tensor(minval, draws.dtype)
     span = subtract(high, low)
     values = scaled(draws, span, low)

@@ -153,9 +153,16 @@ def _inexact(data: Operand) -> Tensor:
 
 
 def _sparse(
-    ops: tuple[OpDef, OpDef], data: Operand, indices: Operand, ids: Operand, count: Operand, sparse: bool
+    ops: tuple[OpDef, OpDef],
+    data: Operand,
+    indices: Operand,
+    ids: Operand,
+    count: Operand,
+    sparse: bool,
+    widens: bool = False,
 ) -> Tensor:
     rows = GATHER(data, indices) if sparse else GATHER_V2(data, indices, 0)
+    rows = widened(rows) if widens else rows
     return ops[0](rows, ids) if count is None else ops[1](rows, ids, count)
 
 
@@ -195,5 +202,6 @@ def sparse_segment_sqrt_n(
     sparse_gradient: bool = False,
 ) -> Tensor:
     """Return `sparse.segment_sum` divided by the square root of each segment's size."""
-    totals = sparse_segment_sum(_inexact(data), indices, segment_ids, num_segments, name, sparse_gradient)
-    return _divide_by_sqrt_count(totals, segment_ids)
+    x = _inexact(data)
+    totals = _sparse((SORTED_SUM, UNSORTED_SUM), x, indices, segment_ids, num_segments, sparse_gradient, widens=True)
+    return cast(_divide_by_sqrt_count(totals, segment_ids), x.dtype)

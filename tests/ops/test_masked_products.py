@@ -36,6 +36,7 @@ MODELS = {
     "qr": (lambda x, w: la.qr(x + w + EYE).r, (3, 3, 3), (3, 3)),
     "lu": (lambda x, w: la.lu(x + w + EYE).lu, (3, 3, 3), (3, 3)),
     "sqrtm": (lambda x, w: la.sqrtm(x + w + EYE), (3, 3, 3), (3, 3)),
+    "expm": (lambda x, w: la.expm(x + w + EYE), (3, 3, 3), (3, 3)),
     "lstsq": (lambda x, w: la.lstsq(w + EYE, x), (3, 3, 1), (3, 3)),
 }
 
@@ -80,7 +81,7 @@ def test_a_masked_infinity_in_other_dtypes(name, dtype):
     assert_allclose(*(ec.cast(slope(w, x), "complex128") for x in (spoiled, clean)), rtol=1e-2, equal_nan=False)
 
 
-@pytest.mark.parametrize("name", ["matmul", "conv", "solve", "triangular", "inv", "slogdet"])
+@pytest.mark.parametrize("name", ["matmul", "conv", "solve", "triangular", "inv", "slogdet", "expm"])
 def test_a_nan_that_is_not_masked_still_shows(name):
     model, *shapes = MODELS[name]
     x, w = np.full(shapes[0], np.nan), np.ones(shapes[1])

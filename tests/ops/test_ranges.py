@@ -131,6 +131,16 @@ def test_long_sums_do_not_drift(total, dtype):
     assert_allclose(complex(total(ec.constant(x))), COUNT * complex(x[0]), rtol=4 * np.finfo(dtype).eps)
 
 
+def test_the_mean_of_a_long_window():
+    assert ec.nn.avg_pool1d(ec.fill([1, COUNT, 1], 0.1), COUNT, 1, "VALID") == np.float32(0.1)
+
+
+def test_a_half_precision_total_that_fits_once_it_is_divided():
+    x = ec.ones([COUNT], "float16")
+    for total in (ec.math.unsorted_segment_sqrt_n(x, ZEROS, 1), ec.sparse.segment_sqrt_n(x, ZEROS, ZEROS)):
+        assert_allclose(total, [COUNT**0.5], rtol=1e-3)
+
+
 def test_running_sums_of_many_columns():
     x = np.arange(2 * 3 * 1025, dtype=np.float32).reshape(2, 3, 1025)
     assert_array_equal(ec.cumsum(x, 1), x.cumsum(1))
@@ -184,6 +194,10 @@ def test_uniform_never_reaches_maxval(dtype):
             values, counts = np.unique(ec.cast(draw([4000], *bounds, dtype), "float64"), return_counts=True)
             assert_array_equal(values - low, [0, 0.25, 0.5, 0.75])
             assert counts.min() > 800
+
+
+def test_uniform_stays_below_a_subnormal_maxval():
+    assert ec.reduce_max(ec.random.uniform([1000], 0, 1e-6, "float16")) < ec.constant(1e-6, "float16")
 
 
 def test_uniform_over_a_span_that_does_not_fit():

@@ -148,3 +148,15 @@ def test_sqrtm_is_smooth_at_tied_eigenvalues():
         slope = ec.grad(lambda x: ec.reduce_sum(la.sqrtm(x) * WEIGHTS))
         assert_allclose(ec.jvp(la.sqrtm, [x], [WEIGHTS])[1], difference(la.sqrtm, x, WEIGHTS), atol=1e-8)
         assert_allclose(ec.jvp(slope, [x], [WEIGHTS])[1], difference(slope, x, WEIGHTS), atol=1e-8)
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_checking_numerics_finds_no_nan_where_the_derivative_exists(name):
+    ec.debugging.enable_check_numerics()
+    try:
+        assert_allclose(slopes(VALUES[name], np.diag([2.0, 3, 5])), np.eye(3))
+        assert np.isfinite(slopes(lambda x: VECTORS["svd_u" if name == "svd" else name](x) ** 2, WEIGHTS)).all()
+        if name != "eig":
+            assert_allclose(slopes(VALUES[name], np.eye(3)), np.eye(3))
+    finally:
+        ec.debugging.disable_check_numerics()

@@ -110,15 +110,16 @@ cdef int check_finite(Tensor x) except -1:
     return 0
 
 
-cdef tuple set_aside_nan(Tensor a):
-    """The matrices, with the identity for each that holds a NaN, and a mask of those or None.
+cdef object nan_matrices(Tensor a):
+    """A mask of the matrices that hold a NaN, or None if all are finite."""
+    return None if is_finite(a) else np.isnan(array_view(a)).any((-2, -1))
 
-    LAPACK's search for a pivot can pass over a NaN, and then take the matrix for singular.
-    """
-    if is_finite(a):
-        return a, None
-    spoiled = np.isnan(array_view(a)).any((-2, -1))
-    return tensor_of(np.where(spoiled[..., None, None], np.eye(rows(a)), array_view(a)), a.code), spoiled
+
+cdef Tensor set_aside(Tensor a, spoiled):
+    """Put the identity in their place. LAPACK's search for a pivot can pass over a NaN, and then find none."""
+    if spoiled is None:
+        return a
+    return tensor_of(np.where(spoiled[..., None, None], np.eye(rows(a)), array_view(a)), a.code)
 
 
 cdef Tensor restore_nan(Tensor result, spoiled, int core_rank):
@@ -192,13 +193,11 @@ cdef class Solve(Lapack):
         cdef Tensor left, right
         left, right = broadcast_system(adjoint_of(a) if self.adjoint else a, b)
         cdef Tensor out = new_tensor(a.code, right.rank, right.dims)
-        cdef bint finite = is_finite(a)
-        spoiled = None
-        if not finite:
-            left, spoiled = set_aside_nan(left)
+        spoiled = nan_matrices(left)
+        left = set_aside(left, spoiled)
         check(call_lapack(SOLVE, (left, right, out), rows(a), columns(b)), a, "is singular, so not invertible")
         out = restore_nan(out, spoiled, 2)
-        if finite or not self.zero_wins:
+        if spoiled is None or not self.zero_wins:
             return out
         return tensor_of(np.where(array_view(right).any(-2, keepdims=True), array_view(out), 0), a.code)
 
@@ -206,7 +205,8 @@ cdef class Solve(Lapack):
 cdef class Inverse(Solve):
     cdef object compute(self, Tensor a, Tensor b):
         cdef Tensor out = new_tensor(a.code, a.rank, a.dims)
-        a, spoiled = set_aside_nan(a)
+        spoiled = nan_matrices(a)
+        a = set_aside(a, spoiled)
         check(call_lapack(INVERSE, (a, out), rows(a), rows(a)), a, "is singular, so not invertible")
         out = restore_nan(out, spoiled, 2)
         return adjoint_of(out) if self.adjoint else out
@@ -335,7 +335,8 @@ cdef class Determinant(Lapack):
         if a.count == 0:
             return ones_per_matrix(a)
         cdef Tensor out = new_stack(a, a.code, 0, 0, 0)
-        a, spoiled = set_aside_nan(a)
+        spoiled = nan_matrices(a)
+        a = set_aside(a, spoiled)
         call_lapack(DET, (a, out), rows(a), rows(a))
         return restore_nan(out, spoiled, 0)
 
@@ -344,7 +345,8 @@ cdef class LogDeterminant(Lapack):
     cdef object compute(self, Tensor a, Tensor b):
         cdef Tensor sign = new_stack(a, a.code, 0, 0, 0) if a.count else ones_per_matrix(a)
         cdef Tensor log = new_stack(a, real_code(a.code), 0, 0, 0)
-        a, spoiled = set_aside_nan(a)
+        spoiled = nan_matrices(a)
+        a = set_aside(a, spoiled)
         call_lapack(SLOGDET, (a, sign, log), rows(a), rows(a))
         return [restore_nan(sign, spoiled, 0), restore_nan(cast_data(log, a.code), spoiled, 0)]
 

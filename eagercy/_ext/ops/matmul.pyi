@@ -1,6 +1,6 @@
-from typing_extensions import disjoint_base
+from typing import final
 
 from eagercy._ext.dispatch.opdef import Kernel
 
-@disjoint_base
+@final
 class MatMul(Kernel): ...

@@ -1,5 +1,6 @@
 """The matrix product: our own kernel where it is faster, and else the loop of NumPy's matmul, which is its BLAS."""
 
+cimport cython
 from cpython.ref cimport PyObject
 from libc.string cimport memset
 
@@ -91,6 +92,7 @@ cdef inline bint is_unspoiled(Tensor out, Py_ssize_t rows, Py_ssize_t columns) n
     return not is_inexact(out.code) or is_finite(out)
 
 
+@cython.final
 cdef class MatMul(Kernel):
     """Batch axes broadcast. With `vectors`, an operand of rank 1 is treated as NumPy's matmul treats it.
 
@@ -106,6 +108,27 @@ cdef class MatMul(Kernel):
         self.adjoint_a, self.adjoint_b, self.vectors, self.zero_wins = adjoint_a, adjoint_b, vectors, zero_wins
 
     cdef object run(self, Op op, PyObject** args, Py_ssize_t n):
+        cdef Tensor x = <Tensor>args[0], y = <Tensor>args[1]
+        cdef int code = x.code
+        if x.rank != 2 or y.rank != 2 or code != FLOAT32 and code != FLOAT64:
+            return self.run_any(op, args, n)
+        # Two small real matrices are the usual case, and go straight to our own kernel.
+        cdef bint flip_a = self.transpose_a, flip_b = self.transpose_b
+        cdef Py_ssize_t size = itemsize(code), depth = x.dims[not flip_a]
+        cdef Py_ssize_t[2] dims = [x.dims[flip_a], y.dims[not flip_b]]
+        cdef Py_ssize_t[2] a = [x.dims[1] * size, size]
+        cdef Py_ssize_t[2] b = [y.dims[1] * size, size]
+        if depth != y.dims[flip_b] or not 0 < <double>x.count * dims[1] < NOGIL_WORK:
+            return self.run_any(op, args, n)
+        cdef Tensor out = new_tensor(code, 2, dims)
+        if not lib.gemm(code, dims[0], dims[1], depth, x.data, a[flip_a], a[not flip_a], y.data, b[flip_b],
+                        b[not flip_b], out.data):
+            return self.run_any(op, args, n)
+        if self.zero_wins and not is_unspoiled(out, dims[0], dims[1]):
+            return without_zero_terms(op, args, n, 0, 1, out)
+        return out
+
+    cdef object run_any(self, Op op, PyObject** args, Py_ssize_t n):
         cdef Tensor x = <Tensor>args[0], y = <Tensor>args[1]
         cdef Matrix a, b
         cdef Py_ssize_t dims[MAX_RANK]

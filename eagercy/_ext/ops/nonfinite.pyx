@@ -2,34 +2,40 @@
 
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from cython cimport floating
+from libc.math cimport NAN
 
 from eagercy._ext.dispatch.opdef cimport Op
-from eagercy._ext.kernels.finite cimport all_finite
+from eagercy._ext.kernels.finite cimport strided_sum
 from eagercy._ext.kernels.native cimport EC_SUM, lib
 from eagercy._ext.ops.common cimport ensure_dtype
 from eagercy._ext.value.convert cimport EXACT, from_data
-from eagercy._ext.value.dtype cimport COMPLEX_KIND, FLOAT32, NO_DTYPE, kind, real_code
+from eagercy._ext.value.dtype cimport COMPLEX_KIND, FLOAT32, FLOAT64, NO_DTYPE, kind, real_code
 from eagercy._ext.value.tensor cimport Tensor, array_view
 
 import numpy as np
 
 cdef enum:
-    LONG = 32  # From this many numbers on, a vectorised sum is the quickest test.
+    LONG = 64  # From this many numbers on, the vectorised sum is quicker.
+
+
+cdef inline bint all_finite(const floating* x, Py_ssize_t count) noexcept:
+    cdef floating total = NAN
+    cdef Py_ssize_t i
+    if count < LONG:
+        total = strided_sum(x, count, 1)
+    else:
+        lib.reduce(EC_SUM, FLOAT32 if floating is float else FLOAT64, x, &total, 1, count, 1)
+    for i in range(0 if total - total == 0 else count):
+        if x[i] - x[i] != 0:
+            return False
+    return True
 
 
 cdef bint is_finite(Tensor x) noexcept:
     """Whether a tensor of single or double precision, real or complex, holds no inf or NaN."""
     cdef Py_ssize_t count = x.count * (2 if kind(x.code) == COMPLEX_KIND else 1)
-    cdef int code = real_code(x.code)
-    cdef float single
-    cdef double twice
-    if code == FLOAT32:
-        if count >= LONG and lib.reduce(EC_SUM, code, x.data, &single, 1, count, 1) == 0 and single - single == 0:
-            return True
-        return all_finite(<float*>x.data, count, 1)
-    if count >= LONG and lib.reduce(EC_SUM, code, x.data, &twice, 1, count, 1) == 0 and twice - twice == 0:
-        return True
-    return all_finite(<double*>x.data, count, 1)
+    return all_finite(<float*>x.data, count) if real_code(x.code) == FLOAT32 else all_finite(<double*>x.data, count)
 
 
 cdef Tensor tensor_of(object array, int code):

@@ -22,6 +22,7 @@ from eagercy.errors import InvalidArgumentError, ResourceExhaustedError
 
 cdef enum:
     NOGIL_WORK = 1 << 18
+    LONG_WINDOW = 1024  # The mean of more elements would drift in single precision.
 
 cdef enum FilterLayout:
     NO_FILTER
@@ -312,6 +313,8 @@ cdef class AveragePool(Sliding):
             copy_shape(&s.input, x)
             self.fit(&s)
             x = self.image(x)
+            if <double>s.window.size[0] * s.window.size[1] * s.window.size[2] > LONG_WINDOW:
+                x = ensure_dtype(x, FLOAT64)
             out = y = new_tensor(x.code, s.output.rank, s.output.dims)
         else:
             read_shape(&s.input, x, "shape of the input", None)

@@ -16,13 +16,11 @@ from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.ops import linalg as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes
-from eagercy._ops.arithmetic import ZERO_MUL, add_n
-from eagercy._ops.basic import EXPAND_DIMS, cast, shape_of, zeros_like
+from eagercy._ops.basic import EXPAND_DIMS, cast, shape_of
 from eagercy._ops.linalg import ties
-from eagercy._ops.linalg.matrices import BAND_PART, CROP_OR_PAD, DIAG, DIAG_PART, SET_DIAG, adjoint, split_shape
+from eagercy._ops.linalg.matrices import BAND_PART, CROP_OR_PAD, DIAG, DIAG_PART, adjoint, split_shape
 from eagercy._ops.linalg.solvers import INEXACT, divided_by_upper
 from eagercy._ops.matmul import zero_matmul
-from eagercy._ops.selection import SELECT
 from eagercy._ops.sizes import sizes_of
 
 _FULL = "full_matrices: bool = False"
@@ -53,10 +51,6 @@ def _real(x: Tensor) -> Tensor:
     return cast(x, x.dtype.real_dtype)
 
 
-def _times(x: Tensor, reciprocals: Tensor) -> Tensor:
-    return ZERO_MUL(x, cast(reciprocals, x.dtype))
-
-
 def _extend_to_full(tangent: Tensor, leading: Tensor, full: Tensor) -> Tensor:
     """Extend the tangent of a basis's leading columns. The others move only to stay orthogonal to those."""
     shape = shape_of(full)
@@ -69,20 +63,20 @@ def _transposed(jvp: Callable[..., Any], g: list[Tensor], out: list[Tensor], a: 
     return gradient
 
 
-def _eigh_reciprocals(values: Tensor) -> Tensor:
-    return ties.reciprocal_gaps(_real(values), ties.rounding_error(values))
+def _gaps(values: Tensor) -> ties.Divisors:
+    return ties.Divisors(ties.gaps(_real(values)), ties.rounding_error(values), ties.off_diagonal(values))
 
 
 def _eigh_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, compute_v: bool) -> list[Any]:
     values, v = out if compute_v else EIGH(a)
     lower = BAND_PART(tangents[0], -1, 0) - 0.5 * BAND_PART(tangents[0], 0, 0)
     projected = zero_matmul(v, zero_matmul(lower + adjoint(lower), v), adjoint_a=True)
-    # The zeros on the diagonal of the reciprocals fix the vectors' phases.
-    return [DIAG_PART(projected), zero_matmul(v, _times(projected, _eigh_reciprocals(values))) if compute_v else None]
+    # The zeros on the quotients' diagonal fix the vectors' phases.
+    return [DIAG_PART(projected), zero_matmul(v, _gaps(values).divide(projected)) if compute_v else None]
 
 
 def _eigh_grad(g: list[Tensor], out: list[Tensor], a: Tensor, compute_v: bool) -> Tensor:
-    undefined = ties.undefined_slope(ties.gaps(g[0]), _eigh_reciprocals(out[0]))
+    undefined = _gaps(out[0]).undefined_slope(ties.gaps(g[0]))
     return BAND_PART(_transposed(_eigh_jvp, g, out, a, compute_v=compute_v) + undefined, -1, 0)
 
 
@@ -90,13 +84,12 @@ def _pair_sums(x: Tensor) -> Tensor:
     return EXPAND_DIMS(x, -2) + EXPAND_DIMS(x, -1)
 
 
-def _svd_reciprocals(s: Tensor, a: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return the reciprocals of the values' gaps and sums, and those of the values for a tall and for a wide matrix."""
-    error, (m, n) = ties.rounding_error(s), sizes_of(a)[-2:]
-    sums, alone = (ties.reciprocal_or_nan(x, error) for x in (_pair_sums(s), EXPAND_DIMS(s, -2)))
-    # The terms that are left out are zero but for rounding, which a small value would magnify.
-    sums = sums if a.dtype.is_complex else SET_DIAG(sums, zeros_like(s))
-    return ties.reciprocal_gaps(s, error), sums, SELECT(m > n, alone, 0), SELECT(m < n, alone, 0)
+def _svd_divisors(s: Tensor, a: Tensor) -> tuple[ties.Divisors, ...]:
+    """Return the values' gaps and sums, and the values themselves for a tall and for a wide matrix."""
+    error, row, (m, n) = ties.rounding_error(s), EXPAND_DIMS(s, -2), sizes_of(a)[-2:]
+    # The terms that go unused are zero but for rounding, which a small value would magnify.
+    sums = ties.Divisors(_pair_sums(s), error, ties.off_diagonal(s) | a.dtype.is_complex)
+    return _gaps(s), sums, ties.Divisors(row, error, m > n), ties.Divisors(row, error, m < n)
 
 
 def _svd_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, compute_uv: bool, full_matrices: bool) -> list[Any]:
@@ -108,18 +101,18 @@ def _svd_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, compute_uv: b
     ds = _real(DIAG_PART(projected))
     if not compute_uv:
         return [ds, None, None]
-    projected_h, (gaps, sums, tall, wide) = adjoint(projected), _svd_reciprocals(s, a)
-    hermitian, skew = _times(0.5 * (projected + projected_h), gaps), _times(0.5 * (projected - projected_h), sums)
-    du = zero_matmul(u, hermitian + skew) + _times(da_v - zero_matmul(u, projected), tall)
+    projected_h, (gaps, sums, tall, wide) = adjoint(projected), _svd_divisors(s, a)
+    hermitian, skew = gaps.divide(0.5 * (projected + projected_h)), sums.divide(0.5 * (projected - projected_h))
+    du = zero_matmul(u, hermitian + skew) + tall.divide(da_v - zero_matmul(u, projected))
     dv = zero_matmul(v, hermitian - skew)
-    dv += _times(zero_matmul(da, u, adjoint_a=True) - zero_matmul(v, projected_h), wide)
+    dv += wide.divide(zero_matmul(da, u, adjoint_a=True) - zero_matmul(v, projected_h))
     return [ds, _extend_to_full(du, u, out[1]), _extend_to_full(dv, v, out[2])] if full_matrices else [ds, du, dv]
 
 
 def _svd_grad(g: list[Tensor], out: list[Tensor], a: Tensor, **attrs: bool) -> Tensor:
-    gaps, sums, tall, wide = _svd_reciprocals(out[0], a)
-    terms = [(ties.gaps(g[0]), gaps), (_pair_sums(g[0]), sums), (EXPAND_DIMS(g[0], -2), tall + wide)]
-    undefined = add_n(ties.undefined_slope(*term) for term in terms)
+    gaps, sums, tall, wide = _svd_divisors(out[0], a)
+    undefined = gaps.undefined_slope(ties.gaps(g[0])) + sums.undefined_slope(_pair_sums(g[0]))
+    undefined += tall.undefined_slope(EXPAND_DIMS(g[0], -2)) + wide.undefined_slope(EXPAND_DIMS(g[0], -2))
     return _transposed(_svd_jvp, g, out, a, **attrs) + cast(undefined, a.dtype)
 
 

@@ -31,19 +31,20 @@ def _shapes(x: AbstractTensor) -> list[Sizes]:
     return [(*batch, n), (*batch, n, n)]
 
 
-def _reciprocals(out: list[Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the reciprocals of the gaps, and which values are defective: tied, and with too few vectors."""
+def _gaps(out: list[Tensor], x: Tensor) -> tuple[ties.Divisors, Tensor]:
+    """Return the conjugate gaps, and which values are defective: tied, and with too few vectors."""
     values, vectors = map(stop_gradient, out)
     # Rounding moves a value further by its condition number. The scale is one that balancing the matrix keeps.
     conditions = EUCLIDEAN_NORM(INVERSE(vectors), -1)
     roots = sqrt(abs(stop_gradient(x)))
     error = ties.rounding_error(maximum(abs(values), MAX(roots * matrix_transpose(roots), -1)))
-    reciprocals = ties.reciprocal_gaps(out[0], error * minimum(*(EXPAND_DIMS(conditions, axis) for axis in (-1, -2))))
+    error *= minimum(EXPAND_DIMS(conditions, -1), EXPAND_DIMS(conditions, -2))
+    gaps = ties.Divisors(ties.gaps(conj(out[0])), error, ties.off_diagonal(values))
     is_large = conditions > float(np.finfo(conditions.dtype.name).eps) ** (-1 / 3)
-    return reciprocals, ANY(reciprocals != reciprocals, -1) & is_large
+    return gaps, ANY(gaps.is_tied, -1) & is_large
 
 
-def _linear_grad(g: list[Tensor], out: list[Tensor], x: Tensor, reciprocals: Tensor, is_defective: Tensor) -> Tensor:
+def _linear_grad(g: list[Tensor], out: list[Tensor], x: Tensor, gaps: ties.Divisors, is_defective: Tensor) -> Tensor:
     vectors = out[1]
     # LAPACK scales each vector to length 1 and picks the phase that makes its largest element real. So the parts of
     # the gradient that would change its length or that element's phase are projected out.
@@ -52,18 +53,17 @@ def _linear_grad(g: list[Tensor], out: list[Tensor], x: Tensor, reciprocals: Ten
     phase_term = COMPLEX(0, ZERO_DIV(largest, REAL(vectors)) * IMAG(overlap))
     inner = zero_matmul(vectors, g[1] - vectors * REAL(overlap) - phase_term, adjoint_a=True)
     diagonal = ZERO_MUL(g[0], cast(SELECT(is_defective, math.nan, 1.0), g[0].dtype))
-    inner = SET_DIAG(ZERO_MUL(inner, conj(reciprocals)), diagonal)
+    inner = SET_DIAG(gaps.divide(inner), diagonal)
     return cast(SOLVE(vectors, zero_matmul(inner, vectors, adjoint_b=True), adjoint=True), x.dtype)
 
 
 def _grad(g: list[Tensor], out: list[Tensor], x: Tensor) -> Tensor:
-    reciprocals, is_defective = _reciprocals(out, x)
-    undefined = ties.undefined_slope(ties.gaps(g[0]), reciprocals)
-    return _linear_grad(g, out, x, reciprocals, is_defective) + cast(undefined, x.dtype)
+    gaps, is_defective = _gaps(out, x)
+    return _linear_grad(g, out, x, gaps, is_defective) + cast(gaps.undefined_slope(ties.gaps(g[0])), x.dtype)
 
 
 def _jvp(tangents: list[Tensor], out: list[Tensor], x: Tensor) -> list[Any]:
-    found = _reciprocals(out, x)
+    found = _gaps(out, x)
     return transpose(lambda g: _linear_grad(g, out, x, *found), tangents, out)
 
 

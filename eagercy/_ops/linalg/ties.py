@@ -1,7 +1,7 @@
 """Eigenvalues and singular values that tie, where a decomposition has no derivative.
 
-Rounding splits a tie, and dividing by what is left of the gap would give a finite, wrong result. So a gap that is
-within rounding has the reciprocal NaN. Rules multiply by it with `ZeroMul`, and unused vectors then do no harm.
+Rounding splits a tie, and dividing by what is left of the gap would give a finite, wrong result. So dividing by a gap
+that is within rounding gives NaN. Zero still wins, so vectors that go unused do no harm.
 """
 
 from __future__ import annotations
@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 
 from eagercy._ext.value.tensor import Tensor
-from eagercy._ops.arithmetic import ZERO_MUL
-from eagercy._ops.basic import EXPAND_DIMS, cast, stop_gradient, zeros_like
-from eagercy._ops.linalg.matrices import SET_DIAG
+from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_DIV, ZERO_MUL
+from eagercy._ops.basic import EXPAND_DIMS, cast, ones_like, stop_gradient
+from eagercy._ops.linalg.matrices import DIAG
 from eagercy._ops.reductions import MAX, SUM
 from eagercy._ops.selection import SELECT
 
@@ -25,28 +25,32 @@ def rounding_error(values: Tensor) -> Tensor:
     return largest * _ROUNDING[largest.dtype.name]
 
 
-def reciprocal_or_nan(x: Tensor, error: Tensor) -> Tensor:
-    """Return `1 / x`, or NaN where `x` is zero to within `error`."""
-    return 1 / SELECT(abs(x) <= error, math.nan, x)
-
-
 def gaps(values: Tensor) -> Tensor:
     """Return the matrix of `values[j] - values[i]`."""
     return EXPAND_DIMS(values, -2) - EXPAND_DIMS(values, -1)
 
 
-def reciprocal_gaps(values: Tensor, error: Tensor) -> Tensor:
-    """Return the reciprocals of `gaps`, with NaN for ties and zeros on the diagonal."""
-    return SET_DIAG(reciprocal_or_nan(gaps(values), error), zeros_like(values))
+def off_diagonal(values: Tensor) -> Tensor:
+    """Return the mask of the pairs of two different positions."""
+    return DIAG(ones_like(values)) == 0
 
 
-def undefined_slope(numerators: Tensor, reciprocals: Tensor) -> Tensor:
-    """Return a zero for each matrix, whose slope in a numerator is NaN where the reciprocal is.
+class Divisors:
+    """Matrices to divide by where `is_used` holds. An element within `error` of zero is a tie."""
 
-    The second derivatives of the values divide differences of their gradient by the gaps. At a tie that is 0 / 0 if
-    the gradient is zero there, and zero would win. Added to the first derivative, this makes it NaN unless that
-    gradient stays zero.
-    """
-    is_tied = reciprocals != reciprocals
-    slopes = cast(SELECT(is_tied, math.nan, 0.0), numerators.dtype)
-    return SUM(ZERO_MUL(numerators - stop_gradient(numerators), slopes), [-2, -1], keep_dims=True)
+    def __init__(self, values: Tensor, error: Tensor, is_used: Tensor) -> None:
+        self.values, self.is_tied = SELECT(is_used, values, 0), is_used & (abs(values) <= error)
+
+    def divide(self, x: Tensor) -> Tensor:
+        """Return the quotients, with zeros where the divisor is not used."""
+        return ZERO_MUL(x, cast(DIV_NO_NAN(1, SELECT(self.is_tied, math.nan, self.values)), x.dtype))
+
+    def undefined_slope(self, numerators: Tensor) -> Tensor:
+        """Return a zero for each matrix, whose slope in a numerator is NaN at a tie and otherwise zero.
+
+        The second derivatives of the values divide differences of their gradient by the gaps. At a tie that is 0 / 0
+        if the gradient is zero there, and zero would win. Added to the first derivative, this makes the second NaN
+        unless that gradient stays zero. The NaN is inf - inf, so that the first derivative meets none.
+        """
+        zeros, divisors = numerators - stop_gradient(numerators), cast(~self.is_tied, numerators.dtype)
+        return SUM(ZERO_DIV(zeros, divisors) + ZERO_DIV(-zeros, divisors), [-2, -1], keep_dims=True)
