@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
+from eagercy._compile.nan_checks import outputs_to_check
 from eagercy._compile.sparse_sums import merge_sparse_sums
 from eagercy._ext.dispatch.opdef import Op, prepare
 from eagercy._ext.program.fusion import (
@@ -292,8 +293,10 @@ class _Planner:
         locations = {value: (slot, 0) for slot, value in enumerate(inputs + outputs, 1)}
         view_sources: dict[int, int] = {}  # A view that stays inside the block shares its source's memory.
         operations: list[Any] = []
+        checked = outputs_to_check(self.graph, run, outputs)
         for node in run:
             operation, operands, sizes, strides = self._block_operation(node) or ("kernel", node.inputs, (), [])
+            operation = "matmul" if operation == "finite matmul" and checked is not None else operation
             operands = tuple(view_sources.get(i, i) for i in operands)
             if operation == "view" and node.outputs[0] not in locations:
                 view_sources[node.outputs[0]] = operands[0]
@@ -320,6 +323,7 @@ class _Planner:
                 operation, places = KernelCall(node.op, described[: len(operands)], described[len(operands) :]), []
             source, target = self.dtypes[(operands or node.outputs)[-1]], self.dtypes[node.outputs[0]]
             calls.append((operation, source, target, sizes, places, strides))
+        calls += [("finite", *[self.dtypes[i]] * 2, (self.counts[i], 1), [locations[i]] * 3, []) for i in checked or ()]
         return Block(calls, self._placeholders(inputs), self._placeholders(outputs), fallback, arena_bytes)
 
     def _aligned_bytes(self, value: int) -> int:

@@ -240,17 +240,26 @@ def _minus_max(xp: Any, x: Any) -> Any:
     return x - xp.max(x, axis=checked_axis(-1, x.ndim), keepdims=True)
 
 
+def _other_weights(xp: Any, shifted: Any) -> Any:
+    """Return the sum of `exp(shifted)` less the peak's 1, which would round the others away."""
+    is_peak = xp.astype(shifted == 0, shifted.dtype)
+    return xp.sum(xp.exp(shifted) - is_peak, axis=-1, keepdims=True) + (xp.sum(is_peak, axis=-1, keepdims=True) - 1)
+
+
 @_lowers("LogSoftmax")
 def _log_softmax(xp: Any, x: Any) -> Any:
     shifted = _minus_max(xp, x)
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
+    return shifted - xp.log1p(_other_weights(xp, shifted))
 
 
 @_lowers("SoftmaxCrossEntropyGrad")
 def _cross_entropy_slope(xp: Any, x: Any, labels: Any) -> Any:
     if x.shape != labels.shape:
         raise Unsupported
-    return _zero_mul(xp, xp.sum(labels, axis=-1, keepdims=True), _softmax(xp, x)) - labels
+    shifted, mass = _minus_max(xp, x), xp.sum(labels, axis=-1, keepdims=True)
+    others = _other_weights(xp, shifted)
+    excess = _zero_mul(xp, mass, xp.exp(shifted)) - labels - _zero_mul(xp, labels, others)
+    return _zero_mul(xp, excess, 1 / (1 + others))
 
 
 @_lowers("Softmax")

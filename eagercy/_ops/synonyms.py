@@ -30,7 +30,6 @@ define_op(
     infer=lambda x, y, **attrs: product_shape(x, y, **_flags(**attrs)),
     batching=batching.stacks(2),
     grad=lambda g, out, x, y, **attrs: product_grad(g, out, x, y, **_flags(**attrs)),
-    linear="each",
 )
 
 for _name, _dtypes, _kernel in [("ZerosLike", "type", zeros_like), ("OnesLike", "{bool, numeric}", ones_like)]:

@@ -124,3 +124,13 @@ def test_a_dtype_that_the_library_narrows_stays_on_the_host(value):
         variable = ec.Variable(np.full(80, value))
         variable.assign_add(ec.constant(np.full(80, value)) * 1)
         assert (variable.tolist()[0], ec.ones([3]).backing_device) == (2 * value, device.name)
+
+
+def test_masks_ranges_and_tails_hold_on_a_device(name):
+    with ec.device(name):
+        rows = ec.constant([[1.0, 2.0], [np.nan, 1.0]])
+        masked = ec.grad(lambda w: ec.reduce_sum(ec.where([True, False], rows @ w, 0.0)))(ec.ones([2]))
+        length = ec.norm(ec.constant([3e30, 4e30]))
+        loss, slope = ec.value_and_grad(lambda x: -ec.nn.log_softmax(x)[0])(ec.constant([30.0, 0.0]))
+    assert_allclose([*masked.numpy(), length.numpy()], [1, 2, 5e30], rtol=1e-6)
+    assert_allclose([loss.numpy(), *slope.numpy()], np.exp(-30) * np.array([1, -1, 1]), rtol=1e-5)

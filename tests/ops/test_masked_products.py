@@ -105,6 +105,8 @@ def test_the_product_is_a_sum_of_zero_products(shape):
 def test_a_tangent_of_zero_wins():
     w = np.array([[np.nan, 1.0], [2.0, 3.0]])
     assert_array_equal(ec.jvp(lambda x: x @ w, [np.ones((1, 2))], [np.array([[0.0, 1]])])[1], [[2, 3]])
+    batched = ec.jvp(lambda x: ec.raw_ops.BatchMatMulV2(x=x, y=w), [np.ones((1, 2))], [np.array([[0.0, 1]])])
+    assert_array_equal(batched[1], [[2, 3]])
     convolved = ec.jvp(lambda x: ec.nn.conv1d(x, w[None], 1, "SAME"), [np.ones((1, 1, 2))], [np.array([[[0.0, 1]]])])
     assert_array_equal(convolved[1], [[[2, 3]]])
 
@@ -116,6 +118,20 @@ def test_masked_steps_of_a_traced_loop():
         return ec.foldl(lambda total, each: total + ec.where(each[1], each[0] @ w, 0.0), (rows, KEEP), np.zeros((1, 1)))
 
     assert_array_equal(ec.function(ec.grad(lambda w: loss(w)[0, 0]))(np.ones((2, 1))), [[4], [7]])
+
+
+@pytest.mark.parametrize("finish", [lambda slope: slope, lambda slope: ec.maximum(slope, 0) > 0])
+def test_a_long_traced_chain_of_products(finish):
+    def loss(w, h):
+        for _ in range(8):
+            h = ec.tanh(h @ w)
+        return h
+
+    def slope(w, h):
+        return finish(ec.vjp(lambda w: loss(w, h), w)[1](ec.constant([[1.0, 1], [0, 0]]))[0])
+
+    w, h = ec.constant([[0.5, 0.25], [0.125, 0.75]]), ec.constant([[1.0, 2], [np.nan, 1]])
+    assert_allclose(ec.function(slope)(w, h), slope(w, ec.where(h == h, h, 0)), rtol=1e-5)
 
 
 def test_the_rows_of_a_triangular_system_before_a_nan():

@@ -8,7 +8,7 @@ cdef enum:
     OPERANDS = 4  # Three inputs and an output.
 
 cdef enum Kind:
-    LOOP, CAST, COPY, GEMM, FINITE_GEMM, KERNEL
+    LOOP, CAST, COPY, GEMM, FINITE_GEMM, FINITE, KERNEL
 
 # One call of an inner loop, a cast, a matrix product or a kernel.
 ctypedef struct LoopCall:

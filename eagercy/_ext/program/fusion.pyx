@@ -139,7 +139,8 @@ cdef class KernelCall:
 cdef class LoopSequence(Action):
     """Each call is given as `(operation, source dtype, target dtype, sizes, locations, strides)`.
 
-    `operation` is an elementwise op, "cast", "matmul", a KernelCall, or "finite matmul", which declines inf and NaN.
+    `operation` is an elementwise op, "cast", "matmul" or a KernelCall. "finite" declines an output that holds an inf
+    or a NaN, and "finite matmul" a product of such operands.
     A location is `(slot, offset)`, and the last is the output's.
     """
 
@@ -170,8 +171,8 @@ cdef class LoopSequence(Action):
                 call.kind, call.function, call.data = LOOP, loop.function, loop.data
             elif type(operation) is KernelCall:
                 call.kind, call.data = KERNEL, <void*>operation
-            elif operation in ("matmul", "finite matmul"):
-                call.kind = GEMM if operation == "matmul" else FINITE_GEMM
+            elif operation in ("matmul", "finite matmul", "finite"):
+                call.kind = GEMM if operation == "matmul" else FINITE if operation == "finite" else FINITE_GEMM
             else:
                 call.kind = COPY if source is target else CAST
             self.length += 1
@@ -232,12 +233,14 @@ cdef bint run_block(Block block, char** bases, PyObject** tensors) noexcept:
         elif call.kind == KERNEL:
             if not (<KernelCall>call.data).run(bases, tensors):
                 return False
-        elif call.kind != GEMM and call.kind != FINITE_GEMM:
+        elif call.kind == CAST or call.kind == COPY:
             convert(call, pointers, call.count)
-        elif not lib.gemm(call.source, call.rows, call.count, call.depth, pointers[0], call.strides[0], call.strides[1],
-                          pointers[1], call.strides[2], call.strides[3], pointers[2]):
+        elif call.kind != FINITE and not lib.gemm(
+            call.source, call.rows, call.count, call.depth, pointers[0], call.strides[0], call.strides[1], pointers[1],
+            call.strides[2], call.strides[3], pointers[2],
+        ):
             return False
-        elif call.kind == FINITE_GEMM and not (
+        elif call.kind != GEMM and not (
             has_finite_factors(<float*>pointers[2], call.rows, call.count) if call.source == FLOAT32
             else has_finite_factors(<double*>pointers[2], call.rows, call.count)
         ):
