@@ -24,20 +24,22 @@ _SOURCES = (Tensor, VariableBase)
 _LIBRARIES = sys.stdlib_module_names | {"eagercy", "numpy", "scipy"}
 
 
-def reachable(root: object) -> list[Tensor | VariableBase]:
+def reachable(root: object, limit: int = _MAX_OBJECTS) -> list[Tensor | VariableBase]:
     """Follow closures, defaults, attributes, containers and the globals that code names, nearest first."""
     found: list[Tensor | VariableBase] = []
     seen: dict[int, object] = {}
     queue: deque[Iterable[Any]] = deque([[root]])
-    while queue and len(seen) < _MAX_OBJECTS:
+    while queue and len(seen) < limit:
         for item in queue.popleft():
             if type(item) in _ATOMS or id(item) in seen:
                 continue
             seen[id(item)] = item
             if isinstance(item, _SOURCES):
                 found.append(item)
-            elif len(seen) < _MAX_OBJECTS:
+            elif len(seen) < limit:
                 queue.append(_children(item))
+            else:
+                break
     return found
 
 

@@ -1,23 +1,31 @@
 """Executors: ops run at once, or are queued for a worker and return pending tensors."""
 
+from __future__ import annotations
+
 import operator
+import warnings
+from collections.abc import Callable
 from typing import Any
 
+from eagercy._base.source import user_line
 from eagercy._custom.closures import reachable
 from eagercy._devices import placement, scope, worker
 from eagercy._devices.base import HOST, Device, RunOptions
 from eagercy._devices.proxies import Pending
 from eagercy._devices.worker import Failure, Job, Worker
+from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.capture import note_use
 from eagercy._ext.dispatch.handler import open_recorders
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.variable import stored_value
 from eagercy._ext.foreign.custom_op import callable_of
-from eagercy._ext.foreign.py_func import run_finding_reads
+from eagercy._ext.foreign.py_func import hidden_read_message, run_finding_reads
 from eagercy._ext.value.storage import proxy_tensor
 from eagercy._ext.value.tensor import Tensor, handle_of, has_history, is_inexact, known_shape, proxy_of
 from eagercy._graph.inference import AbstractTensor, infer_outputs
-from eagercy.errors import CancelledError, InvalidArgumentError
+from eagercy.errors import CancelledError, GradientWarning, InvalidArgumentError
+
+_NEAR = 64  # Objects, in the search from a kernel's callable.
 
 
 class _QueuedOp:
@@ -28,7 +36,7 @@ class _QueuedOp:
     ) -> None:
         self.op, self.inputs, self.options, self.dependencies = op, inputs, options, dependencies
         self.outputs: list[tuple[Pending, AbstractTensor]] = []
-        self.reads: list[Any] | None = None  # If it is a list, it gets what the kernel reads besides its inputs.
+        self.reads: _HiddenReads | None = None
 
     def __call__(self) -> None:
         try:
@@ -37,7 +45,7 @@ class _QueuedOp:
             if self.reads is None:
                 results = placement.run(self.op, self.inputs, self.options)
             else:
-                results, self.reads = run_finding_reads(lambda: placement.run(self.op, self.inputs, self.options))
+                results = self.reads.run(lambda: placement.run(self.op, self.inputs, self.options))
             for i, result in enumerate(results):
                 self._deliver(i, result)
         finally:
@@ -100,8 +108,7 @@ class Executor(scope.OptionScope):
         return self._is_async and not worker.exiting and not self._worker.is_current()
 
     def _submit(self, op: Op, inputs: list[Tensor], options: RunOptions) -> list[Tensor]:
-        may_hide_reads = op._definition._foreign and _can_reach_sources(op, inputs)
-        inputs = [_value_if_ready(tensor) for tensor in inputs]
+        given, inputs = inputs, [_value_if_ready(tensor) for tensor in inputs]
         definition, stateful_tickets = op._definition, options.stateful_tickets
         assert stateful_tickets is not None
         outputs = _inferred_outputs(op, inputs)
@@ -121,7 +128,8 @@ class Executor(scope.OptionScope):
             options._replace(executor=None, stateful_tickets=others),
             list(others.items()) if ordered else [],
         )
-        queued.reads = [] if may_hide_reads else None
+        if definition._foreign and definition.differentiable and not definition._runs_ops and open_recorders():
+            queued.reads = _HiddenReads(op, given)
         job, device = Job(self._worker, queued), _inferred_device(op, inputs, options)
         queued.outputs = [(Pending(job, device), abstract) for abstract in outputs]
         tensors = [proxy_tensor(pending, abstract.dtype, abstract.shape) for pending, abstract in queued.outputs]
@@ -130,9 +138,9 @@ class Executor(scope.OptionScope):
         ticket = self._worker.submit(job, self._limit)
         if definition.stateful:
             stateful_tickets[self._worker] = ticket
-        if may_hide_reads:
+        if queued.reads is not None and queued.reads.waits:
             job.wait()
-            note_use(queued.reads or [])
+            note_use(queued.reads.found)
         return tensors
 
     def _drop_cancelled(self) -> None:
@@ -147,13 +155,29 @@ class Executor(scope.OptionScope):
             self._worker.changed.notify_all()
 
 
-def _can_reach_sources(op: Op, inputs: list[Tensor]) -> bool:
-    """Return whether a user's kernel may read something besides its inputs, of which an open recorder must hear."""
-    if op._definition._runs_ops or not op._definition.differentiable or not open_recorders():
-        return False
-    given = set(map(id, inputs))
-    reached = (x for x in reachable(callable_of(op)) if id(x) not in given and is_inexact(x))
-    return any(getattr(x, "trainable", False) or has_history(handle_of(x)) for x in reached)
+class _HiddenReads:
+    """The sources that a user's kernel reads besides its inputs, while it is queued under a recorder.
+
+    Recorders must hear of them before they go on, so the caller `waits` for a kernel that has any near at hand.
+    Searching further would be slow and would find some for most kernels, so a read from there gives a warning.
+    """
+
+    def __init__(self, op: Op, inputs: list[Tensor]) -> None:
+        self.name, self.inputs = f"{op._definition.name} at {user_line()}", set(map(id, inputs))
+        self.has_tape = any(isinstance(recorder, GradientTape) for recorder in open_recorders())
+        self.waits = any(map(self._is_source, reachable(callable_of(op), _NEAR)))
+        self.found: list[Any] = []
+
+    def _is_source(self, value: Any) -> bool:
+        is_watched = has_history(handle_of(value)) or (self.has_tape and getattr(value, "trainable", False))
+        return is_watched and is_inexact(value) and id(value) not in self.inputs
+
+    def run(self, kernel: Callable[[], list[Tensor]]) -> list[Tensor]:
+        returned, self.found = run_finding_reads(kernel)
+        results: list[Tensor] = returned
+        if not self.waits and any(map(self._is_source, self.found)) and any(map(is_inexact, results)):
+            warnings.warn(hidden_read_message(self.name), GradientWarning, stacklevel=1)
+        return results
 
 
 def _value_if_ready(tensor: Tensor) -> Tensor:

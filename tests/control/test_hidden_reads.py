@@ -1,5 +1,6 @@
 """NumPy kernels in a trace or on an executor that read what is not among their inputs."""
 
+import functools
 import threading
 
 import pytest
@@ -134,6 +135,16 @@ def test_a_queued_kernel_is_checked_too(kind, source, derivative):
         assert float(derivative(lambda _: op(f64(3.0)) * w, w)) == 6
         with pytest.raises(LookupError, match="not among its inputs"):
             derivative(lambda _: op(f64(30.0)) * w, w)
+
+
+def test_a_queued_kernel_that_reads_from_afar_warns():
+    w = ec.Variable(f64(2.0))
+    chain = functools.reduce(lambda inner, _: [inner], range(100), w)
+    executor = ec.runtime.Executor(is_async=True)
+    with pytest.warns(ec.errors.GradientWarning, match=r"test_hidden_reads.py:\d+ reads a variable"):
+        with executor, ec.GradientTape():
+            y = ec.numpy_func(lambda: functools.reduce(lambda x, _: x[0], range(100), chain).numpy(), [], "float64")
+        assert float(y) == 2
 
 
 def test_a_queued_kernel_that_reaches_no_source_holds_no_tape_back():
