@@ -179,6 +179,8 @@ if _typing.TYPE_CHECKING:
     from eagercy._debugging.profiling import OpStats as _OpStats
     from eagercy._debugging.profiling import Profile as _Profile
     from eagercy._debugging.profiling import profile as profile
+    from eagercy._differentiable.api import differentiable as differentiable
+    from eagercy._differentiable.api import register_function as register_function
     from eagercy._ext.program.signature import signature_key as signature_key
     from eagercy._fitting.checkpoint import load as load
     from eagercy._fitting.checkpoint import save as save

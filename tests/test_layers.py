@@ -32,6 +32,7 @@ LAYERS = [
     "_custom",
     "_compile",
     "_control",
+    "_rewrite",
     "_function",
     "_composite",
     "_devices",
@@ -39,6 +40,7 @@ LAYERS = [
     "_array_api",
     "_members",
     "_ndarray",
+    "_differentiable",
     "_debugging _distribute _fitting _monitoring _exports _old_modules",
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

@@ -38,8 +38,15 @@ class Traces(Cache):
     traces: dict[Any, ConcreteFunction]
 
     def __init__(
-        self, function: Callable[..., Any], input_signature: Any, fuse: bool | None, relaxes: bool, owner: Any = None
+        self,
+        function: Callable[..., Any],
+        input_signature: Any,
+        fuse: bool | None,
+        relaxes: bool,
+        autograph: bool,
+        owner: Any = None,
     ) -> None:
+        self.autograph = autograph
         self.relaxes = relaxes  # Until a trace turns out to need its sizes.
         self.function, self.input_signature, self.fuse, self.owner = function, input_signature, fuse, owner
         self.name = str(getattr(function, "__name__", type(function).__name__)).strip("<>")
@@ -82,7 +89,12 @@ class Traces(Cache):
             named = dict(zip(names[count:], args[count:], strict=False)) | kwargs
             # A default that holds tensors is an input of the trace, so its placeholders must go in.
             inputs = [name for name, value in named.items() if describe_call((value,), {})[1]]
-            return self.callable()(*args[:count], **{name: named[name] for name in (*keywords, *inputs)})
+            function = self.callable()
+            if self.autograph and current_tracer() is not None:
+                from eagercy._rewrite.runtime import AUTOGRAPH
+
+                function = AUTOGRAPH.on_tensors(function)
+            return function(*args[:count], **{name: named[name] for name in (*keywords, *inputs)})
 
         return call
 
@@ -96,7 +108,7 @@ class Traces(Cache):
             except TypeError:
                 return None
             traces = self._instances.setdefault(
-                key, Traces(self.function, self.input_signature, self.fuse, self.relaxes, owner)
+                key, Traces(self.function, self.input_signature, self.fuse, self.relaxes, self.autograph, owner)
             )
         return traces
 
@@ -282,7 +294,8 @@ def function(
             and None stands for a size that may vary.
         jit_compile: True compiles each trace to machine code, which needs the `jit` extra. False does not even fuse
             chains of elementwise ops. None fuses them if the runtime's default says so, as it does at first.
-        autograph: Accepted for TensorFlow's sake. Python control flow is never rewritten.
+        autograph: Whether Python's `if`, `while` and `for` on traced values become ops, in the functions that `func`
+            calls too. Long loops over a `range` then stay loops.
         reduce_retracing: Whether a size that differs between calls becomes unknown, so that one trace serves them all.
             A function whose Python code reads such a shape keeps one trace for each.
     """
@@ -294,11 +307,15 @@ def function(
         input_signature = tuple(input_signature)
     if func is None:
         return functools.partial(
-            function, input_signature=input_signature, jit_compile=jit_compile, reduce_retracing=reduce_retracing
+            function,
+            input_signature=input_signature,
+            jit_compile=jit_compile,
+            autograph=autograph,
+            reduce_retracing=reduce_retracing,
         )
     if not callable(func):
         raise TypeError(f"function takes a callable, not {func!r}")
-    traced = Function(Traces(func, input_signature, jit_compile, bool(reduce_retracing)))
+    traced = Function(Traces(func, input_signature, jit_compile, bool(reduce_retracing), bool(autograph)))
     return functools.update_wrapper(traced, func, updated=("__dict__",) if inspect.isfunction(func) else ())
 
 

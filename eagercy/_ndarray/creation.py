@@ -184,6 +184,14 @@ _question(np.isrealobj, lambda a: a.dtype.kind != "c")
 implements(np.isscalar)(lambda element: type(element) is generic or np.isscalar(element))
 
 
+@implements(np.iscomplex)
+def _iscomplex(x: Any) -> Any:
+    x = asarray(x)
+    if x.dtype.kind == "c" or x.size is None:
+        return x.imag != 0
+    return wrap(np.zeros(x.shape, bool)[()])  # It is known even in a trace.
+
+
 @implements(np.real)
 def real(val: Any) -> Any:
     """Return the real parts, as a view."""

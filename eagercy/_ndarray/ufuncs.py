@@ -118,7 +118,7 @@ def _loop_operands(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, An
     if (
         ufunc in _COMPARISONS
         and any(each is int for each in given)
-        and any(isinstance(each, np.dtype) and each.kind in "iu" for each in given)
+        and all(each is int or (isinstance(each, np.dtype) and each.kind in "iu") for each in given)
     ):
         # A Python integer that the other operand's dtype cannot hold still compares.
         fits = all(type(each) is not int or -(2**63) <= each < 2**63 for each in values)

@@ -1,0 +1,1 @@
+"""`differentiable`: NumPy code, followed through its source."""

@@ -1,0 +1,1 @@
+"""Rewriting the source of Python functions, and turning their control flow into ops."""

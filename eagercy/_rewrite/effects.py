@@ -1,0 +1,168 @@
+"""What is known of code that is not rewritten: whether it calls functions back, and whether it has side effects."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import copy
+import dataclasses
+import functools
+import itertools
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from eagercy._ext.array.ndarray import Array
+from eagercy._ext.value.tensor import TensorLike, VariableBase
+from eagercy._rewrite import aliases, sequences
+from eagercy._rewrite.journal import new, refuse, side_effect, state
+from eagercy._rewrite.origins import module_of
+
+_CALLING_BACK = {
+    *map(id, (map, filter, sorted, min, max, functools.reduce, itertools.starmap, itertools.accumulate)),
+    *map(id, (itertools.takewhile, itertools.dropwhile, itertools.groupby)),
+}
+_IMPURE_BUILTINS = {
+    "print",
+    "input",
+    "open",
+    "exec",
+    "eval",
+    "setattr",
+    "delattr",
+    "id",
+    "hash",
+    "str",
+    "repr",
+    "format",
+}
+_PURE_MODULES = {"builtins", "math", "cmath", "itertools", "numpy", "statistics", "fractions", "typing"}
+_PURE = {*map(id, (functools.partial, functools.reduce, copy.copy, copy.deepcopy, dataclasses.replace))}
+_LOGGING = {"logging", "warnings", "_warnings", "pprint"}
+_IMMUTABLE = (str, bytes, tuple, frozenset, range, slice, int, float, complex, np.generic, np.dtype, np.ufunc, Array)
+_READING = {"get", "keys", "values", "items", "index", "count", "copy"}
+_WRITING_METHODS = {"sort", "fill", "put", "resize", "partition"}
+_WRITING = {*map(id, (np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal))}
+# eagercy's own code is written to be traced, but these keep state in Python, or call Python code on each run.
+_STATEFUL = ("eagercy._fitting", "eagercy._distribute", "eagercy._monitoring", "eagercy._devices", "eagercy._custom")
+_TRANSFORMS = ("eagercy._transforms", "eagercy._control.api", "eagercy._control.recompute", "eagercy._composite")
+
+
+def calls_back(function: Any) -> bool:
+    """Return whether a callable of the standard library calls the functions among its arguments."""
+    return id(function) in _CALLING_BACK or (
+        type(getattr(function, "__self__", None)) is list and function.__name__ == "sort"
+    )
+
+
+def runs_functions(function: Any) -> bool:
+    """Return whether one of eagercy's functions is a transform, a transform's result, or a control-flow op."""
+    return module_of(function).startswith(_TRANSFORMS)
+
+
+def is_logging(function: Any) -> bool:
+    """Return whether a callable only reports its arguments."""
+    return function is builtins.print or module_of(function).partition(".")[0] in _LOGGING
+
+
+def check_readable(*values: Any) -> None:
+    """Refuse to read a list whose earlier items a staged loop has hidden."""
+    if state.hidden and any(id(value) in state.hidden for value in values):
+        refuse("it reads a list that the loop appends to")
+
+
+def check_key(container: Any, key: Any) -> None:
+    """Refuse a subscript that would change a container, or give a size that Python's own loop would have known."""
+    assert state.journal is not None
+    if isinstance(container, collections.defaultdict) and key not in container and not state.journal.is_new(container):
+        side_effect("adding an item to a defaultdict")
+    slices = [each for each in (key if type(key) is tuple else (key,)) if type(each) is slice]
+    if state.journal.optional and any(sequences.is_traced(x) for s in slices for x in (s.start, s.stop, s.step)):
+        refuse("the size of a slice may differ from turn to turn")
+
+
+def check_own(function: Any) -> None:
+    """Refuse one of eagercy's callables that would not act the same if a Python loop became an op."""
+    if state.journal is not None and state.journal.optional:
+        makes_variable = isinstance(function, type) and issubclass(function, VariableBase)
+        if makes_variable or module_of(function).startswith(_STATEFUL):
+            side_effect("a call that keeps state in Python")
+
+
+def may_write(function: Any) -> bool:
+    """Return whether one of NumPy's functions writes into its first argument."""
+    return id(function) in _WRITING or (
+        isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "at"
+    )
+
+
+def writes_to_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Return whether a call of NumPy's writes into one of NumPy's own arrays."""
+    owner, name, targets = getattr(function, "__self__", None), getattr(function, "__name__", ""), [kwargs.get("out")]
+    if may_write(function):
+        targets += args[:1]
+    elif isinstance(function, np.ufunc):
+        targets += args[function.nin :]
+    elif name in _WRITING_METHODS:
+        targets.append(owner)
+    return any(isinstance(target, np.ndarray) for target in targets)
+
+
+def _is_pure(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    owner, name, module = getattr(function, "__self__", None), getattr(function, "__name__", ""), module_of(function)
+    if "random" in module or name == "rvs" or name.startswith("save") or writes_to_numpy(function, args, kwargs):
+        return False
+    if module.startswith("scipy") or module == "_operator":
+        return module != "_operator" or not name.startswith(("i", "set", "del")) or name.startswith(("is", "it", "in"))
+    if owner is not None and not isinstance(owner, ModuleType | type):
+        return isinstance(owner, (*_IMMUTABLE, np.ndarray)) or (isinstance(owner, list | dict) and name in _READING)
+    if isinstance(function, type) and module in ("collections", "contextlib", "types"):
+        return True
+    if module == "builtins":
+        return name not in _IMPURE_BUILTINS
+    return id(function) in _PURE or module.partition(".")[0] in _PURE_MODULES
+
+
+def check(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], numpy: bool) -> None:
+    """Refuse a call that a staged block cannot make, since it may change what is outside the block."""
+    journal, owner = state.journal, getattr(function, "__self__", None)
+    if state.copies and isinstance(owner, list | dict) and function.__name__ not in _READING:
+        aliases.before_change(owner)
+    if journal is None:
+        return
+    check_readable(owner, *args)
+    name = getattr(function, "__qualname__", type(function).__name__)
+    if any(isinstance(each, Iterator) and not journal.is_new(each) for each in args):
+        side_effect(f"giving an iterator to {name}")
+    # As anywhere in a trace, text is made once.
+    is_text = is_logging(function) or any(function is each for each in (str, repr, format))
+    if is_text and (numpy or not journal.optional):
+        return
+    asks_type = journal.optional and not numpy and any(function is each for each in (isinstance, type, hasattr))
+    if asks_type and isinstance(args[0], TensorLike) and not args[0].ndim:
+        refuse("it asks what kind of scalar a value is")
+    if not _is_pure(function, args, kwargs) and not (owner is not None and journal.is_new(owner)):
+        side_effect(f"the call of {name}")
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], numpy: bool) -> Any:
+    """Make a call if `check` allows it."""
+    journal, owner = state.journal, getattr(function, "__self__", None)
+    appends = type(owner) is list and function.__name__ == "append"
+    if appends and journal is not None and journal.on_append is not None and not journal.is_new(owner):
+        return journal.on_append(function.__self__, *args)
+    check(function, args, kwargs, numpy)
+    result = function(*args, **kwargs)
+    # Only the variable and the argument refer to an object that is new.
+    return new(result) if journal is not None and sys.getrefcount(result) <= _UNSHARED else result
+
+
+def _unshared_count() -> int:
+    result = object()
+    return sys.getrefcount(result)
+
+
+_UNSHARED = _unshared_count()
