@@ -18,7 +18,7 @@ TITLES = {
     "traced": "Traced functions, µs per call",
     "batches": "Jacobians, per-example gradients and ensembles, µs per call",
     "layers": "The ways to call one 2×2 matmul, µs per call",
-    "ufunc": "np.arctan as a custom op and as a built-in op, µs per call",
+    "ufunc": "The arctangent from NumPy or the C library as a custom op, and as a built-in op, µs per call",
     "stages": "One custom op at each stage, µs per call",
     "async": "Parsing in Python beside large kernels, µs per run",
     "footprint": "Footprint",

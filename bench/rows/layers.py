@@ -1,5 +1,8 @@
 """eagercy against itself: the ways to call an op, a user's ufunc, and the async executor."""
 
+import ctypes
+import ctypes.util
+
 import numpy as np
 
 from bench.row import Row, Timed, normal, uniform
@@ -26,6 +29,19 @@ def _(ec, v):
     return Timed("op(v)", {"op": ec.custom_op(np.arctan), "v": v})
 
 
+c_kernel = Row(
+    "c_kernel", "ufunc", lambda rng: {"v": rng.standard_normal(4)}, ("built-in",), 1 / 1.5, subject="custom_op"
+)
+
+
+@c_kernel.case("custom_op", library="eagercy")
+def _(ec, v):
+    atan = ctypes.CDLL(ctypes.util.find_library("m")).atan
+    atan.argtypes, atan.restype = [ctypes.c_double], ctypes.c_double
+    return Timed("op(v)", {"op": ec.custom_op(atan), "v": v})
+
+
+@c_kernel.case("built-in", library="eagercy")
 @ufunc.case("built-in", library="eagercy")
 def _(ec, v):
     return Timed("op(v)", {"op": ec.math.atan, "v": v})
@@ -63,4 +79,4 @@ def _(ec, x, texts):
     return lambda: parse_and_compute(ec, x, texts)
 
 
-ROWS = [layers, ufunc, overlap]
+ROWS = [layers, ufunc, c_kernel, overlap]

@@ -10,7 +10,9 @@ from eagercy._compile.callbacks import Site
 from eagercy._compile.ir import FLOAT32, HALVES, INT32, Builder, Pointer
 from eagercy._compile.memory import Memory
 from eagercy._compile.sparse_sums import merge_sparse_sums
+from eagercy._custom.generalized import GeneralizedUfunc
 from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.foreign.custom_op import callable_of
 from eagercy._ext.foreign.ufunc_kernel import UfuncKernel
 from eagercy._ext.ops.special import Lazy
 from eagercy._ext.program.fusion import loop_output
@@ -68,6 +70,8 @@ def _lowering_of(op: Any, inputs: Sequence[Array], specs: Sequence[AbstractTenso
     name = definition.name if compound(op) is None else type(compound(op)).__name__
     if isinstance(op._kernel, UfuncKernel | Lazy) and not definition.stateful:
         name = "ufunc"
+    elif definition._foreign and isinstance(callable_of(op), GeneralizedUfunc) and not definition.stateful:
+        name = "generalized ufunc"
     elif compound(op) is None and (not definition._builtin or definition._foreign):
         raise Unsupported("it runs a user's kernel")
     if name in _LOWERINGS:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable
-from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from eagercy._control import batching  # noqa: F401  It says how graph ops are batched.
 from eagercy._control.call import call_traced
-from eagercy._custom.closures import contents_of, with_cells
+from eagercy._custom.closures import as_it_was, closure_of
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.autodiff.user_rule import record_operation, rule_outputs
 from eagercy._ext.batch.level import layers_of
@@ -98,20 +97,6 @@ def _check_sources(first: list[Tensor], second: list[Tensor], journal: _Journal,
         raise _differs("used other tensors")
 
 
-def _closure_of(f: Callable[..., Any]) -> list[Any]:
-    return list(map(contents_of, f.__closure__ or ())) if isinstance(f, FunctionType) else []
-
-
-def _as_it_was(f: Any, before: list[Any], after: list[Any]) -> Callable[..., Any]:
-    """Return `f` with the closure of its first run, but for the names that it binds itself."""
-    cells = {
-        i: CellType(old)
-        for i, (old, left, now) in enumerate(zip(before, after, _closure_of(f), strict=True))
-        if old is left and old is not now
-    }
-    return with_cells(f, cells) if cells else f
-
-
 def _awaited(tensor: Tensor) -> Tensor:
     """Return the tensor, or its value if an executor has yet to compute that."""
     proxy = proxy_of(tensor)
@@ -166,21 +151,21 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(*args, **kwargs)
         # The caller may change its lists and dicts before the second run.
         saved_args, saved_kwargs = pack_sequence_as((args, kwargs), flatten((args, kwargs)))
-        journal, before = _Journal(), _closure_of(f)
+        journal, before = _Journal(), closure_of(f)
 
         def first_run() -> tuple[Any, list[Any]]:
             result = f(*args, **kwargs)
             return result, _own_leaves(result)
 
         (result, leaves), sources = run_finding_sources(lambda: journal.run(first_run))
-        end, after = next_id(), _closure_of(f)
+        end, after = next_id(), closure_of(f)
         places = [i for i, y in enumerate(leaves) if isinstance(y, Tensor) and should_record(y)]
         expected = _detached([leaves[i] for i in places])
         for i, output in zip(places, rule_outputs([leaves[i] for i in places]), strict=True):
             leaves[i] = output
 
         def second_run() -> Any:
-            function = _as_it_was(f, before, after)
+            function = as_it_was(f, before, after)
             return _Journal(journal).run(lambda: _own_leaves(function(*saved_args, **saved_kwargs)))
 
         def backward(*grads: Any) -> Any:

@@ -145,9 +145,14 @@ class FunctionTracer(Tracer):
                 return bound
             except Exception:
                 pass  # It raises again if a gradient ever needs it.
-        found = [x for x in reachable(rule.backward) if isinstance(x, Tensor) and self.scope.encloses(x)]
+        reached = [self._as_seen(x) for x in reachable(rule.backward) if isinstance(x, Tensor)]
+        found = list({id(x): x for x in reached if self.scope.encloses(x)}.values())
         staged.trace_later(found)
         return BoundRule(staged, found)
+
+    def _as_seen(self, tensor: Tensor) -> Tensor:
+        """Return what a tensor is in this trace: the whole batch, if it belongs to a `vmap` in here."""
+        return next(x for x in layers_of(tensor) if not is_batched(x) or 0 < proxy_of(x).level < self.level)
 
     def call(self, function: Any, inputs: list[Tensor]) -> list[Tensor]:
         return inline(function._graph, [*inputs, *function._graph.captures.values()])

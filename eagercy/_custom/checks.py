@@ -6,13 +6,14 @@ real matrix for each pair of an output and an input, which is compared element b
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from eagercy._custom.mismatch import Side, describe_mismatch
-from eagercy._custom.numeric import Array, epsilon, widened
+from eagercy._custom.slopes import Array, Differences, epsilon, widened
 from eagercy._ext.autodiff.forward import ForwardAccumulator
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -23,8 +24,9 @@ from eagercy._ops.basic import identity
 from eagercy.errors import GradientCheckError
 
 _MODES = {"reverse": "reverse", "rev": "reverse", "forward": "forward", "fwd": "forward"}
-# By precision: the relative and the absolute tolerance.
-_TOLERANCES = [(1e-12, 1e-6, 1e-10), (1e-6, 2e-3, 1e-5), (1.0, 5e-2, 1e-2)]
+# By precision: the relative tolerance, and how small beside its neighbours a slope must be to count as zero.
+_TOLERANCES = [(1e-12, 1e-6, 1e-12), (1e-6, 2e-3, 1e-5), (1.0, 5e-2, 1e-2)]
+_MARGIN = 4  # An estimate of noise from so few values is rough.
 _EVERY_ELEMENT = 128  # A tensor with more coordinates gets a sample of them, and a few directions that mix all.
 
 _Flat = Callable[[list[Tensor]], list[Tensor]]
@@ -39,6 +41,7 @@ class _Estimate(NamedTuple):
 
     slopes: list[Array]
     errors: list[Array]
+    scales: list[Array]  # For each probe, the size of a slope that matters.
 
 
 def _coordinates(value: Any, like: Tensor) -> Array:
@@ -92,18 +95,24 @@ class _Check:
         count = len(_coordinates(None, like))
         return _tensor(self.random.uniform(0.5, 1.5, count) * self.random.choice([-1, 1], count), like)
 
-    def run(self, function: _Flat, names: list[str], order: int, path: tuple[str, ...] = ()) -> None:
-        """Check the first derivatives of `function`, and then each of those as a function in its turn."""
+    def run(
+        self, function: _Flat, names: list[str], order: int, least_sizes: list[float], path: tuple[str, ...] = ()
+    ) -> None:
+        """Check the first derivatives of `function`, and then each of those as a function in its turn.
+
+        An output has the rounding of numbers of its `least_sizes`, even if it is smaller by cancellation.
+        """
         outputs = self._derived(function, path)
         self.precision = max(self.precision, epsilon([host_array(y) for y in outputs]))
         sides = [self._side(name, y) for name, y in zip(names, outputs, strict=True)]
-        estimates = [self._estimate(function, i, outputs, sides) for i in range(len(self.inputs))]
+        estimates = [self._estimate(function, i, outputs, sides, least_sizes) for i in range(len(self.inputs))]
         for mode in self.modes:
             jacobians = self._by_tape if mode == "reverse" else self._by_accumulator
             blocks = self._derived(lambda _: jacobians(function, outputs, sides), (*path, mode))  # noqa: B023
             for side, estimate, column in zip(self.sides, estimates, blocks, strict=True):
                 for j, block in enumerate(column):
-                    self._compare(block, estimate.slopes[j], estimate.errors[j], sides[j], side, (*path, mode))
+                    self._compare(block, estimate, j, sides[j], side, (*path, mode))
+        scales = np.array([[scale.max(initial=0) for scale in estimate.scales] for estimate in estimates])
         for mode in self.modes if order > 1 else ():
             if mode == "reverse":
                 derivative = _reverse(function, list(map(self._weights, outputs)))
@@ -111,7 +120,7 @@ class _Check:
             else:
                 derivative = _forward(function, list(map(self._weights, self.inputs)))
                 labels = [f"the tangent of {name}" for name in names]
-            self.run(derivative, labels, order - 1, (*path, mode))
+            self.run(derivative, labels, order - 1, list(scales.max(int(mode == "reverse"))), (*path, mode))
 
     def _derived(self, function: Callable[[list[Tensor]], Any], path: tuple[str, ...]) -> Any:
         try:
@@ -145,54 +154,58 @@ class _Check:
                     blocks[i][j][:, column] = sides[j].project(_coordinates(tangent, outputs[j]))
         return blocks
 
-    def _estimate(self, function: _Flat, index: int, outputs: list[Tensor], sides: list[Side]) -> _Estimate:
-        """Take fourth-order differences, with smaller steps wherever those promise a smaller error."""
+    def _estimate(
+        self, function: _Flat, index: int, outputs: list[Tensor], sides: list[Side], least_sizes: list[float]
+    ) -> _Estimate:
         x, probes = self.inputs[index], self.sides[index].probes
-        centre = _coordinates(x, x)
-        sizes = [np.nan_to_num(np.abs(_coordinates(y, y)), posinf=0) for y in outputs]
-        sizes = [size + np.median(size) if size.size else size for size in sizes]
-        noise = (
-            4
-            * self.precision
-            * np.concatenate([np.hypot.reduce(s.probes * n, 1, initial=0) for s, n in zip(sides, sizes, strict=True)])
+        start = _coordinates(x, x)
+        values = [_coordinates(y, y) for y in outputs]
+        centre = np.concatenate([side.project(y) for side, y in zip(sides, values, strict=True)])[:, None]
+        sizes = [np.nan_to_num(np.abs(y), posinf=0) for y in values]
+        magnitude = np.concatenate(
+            [np.hypot.reduce(s.probes * n, 1, initial=0) for s, n in zip(sides, sizes, strict=True)]
         )
 
-        def at(shift: Array) -> Array:
-            moved = [*self.inputs[:index], _tensor(centre + shift, x), *self.inputs[index + 1 :]]
-            results = zip(sides, function(moved), strict=True)
-            return np.concatenate([side.project(_coordinates(y, y)) for side, y in results])
+        def at(probe: Array, step: Array) -> Array:
+            moved = [*self.inputs[:index], _tensor(start + step * probe, x), *self.inputs[index + 1 :]]
+            try:
+                results = zip(sides, function(moved), strict=True)
+                return np.concatenate([side.project(_coordinates(y, y)) for side, y in results])[:, None]
+            except Exception:  # The step may have left the function's domain.
+                return np.full_like(centre, np.nan)
 
-        slopes, errors = np.full((2, len(noise), len(probes)), np.inf)
+        slopes, errors = np.zeros((2, len(centre), len(probes)))
+        reaches = np.ones(len(probes))
         for column, probe in enumerate(probes):
-            size = np.nan_to_num(np.abs(centre[probe != 0]), posinf=0).max(initial=1.0)
-            # A power of two is added without rounding.
-            step = 2.0 ** np.floor(np.log2(self.precision**0.2 * size / 4))
-            for _ in range(5):
-                near, far = ((at(h * probe) - at(-h * probe)) / (2 * h) for h in (step, 2 * step))
-                truncation = np.nan_to_num(np.abs(near - far), nan=np.inf, posinf=np.inf)
-                better = truncation + noise / step < errors[:, column]
-                slopes[better, column] = ((4 * near - far) / 3)[better]
-                errors[better, column] = (truncation + noise / step)[better]
-                step /= 8
-                if np.all(truncation <= noise / step + self._tolerances()[0] * np.abs(near)):
-                    break
-                if step < 4 * self.precision * size and self.precision > 1e-6:
-                    break
+            size = np.nan_to_num(np.abs(start[probe != 0]), posinf=0).max(keepdims=True)
+            tolerance = max(self._tolerances()[0] / 4, self.precision**0.6)
+            moved = functools.partial(at, probe)
+            best = Differences(moved, centre, size, magnitude[:, None], self.precision, tolerance).estimate()
+            slopes[:, column], errors[:, column] = best.slope[:, 0], _MARGIN * best.error[:, 0]
+            reaches[column] = size[0] or 1
         bounds = np.cumsum([len(side.probes) for side in sides])[:-1]
-        return _Estimate(np.split(slopes, bounds), np.split(errors, bounds))
+        slopes_by_output = np.split(slopes, bounds)
+        scales = [
+            np.nan_to_num(np.abs(block), posinf=0).max(0, initial=0) + max(size.max(initial=0), least) / reaches
+            for block, size, least in zip(slopes_by_output, sizes, least_sizes, strict=True)
+        ]
+        return _Estimate(slopes_by_output, np.split(errors, bounds), scales)
 
     def _tolerances(self) -> tuple[float, float]:
-        rtol, atol = next(row[1:] for row in _TOLERANCES if self.precision < row[0])
-        return rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
+        rtol, zero = next(row[1:] for row in _TOLERANCES if self.precision < row[0])
+        return rtol if self.rtol is None else self.rtol, zero
 
-    def _compare(self, got: Array, want: Array, error: Array, out: Side, side: Side, path: tuple[str, ...]) -> None:
-        rtol, atol = self._tolerances()
-        want = np.where(np.isfinite(error), want, np.nan)
-        excess = np.abs(got - want) / (atol + rtol * np.abs(want) + error + 1e-300)
+    def _compare(self, got: Array, estimate: _Estimate, j: int, out: Side, side: Side, path: tuple[str, ...]) -> None:
+        (rtol, zero), error, scale = self._tolerances(), estimate.errors[j], estimate.scales[j]
+        want = np.where(np.isfinite(error), estimate.slopes[j], np.nan)
+        # A rule's own rounding can leave a trace of the other slopes in one that differences cannot tell from zero.
+        atol = (np.abs(want) <= error) * zero * np.where(scale > 0, scale, 1) if self.atol is None else self.atol
+        excess = np.abs(got - want) / (atol + rtol * np.abs(want) + error + 1e-320)
         if not np.all(excess <= 1):
             gaps = np.where(excess <= 1, -1, np.nan_to_num(np.abs(got - want), nan=np.inf))
             worst = np.unravel_index(np.argmax(gaps), gaps.shape)
-            title = f"The derivative of {_title(path)} disagrees with finite differences (rtol={rtol}, atol={atol})."
+            given = f"rtol={rtol}" + ("" if self.atol is None else f", atol={self.atol}")
+            title = f"The derivative of {_title(path)} disagrees with finite differences ({given})."
             raise GradientCheckError(describe_mismatch(title, got, want, (int(worst[0]), int(worst[1])), out, side))
 
 
@@ -240,7 +253,7 @@ def check_gradients(
         order: The highest order to check. Each mix of the `modes` is checked up to it.
         modes: `"reverse"`, `"forward"` or both.
         rtol: The relative tolerance, beyond the estimated error of the differences. It follows the dtypes by default.
-        atol: The absolute tolerance, likewise.
+        atol: An absolute tolerance on top of that. By default there is none, so the units do not matter.
     """
     wanted = [modes] if isinstance(modes, str) else list(modes)
     if not wanted or not set(wanted) <= _MODES.keys():
@@ -269,4 +282,4 @@ def check_gradients(
         check = _Check(
             inputs, [paths[i] for i in moving], list(dict.fromkeys(map(_MODES.__getitem__, wanted))), rtol, atol
         )
-        check.run(flat, list(names), order)
+        check.run(flat, list(names), order, [0.0] * len(names))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import gc
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
@@ -19,7 +20,7 @@ from eagercy._graph.tracer import TraceScope, Value
 
 _MAX_OBJECTS = 50_000
 _MAX_NESTING = 4  # Of functions in the closures of functions.
-_ATOMS = frozenset({bool, int, float, str, bytes, type(None)})
+_ATOMS = frozenset({bool, int, float, str, bytes, type(None), *weakref.ProxyTypes})
 _SOURCES = (Tensor, VariableBase)
 _LIBRARIES = sys.stdlib_module_names | {"eagercy", "numpy", "scipy"}
 
@@ -60,6 +61,8 @@ def _children(item: Any) -> Iterable[object]:
         return [item.python_function]
     if isinstance(item, type):
         return () if _is_library(item.__module__) else [*vars(item).values(), *item.__bases__]
+    if str(type(item).__module__).startswith("numba."):
+        return ()  # Compiled code reads no tensor, and holds a whole compiler.
     return () if isinstance(item, ModuleType | FrameType | CodeType) else gc.get_referents(item)
 
 
@@ -124,6 +127,21 @@ def with_cells(function: FunctionType, cells: dict[int, CellType]) -> FunctionTy
     result = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, closure)
     result.__kwdefaults__ = function.__kwdefaults__
     return result
+
+
+def closure_of(f: Callable[..., Any]) -> list[Any]:
+    """Return what the names in a function's closure are bound to now."""
+    return list(map(contents_of, f.__closure__ or ())) if isinstance(f, FunctionType) else []
+
+
+def as_it_was(f: Any, before: list[Any], after: list[Any]) -> Callable[..., Any]:
+    """Return `f` with the closure of its first run, but for the names that it binds itself."""
+    cells = {
+        i: CellType(old)
+        for i, (old, left, now) in enumerate(zip(before, after, closure_of(f), strict=True))
+        if old is left and old is not now
+    }
+    return with_cells(f, cells) if cells else f
 
 
 def contents_of(cell: CellType) -> Any:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from eagercy._ext.dispatch.entry import fast
+from eagercy._custom.copying import is_sent_by_name, rebound
+from eagercy._ext.dispatch.entry import FastFunction, fast
 from eagercy._ext.foreign.custom_gradient import CUSTOM_GRADIENT
+from eagercy._ext.value.tensor import add_member
 
 
 def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
@@ -19,3 +21,21 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     if not callable(f):
         raise TypeError(f"custom_gradient decorates a callable, not {f!r}")
     return fast(CUSTOM_GRADIENT)(f)
+
+
+def _is_ours(function: Any) -> bool:
+    """The package's own functions have the type that `custom_gradient` gives."""
+    return str(function.__module__).partition(".")[0] == "eagercy"
+
+
+def __reduce__(self: Any) -> str | tuple[Any, ...]:
+    return str(self.__qualname__) if _is_ours(self) or is_sent_by_name(self) else (custom_gradient, (self.__wrapped__,))
+
+
+def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
+    function = self.__wrapped__ if _is_ours(self) else rebound(self.__wrapped__, memo)
+    return self if function is self.__wrapped__ else custom_gradient(function)
+
+
+for _method in (__reduce__, __deepcopy__):
+    add_member(FastFunction, _method.__name__, _method)

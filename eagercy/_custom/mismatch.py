@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eagercy._custom.numeric import Array
+from eagercy._custom.slopes import Array
 
 
 class Side(NamedTuple):

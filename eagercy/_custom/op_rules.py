@@ -26,8 +26,16 @@ def as_list(result: Any) -> list[Any]:
     return list(result) if isinstance(result, list | tuple) else [result]
 
 
-def _one_or_all(values: Sequence[Any]) -> Any:
+def one_or_all(values: Sequence[Any]) -> Any:
+    """Return a lone value as it is, and several as a tuple."""
     return values[0] if len(values) == 1 else tuple(values)
+
+
+def split_operands(values: Sequence[Any], layout: Any) -> tuple[list[Any], list[Any], list[Any]]:
+    """Return the derivatives, the outputs and the inputs among the operands of an `ArrayRule`'s op."""
+    remaining = iter(values)
+    seeds = [next(remaining) if present else None for present in layout[0]]
+    return seeds, [next(remaining) for _ in range(layout[1])], list(remaining)
 
 
 def _attrs_of(op: Op) -> dict[str, Any]:
@@ -50,7 +58,8 @@ class CustomRule(Rule):
         forward = functools.partial(self.forward, op) if self.jvp else None
         if self.grad is None:
             return functools.partial(self._transposed, self._with_attrs(self.jvp, self.jvp_attrs, op)), forward
-        return BoundRule(self._with_attrs(self.grad, self.grad_attrs, op), self.broadcasts), forward
+        grad = self.grad.for_one_call() if hasattr(self.grad, "for_one_call") else self.grad
+        return BoundRule(self._with_attrs(grad, self.grad_attrs, op), self.broadcasts), forward
 
     def _with_attrs(self, rule: Any, select: _Function, op: Op) -> _Function:
         """Return a rule that has the op's attributes as they are now, whenever it is called."""
@@ -79,7 +88,7 @@ class CustomRule(Rule):
         self, jvp: _Function, tangents: Derivatives, outputs: list[Tensor], inputs: list[Tensor]
     ) -> Derivatives:
         dense = [zeros_like(x) if t is None and is_inexact(x) else t for x, t in zip(inputs, tangents, strict=True)]
-        results = as_list(jvp(tuple(dense), _one_or_all(outputs), *inputs))
+        results = as_list(jvp(tuple(dense), one_or_all(outputs), *inputs))
         if self.broadcasts and len(inputs) > 1:
             results = [t if t is None else BROADCAST_TO(t, shape_of(outputs[0])) for t in results]
         return results
@@ -95,8 +104,8 @@ class FirstOrder(Rule):
     def reverse(self, *_: Any, **__: Any) -> NoReturn:
         raise LookupError(
             f"The rule of {self.name} is NumPy code, so it is first order and serves only its own mode. For the other "
-            "mode give the op both defgrad and defjvp. For higher orders write the rule in eagercy's ops, or in custom "
-            "ops that have rules of their own."
+            "mode give the op both defgrad and defjvp. For both modes to second order, add numeric_grad() to a NumPy "
+            "rule. For every order write the rule in eagercy's ops, or in custom ops that have rules of their own."
         )
 
     forward = reverse
@@ -122,31 +131,32 @@ class ArrayRule:
         results = iter(as_list(self.op(*present, *outputs, *inputs, layout=layout, attrs=held)))
         return [next(results) if is_inexact(x) else None for x in receivers]
 
-    @staticmethod
-    def _split(values: Sequence[Any], layout: Any) -> tuple[list[Any], list[Any], list[Any]]:
-        remaining = iter(values)
-        seeds = [next(remaining) if present else None for present in layout[0]]
-        return seeds, [next(remaining) for _ in range(layout[1])], list(remaining)
-
     def _infer(self, *specs: TensorSpec, layout: Any, attrs: Any) -> list[TensorSpec]:
-        _, outputs, inputs = self._split(specs, layout)
+        _, outputs, inputs = split_operands(specs, layout)
         receivers = inputs if self.reverse else outputs
         return [TensorSpec(x.shape, x.dtype) for x in receivers if is_inexact(x)]
 
     def _kernel(self, *arrays: Any, layout: Any, attrs: Any) -> tuple[Any, ...]:
-        seeds, outputs, inputs = self._split(arrays, layout)
-        first = _one_or_all(seeds) if self.reverse else tuple(seeds)
-        given = as_list(attrs.call(self.rule, first, _one_or_all(outputs), *inputs))
+        results = self._checked(functools.partial(attrs.call, self.rule), *split_operands(arrays, layout))
+        return tuple(each for each in results if each is not None)
+
+    def on_arrays(self, seeds: Sequence[Any], outputs: Sequence[Any], inputs: Sequence[Any], attrs: Any) -> list[Any]:
+        """Call the rule here and now, and return a derivative or None for each input or output."""
+        return self._checked(functools.partial(self.rule, **self.filter(attrs)), seeds, outputs, inputs)
+
+    def _checked(
+        self, rule: _Function, seeds: Sequence[Any], outputs: Sequence[Any], inputs: Sequence[Any]
+    ) -> list[Any]:
+        given = as_list(rule(one_or_all(seeds) if self.reverse else tuple(seeds), one_or_all(outputs), *inputs))
         receivers, what, side = (inputs, "gradient", "input") if self.reverse else (outputs, "tangent", "output")
         if len(given) != len(receivers):
             raise InvalidArgumentError(
                 f"The rule returned {len(given)} {what}s for {len(receivers)} {side}s [Op:{self.name}]"
             )
-        return tuple(
-            self._fit(value, x, outputs[0].shape, f"{what} for {side} {i}")
+        return [
+            None if x.dtype.kind in "biuO" else self._fit(value, x, outputs[0].shape, f"{what} for {side} {i}")
             for i, (value, x) in enumerate(zip(given, receivers, strict=True))
-            if x.dtype.kind not in "biuO"
-        )
+        ]
 
     def _fit(self, value: Any, like: Any, full: tuple[int, ...], what: str) -> Any:
         value = np.zeros_like(like) if value is None else np.asarray(private_copy(value))

@@ -1,118 +1,163 @@
-"""`custom_op`: an op from a tensor callable, a NumPy callable or a ufunc, and the methods that give it a rule."""
+"""`custom_op`: an op from a callable on tensors or arrays or from compiled code, and the methods that give it rules."""
 
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from eagercy._custom.numeric import Differences
-from eagercy._custom.op_rules import ArrayRule, CustomRule, FirstOrder, as_list
+from eagercy._custom.c_functions import find_c_function
+from eagercy._custom.c_pickles import portable
+from eagercy._custom.copying import is_sent_by_name, rebound
+from eagercy._custom.generalized import GeneralizedUfunc, core_dimensions
+from eagercy._custom.native import native_kernel
+from eagercy._custom.op_rules import ArrayRule, FirstOrder
+from eagercy._custom.rule_sets import RuleSet, batching_rule, derivative_rule
 from eagercy._custom.signatures import Forecast, Signature
-from eagercy._custom.ufuncs import find_ufunc, integer_inputs, ufunc_kernel
+from eagercy._custom.ufuncs import declared_kernel, find_ufunc, integer_inputs, ufunc_kernel
 from eagercy._ext.batch.level import broadcasting
-from eagercy._ext.dispatch.opdef import Kernel, Op, OpDef, add_definition
+from eagercy._ext.dispatch.opdef import Kernel, OpDef, add_definition
 from eagercy._ext.foreign.custom_op import CallableKernel, CustomOp, declare_outputs, set_defaults, set_runs_ops
 from eagercy._ext.foreign.ufunc_kernel import MOST_OPERANDS
-from eagercy._ext.value.tensor import Tensor, add_member
+from eagercy._ext.value.tensor import add_member
 from eagercy._graph.inference import broadcast
-from eagercy._ops.basic import IDENTITY
 
 _Function = Callable[..., Any]
 _F = TypeVar("_F", bound=_Function)
 
 
-def _build(function: _Function, name: str, numpy: bool, stateful: bool, infer: _Function | None) -> CustomOp:
+def _build(
+    function: Any,
+    name: str,
+    numpy: bool = False,
+    stateful: bool = False,
+    infer: _Function | None = None,
+    saves: bool = False,
+    signature: str | None = None,
+    types: str | None = None,
+) -> CustomOp:
     """Make an op without entering it in the registry."""
-    ufunc = find_ufunc(function)
-    signature = Signature(name, function, None if ufunc is None else ufunc.nin)
+    options = dict(locals())
+    native = native_kernel(function, name, numpy, signature, types)
+    ufunc = find_ufunc(function) if native is None else native.ufunc
+    parameters = Signature(name, function, None if ufunc is None else ufunc.nin, saves)
+    if saves and (ufunc is not None or "saved" in (*parameters.defaults, *parameters.required, *parameters.optional)):
+        raise TypeError(f"With saves=True, {name} must be a Python callable that has no attribute called 'saved'")
     elementwise = ufunc is not None and ufunc.signature is None
     on_tensors = not numpy and ufunc is None
+    cores = None if ufunc is None or ufunc.signature is None else core_dimensions(ufunc.signature)
+    generalized = None if ufunc is None or cores is None else GeneralizedUfunc(ufunc, cores, native is not None)
     kernel: Kernel
+    if ufunc is not None and (elementwise or generalized):
+        parameters.integer_inputs = integer_inputs(ufunc)
     if ufunc is not None and elementwise and ufunc.nargs <= MOST_OPERANDS:
-        signature.integer_inputs = integer_inputs(ufunc)
-        kernel, infer = ufunc_kernel(function, ufunc), broadcast
+        kernel = ufunc_kernel(function, ufunc) if native is None else declared_kernel(*native)
+        infer = broadcast
         outputs = ["output"] if ufunc.nout == 1 else [f"output{i}" for i in range(ufunc.nout)]
     else:
-        forecast = Forecast(signature, infer, on_tensors)
-        kernel, infer = CallableKernel(function, not on_tensors, forecast), forecast
+        forecast = Forecast(parameters, infer if generalized is None else generalized.infer, on_tensors)
+        kernel, infer = CallableKernel(generalized or function, not on_tensors, forecast), forecast
         outputs = ["output"]
-    inputs, attrs = signature.declarations()
+    inputs, attrs = parameters.declarations()
     definition = OpDef(
         name, inputs, [], attrs, kernel, infer=infer, builtin=False, effect="external" if stateful else None
     )
-    if elementwise and not stateful:
-        definition._batching = broadcasting
-    declare_outputs(definition, outputs)
-    set_defaults(definition, signature.defaults)
-    op = CustomOp(definition, signature)
+    if not stateful:
+        definition._batching = broadcasting if elementwise else generalized and generalized.batch
+    declare_outputs(definition, outputs, saves)
+    set_defaults(definition, parameters.defaults)
+    op = CustomOp(definition, parameters)
     functools.update_wrapper(op, function, updated=())
-    op._on_tensors, op._elementwise = on_tensors, elementwise
-    set_runs_ops(definition, op._on_tensors)
+    op._on_tensors, op._elementwise, op._generalized = on_tensors, elementwise, generalized
+    op._source, op._rules = (options.pop("function"), options), RuleSet()
+    set_runs_ops(definition, on_tensors)
     return op
 
 
 @overload
 def custom_op(
-    function: _Function,
+    function: Any,
     *,
     name: str | None = None,
     numpy: bool = False,
     stateful: bool = False,
     infer: _Function | None = None,
+    saves: bool = False,
+    signature: str | None = None,
+    types: str | None = None,
 ) -> CustomOp: ...
 @overload
 def custom_op(
-    *, name: str | None = None, numpy: bool = False, stateful: bool = False, infer: _Function | None = None
-) -> Callable[[_Function], CustomOp]: ...
-def custom_op(
-    function: _Function | None = None,
     *,
     name: str | None = None,
     numpy: bool = False,
     stateful: bool = False,
     infer: _Function | None = None,
+    saves: bool = False,
+    signature: str | None = None,
+    types: str | None = None,
+) -> Callable[[Any], CustomOp]: ...
+def custom_op(
+    function: Any = None,
+    *,
+    name: str | None = None,
+    numpy: bool = False,
+    stateful: bool = False,
+    infer: _Function | None = None,
+    saves: bool = False,
+    signature: str | None = None,
+    types: str | None = None,
 ) -> Any:
-    """Make an op of a callable, or with only options return a decorator that does.
+    """Make an op of a callable or of compiled code, or with only options return a decorator that does.
 
-    Its positional arguments are tensors and its keywords are attributes. It returns one result, or a tuple of them. A
-    ufunc runs through its C loop. Give the op a rule with `defgrad`, `defjvp`, `numeric_grad` or `not_differentiable`;
-    without one, a tensor callable is differentiated through its ops and any other raises `LookupError`.
+    Its positional arguments are tensors and its keywords are attributes. It returns one result, or a tuple of them.
+    Give the op a rule with `defgrad`, `defjvp`, `numeric_grad` or `not_differentiable`; without one, a tensor callable
+    is differentiated through its ops and any other raises `LookupError`.
 
     Args:
-        function: A callable on tensors or arrays, or a ufunc.
+        function: A callable on tensors or arrays, a ufunc, or a scalar C function to apply to each element. That may
+            come from ctypes, cffi or `numba.cfunc`, or be a `scipy.LowLevelCallable` or a capsule of Cython's.
         name: The name for `execute`, callbacks and errors; by default the callable's. It replaces a user's op of that
             name in the registry.
-        numpy: Whether the callable takes read-only arrays instead of tensors. Its results are copied.
+        numpy: Whether the callable takes arrays instead of tensors. Its inputs and its results are copied.
         stateful: Whether a traced function must run the op on every call, in program order.
         infer: `infer(*input_specs, **attrs)` returns a `TensorSpec` for each output, for traced functions.
+        saves: Whether the callable returns `(result, anything)`. The rules get that object as the keyword `saved`.
+        signature: The core dimensions of a loop, such as `"(n),()->(n)"`. Without them the loop is elementwise.
+        types: With these, such as `"dd->d"`, `function` points to a loop that has the signature of NumPy's.
     """
-    if function is None:
-        return functools.partial(custom_op, name=name, numpy=numpy, stateful=stateful, infer=infer)
-    if not callable(function):
-        raise TypeError(f"custom_op needs a callable or a ufunc, not {function!r}")
+    options = dict(locals())
+    if options.pop("function") is None:
+        return functools.partial(custom_op, **options)
+    if not callable(function) and find_c_function(function) is None and types is None:
+        raise TypeError(f"custom_op needs a callable, a ufunc or a C function, not {function!r}")
     if infer is not None and not callable(infer):
         raise TypeError(f"infer must be callable, not {infer!r}")
     name = getattr(function, "__name__", type(function).__name__) if name is None else name
     if not isinstance(name, str) or not name:
         raise ValueError(f"An op's name must be a string that is not empty, not {name!r}")
-    op = _build(function, name, numpy, stateful, infer)
-    add_definition(op.definition)
+    op = _build(function, name, numpy, stateful, infer, bool(saves), signature, types)
+    # A call by name must not give what is saved, so it goes through an op that calls this one.
+    add_definition((_build(op, name, stateful=stateful, infer=infer) if saves else op).definition)
     return op
 
 
-def _first_order_op(op: CustomOp, suffix: str, kernel: _Function, infer: _Function) -> CustomOp:
-    """Make the op that runs a NumPy rule, so that the rule can be traced and never be differentiated unnoticed."""
-    name = op.definition.name
-    inner = _build(kernel, name + suffix, numpy=True, stateful=False, infer=infer)
-    inner.definition._set_rule(FirstOrder(name))
-    return inner
+def _array_rule(op: CustomOp, rule: _Function, reverse: bool) -> ArrayRule:
+    """Run a NumPy rule as an op, so that it can be traced and never be differentiated unnoticed."""
+
+    def make(suffix: str, kernel: _Function, infer: _Function) -> CustomOp:
+        inner = _build(kernel, op.definition.name + suffix, numpy=True, infer=infer)
+        inner.definition._set_rule(FirstOrder(op.definition.name))
+        return inner
+
+    return ArrayRule(rule, op._signature, reverse, op._elementwise, make)
 
 
-def _update(op: CustomOp, **parts: _Function) -> None:
-    """Replace the rule with a new one, since nodes that are already recorded hold the old."""
-    old = op.definition._rule
-    rules = {"grad": getattr(old, "grad", None), "jvp": getattr(old, "jvp", None)} | parts
-    op.definition._set_rule(CustomRule(op._signature, op._elementwise, **rules))
-    set_runs_ops(op.definition, op._on_tensors)
+def _set_rules(op: CustomOp, rules: RuleSet) -> None:
+    """Make new rules, since nodes that are already recorded hold the old."""
+    op.definition._set_rule(derivative_rule(op, rules, _array_rule), rules.differentiable)
+    set_runs_ops(op.definition, op._on_tensors and rules.differentiable)
+    if rules.vmap is not None:
+        op.definition._batching = batching_rule(op, rules.vmap)
+    op._rules = rules
 
 
 def _define(op: CustomOp, part: str, rule: Any, numpy: bool) -> Any:
@@ -120,8 +165,7 @@ def _define(op: CustomOp, part: str, rule: Any, numpy: bool) -> Any:
         return lambda function: _define(op, part, function, numpy)
     if not callable(rule):
         raise TypeError(f"A rule must be callable, not {rule!r}")
-    make = functools.partial(_first_order_op, op)
-    _update(op, **{part: ArrayRule(rule, op._signature, part == "grad", op._elementwise, make) if numpy else rule})
+    _set_rules(op, op._rules._replace(**{part: (rule, numpy)}, differentiable=True))
     return rule
 
 
@@ -129,7 +173,7 @@ def defgrad(self: CustomOp, rule: _F | None = None, *, numpy: bool = False) -> A
     """Set the reverse rule, `rule(g, out, *inputs, **attrs)`, which returns one gradient or None per input.
 
     For several outputs, `g` and `out` are tuples. A rule made of ops also gives forward mode and every order. With
-    `numpy`, it takes read-only arrays and is first order. This is a decorator too, and returns the rule.
+    `numpy`, it takes arrays and is first order. This is a decorator too, and returns the rule.
     """
     return _define(self, "grad", rule, numpy)
 
@@ -138,7 +182,7 @@ def defjvp(self: CustomOp, rule: _F | None = None, *, numpy: bool = False) -> An
     """Set the forward rule, `rule(tangents, out, *inputs, **attrs)`, which returns one tangent per output.
 
     `tangents` is a tuple with one per input. A rule made of ops also gives reverse mode, if `defgrad` does not. With
-    `numpy`, it takes read-only arrays and is first order. This is a decorator too, and returns the rule.
+    `numpy`, it takes arrays and is first order. This is a decorator too, and returns the rule.
     """
     return _define(self, "jvp", rule, numpy)
 
@@ -151,43 +195,63 @@ def defvmap(self: CustomOp, rule: _F) -> _F:
     """
     if not callable(rule):
         raise TypeError(f"A rule must be callable, not {rule!r}")
-    attrs_for = self._signature.attrs_for(rule)
-
-    def run(op: Op, inputs: list[Tensor], batched: list[bool], size: Any) -> list[Tensor]:
-        in_axes = tuple(0 if flag else None for flag in batched)
-        outputs = [IDENTITY(output) for output in as_list(rule(in_axes, *inputs, **attrs_for(op._attrs)))]
-        for output in outputs:
-            if output.ndim == 0 or (type(size) is int and output.shape[0] not in (size, None)):
-                raise ValueError(
-                    f"The batching rule returned shape {output.shape}, but must have the {size} examples along the "
-                    f"first axis [Op:{op._definition.name}]"
-                )
-        return outputs
-
-    self.definition._batching = run
+    if self._signature.saves and self.definition.stateful:
+        raise TypeError("A stateful op that saves cannot have a batching rule, since its gradient would run it again")
+    _set_rules(self, self._rules._replace(vmap=rule))
     return rule
 
 
 def not_differentiable(self: CustomOp) -> CustomOp:
     """Make the op's outputs constants, as `stop_gradient` does, and return the op."""
-    self.definition._set_rule(None, False)
-    set_runs_ops(self.definition, False)
+    _set_rules(self, RuleSet(vmap=self._rules.vmap, differentiable=False))
     return self
 
 
 def numeric_grad(self: CustomOp, step: float | None = None) -> CustomOp:
-    """Differentiate the op by central differences, to first order in both modes, and return the op.
+    """Differentiate the op by finite differences, in both modes, and return the op.
 
-    A gradient takes two calls for each element of the inputs, or for a ufunc two for each input. `step` is absolute; by
-    default it follows the precision and size of the values.
+    If the op has a NumPy rule, that stays, and its differences give the second order. Otherwise they give the first,
+    and take about four calls for each element of an input whose gradient is wanted, or for a ufunc four for each input.
+    The step follows an estimate of the error, and an error that stays large raises `InvalidArgumentError`. A `step`
+    that is given is absolute, takes two calls, and is not checked.
     """
     if step is not None and not step > 0:
         raise ValueError(f"step must be positive, not {step!r}")
-    differences = Differences(self, self._elementwise, step)
-    _define(self, "grad", differences.grad, numpy=True)
-    _define(self, "jvp", differences.jvp, numpy=True)
+    grad, jvp = (given if given and given[1] else None for given in self._rules[:2])
+    _set_rules(self, RuleSet(grad, jvp, self._rules.vmap, numeric=True, step=step))
     return self
+
+
+def __reduce__(self: CustomOp) -> str | tuple[Any, ...]:
+    if is_sent_by_name(self):
+        return str(vars(self)["__qualname__"])
+    function, options = self._source
+    # The rules are the state, since they may refer to the op.
+    return functools.partial(custom_op, **options), (portable(function),), tuple(self._rules)
+
+
+def __setstate__(self: CustomOp, state: tuple[Any, ...]) -> None:
+    _set_rules(self, RuleSet(*state))
+
+
+def __copy__(self: CustomOp) -> CustomOp:
+    return self
+
+
+def __deepcopy__(self: CustomOp, memo: dict[int, Any]) -> CustomOp:
+    function, options = self._source
+    copied = function if find_ufunc(function) or find_c_function(function) else rebound(function, memo)
+    if id(self) in memo:  # Copying its object has led back to it.
+        return memo[id(self)]  # type: ignore[no-any-return]
+    # A rule may call its op.
+    if copied is function and rebound(self._rules, memo | {id(self): self}) is self._rules:
+        return self
+    result = memo[id(self)] = _build(copied, **options)
+    _set_rules(result, rebound(self._rules, memo))
+    return result
 
 
 for _method in (defgrad, defjvp, defvmap, not_differentiable, numeric_grad):
     add_member(CustomOp, _method.__name__, _method)
+for _special in (__reduce__, __setstate__, __copy__, __deepcopy__):
+    add_member(CustomOp, _special.__name__, _special)

@@ -116,7 +116,7 @@ def py_func(func: Any = None, inp: Sequence[Any] | None = None, Tout: Any = None
 def numpy_func(
     func: Any = None, inp: Sequence[Any] | None = None, Tout: Any = None, stateful: bool = True, name: str | None = None
 ) -> Any:
-    """Run `func(*inp)`, a Python callable on read-only arrays, as one op. Its results are copied.
+    """Run `func(*inp)`, a Python callable on arrays, as one op. Its inputs and results are copied.
 
     The arguments are those of `py_func`. The op has no gradient: one that must cross it raises `LookupError`, unless
     `custom_gradient` supplies a rule. A traced function may drop or merge calls that are not `stateful`.

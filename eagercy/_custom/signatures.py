@@ -18,8 +18,8 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 class Signature:
     """A callable's inputs, which are its positional arguments, and its attributes, which are its keywords."""
 
-    def __init__(self, name: str, function: Callable[..., Any], count: int | None = None) -> None:
-        self.name, self.keeper = name, AttrKeeper()
+    def __init__(self, name: str, function: Callable[..., Any], count: int | None = None, saves: bool = False) -> None:
+        self.name, self.keeper, self.saves = name, AttrKeeper(), saves
         self.integer_inputs: frozenset[int] = frozenset()
         found = [] if count is not None else parameters(function)
         kinds = {p.kind.name for p in found or ()} if found is not None else {"VAR_POSITIONAL", "VAR_KEYWORD"}
@@ -79,7 +79,7 @@ class Forecast:
     """
 
     def __init__(self, signature: Signature, infer: Callable[..., Any] | None, on_tensors: bool) -> None:
-        self.infer, self.name = infer, signature.name
+        self.infer, self.name, self.saves = infer, signature.name, signature.saves
         self.filter = signature.attrs_for(infer) if infer else dict
         # An executor does not queue such an op: its outputs are a guess, or the tapes must see inside it.
         self.runs_at_once = infer is None or on_tensors
@@ -87,7 +87,7 @@ class Forecast:
 
     def remember(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         """Note what a run gave."""
-        self.seen[tuple(x.dtype for x in inputs)] = [y.dtype for y in outputs]
+        self.seen[tuple(x.dtype for x in inputs)] = [y.dtype for y in outputs[: len(outputs) - self.saves]]
 
     def _expected(self, inputs: Sequence[TensorSpec]) -> list[DType]:
         dtypes = tuple(x.dtype for x in inputs)
@@ -97,6 +97,9 @@ class Forecast:
     def __call__(self, /, *inputs: Any, **attrs: Any) -> list[TensorSpec]:
         """Return a spec for each output. This is the op's `infer`."""
         flat = [x for group in inputs for x in (group if isinstance(group, list) else [group])]
+        return self._results(flat, attrs) + [TensorSpec((), "string")] * self.saves
+
+    def _results(self, flat: list[Any], attrs: dict[str, Any]) -> list[TensorSpec]:
         expected = self._expected(flat)
         if self.infer is None:
             return [TensorSpec(None, dtype) for dtype in expected]

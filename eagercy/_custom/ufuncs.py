@@ -1,6 +1,7 @@
 """Choose a ufunc's loop for the dtypes that a custom op is given."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from eagercy._ext.value.dtype import DType, as_dtype
 from eagercy.errors import _BadTypeError
 
 _NUMERIC = set("?bBhHiIlLqQefdFD")
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}  # The kind of bfloat16 is V.
 _Loop = tuple[list[np.dtype[Any]], list[np.dtype[Any]]]
 
 
@@ -56,6 +58,25 @@ def _choose(function: Any, ufunc: np.ufunc, *dtypes: DType) -> tuple[list[Any] |
         return None, [_narrowed(np.result_type(*given, 1.0), dtypes)] * ufunc.nout
     names = ", ".join(x.name for x in dtypes)
     raise _BadTypeError(f"The ufunc has no loop for ({names}); it has {ufunc.types}")
+
+
+def declared_dtypes(ufunc: np.ufunc, given: Sequence[np.dtype[Any]]) -> _Loop:
+    """Return the dtypes of a ufunc's only loop, if these convert to them as in C without losing a part."""
+    (loop,) = _loops(ufunc)
+    for i, (dtype, declared) in enumerate(zip(given, loop[0], strict=True)):
+        if _KINDS.get(dtype.kind, 4) > _KINDS[declared.kind]:
+            raise _BadTypeError(f"Input {i} is {dtype}, but the kernel takes {declared}; cast it if that is meant")
+    return loop
+
+
+def _choose_declared(ufunc: np.ufunc, *dtypes: DType) -> tuple[list[Any] | None, list[DType]]:
+    inputs, outputs = declared_dtypes(ufunc, [np.dtype(x.as_numpy_dtype) for x in dtypes])
+    return inputs, [_narrowed(x, dtypes) for x in outputs]
+
+
+def declared_kernel(ufunc: np.ufunc, needs_gil: bool) -> UfuncKernel:
+    """Return the kernel that converts its inputs to the dtypes of a ufunc's only loop."""
+    return UfuncKernel(ufunc, ufunc, functools.partial(_choose_declared, ufunc), needs_gil)
 
 
 def _call(function: Any, *arrays: Any) -> list[Any]:

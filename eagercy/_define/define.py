@@ -115,7 +115,7 @@ def register_op(
             `shape`, `func`, `any`, `list(...)` of one, a set of strings such as `{'SAME', 'VALID'}`, and a set of
             dtypes such as `{floating, int32}`. A set may name the families `signed`, `unsigned`, `integer`, `index`,
             `floating`, `complex`, `inexact`, `real` and `numeric`. The inputs' dtypes and lengths are inferred.
-        numpy: Whether the kernel takes read-only arrays instead of tensors.
+        numpy: Whether the kernel takes arrays, which are copies, instead of tensors.
         infer: `infer(*input_specs, **attrs)` returns the shape or spec of each output, for traced functions.
         grad: `grad(g, out, *inputs, **attrs)` returns one gradient per input. For several outputs, `g` and `out` are
             lists. It also gives forward mode, and every higher order if it is made of differentiable ops.

@@ -9,8 +9,9 @@ from typing import Any
 from eagercy._ext.autodiff.forward import transpose
 from eagercy._ext.autodiff.in_place import AddTerm
 from eagercy._ext.autodiff.list_derivatives import ListDerivative
+from eagercy._ext.autodiff.user_rule import Deferred
 from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
-from eagercy._ext.dispatch.recorder import UserRule
+from eagercy._ext.dispatch.recorder import UserRule, should_record
 from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._graph.inference import same_shape
 from eagercy.errors import InvalidArgumentError
@@ -232,4 +233,15 @@ class Partials(Rule):
 def rule_of(op: Op, inputs: list[Tensor], outputs: list[Tensor]) -> UserRule:
     """Return a custom op's rule in the form of one that is attached to its outputs."""
     backward, forward = op._definition._rule.bind(op)
-    return UserRule(op._definition.name, lambda *grads: backward(list(grads), list(outputs), list(inputs)), forward)
+    tracked = list(map(should_record, inputs))
+
+    def gradients(*grads: Any) -> Any:
+        given = backward(list(grads), list(outputs), list(inputs))
+        if not isinstance(given, list) or len(given) != len(inputs):
+            return given
+        return [
+            (g.compute() if flag else None) if type(g) is Deferred else g
+            for g, flag in zip(given, tracked, strict=True)
+        ]
+
+    return UserRule(op._definition.name, gradients, forward)

@@ -19,6 +19,7 @@ from eagercy._ext.value.metrics import CounterCell
 from eagercy._ext.value.nest import flatten
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor
+from eagercy._function import copying  # noqa: F401  It says how functions are pickled and copied.
 from eagercy._function.arguments import Argument, argument_name, outlined
 from eagercy._function.concrete import ConcreteFunction
 from eagercy._function.ownership import Loan, lend
@@ -305,18 +306,21 @@ def function(
         ):
             raise TypeError(f"input_signature must be a list of TensorSpecs, not {input_signature!r}")
         input_signature = tuple(input_signature)
+    decorator = functools.partial(
+        function,
+        input_signature=input_signature,
+        jit_compile=jit_compile,
+        autograph=autograph,
+        reduce_retracing=reduce_retracing,
+    )
     if func is None:
-        return functools.partial(
-            function,
-            input_signature=input_signature,
-            jit_compile=jit_compile,
-            autograph=autograph,
-            reduce_retracing=reduce_retracing,
-        )
+        return decorator
     if not callable(func):
         raise TypeError(f"function takes a callable, not {func!r}")
     traced = Function(Traces(func, input_signature, jit_compile, bool(reduce_retracing), bool(autograph)))
-    return functools.update_wrapper(traced, func, updated=("__dict__",) if inspect.isfunction(func) else ())
+    functools.update_wrapper(traced, func, updated=("__dict__",) if inspect.isfunction(func) else ())
+    vars(traced)["_decorator"] = decorator  # For copies and pickles.
+    return traced
 
 
 defun = function

@@ -94,3 +94,27 @@ def test_a_check_of_nothing_is_an_error():
             ec.check_gradients(ec.identity, args, **options)
     with pytest.raises(ValueError, match="no result"):
         ec.check_gradients(ec.argmax, [X])
+
+
+UNITS = {
+    "microfarad": (lambda c: 1 / (1 + (1e6 * c) ** 2), 1e-6),
+    "joule": (lambda e: ec.exp(-e / 4e-21), 1e-20),
+    "astronomical": (ec.math.log, 1e11),
+    "date": (lambda t: ec.sin(2 * np.pi * t / 3.5), 2459000.3),
+    "small_result": (lambda x: 1e-30 * ec.sin(x), 0.7),
+    "small_scale_at_zero": (lambda x: ec.exp(1e9 * x), 0.0),
+    "mixed": (ec.math.log, [1e-9, 1e11]),
+}
+
+
+@pytest.mark.parametrize(("function", "x"), UNITS.values(), ids=UNITS)
+def test_the_units_do_not_matter(function, x):
+    ec.check_gradients(function, [f64(x)], order=2)
+    error = f64(1.001 if np.ndim(x) == 0 else [1, 1.001])
+    wrong = ruled(function, lambda g, v: error * ec.vjp(function, v)[1](g)[0])
+    with pytest.raises(GradientCheckError):
+        ec.check_gradients(wrong, [f64(x)])
+
+
+def test_a_given_atol_is_absolute():
+    ec.check_gradients(ruled(ec.math.log, lambda g, v: -2 * g / v), [f64(1e11)], atol=1e-10)

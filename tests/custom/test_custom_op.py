@@ -74,7 +74,7 @@ def test_each_mode_uses_its_own_rule(softclip):
 def test_numpy_rule_is_first_order(softclip):
     @softclip.defgrad(numpy=True)
     def _(g, out, x, *, limit):
-        assert isinstance(g, np.ndarray) and not x.flags.writeable
+        assert isinstance(g, np.ndarray) and x.flags.writeable
         return slope(g, out, x, limit=limit)
 
     ec.check_gradients(softclip, [X], modes="reverse")
@@ -135,13 +135,15 @@ def test_operands():
     assert_array_equal(ec.custom_op(np.cumsum, numpy=True)(ec.ones([2, 2]), axis=1), [[1, 2], [1, 2]])
 
 
-def test_results_are_copied_and_inputs_are_read_only():
+def test_results_are_copied_and_inputs_may_be_written_to():
     kept = np.ones(30)
     y = ec.custom_op(lambda x: kept, numpy=True)(X)
     kept[:] = 0
     assert y.numpy().all()
-    with pytest.raises(ValueError, match="read-only"):
-        ec.custom_op(lambda x: x.fill(0), numpy=True)(X)
+    op = ec.custom_op(lambda x: np.exp(x, out=x), numpy=True)
+    op.defgrad(lambda g, out, x: (x.fill(0), np.multiply(g, out, out=out))[1], numpy=True)
+    ec.check_gradients(op.numeric_grad(), [X], order=2)
+    assert X.tolist() == [0.3, -1.2, 2.0]
 
 
 def test_rule_cannot_drop_a_variable_that_the_op_closes_over():

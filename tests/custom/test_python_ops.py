@@ -88,11 +88,8 @@ def test_any_order_both_modes_and_closures():
 
 def test_arrays_cannot_change_tensors():
     x, kept = f64(np.arange(20.0)), np.ones(20)
-    with pytest.raises(ValueError, match="read-only"):
-        ec.numpy_func(lambda a: a.fill(0), [x], [])
-    for write in (lambda a: a.setflags(write=True) or a.fill(0), lambda a: np.add.at(a, [0], 1)):
-        with contextlib.suppress(ValueError):
-            ec.numpy_func(write, [x], [])
+    for write in (lambda a: a.fill(0), lambda a: np.add.at(a, [0], 1)):
+        ec.numpy_func(write, [x], [])
         with contextlib.suppress(ValueError):
             ec.custom_op(write, numpy=True)(x)
     y = ec.numpy_func(lambda a: kept, [x], ec.float64)

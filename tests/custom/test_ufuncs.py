@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 import scipy.special
@@ -80,7 +81,6 @@ def test_ufuncs_without_an_elementwise_numeric_loop():
 
 
 def test_numba():
-    numba = pytest.importorskip("numba")
     for signatures in ([], ["float64(float64)"]):
         op = ec.custom_op(numba.vectorize(signatures)(lambda v: v * v))
         op.defgrad(lambda g, out, x: 2 * g * x)

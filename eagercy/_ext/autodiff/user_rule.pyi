@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, Self, final
 
 from eagercy._ext.autodiff.node import Derivative
 from eagercy._ext.dispatch.recorder import UserRule
@@ -11,6 +11,11 @@ class CustomDerivative(Derivative):
     function: Callable[..., Any]
     forward: Callable[..., Any] | None
     takes_values: bool
+
+@final
+class Deferred:
+    compute: Callable[[], Any]
+    def __new__(cls, compute: Callable[[], Any]) -> Self: ...
 
 def attach_rule(rule: UserRule, inputs: list[Any], outputs: list[Tensor]) -> None: ...
 def record_operation(name: str, outputs: Any, inputs: Any, backward: Callable[..., Any]) -> None: ...

@@ -39,6 +39,16 @@ cdef extern from "Python.h":
     PyObject* cell_contents "PyCell_GET" (PyObject* cell)
 
 
+@cython.final
+cdef class Deferred:
+    """In place of a gradient that costs much: the sweep calls `compute()` only if that gradient is wanted."""
+
+    cdef readonly object compute
+
+    def __cinit__(self, compute):
+        self.compute = compute
+
+
 cpdef attach_rule(UserRule rule, list inputs, list outputs):
     """Make `rule` the only history of `outputs`, which are distinct tensors. `inputs` are tensors or variables.
 
@@ -257,6 +267,8 @@ cdef int call_rule(CustomDerivative derivative, Capture capture, TapeNode* node,
     cdef tuple gradients = None if n == 1 and type(given) is Tensor else one_per_input(derivative, given, n)
     for i in range(n):
         gradient = given if gradients is None else gradients[i]
+        if type(gradient) is Deferred:
+            gradient = (<Deferred>gradient).compute() if wanted[i] else None
         if type(gradient) is Blocked:
             if wanted[i]:
                 raise LookupError((<Blocked>gradient).message)

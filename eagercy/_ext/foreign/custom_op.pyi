@@ -5,6 +5,11 @@ from eagercy._ext.dispatch.opdef import Kernel, Op, OpDef
 from eagercy._ext.value.dtype import DType
 from eagercy._ext.value.tensor import Tensor
 
+class Saved(bytes):
+    value: Any
+
+def carrying(value: Any) -> Tensor: ...
+
 @final
 class CallableKernel(Kernel):
     function: Callable[..., Any]
@@ -18,8 +23,12 @@ class CustomOp:
     _signature: Any
     _on_tensors: bool
     _elementwise: bool
+    _generalized: Any
+    _rules: Any
+    _source: tuple[Any, dict[str, Any]]
     def __new__(cls, definition: OpDef, signature: Any) -> Self: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def _all_outputs(self, inputs: list[Any], attrs: dict[str, Any]) -> list[Tensor]: ...
     def defgrad(self, rule: Callable[..., Any] | None = None, *, numpy: bool = False) -> Any: ...
     def defjvp(self, rule: Callable[..., Any] | None = None, *, numpy: bool = False) -> Any: ...
     def defvmap(self, rule: Callable[..., Any]) -> Any: ...

@@ -22,7 +22,19 @@ from eagercy._ext.value.storage cimport alias
 from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, TensorLike, VariableBase, as_list, same_shape
 
 from eagercy._ext.dispatch.apply import record_op
+from eagercy._ext.value.storage import string_scalar
 from eagercy.errors import OpError, _BadTypeError
+
+
+class Saved(bytes):
+    """Holds any `value`. As bytes it can live in a string tensor, and so cross traces, loops and batches."""
+
+
+def carrying(value):
+    """Return a string scalar whose item is a `Saved` with this value."""
+    saved = Saved()
+    saved.value = value
+    return string_scalar(saved)
 
 
 @cython.final
@@ -35,12 +47,13 @@ cdef class CallableKernel(ForeignKernel):
     cdef readonly object function
     cdef readonly object held  # The attributes of a call that runs later, if any of them can change.
     cdef object forecast
-    cdef bint numpy
+    cdef bint numpy, saves
     cdef unsigned long long last_seen
     cdef dict promised
 
     def __cinit__(self, function, bint numpy, forecast):
         self.function, self.numpy, self.forecast, self.foreign = function, numpy, forecast, True
+        self.saves = forecast.saves
 
     def output_dtypes(self, Op op not None, list inputs not None):
         """Promise the outputs' dtypes for inputs with these dtypes."""
@@ -65,6 +78,11 @@ cdef class CallableKernel(ForeignKernel):
             result = call_user(self.function, arguments, op._attrs, name)
         else:
             result = self.held.call(call_with_attrs, self.function, arguments, name)
+        if self.saves:
+            if not isinstance(result, tuple) or len(result) != 2:
+                raise _BadTypeError(f"With saves=True the callable must return (result, saved), not {result!r:.80} "
+                                    f"[Op:{name}]")
+            result, saved = result
         if isinstance(result, tuple) or type(result) is list and any([hasattr(item, "ndim") for item in result]):
             values = tuple(result)
         else:
@@ -72,6 +90,8 @@ cdef class CallableKernel(ForeignKernel):
         for i, value in enumerate(values):
             tensor = checked_result(value, code if type(value) is float else NO_DTYPE, False, i, name)
             outputs.append(alias(tensor) if tensor is value and not op._definition._runs_ops else tensor)
+        if self.saves:
+            outputs.append(carrying(saved))
         cdef unsigned long long seen = digest(outputs, digest(inputs, 1))
         if self.promised is not None:
             self.forecast.check(op, inputs, outputs, self.promised.get(tuple([x.dtype for x in inputs])))
@@ -185,20 +205,24 @@ cdef class CustomOp(FastCallable):
     cdef Op plain  # With the default attributes, if all have one.
     cdef dict defaults
     cdef Py_ssize_t fewest, most
+    cdef bint saves  # The op's last output is for its rules alone.
     cdef dict __dict__
     cdef object __weakref__
 
     def __cinit__(self, OpDef definition not None, signature):
         self.entry, self.definition, self._signature = enter, definition, signature
         self.defaults, self.fewest, self.most = signature.defaults, signature.fewest, signature.most
+        self.saves = signature.saves
         if not signature.required:
             self.plain = self.bind({}, False)
 
     def __repr__(self):
         return f"<custom op {self.definition.name}>"
 
-    def __reduce__(self):
-        return getattr(self, "__qualname__", self.definition.name)
+    def _all_outputs(self, list inputs not None, dict attrs not None):
+        """Run the op, and return a list of its outputs that ends with what it saves, if it does."""
+        result = self.call(list(inputs), dict(attrs))
+        return [result] if type(result) is Tensor else result
 
     cdef Op bind(self, dict attrs, bint handled):
         cdef Op op = Op.__new__(Op, self.definition)
@@ -282,6 +306,8 @@ cdef object enter(object custom, PyObject** args, size_t nargsf, PyObject* kwnam
         result = apply(op, args, n)
     else:
         result = (<CustomOp>custom).call(as_list(args, n), keywords_of(args, n, kwnames))
+    if (<CustomOp>custom).saves:
+        result = [] if type(result) is Tensor else result[:len(result) - 1]
     if type(result) is Tensor:
         return result
     return result[0] if len(result) == 1 else tuple(result) or None

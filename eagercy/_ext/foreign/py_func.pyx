@@ -80,10 +80,8 @@ def recording_of(Tensor tensor):
 
 
 cdef object user_array(Tensor tensor):
-    """A read-only copy. A view would not do, since `ufunc.at` and careless extensions write whatever the flag says."""
-    array = cnp.PyArray_NewCopy(array_view(tensor), cnp.NPY_CORDER)
-    cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
-    return array
+    """A copy, which the callable may write to. Memoryviews and typed Numba functions refuse a read-only array."""
+    return cnp.PyArray_NewCopy(array_view(tensor), cnp.NPY_CORDER)
 
 
 cdef Tensor checked_result(object value, int code, bint strict, Py_ssize_t index, str name):
@@ -140,7 +138,7 @@ cdef class TensorKernel(ForeignKernel):
 
 
 cdef class ArrayKernel(TensorKernel):
-    """Calls `function(*inputs, **attrs)` with read-only arrays.
+    """Calls `function(*inputs, **attrs)` with arrays. A user's function gets copies.
 
     A built-in op's function (`foreign=False`) gets 16-bit floats as float32 and runs with NumPy's warnings off. Its
     results are cast to the declared dtypes, and are not copied.

@@ -182,11 +182,12 @@ cdef class Function(FastCallable):
     def __hash__(self):
         return id(self.cache) >> 4
 
-    def __reduce__(self):
-        return self.__qualname__ if self.instance is None else (getattr, (self.instance, self.__name__))
-
     def __repr__(self):
         return f"<ec.function {self.cache.name}>"
+
+    @property
+    def _instance(self):
+        return self.instance
 
     @property
     def __signature__(self):
