@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from bench import footprint
-from bench.programs import convnet, garch, gru, hmc, kalman, kalman_4x4, ode
+from bench.programs import convnet, garch, gru, hmc, kalman, kalman_4x4, ode, odeint
 from bench.rows import batches, custom, gradients, large, layers, numpy_functions, small, stages, sweep, traced
 
 SUITES = {
@@ -21,7 +21,16 @@ SUITES = {
         *footprint.ROWS,
     ],
     "sweep": sweep.ROWS,
-    "programs": [*kalman.ROWS, *garch.ROWS, *ode.ROWS, *kalman_4x4.ROWS, *hmc.ROWS, *gru.ROWS, *convnet.ROWS],
+    "programs": [
+        *kalman.ROWS,
+        *garch.ROWS,
+        *ode.ROWS,
+        *odeint.ROWS,
+        *kalman_4x4.ROWS,
+        *hmc.ROWS,
+        *gru.ROWS,
+        *convnet.ROWS,
+    ],
 }
 ROWS = {row.name: row for rows in SUITES.values() for row in rows}
 

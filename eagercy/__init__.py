@@ -159,6 +159,9 @@ if _typing.TYPE_CHECKING:
     from eagercy import runtime as runtime
     from eagercy import signal as signal
     from eagercy import sparse as sparse
+    from eagercy._composite.implicit import custom_linear_solve as custom_linear_solve
+    from eagercy._composite.implicit import custom_root as custom_root
+    from eagercy._composite.ode import odeint as odeint
     from eagercy._control.api import cond as cond
     from eagercy._control.api import foldl as foldl
     from eagercy._control.api import foldr as foldr

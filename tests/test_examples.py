@@ -11,7 +11,8 @@ CURVE = ROOT / "examples" / "least_squares.py"
 SOLVER, ROUNDING, PHYSICS = (
     ROOT / "examples" / f"{name}.py" for name in ("implicit_solver", "straight_through", "physics_informed")
 )
-OTHERS = sorted(set(ROOT.glob("examples/*.py")) - {DEMO, CURVE, SOLVER, ROUNDING, PHYSICS})
+SPARSE = ROOT / "examples" / "sparse_solver.py"
+OTHERS = sorted(set(ROOT.glob("examples/*.py")) - {DEMO, CURVE, SOLVER, ROUNDING, PHYSICS, SPARSE})
 
 
 @pytest.mark.parametrize("example", OTHERS, ids=lambda path: path.stem)
@@ -30,6 +31,12 @@ def test_implicit_solver_finds_the_orbit(tmp_path):
     pairs = re.findall(r"fitted (\S+), true (\S+)", run_script(SOLVER, tmp_path))
     assert len(pairs) == 3
     assert all(float(fitted) == pytest.approx(float(true), abs=0.01) for fitted, true in pairs)
+
+
+def test_sparse_solver_covers_the_true_values(tmp_path):
+    rows = re.findall(r"(\S+) \+- (\S+), true (\S+)", run_script(SPARSE, tmp_path))
+    assert len(rows) == 4
+    assert all(abs(float(fitted) - float(true)) < 3 * float(error) < 0.1 for fitted, error, true in rows)
 
 
 def test_straight_through_learns_what_plain_rounding_cannot(tmp_path):
