@@ -8,14 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._ext.array.ndarray import Array, generic, ndarray, new_array, to_array, to_assigned, unwrap, wrap
+from eagercy._ext.array.ndarray import (
+    Array,
+    generic,
+    memory_order,
+    ndarray,
+    new_array,
+    set_memory_order,
+    to_array,
+    to_assigned,
+    unwrap,
+    wrap,
+)
 from eagercy._ext.array.values import is_followed, map_leaves, numpy_value, run_on_values, tensor_argument
 from eagercy._ext.value.tensor import TensorLike
 from eagercy._ndarray.calls import compute, implements
 from eagercy._ndarray.views import complex_part, stand_in, view_by
 from eagercy._numpy.arguments import known_value
 from eagercy._ops import sequences
-from eagercy._ops.basic import BROADCAST_TO
+from eagercy._ops.basic import BROADCAST_TO, shape_of
 from eagercy.errors import InvalidArgumentError
 
 # These dispatch on no argument, and have no derivative.
@@ -31,11 +42,16 @@ def _fits(array: ndarray, dtype: Any, order: str | None) -> bool:
     return order not in ("C", "F") or array.size is None or bool(stand_in(array)[0].flags[order])
 
 
-def in_order(result: Any, order: str | None) -> Any:
-    """Return a new array with Fortran's layout if `order` asks for that, which decides what `reshape` can view."""
+def in_order(result: Any, order: str | None, source: Any = None) -> Any:
+    """Note how NumPy would lay out a new array, which for "K" and "A" follows its source."""
     if order not in ("C", "F", "A", "K", None):
         raise InvalidArgumentError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
-    return new_array(result.T).T if order == "F" and isinstance(result, ndarray) and result.ndim > 1 else result
+    if isinstance(result, ndarray) and result.ndim > 1:
+        reverse, own = tuple(range(result.ndim))[::-1], memory_order(source)
+        is_fortran = order == "F" or (order == "A" and own is not None and source.flags.f_contiguous)
+        keeps = order in ("K", None) and own is not None and len(own) == result.ndim
+        set_memory_order(result, reverse if is_fortran else own if keeps else None)
+    return result
 
 
 @implements(np.array)
@@ -57,9 +73,11 @@ def array(
     elif copy is False and (isinstance(object, Array) or is_followed(object)):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     elif not is_followed(object):
-        result = in_order(run_on_values(np.array, [object, dtype], {"copy": copy or None, "subok": subok}), order)
+        result = in_order(
+            run_on_values(np.array, [object, dtype], {"copy": copy or None, "subok": subok}), order, object
+        )
     else:
-        result = in_order(new_array(object if dtype is None else to_assigned(object, dtype)), order)
+        result = in_order(new_array(object if dtype is None else to_assigned(object, dtype)), order, object)
     return result[(*[None] * (ndmin - result.ndim), ...)] if ndmin > result.ndim else result
 
 
@@ -134,17 +152,32 @@ implements(np.zeros, np.empty)(functools.partial(_filled, np.zeros))
 implements(np.ones)(functools.partial(_filled, np.ones))
 
 
-def _like(original: Any, a: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
-    model = asarray(a) if is_followed(a) else a
-    if isinstance(model, ndarray) and model.size is not None:
-        model = np.broadcast_to(np.zeros((), model.dtype), model.shape)
-    result = compute(original, (model, *args), kwargs)
-    return new_array(result) if type(result) is generic else result
+def _filled_like(
+    fill_value: Any,
+    a: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Any:
+    model = asarray(a)
+    dtype = model.dtype if dtype is None else dtype
+    if shape is None and model.size is None:
+        shape = wrap(shape_of(unwrap(model)))
+    shape = model.shape if shape is None else shape
+    result = _filled(np.zeros, shape, dtype) if fill_value is None else full(shape, fill_value, dtype)
+    return in_order(result, order, model)
 
 
-implements(np.zeros_like, np.empty_like)(functools.partial(_like, np.zeros_like))
-implements(np.ones_like)(functools.partial(_like, np.ones_like))
-implements(np.full_like)(functools.partial(_like, np.full_like))
+@implements(np.full_like)
+def _full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Any:
+    return _filled_like(fill_value, a, *args, **kwargs)
+
+
+implements(np.zeros_like, np.empty_like)(functools.partial(_filled_like, None))
+implements(np.ones_like)(functools.partial(_filled_like, 1))
 
 
 @implements(np.arange)
@@ -205,7 +238,7 @@ def imag(val: Any) -> Any:
     x = val if isinstance(val, Array) else wrap(val) if isinstance(val, TensorLike | np.generic) else asarray(val)
     if x.dtype.kind == "c":
         return complex_part(x, False)
-    zeros = _like(np.zeros_like, x)
+    zeros = _filled_like(None, x)
     zeros._readonly = True
     return zeros[()] if type(x) is generic else zeros
 
@@ -246,3 +279,26 @@ def scalar_type(cls: type, value: Any = 0, /, *rest: Any) -> Any:
         return run_on_values(cls, [value, *rest], {})
     result = array(value, cls)
     return result if result.ndim else result[()]
+
+
+class Joiner:
+    """Stands for `np.r_` or `np.c_`. NumPy joins the elements' positions, and so says where each goes."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getitem__(self, key: Any) -> Any:
+        if not is_followed(key):
+            return run_on_values(self._original.__getitem__, [key], {})
+        parts, start = [], 0
+        numbered: list[Any] = []
+        for item in key if isinstance(key, tuple) else (key,):
+            if isinstance(item, str):
+                numbered.append(item)
+                continue
+            part = np.r_[item] if isinstance(item, slice) else item
+            parts.append(part if type(part) in (int, float, complex) else asarray(part))
+            numbered.append(np.arange(start, start + np.size(parts[-1])).reshape(np.shape(parts[-1])))
+            start += numbered[-1].size
+        dtype = np.result_type(*[getattr(part, "dtype", part) for part in parts])
+        return np.concatenate([asarray(part, dtype).ravel() for part in parts])[self._original[tuple(numbered)]]

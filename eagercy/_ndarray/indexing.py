@@ -172,11 +172,9 @@ def numbered(x: Tensor) -> Tensor:
     return RESHAPE(sequences.range(size(x, "int64"), dtype="int64"), shape_of(x))
 
 
-def scatter_flat(array: ndarray, op: OpDef, positions: Tensor, values: Tensor) -> None:
-    """Write to flat positions in an array of any shape."""
-    whole = unwrap(array)
-    flat = op(RESHAPE(whole, [-1]), positions[..., None], broadcast_value(values, positions))
-    store(array, RESHAPE(flat, shape_of(whole)))
+def scattered_flat(whole: Tensor, op: OpDef, positions: Tensor, values: Tensor) -> Tensor:
+    """Run a scatter op at flat positions in a tensor of any shape."""
+    return RESHAPE(op(RESHAPE(whole, [-1]), positions[..., None], broadcast_value(values, positions)), shape_of(whole))
 
 
 def check_writable(array: ndarray) -> None:
@@ -189,7 +187,8 @@ def scatter(array: ndarray, op: OpDef, key: Key, values: Tensor) -> None:
     """Run a scatter op on the elements that an index picks."""
     check_writable(array)
     if array.size is None:
-        scatter_flat(array, op, numbered(unwrap(array))[tuple(map(_tensor_entry, key))], values)
+        whole = unwrap(array)
+        store(array, scattered_flat(whole, op, numbered(whole)[tuple(map(_tensor_entry, key))], values))
     elif _is_known(key):
         root, positions = positions_in_root(array)
         picked = np.asarray(positions[map_leaves(numpy_value, key)])

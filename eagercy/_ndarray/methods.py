@@ -190,7 +190,7 @@ class Shared:
 
     def copy(self: Any, order: str = "C") -> Any:
         """Return a new array with the present value."""
-        return self if type(self) is generic else creation.in_order(new_array(self), order)
+        return self if type(self) is generic else creation.in_order(new_array(self), order, self)
 
     def clip(self: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
         """Limit each element to a range."""
@@ -260,10 +260,10 @@ class Shared:
         return format(value.item() if is_python_number(self) else value[()], spec)
 
     def __copy__(self: Any) -> Any:
-        return self.copy()
+        return self.copy("K")
 
     def __deepcopy__(self: Any, memo: Any) -> Any:
-        return self.copy()
+        return self.copy("K")
 
     def __reduce__(self: Any) -> Any:
         leaving(self, "__reduce__")

@@ -17,7 +17,7 @@ _LEFT_OUT = {"test", "core", "f2py", "get_include", "show_config", "show_runtime
 
 
 def _counterpart(value: Any, module: str, name: str) -> Any:
-    if isinstance(value, np.ufunc):
+    if isinstance(value, np.ufunc) or value is np.r_ or value is np.c_:
         return replacement(value)
     if not (inspect.isroutine(value) or type(value) is type(np.sum)):
         return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from eagercy._ext.array.ndarray import Array, wrap
 from eagercy._ext.array.ufuncs import ufunc_for
 from eagercy._ndarray import creation, general  # noqa: F401 (it installs the methods)
 from eagercy._ndarray.calls import on_arrays
+from eagercy._ndarray.families import load_family, method_of
 from eagercy._ndarray.ufuncs import ufunc_method
 from eagercy._numpy.functions import FUNCTIONS
 
@@ -42,7 +43,9 @@ def _of_method(owner: Any, name: str) -> Function | None:
     return None
 
 
-def _find(function: Any) -> Function | None:
+def _find(function: Any) -> Any:
+    if type(function) is FunctionType or type(function).__module__ == "uarray":  # The second are scipy.fft's.
+        load_family(getattr(function, "__module__", None))
     if _is_entered(function) or type(function) is _DISPATCHED or any(function is f for f in creation.PLAIN_MAKERS):
         return on_arrays(function)
     if isinstance(function, np.ufunc):
@@ -52,24 +55,34 @@ def _find(function: Any) -> Function | None:
     return None
 
 
-def replacement(function: Any) -> Function | None:
-    """Return what to call in place of a function, on arrays, or None if the table has nothing."""
+def replacement(function: Any) -> Any:
+    """Return what to call in place of a function, on arrays, or None if the table has nothing.
+
+    For `np.r_` and `np.c_` it is an object to subscript.
+    """
     known = _found.get(id(function))
     if known is not None:
         return known[1]
     if type(function) is BuiltinMethodType and (method := _of_method(function.__self__, function.__name__)):
         return method
     if type(function) is MethodType and not _is_entered(function):
+        if method := method_of(function.__self__, getattr(function, "__name__", "")):
+            return method
         method = replacement(function.__func__)
         return method and MethodType(method, function.__self__)
+    if function is np.r_ or function is np.c_:
+        return creation.Joiner(function)
     found = _find(function)
-    if found is not None and type(function) is not MethodType:
+    if found is None:
+        return method_of(function, "__call__")
+    if type(function) is not MethodType:
         _found[id(function)] = function, found
     return found
 
 
 def register(original: Any, function: Function | None) -> None:
     """Make a function of tensors stand for `original`, in `__array_function__` too. None undoes that."""
+    load_family(getattr(original, "__module__", None))  # Loading it later would undo this.
     if function is not None:
         _displaced.setdefault(original, FUNCTIONS.get(original))
         FUNCTIONS[original] = function

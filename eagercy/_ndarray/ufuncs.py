@@ -15,6 +15,7 @@ from eagercy._ext.array.ndarray import (
     ndarray,
     new_array,
     plain_key,
+    strided_view,
     to_array,
     to_assigned,
     unwrap,
@@ -23,6 +24,7 @@ from eagercy._ext.array.ndarray import (
 from eagercy._ext.array.ufuncs import ufunc_for
 from eagercy._ext.array.values import is_followed, map_leaves, numpy_value, results, run_on_values, tensor_argument
 from eagercy._ext.value.tensor import Tensor, TensorLike
+from eagercy._ndarray.families import method_of
 from eagercy._ndarray.indexing import check_writable, positions_in_root, scatter
 from eagercy._numpy.ufunc_table import CALLS
 from eagercy._numpy.ufuncs import run_ufunc
@@ -82,7 +84,9 @@ def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     if ufunc in (np.equal, np.not_equal) and any(each is None or isinstance(each, str) for each in operands):
         shape = next(each.shape for each in operands if isinstance(each, Array))
         return wrap(np.full(shape, ufunc is np.not_equal)[()])
-    return NotImplemented
+    # A sparse matrix's own reflected method would convert the array.
+    reflected = method_of(operands[-1], f"__r{_OPERATORS[ufunc].__name__}__")
+    return NotImplemented if reflected is None else reflected(operands[0])
 
 
 def store_result(target: Any, result: Any, casting: Any = "same_kind", where: Any = True) -> Any:
@@ -214,7 +218,7 @@ def _at(ufunc: np.ufunc, array: Any, indices: Any, *others: Any) -> None:
     operands = [
         each if type(each) in _NUMBERS else np.broadcast_to(new_array(each), picked.shape).ravel() for each in others
     ]
-    flat = root.reshape(-1)
+    flat = strided_view(root, 0, (root.size,), (1,))
     for turn in _turns(picked.ravel()):
         places = picked.ravel()[turn]
         flat[places] = ufunc(flat[places], *[each[turn] if isinstance(each, ndarray) else each for each in operands])

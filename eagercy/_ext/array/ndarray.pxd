@@ -27,6 +27,9 @@ cdef class ndarray(Array):
     cdef public bint _readonly
     cdef unsigned long long born
     cdef public object _positions  # A root's elements, numbered, once an index array has needed that.
+    # A root's tensor is always in C order. If NumPy would lay it out otherwise, these are its axes from the slowest.
+    # That decides only what is a view and what a copy, and what the orders "A" and "K" mean.
+    cdef tuple order
     cdef object __weakref__
 
 
@@ -36,6 +39,7 @@ cdef object (*operate)(Operator which, object a, object b)
 cdef object general
 
 cdef Tensor read(Array array)
+cpdef tuple memory_order(object value)
 cdef Tensor as_tensor(object value)
 cdef Array new_result(Tensor tensor)
 cdef ndarray new_owner(Tensor tensor)

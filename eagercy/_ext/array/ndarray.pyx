@@ -126,7 +126,7 @@ cdef class Array(Cell):
         return operate(INVERT, self, None)
 
     def __pos__(self):
-        return self if type(self) is generic else new_result(read(self))
+        return self if type(self) is generic else np.positive(self)
 
     def __add__(self, other):
         return operate(ADD, self, other)
@@ -364,6 +364,67 @@ cdef bint lies_at(ndarray array, ndarray root, const Layout* layout) except -1:
     return (root_of(array) is root and find_layout(array, &own) and own.rank == layout.rank
             and own.offset == layout.offset and not memcmp(own.dims, layout.dims, nbytes)
             and not memcmp(own.strides, layout.strides, nbytes))
+
+
+cdef Py_ssize_t in_memory(ndarray root, Py_ssize_t position) except? -1:
+    """Where NumPy would keep the element at a position in a root's tensor."""
+    cdef Py_ssize_t coordinates[MAX_RANK]
+    cdef Py_ssize_t place = 0
+    cdef int axis
+    for axis in reversed(range(root.value.rank)):
+        position, coordinates[axis] = position // root.value.dims[axis], position % root.value.dims[axis]
+    for axis in root.order:
+        place = place * root.value.dims[axis] + coordinates[axis]
+    return place
+
+
+cdef bint find_memory_layout(ndarray array, Layout* layout) except -1:
+    """The same as `find_layout`, with the offset and the strides that NumPy's array would have."""
+    cdef ndarray root = root_of(array)
+    cdef Py_ssize_t start
+    cdef int i
+    if not find_layout(array, layout):
+        return False
+    if root.order is not None and layout.count:
+        start = in_memory(root, layout.offset)
+        for i in range(layout.rank):
+            layout.strides[i] = in_memory(root, layout.offset + layout.strides[i]) - start if layout.dims[i] > 1 else 0
+        layout.offset = start
+    return True
+
+
+cpdef tuple memory_order(object value):
+    """Return the axes of one of our arrays or NumPy's from the slowest to the fastest, or None for C order."""
+    cdef Layout layout
+    cdef int axes[MAX_RANK]
+    cdef int i, j
+    cdef bint is_sorted = True
+    if type(value) is ndarray:
+        if (<ndarray>value).layout == NULL:
+            return (<ndarray>value).order
+        find_memory_layout(<ndarray>value, &layout)
+    elif cnp.PyArray_Check(value) and 1 < cnp.PyArray_NDIM(value) <= MAX_RANK:
+        layout.rank = cnp.PyArray_NDIM(value)
+        for i in range(layout.rank):
+            layout.dims[i], layout.strides[i] = cnp.PyArray_DIM(value, i), cnp.PyArray_STRIDE(value, i)
+    else:
+        return None
+    for i in range(layout.rank):
+        axes[i] = i
+        layout.strides[i] = max(layout.strides[i], -layout.strides[i]) if layout.dims[i] > 1 else 0
+    # An axis along which nothing moves keeps its place.
+    for i in range(layout.rank):
+        for j in range(i + 1, layout.rank):
+            if 0 < layout.strides[axes[i]] < layout.strides[axes[j]]:
+                axes[i], axes[j], is_sorted = axes[j], axes[i], False
+    return None if is_sorted else tuple([axes[i] for i in range(layout.rank)])
+
+
+def set_memory_order(ndarray root not None, tuple order):
+    """Say how NumPy would lay out a new array, as `memory_order` does."""
+    if root.value is None or order is not None and sorted(order) != list(range(root.value.rank)):
+        raise InvalidArgumentError(f"{order} is no order for the axes of this array")
+    root.order = None if order is None else tuple([int(axis) for axis in order])
 
 
 cdef ndarray new_owner(Tensor tensor):
@@ -646,7 +707,11 @@ cpdef object wrap(object value):
         return wrap(to_tensor(value, NO_DTYPE, EXACT))
     if cnp.PyArray_CheckExact(value) or isinstance(value, NUMPY_SCALAR):
         if data_code(value) not in (NO_DTYPE, STRING) and value.ndim <= MAX_RANK:
-            return new_owner(as_tensor(value)) if cnp.PyArray_Check(value) else new_result(as_tensor(value))
+            if not cnp.PyArray_Check(value):
+                return new_result(as_tensor(value))
+            result = new_owner(as_tensor(value))
+            (<ndarray>result).order = memory_order(value) if result.value.rank == value.ndim else None
+            return result
     return value
 
 
@@ -747,10 +812,13 @@ def lens_view(lens):
     return view
 
 
-def strides_of(ndarray array not None):
-    """Return the root, and the offset and the strides in its elements, or None if the shape is not known."""
+def strides_of(ndarray array not None, bint as_numpy=False):
+    """Return the root, and the offset and the strides in its elements, or None if the shape is not known.
+
+    They count in the root's tensor, or with `as_numpy` in the memory that NumPy's array would have.
+    """
     cdef Layout layout
-    if not find_layout(array, &layout):
+    if not (find_memory_layout(array, &layout) if as_numpy else find_layout(array, &layout)):
         return None
     return root_of(array), layout.offset, as_tuple(layout.rank, layout.strides)
 
@@ -784,7 +852,7 @@ def reshaped_view(ndarray array not None, shape):
     cdef Py_ssize_t size, stride = 1, free = -1
     cdef int i
     cdef tuple sizes = shape if type(shape) is tuple else (shape,)
-    if not find_layout(array, &layout) or not layout.count or len(sizes) > MAX_RANK:
+    if not find_layout(array, &layout) or not layout.count or len(sizes) > MAX_RANK or root_of(array).order:
         return None
     for i in reversed(range(layout.rank)):
         if layout.dims[i] != 1 and layout.strides[i] != stride:

@@ -6,7 +6,7 @@ from cpython.ref cimport PyObject
 
 from eagercy._ext.array cimport ndarray as arrays
 from eagercy._ext.array.layout cimport aside_if_constant, converted, run
-from eagercy._ext.array.ndarray cimport Array, described, generic, ndarray, new_result, read, wrap
+from eagercy._ext.array.ndarray cimport Array, described, generic, memory_order, ndarray, new_result, read, wrap
 from eagercy._ext.dispatch.capture cimport convert_data
 from eagercy._ext.dispatch.entry cimport FastFunction, shortcut
 from eagercy._ext.dispatch.opdef cimport Op, OpDef
@@ -51,6 +51,7 @@ cdef class ufunc(FastCallable):
     cdef object function  # Of tensors that have the dtypes of one of NumPy's loops, or None.
     cdef Op op  # The same for the dtypes that it takes, or None.
     cdef Py_ssize_t inputs
+    cdef bint is_elementwise
     cdef Loop loops[<int>CLASSES * <int>CLASSES]
     cdef dict __dict__
 
@@ -63,6 +64,7 @@ cdef class ufunc(FastCallable):
             self.op = (<OpDef>function).default()
         elif type(function) is FastFunction and (<FastFunction>function).uniform:
             self.op = (<FastFunction>function).op
+        self.is_elementwise = original.signature is None
         self.__name__, self.__doc__ = original.__name__, original.__doc__
 
     def __getattr__(self, name):
@@ -152,9 +154,30 @@ cdef Array call(ufunc function, object a, object b, int first, int second):
     if x is None or y is None:
         return None
     args[0], args[1] = <PyObject*>x, <PyObject*>y
-    if loop.route == BY_OP:
-        return new_result(<Tensor>run(function.op, args, function.inputs))
-    return call_function(function, args)
+    cdef Array result = (new_result(<Tensor>run(function.op, args, function.inputs)) if loop.route == BY_OP
+                         else call_function(function, args))
+    if type(result) is ndarray and result.value.rank > 1 and function.is_elementwise:
+        (<ndarray>result).order = common_order(a, x, b, y, result.value.rank)
+    return result
+
+
+cdef bint has_a_say(Tensor operand) noexcept:
+    """Whether an operand moves along more than one axis, and so has an order."""
+    cdef int i, moving = 0
+    for i in range(operand.rank):
+        moving += operand.dims[i] > 1
+    return moving > 1
+
+
+cdef tuple common_order(object a, Tensor x, object b, Tensor y, int rank):
+    """The order in which NumPy lays out an elementwise result: that of the operands, or C if they disagree."""
+    cdef tuple first = memory_order(a), second = memory_order(b)
+    if first is None and second is None or has_a_say(x) and has_a_say(y) and first != second:
+        return None
+    cdef tuple order = first or second
+    if len(order) > rank:
+        return None
+    return tuple([*range(rank - len(order)), *[axis + rank - len(order) for axis in order]])
 
 
 cdef Array call_function(ufunc function, PyObject** args):
