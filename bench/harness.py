@@ -9,6 +9,8 @@ from bench.process import Process, WorkerError
 from bench.results import Result, disagreement
 from bench.row import Row
 
+FIRST_CALL_BAR = 2
+
 
 def measure(row: Row, processes: Mapping[str, Process], rounds: int, seconds: float) -> Result:
     """Time the contenders whose library has a process. One that fails gets an error in place of a time."""
@@ -16,6 +18,8 @@ def measure(row: Row, processes: Mapping[str, Process], rounds: int, seconds: fl
     result = Result(
         row.name, row.table, subject=row.subject, rivals=row.rivals, bar=row.bar, contenders=tuple(contenders)
     )
+
+    result.first_call_bar = FIRST_CALL_BAR if row.compiles else None
 
     outputs = {}
     for name, process in contenders.items():

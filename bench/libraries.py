@@ -23,6 +23,16 @@ class Library:
         if self.module.__name__ == "jax":
             self.module.config.update("jax_enable_x64", allowed)
 
+    def warm_compiler(self) -> None:
+        """Compile the gradient of some small loop, so that no row's first call pays for loading the compiler."""
+        module, xp = self.module, self.xp
+        if module.__name__ == "jax":
+            loop = module.grad(lambda x: module.lax.scan(lambda s, row: (xp.sin(s * row), None), x[0], x)[0])
+            module.jit(loop)(xp.ones(3)).block_until_ready()
+        elif module.__name__ == "eagercy":
+            loop = module.grad(lambda x: module.foldl(lambda s, row: xp.sin(s * row), x, x[0]))
+            module.function(loop, jit_compile=True)(xp.ones([3]))
+
 
 def installed() -> list[str]:
     return [name for name in NAMES if importlib.util.find_spec(name)]

@@ -59,10 +59,12 @@ def target(result: Result) -> str:
     return "" if result.bar is None else f"{result.bar:.2g}"
 
 
-def compile_seconds(result: Result) -> float | None:
-    if result.table not in ("loops", "programs") or "jax.jit" not in result.values:
-        return None
-    return result.first_call_seconds["jax.jit"] - result.values["jax.jit"] / 1e6
+def first_calls(result: Result) -> list[str]:
+    """Give the seconds of eagercy's first compiled call and of `jax.jit`'s, tracing included."""
+    if result.first_calls:
+        return list(map(number, result.first_calls))
+    is_program = result.table == "programs" and "jax.jit" in result.values
+    return ["", number(result.first_call_seconds["jax.jit"]) if is_program else ""]
 
 
 def entry(result: Result, contender: str) -> str:
@@ -76,12 +78,12 @@ def cells(results: Sequence[Result]) -> list[list[str]]:
     # The fullest row sets the order of the columns.
     fullest_first = sorted(results, key=lambda r: -len(r.contenders))
     names = list(dict.fromkeys(name for r in fullest_first for name in r.contenders))
-    lines = [["row", *names, "jax.jit compile, s", "rival", "ratio", "bar", "verdict"]]
+    lines = [["row", *names, "first call, s", "jax.jit's, s", "rival", "ratio", "bar", "verdict"]]
     for r in results:
         label = r.name if r.unit == "µs" else f"{r.name}, {r.unit}"
         values = [entry(r, name) for name in names]
         summary = [r.rival or "", number(r.ratio), target(r), r.verdict or ""]
-        lines.append([label, *values, number(compile_seconds(r)), *summary])
+        lines.append([label, *values, *first_calls(r), *summary])
     columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
     return [list(line) for line in zip(*columns, strict=True)]
 

@@ -57,6 +57,7 @@ class Result:
     rivals: tuple[str, ...] = ()
     bar: float | None = None
     limit: float | None = None
+    first_call_bar: float | None = None
     contenders: tuple[str, ...] = ()
     values: dict[str, float] = field(default_factory=dict)
     first_call_seconds: dict[str, float] = field(default_factory=dict)
@@ -75,12 +76,21 @@ class Result:
         return self.values[self.rival] / self.values[self.subject]
 
     @property
+    def first_calls(self) -> tuple[float, float] | None:
+        """The seconds of the subject's first call and of the rival's, if those have a bar."""
+        if self.first_call_bar is None or self.ratio is None:
+            return None
+        return self.first_call_seconds[self.subject], self.first_call_seconds[self.rival]
+
+    @property
     def verdict(self) -> str | None:
         """One of "met", "missed" and "failed", or None when there is nothing to judge."""
         if self.subject in self.errors:
             return "failed"
         if self.limit is not None and self.subject in self.values:
             return "met" if self.values[self.subject] <= self.limit else "missed"
+        if self.first_calls and self.first_calls[1] < self.first_call_bar * self.first_calls[0]:
+            return "missed"
         if self.bar is not None and self.ratio is not None:
             return "met" if self.ratio >= self.bar else "missed"
         return None

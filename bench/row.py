@@ -37,6 +37,7 @@ class Row:
     """Some work, and the bar for the fastest rival's time divided by the subject's.
 
     Array inputs reach a case as tensors of its library. `tolerance` is relative to a result's largest element.
+    If the row `compiles`, the first calls have a bar too.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Row:
     bar: float | None = None
     subject: str = "eagercy"
     tolerance: float = 1e-4
+    compiles: bool = False
     cases: dict[str, Case] = field(default_factory=dict)
 
     def expression(self, expression: str, *contenders: str, library: str | None = None) -> None:

@@ -63,7 +63,10 @@ def settle() -> None:
 def prepare(row_name: str, contender: str) -> tuple[list[Digest], float]:
     """Set up a case and run it. Return its result, and the seconds that this first call took."""
     row = catalog.ROWS[row_name]
-    timed = row.prepare(contender, libraries.load(row.cases[contender].library))
+    library = libraries.load(row.cases[contender].library)
+    if row.compiles:
+        library.warm_compiler()
+    timed = row.prepare(contender, library)
     start = time.perf_counter()
     result = eval(timed.expression, dict(timed.names))
     seconds = time.perf_counter() - start

@@ -7,7 +7,7 @@ from bench.row import Row
 
 
 def loop_row(name: str, inputs: Callable, bar: float, tolerance: float = 1e-4) -> Row:
-    return Row(name, "loops", inputs, ("jax.jit",), bar, subject="compiled", tolerance=tolerance)
+    return Row(name, "loops", inputs, ("jax.jit",), bar, subject="compiled", tolerance=tolerance, compiles=True)
 
 
 def eager_and_traced(row: Row) -> Callable[[Callable], Callable]:

@@ -2,21 +2,26 @@
 
 import numpy as np
 
+from bench.programs.loops import jax_fold
 from bench.row import Row, Timed, normal
 
 
-def rows_for(name, bar, inputs, make):
-    """Make an eager row and a compiled one. `make(transforms, xp)` returns the function of the inputs to time."""
+def rows_for(name, bar, inputs, make, staged=None):
+    """Make an eager row and a compiled one. `make(transforms, xp)` returns the function of the inputs to time.
+
+    The compilers use `staged` in its place, if there is one.
+    """
+    staged = staged or make
     eager = Row(name, "batches", inputs, ("torch",), bar)
-    traced = Row(f"fn_{name}", "batches", inputs, ("jax.jit",), 1)
+    traced = Row(f"fn_{name}", "batches", inputs, ("jax.jit",), 1, compiles=True)
 
     def call(f, arguments):
         return Timed(f"f({', '.join(arguments)})", {"f": f, **arguments})
 
     eager.case("eagercy")(lambda ec, **arguments: call(make(ec, ec), arguments))
     eager.case("torch")(lambda torch, **arguments: call(make(torch.func, torch), arguments))
-    traced.case("eagercy")(lambda ec, **arguments: call(ec.function(make(ec, ec), jit_compile=True), arguments))
-    traced.case("jax.jit")(lambda jax, **arguments: call(jax.jit(make(jax, jax.numpy)), arguments))
+    traced.case("eagercy")(lambda ec, **arguments: call(ec.function(staged(ec, ec), jit_compile=True), arguments))
+    traced.case("jax.jit")(lambda jax, **arguments: call(jax.jit(staged(jax, jax.numpy)), arguments))
     return [eager, traced]
 
 
@@ -51,11 +56,19 @@ def runge_kutta(x, y, h=0.02):
 def ensemble(transforms, xp):
     def path(start):
         state = start[0], start[1]
-        if hasattr(transforms, "lax"):  # XLA takes minutes to compile the unrolled steps.
-            return xp.stack(transforms.lax.fori_loop(0, 50, lambda _, state: runge_kutta(*state), state))
         for _ in range(50):
             state = runge_kutta(*state)
         return xp.stack(state)
+
+    return transforms.vmap(path)
+
+
+def staged_ensemble(transforms, xp):
+    """The same with each library's own loop, since XLA takes minutes to compile the unrolled steps."""
+    fold = jax_fold(transforms) if hasattr(transforms, "lax") else transforms.foldl
+
+    def path(start):
+        return xp.stack(fold(lambda state, _: runge_kutta(*state), xp.zeros(50), (start[0], start[1])))
 
     return transforms.vmap(path)
 
@@ -73,5 +86,5 @@ ROWS = [
     *rows_for("jacobian_200", 2, dense_layer, jacobian),
     *rows_for("hessian_100", 3, lambda rng: {"x": rng.standard_normal(100)}, hessian),
     *rows_for("per_example", 1.5, network, per_example),
-    *rows_for("ensemble_ode", 3, lambda rng: {"starts": rng.uniform(0.5, 2, (256, 2))}, ensemble),
+    *rows_for("ensemble_ode", 3, lambda rng: {"starts": rng.uniform(0.5, 2, (256, 2))}, ensemble, staged_ensemble),
 ]

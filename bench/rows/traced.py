@@ -53,7 +53,16 @@ def _(ec, x):
     return call(ec.function(lambda x: ec.tanh(x * 2 + 1) * x), x=x)
 
 
+fn_fused_compiled = Row("fn_fused_4m_compiled", "traced", elementwise.inputs, tuple(TRACERS), 1)
+
+
+@fn_fused_compiled.case(*FUNCTION)
+def _(ec, x):
+    return call(ec.function(lambda x: ec.tanh(x * 2 + 1) * x, jit_compile=True), x=x)
+
+
 @fn_fused.case("jax.jit")
+@fn_fused_compiled.case("jax.jit")
 def _(jax, x):
     return call(jax.jit(lambda x: jax.numpy.tanh(x * 2 + 1) * x), x=x)
 
@@ -87,4 +96,4 @@ def _(jax, x, v):
     return lambda: jax.jit(jax.grad(lambda x, v: chain(x, v).sum(), (0, 1)))(x, v)
 
 
-ROWS = [fn_call, fn_rnn_grad, fn_fused, fn_trace]
+ROWS = [fn_call, fn_rnn_grad, fn_fused, fn_fused_compiled, fn_trace]

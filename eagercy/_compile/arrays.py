@@ -35,7 +35,8 @@ class Storage:
     pointer: Pointer
     nbytes: int
     offset: int | None = None  # None too once the part is free again.
-    move: Callable[[int], None] | None = None  # Puts a part of the arena in an output's memory instead.
+    move: Callable[[Pointer], None] | None = None  # Puts a part of the arena elsewhere, from its first use on.
+    serial: int = -1  # Parts of the arena are numbered as they are allocated.
     input: int | None = None
     users: int = 0  # Values in it that are still needed.
     pins: int = 0  # Loops that keep their state in it. It stays theirs, but an op may still update it in place.

@@ -110,8 +110,7 @@ class Emitter:
     def simplified(self, graph: Graph) -> Graph:
         """Return a graph of an op as it is emitted."""
         if graph not in self.cache:
-            simple = simplify(graph)
-            self.cache[graph] = simple.replace(nodes=merge_sparse_sums(simple.nodes, simple.results))
+            self.cache[graph] = merge_sparse_sums(simplify(graph))
         simplified: Graph = self.cache[graph]
         return simplified
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -50,6 +51,12 @@ class Scalar:
     def number(self) -> int | None:
         """The value of an integer that is a constant."""
         return int(self.text) if self.text[0] in "-0123456789" and self.dtype.is_integer else None
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it is a float that is a constant, finite and not zero."""
+        bits = self.text.removesuffix(")").rpartition(" ")[2]
+        return bits.startswith("0x") and 0 < abs(struct.unpack(">d", bytes.fromhex(bits[2:]))[0]) < math.inf
 
     def like(self, other: Any) -> Scalar:
         """Return a scalar as it is, or a number in this one's dtype."""
@@ -233,17 +240,22 @@ class Builder:
         finally:
             self._lines = lines
 
-    def movable(self, pointer: Pointer, nbytes: int) -> tuple[Pointer, Callable[[int], None]]:
-        """Return a pointer moved by some bytes, and a function that makes it that of the slot at a byte instead."""
+    def movable(self, pointer: Pointer, nbytes: int) -> tuple[Pointer, Callable[[Pointer], None]]:
+        """Return a pointer moved by some bytes, and a function that makes it equal an earlier pointer instead."""
         name, lines = self._define(f"getelementptr i8, ptr {pointer}, i64 {nbytes}"), self._lines
         position = len(lines) - 1
 
-        def move(slot: int) -> None:
-            lines[position] = (
-                f"{name}.slot = getelementptr i8, ptr %slots, i64 {slot}\n{name} = load ptr, ptr {name}.slot"
-            )
+        def move(other: Pointer) -> None:
+            lines[position] = f"{name} = getelementptr i8, ptr {other}, i64 0"
 
         return name, move
+
+    @contextlib.contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Emit what is inside at the start of the function."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
 
     def _define(self, instruction: str) -> str:
         name = f"%v{next(self._numbers)}"

@@ -34,7 +34,7 @@ class Memory:
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
-        self.arena_bytes = 0
+        self.arena_bytes = self.allocations = 0
         self.recent: list[Storage] = []  # What the op in progress may be the last to use.
         self.overwritten: set[int] = set()  # The inputs that the code updates in place.
         self._free: dict[int, list[int]] = defaultdict(list)
@@ -51,7 +51,8 @@ class Memory:
             self.arena_bytes += room
         offset = self._free[room].pop()
         pointer, move = self.builder.movable("%arena", offset)
-        self.recent.append(Storage(pointer, nbytes, offset, move))
+        self.recent.append(Storage(pointer, nbytes, offset, move, self.allocations))
+        self.allocations += 1
         return Array(dtype, shape, None, pointer, self.recent[-1])
 
     def zeros(self, dtype: DType, shape: Shape) -> Array:
@@ -256,15 +257,24 @@ class Memory:
         if array.is_weak and array.digits is not None:
             builder.store(array.digits, slot, 1)
             return Place.DIGITS
-        if storage is not None and _fills(array, storage):
-            if storage.input is not None and storage.input in self.overwritten:
-                return storage.input
-            if storage.move is not None:
-                storage.move(index * SLOT_BYTES)
-                storage.move = None
-                return Place.NEW_TENSOR
-        self.write(Array(array.dtype, array.shape, None, builder.load_pointer(slot)), array)
+        if storage and storage.input is not None and storage.input in self.overwritten and _fills(array, storage):
+            return storage.input
+        with builder.at_entry() if storage else contextlib.nullcontext():
+            pointer = builder.load_pointer(self.slot(index))
+        self.deliver(Array(array.dtype, array.shape, None, pointer), array, 0)
         return Place.NEW_TENSOR
+
+    def deliver(self, target: Array, source: Array, since: int) -> None:
+        """Write a result to memory that nothing else has used since some number of `allocations`.
+
+        A result that was allocated since then is computed there in the first place.
+        """
+        storage = source.storage
+        if storage is None or storage.move is None or storage.serial < since or not _fills(source, storage):
+            self.write(target, source)
+        else:
+            storage.move(target.pointer)
+            storage.move = None
 
     def conformed(self, array: Array, spec: TensorSpec) -> Array:
         """Return an array that knows just as much of its first size as a spec does."""

@@ -21,6 +21,7 @@ from eagercy._graph.simplify import simplify
 
 _WORK_WITH_GIL = 1 << 12  # Elements. Less is done sooner than the GIL could change hands.
 _LARGE = 1 << 18  # Elements. Outside a loop, a larger result comes sooner from its kernel, which uses threads.
+_MAX_UNTRIED = 1 << 10  # Nodes.
 _NOT_COMPILED = "the function is not compiled"
 
 
@@ -66,22 +67,30 @@ class Compiler:
                 self._trials[key] = str(reason)
         return self._trials[key]
 
-    def goes_to_kernel(self, node: GraphNode) -> bool:
-        """Return whether a node is a built-in op on real numbers that are many, or may be."""
+    def _is_plain(self, node: GraphNode) -> bool:
+        """Return whether a node is a built-in op on real numbers."""
         op = _op_of(node)
-        if compound(op) is not None or not op._definition._builtin or op._definition._foreign:
-            return False
-        if op._definition._effect == "external":
-            return False
-        inputs, outputs = self.graph.specs_of(node.inputs), self.graph.specs_of(node.outputs)
-        if not all(spec.dtype in TYPES for spec in inputs + outputs):
-            return False
-        variable = op._attrs.get("variable")
-        made = [] if updates_in_place(node.op) else outputs if variable is None else [variable]
-        if any((each.shape.num_elements() or 0) > _LARGE for each in made):
+        definition, specs = op._definition, self.graph.specs_of(node.inputs + node.outputs)
+        is_own = compound(op) is None and definition._builtin and not definition._foreign
+        return is_own and definition._effect != "external" and all(spec.dtype in TYPES for spec in specs)
+
+    def _makes_much(self, node: GraphNode) -> bool:
+        variable = _op_of(node)._attrs.get("variable")
+        made = self.graph.specs_of(node.outputs) if variable is None else [variable]
+        is_large = any((each.shape.num_elements() or 0) > _LARGE for each in made)
+        return is_large and not updates_in_place(node.op) and self._is_plain(node)
+
+    def goes_to_kernel(self, node: GraphNode) -> bool:
+        """Return whether a node is a built-in op on real numbers that are many, or may be, and is not compiled."""
+        if self._makes_much(node):
             return True
-        counts = [spec.shape.num_elements() for spec in inputs + outputs]
-        return any(count is None or count > _LARGE for count in counts) and isinstance(self.trial(node), str)
+        counts = [spec.shape.num_elements() for spec in self.graph.specs_of(node.inputs + node.outputs)]
+        may_be_large = any(count is None or count > _LARGE for count in counts)
+        return may_be_large and self._is_plain(node) and isinstance(self.trial(node), str)
+
+    def may_take_all(self, nodes: list[GraphNode]) -> bool:
+        """Return whether one function for all the nodes is worth a try, which saves the trial of each."""
+        return len(nodes) <= _MAX_UNTRIED and not any(map(self._makes_much, nodes))
 
     def key(self, node: GraphNode) -> bool | None:
         """Any nodes that have lowerings make a run."""
@@ -96,13 +105,17 @@ class Compiler:
         return self._length >= MAX_INSTRUCTIONS // 2
 
     def build(self, run: list[GraphNode], inputs: list[int], outputs: list[int], fallback: Action) -> Action:
-        """Return a run as machine code."""
-        from eagercy._compile.engine import load
-
+        """Return as machine code a run whose nodes have passed their trials."""
         try:
-            emitter, places = self._emit(run, inputs, outputs)
+            return self.build_untried(run, inputs, outputs, fallback)
         except Unsupported:  # The last node has made the function too long.
             return fallback
+
+    def build_untried(self, run: list[GraphNode], inputs: list[int], outputs: list[int], fallback: Action) -> Action:
+        """Return a run as machine code, or raise `Unsupported`."""
+        from eagercy._compile.engine import load
+
+        emitter, places = self._emit(run, inputs, outputs)
         address, engine = load(emitter.builder.text())
         likes = [[spec.like for spec in self.graph.specs_of(values)] for values in (inputs, outputs)]
         return MachineCode(
@@ -126,9 +139,9 @@ def _op_of(node: GraphNode) -> Op:
 def fallbacks(graph: Graph) -> Iterator[Fallback]:
     """Yield the ops that the interpreter runs. Of a branch or loop, those are the ones inside it that are the cause."""
     compiles = graph.fuse is True and can_compile()
-    graph = simplify(graph)
+    graph = merge_sparse_sums(simplify(graph))
     compiler = Compiler(graph)
-    for node in merge_sparse_sums(graph.nodes, graph.results):
+    for node in graph.nodes:
         if compiles and compiler.goes_to_kernel(node):
             continue
         trial = compiler.trial(node) if compiles else _NOT_COMPILED

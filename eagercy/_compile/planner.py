@@ -6,6 +6,7 @@ sequences of small ops become blocks that share an arena.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections import defaultdict
@@ -46,8 +47,7 @@ def replay_of(graph: Graph) -> Replay:
 def _build(graph: Graph, optimise: bool, fuse: bool) -> Program:
     if not optimise:
         return program_of(graph, graph.nodes, graph.arguments, graph.constants, graph.results)
-    planner = _Planner(simplify(graph))
-    planner.nodes = merge_sparse_sums(planner.nodes, planner.graph.results)
+    planner = _Planner(merge_sparse_sums(simplify(graph)))
     if graph.fuse:
         planner.compile()
     if fuse and any(count is None or count > _SMALL for count in planner.counts):
@@ -149,11 +149,17 @@ class _Planner:
 
     def compile(self) -> None:
         """Replace what has lowerings with machine code."""
+        from eagercy._compile.arrays import Unsupported
         from eagercy._compile.native import Compiler, can_compile
 
-        if can_compile():
-            compiler = Compiler(self.graph)
-            self.merge(compiler.key, 1, compiler.is_full, compiler.build)
+        if not can_compile():
+            return
+        compiler = Compiler(self.graph)
+        if compiler.may_take_all(self.nodes):
+            with contextlib.suppress(Unsupported):
+                self.merge(lambda node: True, 1, lambda run: False, compiler.build_untried)
+                return
+        self.merge(compiler.key, 1, compiler.is_full, compiler.build)
 
     def merge(
         self,
@@ -166,15 +172,16 @@ class _Planner:
         runs = list(_group_runs(self.nodes, key, is_full))
         inputs = list(map(_external_inputs, runs))
         needed = {*self.graph.results, *(i for each in inputs for i in each)}
-        self.nodes = []
+        nodes = []
         for run, run_inputs in zip(runs, inputs, strict=True):
-            if len(run) < min_length:
-                self.nodes += run
+            if len(run) < min_length or key(run[0]) is None:
+                nodes += run
                 continue
             outputs = [i for node in run for i in node.outputs if i in needed]
             fallback = program_of(self.graph, run, run_inputs, {}, outputs)
             action = build(run, run_inputs, outputs, fallback)
-            self.nodes.append(_as_step(action, run_inputs, outputs, run[-1].line))
+            nodes.append(_as_step(action, run_inputs, outputs, run[-1].line))
+        self.nodes = nodes
 
     def _placeholders(self, values: list[int]) -> list[Tensor]:
         return [self.graph.specs[i].like for i in values]

@@ -8,7 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eagercy as ec
-from eagercy._compile import native
+from eagercy._compile import native, planner
+from eagercy._compile.sparse_sums import merge_sparse_sums
+from eagercy._graph.simplify import simplify
 from tests.compile.checks import check, compiled, normal
 
 
@@ -75,6 +77,23 @@ def test_large_and_unknown_sizes_go_to_their_kernels_and_are_not_fallbacks():
 
     check(function, normal(native._LARGE + 2))
     check(function, normal(5), signature=[ec.TensorSpec([None], "float64")])
+
+
+def test_large_elementwise_ops_outside_a_loop_are_fused(monkeypatch):
+    chains, fused = [], planner.Fused
+    monkeypatch.setattr(planner, "Fused", lambda calls, *rest: chains.append(len(calls)) or fused(calls, *rest))
+    check(lambda x: ec.tanh(x * 2 + 1) * x, normal(native._LARGE + 1))
+    assert chains == [4]
+
+
+@pytest.mark.parametrize("order", ["aabb", "abab", "abbb", "aaaa", "abca"])
+def test_the_gradients_of_one_slice_are_added_first(order):
+    keys = {"a": slice(1, None), "b": slice(-1), "c": slice(None, None, -1)}
+    gradient = ec.grad(lambda x: sum(ec.reduce_sum(ec.sin(x[keys[name]] * k)) for k, name in enumerate(order, 1)))
+    check(gradient, normal(30))
+    graph = merge_sparse_sums(simplify(ec.function(gradient).get_concrete_function(normal(30))._graph))
+    steps = [getattr(node.op, "op", node.op) for node in graph.nodes]
+    assert sum(step._kernel.adds_in_place for step in steps) == len(set(order))
 
 
 def test_an_interpreted_loop_hands_its_state_to_machine_code_without_a_copy():

@@ -15,7 +15,7 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eagercy as ec
-from eagercy._compile import engine, native
+from eagercy._compile import emitter, engine, native
 from eagercy._compile.lowerings import formulas
 from tests.compile.checks import check, compiled, normal
 
@@ -234,6 +234,7 @@ def test_code_is_freed_with_its_function(monkeypatch):
 def test_a_long_trace_is_cut_into_functions_of_bounded_size(monkeypatch):
     sizes, load = [], engine.load
     monkeypatch.setattr(native, "MAX_INSTRUCTIONS", 200)
+    monkeypatch.setattr(emitter, "MAX_INSTRUCTIONS", 100)
     monkeypatch.setattr(engine, "load", lambda text: sizes.append(text.count("\n")) or load(text))
     check(lambda x: functools.reduce(lambda y, _: y * x + 1, range(100), x), normal(1) * 0.1)
     assert len(sizes) > 3

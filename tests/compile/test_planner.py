@@ -291,6 +291,6 @@ def test_a_second_derivative_with_unknown_sizes_adds_each_row_in_place():
     assert second(ec.ones([3, 4])).tolist() == [[36] * 4] * 3
     loops = simplify(second.get_concrete_function()._graph).nodes
     bodies = [simplify(body) for node in loops for body in graphs_of(node.op).values()]
-    steps = [node.op for body in bodies for node in merge_sparse_sums(body.nodes, body.results)]
+    steps = [node.op for body in bodies for node in merge_sparse_sums(body).nodes]
     assert any(isinstance(step, AddInPlace) for step in steps)
     assert not [step for step in steps if not isinstance(step, AddInPlace) and step._kernel.adds_in_place]

@@ -11,10 +11,11 @@ from eagercy._compile.arrays import TINY, Array, Shape, shape_of
 from eagercy._compile.emitter import Emitter, lowers, rewrites
 from eagercy._compile.ir import HALVES, TYPES, Scalar
 from eagercy._compile.lowerings.elementwise import loop_operands
-from eagercy._compile.lowerings.formulas import Formula, formula_of, total
+from eagercy._compile.lowerings.formulas import Formula, formula_of, power_formula, total
 from eagercy._compile.nests import each_element, has_vector_rows
 from eagercy._compile.sparse_sums import updates_in_place
 from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.value.tensor import host_array, proxy_of
 from eagercy._graph.graph import Graph, GraphNode, compound, effects_of
 from eagercy._graph.inference import AbstractTensor
 
@@ -42,6 +43,8 @@ def _formula(graph: Graph, node: GraphNode) -> Formula | None:
             return lambda x: x.to(out.dtype)
         if node.name == "AddN" and all(x.shape == out.shape for x in inputs):
             return total
+        if node.name == "Pow" and (exponent := graph.constants.get(node.inputs[1])) is not None:
+            return None if proxy_of(exponent) else power_formula(host_array(exponent))
     return formula_of(node.op, inputs[-1].dtype)
 
 

@@ -26,7 +26,7 @@ class _Stack:
         self.emitter, self.dtype, self.shape = emitter, spec.dtype, shape_of(spec, any_rows=True)
         self.row = AbstractTensor(self.shape[1:], spec.dtype)
         self.row_bytes = math.prod(self.shape[1:]) * spec.dtype.size
-        self.fixed, self.may_stop = None, may_stop
+        self.fixed, self.may_stop, self.is_tiny = None, may_stop, math.prod(self.shape[1:]) <= TINY
         is_needed = not emitter.depth or self.shape[0] * self.row_bytes <= _MAX_FIXED_STACK
         if spec.shape.is_fully_defined() and is_needed:
             emitter.builder.require(limit <= self.shape[0])
@@ -46,11 +46,10 @@ class _Stack:
         storage = self.fixed.storage if self.fixed else None
         return Array(self.dtype, (0, *self.shape[1:]), None, pointer, storage, rows)
 
-    def put(self, index: Scalar, array: Array) -> None:
+    def row_at(self, index: Scalar) -> Array:
         if self.fixed is None and self.may_stop:
             self._reserve(index + 1)
-        memory = self.emitter.memory
-        memory.write(memory.row(self.first(index), index), memory.conformed(array, self.row))
+        return self.emitter.memory.row(self.first(index), index)
 
 
 def _poll(emitter: Emitter, work: int) -> None:
@@ -105,9 +104,10 @@ def _loop(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTen
             with memory.holding(states):
                 builder.leave_unless(emitter.call(cond, states + invariants)[0].item.to(BOOL), end)
         rows = [memory.settled(memory.row(sequence, index)) for sequence in sequences]
+        targets, since = [None if stack.is_tiny else stack.row_at(index) for stack in stacks], memory.allocations
         results = emitter.call(attrs["body"], states + rows + invariants)
-        for stack, result in zip(stacks, results[carries:], strict=True):
-            stack.put(index, result)
+        for stack, target, result in zip(stacks, targets, results[carries:], strict=True):
+            memory.deliver(target or stack.row_at(index), memory.conformed(result, stack.row), since)
         _advance(emitter, cells, list(map(memory.conformed, results[:carries], specs)))
         _poll(emitter, emitter.work - work)
     turns = builder.load(INT64, counter)

@@ -13,7 +13,7 @@ import numpy as np
 from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, check, shape_of
 from eagercy._compile.emitter import Emitter, lowers
 from eagercy._compile.ir import BOOL, FLOAT32, FLOAT64, HALVES, TYPES, Scalar, Verdict
-from eagercy._compile.lowerings.formulas import OF_FEW_FLOATS, Formula, formula_of, intrinsic, is_finite
+from eagercy._compile.lowerings.formulas import OF_FEW_FLOATS, Formula, formula_of, intrinsic, is_finite, power_formula
 from eagercy._compile.nests import coalesce, each_element
 from eagercy._ext.dispatch.opdef import Op, prepare
 from eagercy._ext.program.fusion import loop_addresses, loop_output
@@ -154,9 +154,8 @@ def _by_ufunc(emitter: Emitter, ufunc: Any, inputs: Sequence[Array], spec: Abstr
 
 @lowers("Pow")
 def _pow(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    dtype, shape, exponent = specs[0].dtype, shape_of(specs[0]), inputs[1].constant
-    if exponent is not None and exponent.size == 1 and exponent.item() in (1, 2):
-        formula = (lambda x, _: x) if exponent.item() == 1 else (lambda x, _: x * x)
+    dtype, shape = specs[0].dtype, shape_of(specs[0])
+    if formula := power_formula(inputs[1].constant):
         return [by_formula(emitter, formula, inputs, dtype, shape)]
     if dtype.is_floating and math.prod(shape) <= TINY:
         return [by_formula(emitter, intrinsic("pow"), inputs, dtype, shape)]

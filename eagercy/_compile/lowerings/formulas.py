@@ -27,6 +27,8 @@ def minimum(a: Scalar, b: Scalar) -> Scalar:
 
 def zero_mul(a: Scalar, b: Scalar) -> Scalar:
     """A zero wins, even over inf and NaN."""
+    if a.is_ordinary or b.is_ordinary:
+        return a * b + 0.0  # The sum turns minus zero into zero.
     return (a.differs(0) & b.differs(0)).select(a * b, 0)
 
 
@@ -110,6 +112,13 @@ OF_FLOATS: dict[str, Formula] = {
 }
 # These are calls of the C library, which pay only for a few elements.
 OF_FEW_FLOATS: dict[str, Formula] = {name: intrinsic(name.lower()) for name in ("Exp", "Log", "Sin", "Cos")}
+
+
+def power_formula(exponent: Any) -> Formula | None:
+    """Return the formula of `Pow` if its exponent, a NumPy array or None, is one small natural number."""
+    if exponent is None or exponent.size != 1 or exponent.item() not in range(5):
+        return None
+    return lambda x, _: functools.reduce(operator.mul, [x] * int(exponent.item()) or [x.like(1)])
 
 
 def formula_of(op: Any, dtype: DType) -> Formula | None:

@@ -283,9 +283,12 @@ def _add_rows(emitter: Emitter, op: Op, total: Array, inputs: list[Array]) -> Ar
     return selection.changed(total, part, operator.add, inputs)
 
 
-_ADDERS = slices.ADDERS | dict.fromkeys(
-    ("TakeGrad", "PlaceAlongAxis", "GatherV2Grad", "SlicesToDense", "ScatterNd", "ScatterNdLast"), _add_rows
-)
+# The ops whose results are mostly zeros, and the function that adds the result of each to an array of its shape.
+_ADDERS: dict[str, Callable[[Emitter, Op, Array, list[Array]], Array]] = {
+    **dict.fromkeys(slices.WINDOWS, slices.put_part),
+    **dict.fromkeys(("TakeGrad", "PlaceAlongAxis", "GatherV2Grad", "SlicesToDense"), _add_rows),
+    **dict.fromkeys(("ScatterNd", "ScatterNdLast"), _add_rows),
+}
 
 
 def _shape_given(op: Op, inputs: Sequence[Array]) -> Shape:
@@ -299,7 +302,9 @@ def _mostly_zeros(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abs
     memory, dtype, shape = emitter.memory, specs[0].dtype, _shape_given(op, inputs)
     check(min(shape, default=0) >= 0)
     zeros = memory.constant_array(dtype, np.zeros(shape)) if math.prod(shape) <= TINY else memory.zeros(dtype, shape)
-    return [_ADDERS[op._definition.name](emitter, op, zeros, inputs)]
+    if op._definition.name in slices.WINDOWS:
+        return [slices.put_part(emitter, op, zeros, inputs, adds=False)]
+    return [_add_rows(emitter, op, zeros, inputs)]
 
 
 @lowers("AddInPlace", halves=True)

@@ -11,10 +11,12 @@ from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, check, shap
 from eagercy._compile.emitter import Emitter, lowers
 from eagercy._compile.ir import Scalar, Verdict
 from eagercy._compile.lowerings.elementwise import by_formula
-from eagercy._compile.lowerings.formulas import Formula, total, zero_mul
+from eagercy._compile.lowerings.formulas import Formula, is_finite, total, zero_mul
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.program.services import address_of, dtype_code, ufunc_loop
 from eagercy._graph.inference import AbstractTensor
+
+_MAX_UNROLLED = 27  # Multiplications, in each product of a batch. For more, our kernel is as fast, and needs no code.
 
 
 def dot(left: Iterable[Scalar], right: Iterable[Scalar], times: Formula = Scalar.__mul__) -> Scalar:
@@ -65,19 +67,23 @@ def _product(emitter: Emitter, a: Array, b: Array, shape: Shape, zero_wins: bool
     if depth == 1:
         return by_formula(emitter, times, [a, b], dtype, shape), None
 
+    finite = Verdict(builder)
+
     def in_registers(a: Array, b: Array) -> Array:
         left, right = memory.grid(a).tolist(), memory.grid(b).T.tolist()
-        return Array(dtype, (rows, columns), [dot(row, column, times) for row in left for column in right])
+        grid = [[dot(row, column) for column in right] for row in left]
+        if zero_wins:  # An inf or a NaN spoils a whole row or column, and so a diagonal that wraps around.
+            finite.note(is_finite(total(*(grid[i % rows][i % columns] for i in range(max(rows, columns))))))
+        return Array(dtype, (rows, columns), [item for row in grid for item in row])
 
-    is_tiny = max(rows * depth, depth * columns, rows * columns) <= TINY
-    if is_tiny and not batch:
-        return in_registers(a, b), None
+    if not batch and max(rows * depth, depth * columns, rows * columns) <= TINY:
+        return in_registers(a, b), finite.holds() if zero_wins else None
     out = memory.empty(dtype, shape)
     emitter.work += out.size * depth // TINY
-    if is_tiny:
+    if rows * depth * columns <= _MAX_UNROLLED:
         for left, right, target in each_matrix(emitter, tuple(batch), [a, b, out], [2, 2, 2]):
             memory.write(target, in_registers(left, right))
-        return out, None
+        return out, finite.holds() if zero_wins else None
     if math.prod(b.shape[:-2]) == 1 and a.strides is None:  # A stack times one matrix is a single, taller product.
         rows, batch = out.size // columns, []
         a, b = memory.reshaped(a, (rows, depth)), memory.reshaped(b, (depth, columns))
@@ -86,7 +92,6 @@ def _product(emitter: Emitter, a: Array, b: Array, shape: Shape, zero_wins: bool
         raise Unsupported("it has no lowering")
     steps = [step * dtype.size for step in (*a.steps[-2:], *b.steps[-2:], columns, 1)]
     loop = builder.table([*blas, dtype_code(dtype), 1, rows, depth, columns, 0, 0, 0, *steps])
-    finite = Verdict(builder)
     for matrices in each_matrix(emitter, tuple(batch), [a, b, out], [2, 2, 2]):
         if zero_wins:
             finite.note(builder.succeeds(address_of("finite_matmul"), loop, *(x.pointer for x in matrices)))

@@ -139,14 +139,13 @@ def _update_slice(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abs
     return [strided_window(emitter, op, x.shape, bounds).changed(x, value, False, inputs[1:])]
 
 
-def _add_strided(emitter: Emitter, op: Op, total: Array, inputs: list[Array]) -> Array:
-    return strided_window(emitter, op, total.shape, inputs[1:4]).changed(total, inputs[4], True, inputs)
+# For the gradient of each kind of slice, where its last input goes in a shape.
+WINDOWS: dict[str, Callable[[Emitter, Op, Shape, list[Array]], Window]] = {
+    "StridedSliceGrad": lambda emitter, op, shape, inputs: strided_window(emitter, op, shape, inputs[1:4]),
+    "SliceGrad": lambda emitter, op, shape, inputs: _block_window(emitter, shape, inputs[1], inputs[2].shape),
+}
 
 
-def _add_block(emitter: Emitter, op: Op, total: Array, inputs: list[Array]) -> Array:
-    return _block_window(emitter, total.shape, inputs[1], inputs[2].shape).changed(total, inputs[2], True, inputs)
-
-
-# `adder(emitter, op, total, inputs)` adds the result of an op that is mostly zeros to an array of its shape.
-Adder = Callable[[Emitter, Op, Array, list[Array]], Array]
-ADDERS: dict[str, Adder] = {"StridedSliceGrad": _add_strided, "SliceGrad": _add_block}
+def put_part(emitter: Emitter, op: Op, total: Array, inputs: list[Array], adds: bool = True) -> Array:
+    """Return an array with the gradient of a slice added to that slice, or in its place."""
+    return WINDOWS[op._definition.name](emitter, op, total.shape, inputs).changed(total, inputs[-1], adds, inputs)
