@@ -330,7 +330,8 @@ class _Planner:
                 operation, places = KernelCall(node.op, described[: len(operands)], described[len(operands) :]), []
             source, target = self.dtypes[(operands or node.outputs)[-1]], self.dtypes[node.outputs[0]]
             calls.append((operation, source, target, sizes, places, strides))
-        calls += [("finite", *[self.dtypes[i]] * 2, (self.counts[i], 1), [locations[i]] * 3, []) for i in checked or ()]
+        for i in checked or ():
+            calls.append(("finite", self.dtypes[i], self.dtypes[i], (self.counts[i], 1), [locations[i]] * 3, []))
         return Block(calls, self._placeholders(inputs), self._placeholders(outputs), fallback, arena_bytes)
 
     def _aligned_bytes(self, value: int) -> int:

@@ -117,7 +117,9 @@ def test_masked_steps_of_a_traced_loop():
     def loss(w):
         return ec.foldl(lambda total, each: total + ec.where(each[1], each[0] @ w, 0.0), (rows, KEEP), np.zeros((1, 1)))
 
-    assert_array_equal(ec.function(ec.grad(lambda w: loss(w)[0, 0]))(np.ones((2, 1))), [[4], [7]])
+    for jit_compile in (False, True):
+        slope = ec.function(ec.grad(lambda w: loss(w)[0, 0]), jit_compile=jit_compile)
+        assert_array_equal(slope(np.ones((2, 1))), [[4], [7]])
 
 
 @pytest.mark.parametrize("finish", [lambda slope: slope, lambda slope: ec.maximum(slope, 0) > 0])

@@ -112,9 +112,12 @@ def test_a_value_that_is_not_tied_keeps_its_second_derivative(name):
 def test_defective_eigenvalues_have_the_derivative_nan():
     q = np.concatenate([rotations(50, 2), np.eye(2)[None]])
     for diagonal in (0, 3):
+        found = []
         for x in q @ np.array([[diagonal, 1.0], [0, diagonal]]) @ q.mT:
             with contextlib.suppress(ec.errors.InvalidArgumentError):  # The vectors may be exactly dependent.
-                assert np.isnan(slopes(lambda x: (la.eigvals(x) + 1) ** 2, x)).any()
+                found.append(slopes(lambda x: (la.eigvals(x) + 1) ** 2, x))
+        assert len(found) > 25
+        assert np.isnan(found).any((1, 2)).all()
 
 
 def test_a_badly_scaled_matrix_has_no_tie():
