@@ -10,6 +10,7 @@ from eagercy._compile.callbacks import Site
 from eagercy._compile.ir import FLOAT32, HALVES, INT32, Builder, Pointer
 from eagercy._compile.memory import Memory
 from eagercy._compile.sparse_sums import merge_sparse_sums
+from eagercy._custom.assertions import is_assertion
 from eagercy._custom.generalized import GeneralizedUfunc
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.foreign.custom_op import callable_of
@@ -43,7 +44,7 @@ class Fallback(NamedTuple):
 
 
 def lowers(*names: str, halves: bool = False) -> Callable[[Lowering], Lowering]:
-    """Declare a lowering: of built-in ops by name, of graph ops and steps by class, or of "inner loop" or "ufunc".
+    """Declare a lowering: of built-in ops by name, of graph ops and steps by class, or of one of the kinds below.
 
     It gets 16-bit floats as float32, unless it takes `halves`.
     """
@@ -70,6 +71,8 @@ def _lowering_of(op: Any, inputs: Sequence[Array], specs: Sequence[AbstractTenso
     name = definition.name if compound(op) is None else type(compound(op)).__name__
     if isinstance(op._kernel, UfuncKernel | Lazy) and not definition.stateful:
         name = "ufunc"
+    elif is_assertion(op):
+        name = "assertion"
     elif definition._foreign and isinstance(callable_of(op), GeneralizedUfunc) and not definition.stateful:
         name = "generalized ufunc"
     elif compound(op) is None and (not definition._builtin or definition._foreign):

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import DTypeLike, Operand
-from eagercy._custom.python_ops import numpy_func
+from eagercy._custom.assertions import raise_unless
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.dtype import as_dtype
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
 from eagercy._ops.checks import check_numerics
 from eagercy._ops.comparison import equal, greater, greater_equal, less, less_equal, not_equal
 from eagercy._ops.shaping import rank as rank_of
@@ -20,12 +20,7 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 
 def _require(holds: Tensor, values: list[Tensor], describe: Callable[..., str]) -> None:
-    def check(holds: Any, *arrays: Any) -> None:
-        if not np.all(holds):
-            raise InvalidArgumentError(f"{describe(np.asarray(holds), *map(np.asarray, arrays))} [Op:Assert]")
-
-    with Suspension(recording=True):
-        numpy_func(check, [holds, *values], [])
+    raise_unless(holds, values, lambda *arrays: InvalidArgumentError(f"{describe(*arrays)} [Op:Assert]"))
 
 
 def _summarized(array: Any, summarize: int | None) -> str:
@@ -61,13 +56,19 @@ def _compare(
 def Assert(condition: Operand, data: Iterable[Operand], summarize: int | None = None, name: str | None = None) -> None:
     """Raise unless `condition` is true. The message shows the first `summarize` elements of each of `data`."""
 
-    def describe(_: Any, *arrays: Any) -> str:
+    tensors = [convert_to_tensor(each) for each in data]
+    # Machine code has no strings, so those that are known stay out of the op.
+    fixed = {i: host_array(x) for i, x in enumerate(tensors) if x.dtype == "string" and proxy_of(x) is None}
+
+    def describe(_: Any, *given: Any) -> str:
+        rest = iter(given)
+        arrays = [fixed[i] if i in fixed else next(rest) for i in range(len(fixed) + len(given))]
         texts = [_summarized(array, summarize) if array.ndim else array.item() for array in arrays]
         return "Assertion failed: " + " ".join(
             t.decode(errors="replace") if type(t) is bytes else str(t) for t in texts
         )
 
-    _require(convert_to_tensor(condition, "bool"), [convert_to_tensor(each) for each in data], describe)
+    _require(convert_to_tensor(condition, "bool"), [x for i, x in enumerate(tensors) if i not in fixed], describe)
 
 
 def assert_equal(

@@ -9,7 +9,7 @@ from types import CellType
 from typing import Any, NoReturn
 
 from eagercy._base.source import user_line
-from eagercy._custom.python_ops import numpy_func
+from eagercy._custom.assertions import raise_unless
 from eagercy._ext.array.ndarray import born, ndarray, rebind, unwrap
 from eagercy.errors import _BadTypeError
 
@@ -207,10 +207,9 @@ def raise_on_each_run(error: Exception) -> None:
     model, line = copy.copy(error), f"It was raised in the branch at {user_line()}."
     vars(model).pop("_is_deliberate", None)
 
-    def fail() -> None:
+    def make(_: Any) -> Exception:
         raised = copy.copy(model)
         raised.__notes__ = [*getattr(model, "__notes__", ()), line]
-        raise raised
+        return raised
 
-    fail.always_raises = True  # type: ignore[attr-defined]  # So machine code need only give up here.
-    numpy_func(fail, [], [])
+    raise_unless(False, [], make)

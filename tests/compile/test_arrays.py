@@ -50,7 +50,10 @@ STEPS = [
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_array_programs(seed):
+def test_random_array_programs(seed, request):
+    if seed % 4 == 3:
+        request.getfixturevalue("baseline")
+
     def program(x, i):
         choose = random.Random(seed)
         values = [x]

@@ -104,6 +104,27 @@ def test_the_effects_before_an_error_happen_once_and_the_later_ones_never():
     assert outcomes[0] == outcomes[1]
 
 
+def checked_by_an_op(x):
+    ec.debugging.Assert(x < 3, ["too large:", x])
+    return x + 1
+
+
+def checked_by_python(x):
+    if x >= 3:
+        raise ValueError("too large: 3")
+    return x + 1
+
+
+@pytest.mark.parametrize("step", [checked_by_an_op, checked_by_python])
+def test_assertions_compile(step):
+    fast = compiled(lambda start: repeat(3, lambda x, _: step(x), start), autograph=True)
+    zero = ec.zeros([], "float64")
+    assert float(fast(zero)) == 3
+    assert fast.get_concrete_function(zero).fallbacks() == []
+    with pytest.raises(ValueError, match="too large: 3"):
+        fast(zero + 1)
+
+
 @pytest.mark.parametrize("shape", [(), (40,)])
 def test_threads_lose_no_update(shape):
     total = ec.Variable(ec.zeros(shape, "int64"))

@@ -1,5 +1,7 @@
 """Random programs, run every way and compared. `python -m tests.reliability.random_programs COUNT [FIRST]`.
 
+With `--compiled` it compares machine code with the eager run instead.
+
 Every step is smooth and keeps its values moderate, so that finite differences are a fair judge. Values are matrices,
 rows or scalars, and each is dropped after its last use.
 """
@@ -304,14 +306,35 @@ def check(seed):
         agree(what, f.at(nesting(looped)), 1e-9, eager=nesting(batched), in_trace=ec.function(nesting(batched)))
 
 
+def check_compiled(seed):
+    """Raise unless machine code gives what the eager run does, for one of the program's transforms."""
+    f = Program(seed)
+    ways = [
+        f.gradient(f),
+        f.tangent(f),
+        f.gradient(f),
+        f,
+        f.gradient(f),
+        batched(f.tangent(f)),
+        f.tangent(f.gradient(f)),
+    ]
+    way = ways[seed % len(ways)]
+    expected, found = f.at(way), f.at(ec.function(way, jit_compile=True))
+    label = f"seed {seed}, steps {[step[0] for step in f.steps]}"
+    scale = 1e-9 * (1 + np.abs(expected).max())
+    np.testing.assert_allclose(found, expected, rtol=0, atol=scale, equal_nan=False, err_msg=label)
+
+
 if __name__ == "__main__":
-    count, start = (int(text) for text in [*sys.argv[1:], "0"][:2])
+    count, start = [int(text) for text in [*sys.argv[1:], "0"] if text != "--compiled"][:2]
     failures = 0
     for seed in range(start, start + count):
         try:
-            check(seed)
+            (check_compiled if "--compiled" in sys.argv else check)(seed)
         except Exception as error:
             failures += 1
-            print(f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ()), sep="\n", flush=True)
+            print(
+                f"Seed {seed}: {type(error).__name__}: {error}", *getattr(error, "__notes__", ()), sep="\n", flush=True
+            )
     print(f"{failures} of {count} programs failed")
     sys.exit(failures > 0)

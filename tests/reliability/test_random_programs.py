@@ -1,6 +1,7 @@
 import pytest
 
 import eagercy as ec
+from eagercy._compile import engine
 from tests.reliability import nested_steps, random_programs
 from tests.reliability.nested_programs import DERIVATIVES, Case, Step, shrink
 
@@ -35,7 +36,10 @@ def test_nested_programs_agree_with_their_eager_runs(first):
 
 
 @pytest.mark.parametrize("seed", NESTED_SEEDS[:60])
-def test_compiled_programs_agree_with_their_eager_runs(seed):
+def test_compiled_programs_agree_with_their_eager_runs(seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(engine, "simd_level", lambda: "baseline")
+    random_programs.check_compiled(seed)
     Case.random(seed, compiled=True).check()
 
 

@@ -211,6 +211,12 @@ def _check_numerics(emitter: Emitter, op: Op, inputs: list[Array], specs: list[A
     return inputs
 
 
+@lowers("assertion", halves=True)
+def _assertion(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    emitter.builder.require(holds_for_all(emitter, lambda x: x, inputs[0]))
+    return []
+
+
 @lowers("MissingSlope")
 def _missing_slope(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     emitter.builder.require(holds_for_all(emitter, lambda x: x.equals(0), inputs[0]))
