@@ -25,6 +25,7 @@ from eagercy._graph.inference import AbstractTensor
 from eagercy._graph.simplify import simplify
 
 MAX_INSTRUCTIONS = 1 << 15  # LLVM's time grows faster than a function's size, so each function has a limit.
+LONG_TRACE = 1 << 12  # Nodes. A longer graph is compiled with less care, and much sooner.
 
 # `lowering(emitter, op, inputs, output specs)` returns the outputs, or raises `Unsupported`.
 Lowering = Callable[["Emitter", Any, list[Array], list[AbstractTensor]], Sequence[Array]]

@@ -27,17 +27,20 @@ def _target() -> Any:
     return binding.Target.from_triple(binding.get_process_triple())
 
 
-def _machine() -> Any:
+def _machine(level: int) -> Any:
     """Return a new description of the CPU. The code keeps to the baseline where our kernels are told to."""
     if simd_level() == "baseline":
-        return _target().create_target_machine(opt=2, jit=True)
+        return _target().create_target_machine(opt=level, jit=True)
     features = binding.get_host_cpu_features().flatten()
-    return _target().create_target_machine(binding.get_host_cpu_name(), features, opt=2, jit=True)
+    return _target().create_target_machine(binding.get_host_cpu_name(), features, opt=level, jit=True)
 
 
-def load(text: str) -> tuple[int, Any]:
-    """Return the address of a module's function, and the object whose end frees the code."""
-    machine = _machine()
+def load(text: str, quickly: bool) -> tuple[int, Any]:
+    """Return the address of a module's function, and the object whose end frees the code.
+
+    LLVM's quick code generator takes a quarter of the time. Its code is as fast where each instruction runs once.
+    """
+    machine = _machine(0 if quickly else 2)
     # A context keeps every constant that it has seen, so each module has its own.
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)

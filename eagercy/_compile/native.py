@@ -10,7 +10,7 @@ from typing import Any
 
 from eagercy._compile import lowerings  # noqa: F401 - declares them
 from eagercy._compile.arrays import Unsupported
-from eagercy._compile.emitter import MAX_INSTRUCTIONS, Emitter, Fallback
+from eagercy._compile.emitter import LONG_TRACE, MAX_INSTRUCTIONS, Emitter, Fallback
 from eagercy._compile.ir import TYPES
 from eagercy._compile.sparse_sums import merge_sparse_sums, updates_in_place
 from eagercy._ext.dispatch.opdef import Op
@@ -116,7 +116,7 @@ class Compiler:
         from eagercy._compile.engine import load
 
         emitter, places = self._emit(run, inputs, outputs)
-        address, engine = load(emitter.builder.text())
+        address, engine = load(emitter.builder.text(), len(self.graph.nodes) > LONG_TRACE and not emitter.has_loop)
         likes = [[spec.like for spec in self.graph.specs_of(values)] for values in (inputs, outputs)]
         return MachineCode(
             address,

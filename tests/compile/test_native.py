@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import eagercy as ec
 from eagercy._compile import emitter, engine, native
-from eagercy._compile.lowerings import formulas
+from eagercy._compile.lowerings import chains, formulas
 from tests.compile.checks import check, compiled, normal
 
 
@@ -216,8 +216,8 @@ def test_threads_share_the_code():
 def test_code_is_freed_with_its_function(monkeypatch):
     engines, load = [], engine.load
 
-    def noting(text):
-        address, owner = load(text)
+    def noting(text, quickly):
+        address, owner = load(text, quickly)
         engines.append(weakref.ref(owner))
         return address, owner
 
@@ -235,7 +235,21 @@ def test_a_long_trace_is_cut_into_functions_of_bounded_size(monkeypatch):
     sizes, load = [], engine.load
     monkeypatch.setattr(native, "MAX_INSTRUCTIONS", 200)
     monkeypatch.setattr(emitter, "MAX_INSTRUCTIONS", 100)
-    monkeypatch.setattr(engine, "load", lambda text: sizes.append(text.count("\n")) or load(text))
+    monkeypatch.setattr(engine, "load", lambda text, quickly: sizes.append(text.count("\n")) or load(text, quickly))
     check(lambda x: functools.reduce(lambda y, _: y * x + 1, range(100), x), normal(1) * 0.1)
     assert len(sizes) > 3
     assert max(sizes) < 200
+
+
+@pytest.mark.parametrize("size", [1, 5, 40])
+def test_a_long_trace_is_compiled_quickly(size, monkeypatch):
+    choices, load = [], engine.load
+    for module in (native, chains):
+        monkeypatch.setattr(module, "LONG_TRACE", 50)
+    monkeypatch.setattr(engine, "load", lambda text, quickly: choices.append(quickly) or load(text, quickly))
+
+    def unrolled(x):
+        return functools.reduce(lambda y, i: (y if i % 7 else ec.tanh(y)) * x + x[::-1], range(30), x)
+
+    check(ec.grad(lambda x: ec.reduce_sum(unrolled(x))), normal(size) * 0.3)
+    assert choices == [True]

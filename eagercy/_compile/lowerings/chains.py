@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eagercy._compile.arrays import TINY, Array, Shape, shape_of
-from eagercy._compile.emitter import Emitter, lowers, rewrites
+from eagercy._compile.emitter import LONG_TRACE, Emitter, lowers, rewrites
 from eagercy._compile.ir import HALVES, TYPES, Scalar
 from eagercy._compile.lowerings.elementwise import loop_operands
 from eagercy._compile.lowerings.formulas import Formula, formula_of, power_formula, total
@@ -31,9 +31,9 @@ class Chain:
     outputs: tuple[int, ...] = ()
 
 
-def _formula(graph: Graph, node: GraphNode) -> Formula | None:
-    """Return the formula of a node that can be a step of a chain."""
-    if len(node.outputs) != 1 or not node.inputs or (graph.specs[node.outputs[0]].shape.num_elements() or 0) <= TINY:
+def _formula(graph: Graph, node: GraphNode, few: int) -> Formula | None:
+    """Return the formula of a node that can be a step of a chain, and gives more than a few elements."""
+    if len(node.outputs) != 1 or not node.inputs or (graph.specs[node.outputs[0]].shape.num_elements() or 0) <= few:
         return None
     out, inputs = graph.specs[node.outputs[0]], graph.specs_of(node.inputs)
     if not all(x.dtype in TYPES and x.dtype not in HALVES and x.shape.is_fully_defined() for x in (out, *inputs)):
@@ -52,6 +52,8 @@ def _formula(graph: Graph, node: GraphNode) -> Formula | None:
 def _merge_chains(graph: Graph, nodes: Sequence[GraphNode], results: list[int]) -> list[GraphNode]:
     """Hold back the steps of a chain, which cannot fail, until another node needs one of them."""
     uses = Counter([*results, *(i for node in nodes for i in node.inputs)])
+    # In a long trace, a chain is worth only what it saves the compiler.
+    few, min_steps = (2, 8) if len(graph.nodes) > LONG_TRACE else (TINY, 2)
     merged: list[GraphNode] = []
     growing: dict[Shape, Chain] = {}
     makers: dict[int, Shape] = {}  # For each value that is held back, its chain's shape.
@@ -63,13 +65,13 @@ def _merge_chains(graph: Graph, nodes: Sequence[GraphNode], results: list[int]) 
         for i in made:
             del makers[i]
         chain.outputs = tuple(i for i in made if uses[i] > own_uses[i])
-        if len(made) == 1:
-            merged.append(chain.steps[0][1])
+        if len(made) < min_steps:
+            merged.extend(node for _, node in chain.steps)
         elif chain.outputs:
             merged.append(GraphNode(chain, tuple(chain.inputs), chain.outputs, None))
 
     for node in nodes:
-        formula = _formula(graph, node)
+        formula = _formula(graph, node, few)
         shape = None if formula is None else tuple(graph.specs[node.outputs[0]].shape)
         for i in node.inputs if growing else ():
             if makers.get(i, shape) != shape:
