@@ -15,6 +15,7 @@ from eagercy._differentiable.values import adopted, is_tracked, map_arrays, plai
 from eagercy._ext.array.ndarray import Array, is_python_number, new_array, to_numpy
 from eagercy._ext.array.values import is_followed
 from eagercy._ext.value.tensor import TensorLike
+from eagercy._ndarray.replacements import replacement
 from eagercy._rewrite.origins import Origin, module_of, origin_of, reaches
 from eagercy._rewrite.proxies import IN_PLACE
 from eagercy._rewrite.sequences import is_traced
@@ -139,11 +140,4 @@ def get_item(runtime: Any, container: Any, key: Any) -> Any:
     """Return an item of a library's object, such as `np.r_` or a DataFrame."""
     if not is_followed(list(key) if type(key) is tuple else key) or not any(container is c for c in (np.r_, np.c_)):
         return adopted([container[plain(key)]])
-    entries = key if type(key) is tuple else (key,)
-    if isinstance(entries[0], str):
-        raise cannot_follow("np.r_ and np.c_ are followed only without a string of options")
-    parts = [np.r_[plain(entry)] if type(entry) is slice else entry for entry in entries]
-    # Python's numbers do not widen the arrays beside them.
-    dtype = np.result_type(*(x if type(x) in (int, float, complex) else new_array(x).dtype for x in parts))
-    arrays = [np.atleast_1d(new_array(part)).astype(dtype) for part in parts]
-    return np.concatenate(arrays) if container is np.r_ else np.column_stack(arrays)
+    return replacement(container)[key]

@@ -11,23 +11,29 @@ import numpy as np
 from eagercy._ext.array.ndarray import (
     Array,
     generic,
+    is_python_number,
+    lens_of,
     memory_order,
     ndarray,
     new_array,
+    owner_of,
     set_memory_order,
+    strides_of,
     to_array,
     to_assigned,
     unwrap,
     wrap,
 )
-from eagercy._ext.array.values import is_followed, map_leaves, numpy_value, run_on_values, tensor_argument
+from eagercy._ext.array.values import is_followed, laid_out, map_leaves, numpy_value, run_on_values, tensor_argument
 from eagercy._ext.value.tensor import TensorLike
 from eagercy._ndarray.calls import compute, implements
+from eagercy._ndarray.indexing import known_size
+from eagercy._ndarray.ufuncs import store_result
 from eagercy._ndarray.views import complex_part, stand_in, view_by
 from eagercy._numpy.arguments import known_value
 from eagercy._ops import sequences
 from eagercy._ops.basic import BROADCAST_TO, shape_of
-from eagercy.errors import InvalidArgumentError
+from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 # These dispatch on no argument, and have no derivative.
 PLAIN_MAKERS = (
@@ -243,6 +249,39 @@ def imag(val: Any) -> Any:
     return zeros[()] if type(x) is generic else zeros
 
 
+@implements(np.clip)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **options: Any) -> Any:
+    # The function of tensors keeps a floating-point dtype, where NumPy promotes it with the limits.
+    x = a if isinstance(a, Array) else asarray(a)
+    if x.dtype.kind == "f":
+        limits = [each for each in (a_min, a_max, options.get("min"), options.get("max")) if each is not None]
+        dtype = np.result_type(x.dtype, *[asarray(each).dtype for each in limits if not _is_number(each)])
+        x = x if dtype == x.dtype else x.astype(dtype)
+    result = compute(np.clip, (x,) if "min" in options or "max" in options else (x, a_min, a_max), options)
+    return result if out is None else store_result(out, result)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (bool, int, float) or is_python_number(value)
+
+
+def _overlap(original: Any, a: Any, b: Any, /, *args: Any, **kwargs: Any) -> bool:
+    if not (isinstance(a, ndarray) and isinstance(b, ndarray)):
+        return not isinstance(a, Array) and not isinstance(b, Array) and bool(original(a, b, *args, **kwargs))
+    if owner_of(a) is not owner_of(b):
+        return False
+    if lens_of(a) or lens_of(b) or a.size is None:
+        if original is np.shares_memory:
+            raise _BadTypeError("Whether these views overlap is not known; use may_share_memory")
+        return True
+    (model, memory), (_, offset, strides) = stand_in(a), strides_of(b, as_numpy=True)
+    return bool(original(model, laid_out(memory, offset, b.shape, strides), *args, **kwargs))
+
+
+implements(np.shares_memory)(functools.partial(_overlap, np.shares_memory))
+implements(np.may_share_memory)(functools.partial(_overlap, np.may_share_memory))
+
+
 @implements(np.diag)
 def _diag(v: Any, k: int = 0) -> Any:
     if isinstance(v, ndarray) and v.ndim == 2:
@@ -298,7 +337,7 @@ class Joiner:
                 continue
             part = np.r_[item] if isinstance(item, slice) else item
             parts.append(part if type(part) in (int, float, complex) else asarray(part))
-            numbered.append(np.arange(start, start + np.size(parts[-1])).reshape(np.shape(parts[-1])))
+            numbered.append(np.arange(start, start + known_size(asarray(part))).reshape(np.shape(parts[-1])))
             start += numbered[-1].size
         dtype = np.result_type(*[getattr(part, "dtype", part) for part in parts])
         return np.concatenate([asarray(part, dtype).ravel() for part in parts])[self._original[tuple(numbered)]]

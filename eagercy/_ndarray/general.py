@@ -24,7 +24,6 @@ from eagercy._ndarray.ufuncs import call_ufunc as call_ufunc
 from eagercy._ndarray.ufuncs import operate as operate
 from eagercy._ndarray.ufuncs import store_result as store_result
 from eagercy._ndarray.ufuncs import ufunc_method as ufunc_method
-from eagercy._ndarray.ufuncs import ufunc_named as ufunc_named
 from eagercy._numpy.functions import FUNCTIONS
 from eagercy._numpy.ufunc_table import CALLS
 from eagercy._ops.basic import BROADCAST_TO, RESHAPE

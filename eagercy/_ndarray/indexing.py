@@ -10,7 +10,9 @@ import numpy as np
 from eagercy._base.source import user_stack_level
 from eagercy._ext.array.ndarray import (
     is_constant,
+    lens_of,
     lens_view,
+    memory_order,
     ndarray,
     new_array,
     plain_key,
@@ -35,9 +37,10 @@ from eagercy._ops.selection import SELECT
 from eagercy._ops.shaping import size
 from eagercy._ops.sizes import sizes_of
 from eagercy._ops.slicing import STRIDED_SLICE_UPDATE
-from eagercy.errors import InvalidArgumentError
+from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 Key = tuple[Any, ...]
+_SMALL = 4096  # Elements that take less time to copy than an index takes to work out.
 
 
 class _Indexed:
@@ -45,12 +48,23 @@ class _Indexed:
 
     def __init__(self, parent: ndarray, key: Key) -> None:
         self.parent, self.key = parent, key
+        self.is_contiguous = _leading_integers(key, parent.ndim) is not None and is_contiguous(parent)
 
     def read(self) -> Tensor:
         return _pick(self.parent, self.key)
 
     def write(self, value: Tensor) -> None:
         set_item(self.parent, self.key, value)
+
+
+def is_contiguous(array: ndarray) -> bool:
+    """Return whether NumPy's array is known to have its elements side by side, in C order."""
+    if not getattr(lens_of(array), "is_contiguous", True):
+        return False
+    if (found := strides_of(array, as_numpy=True)) is None:
+        return memory_order(array) is None
+    root, offset, strides = found
+    return bool(laid_out(np.empty(root.size, bool), offset, array.shape, strides).flags.c_contiguous)
 
 
 def _parts(entry: Any) -> tuple[Any, ...]:
@@ -147,6 +161,11 @@ def get_item(array: ndarray, key: Any) -> Any:
     key = plain_key(key)
     if is_constant(array) and _is_known(key):
         return wrap(numpy_value(array)[map_leaves(numpy_value, key)])
+    if _is_known(key) and array.size is not None and array.size > _SMALL and not _is_reshaped_root(array):
+        # Reading the whole view would cost more than what is picked from it.
+        root, positions = positions_in_root(array)
+        picked = np.asarray(positions[map_leaves(numpy_value, key)])
+        return wrap(GATHER_ND(unwrap(root), coordinates_of(picked, root.shape)))
     key = tuple(map(_tensor_entry, key))
     is_element = len(key) == array.ndim and all(map(_is_integer, key))
     return lens_view(_Indexed(array, key)) if _is_basic(key) and not is_element else wrap(_pick(array, key))
@@ -175,6 +194,13 @@ def numbered(x: Tensor) -> Tensor:
 def scattered_flat(whole: Tensor, op: OpDef, positions: Tensor, values: Tensor) -> Tensor:
     """Run a scatter op at flat positions in a tensor of any shape."""
     return RESHAPE(op(RESHAPE(whole, [-1]), positions[..., None], broadcast_value(values, positions)), shape_of(whole))
+
+
+def known_size(array: Any) -> int:
+    """Return the size, for work that cannot be traced without it."""
+    if array.size is None:
+        raise _BadTypeError(f"This needs a shape that is known while tracing, not {array.shape}")
+    return int(array.size)
 
 
 def check_writable(array: ndarray) -> None:

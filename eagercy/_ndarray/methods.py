@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -20,7 +21,6 @@ from eagercy._ext.array.ndarray import (
     owner_of,
     python_number,
     reshaped_view,
-    to_numpy,
     unwrap,
     wrap,
 )
@@ -30,6 +30,7 @@ from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ndarray import creation, hooks, writing
 from eagercy._ndarray.calls import call_function, on_arrays
+from eagercy._ndarray.indexing import known_size
 from eagercy._ndarray.ufuncs import call_ufunc
 from eagercy._ndarray.views import stand_in
 from eagercy._numpy.arguments import known_value
@@ -74,10 +75,6 @@ def _is_foreign(value: Any) -> bool:
     return getattr(type(value), "__array_ufunc__", None) not in _NO_OVERRIDE
 
 
-def _revived(value: Any, is_number: bool) -> Any:
-    return python_number(value) if is_number else wrap(value)
-
-
 class Flat:
     """An array's elements in C order, which can be indexed and assigned to."""
 
@@ -91,7 +88,7 @@ class Flat:
         return self
 
     def __next__(self) -> Any:
-        if self.index >= self.base.size:
+        if self.index >= known_size(self.base):
             raise StopIteration
         self.index += 1
         return self[self.index - 1]
@@ -102,7 +99,8 @@ class Flat:
         return self.base.ravel()[key].copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        positions = range(self.base.size)[key] if type(key) in (int, slice) else wrap(np.arange(self.base.size))[key]
+        size = known_size(self.base)
+        positions = range(size)[key] if type(key) in (int, slice) else wrap(np.arange(size))[key]
         writing.set_flat(self.base, positions, value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -266,8 +264,15 @@ class Shared:
         return self.copy("K")
 
     def __reduce__(self: Any) -> Any:
-        leaving(self, "__reduce__")
-        return _revived, (to_numpy(self), is_python_number(self))
+        value = np.array(leaving(self, "__reduce__"))
+        if type(self) is generic:
+            return operator.getitem, ([value.item()], 0) if is_python_number(self) else (new_array(value), ())
+        return self.__array_namespace__().array, (value,)
+
+    def _as_target(self: Any) -> Tensor:
+        if type(self) is ndarray and self.base is not None:
+            raise _BadTypeError("A view cannot be a gradient's target, since no tape has seen it read; use its copy()")
+        return unwrap(self)
 
     def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> ModuleType:
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]

@@ -15,21 +15,24 @@ from eagercy._ext.array.ndarray import (
     ndarray,
     new_array,
     plain_key,
+    store,
     strided_view,
     to_array,
     to_assigned,
     unwrap,
     wrap,
 )
-from eagercy._ext.array.ufuncs import ufunc_for
 from eagercy._ext.array.values import is_followed, map_leaves, numpy_value, results, run_on_values, tensor_argument
 from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ndarray.families import method_of
-from eagercy._ndarray.indexing import check_writable, positions_in_root, scatter
+from eagercy._ndarray.indexing import broadcast_value, check_writable, known_size, numbered, positions_in_root, scatter
 from eagercy._numpy.ufunc_table import CALLS
 from eagercy._numpy.ufuncs import run_ufunc
-from eagercy._ops.basic import cast
+from eagercy._ops.basic import RESHAPE, cast, shape_of
+from eagercy._ops.joining import concat
 from eagercy._ops.scatter import TENSOR_ADD
+from eagercy._ops.segments import unsorted_segment_max, unsorted_segment_min, unsorted_segment_sum
+from eagercy._ops.shaping import size
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 _OPERATORS: dict[Any, Callable[..., Any]] = {
@@ -77,13 +80,13 @@ def _is_operand(value: Any) -> bool:
 
 def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     """Answer an operator."""
+    operands = [wrap(each) if isinstance(each, TensorLike) else each for each in operands]
     if not is_followed(operands):
         return run_on_values(_OPERATORS[ufunc], operands, {})
     if all(map(_is_operand, operands)):
         return call_ufunc(ufunc, "__call__", operands, {})
     if ufunc in (np.equal, np.not_equal) and any(each is None or isinstance(each, str) for each in operands):
-        shape = next(each.shape for each in operands if isinstance(each, Array))
-        return wrap(np.full(shape, ufunc is np.not_equal)[()])
+        return np.full_like(next(x for x in operands if isinstance(x, Array)), ufunc is np.not_equal, bool)[()]
     # A sparse matrix's own reflected method would convert the array.
     reflected = method_of(operands[-1], f"__r{_OPERATORS[ufunc].__name__}__")
     return NotImplemented if reflected is None else reflected(operands[0])
@@ -137,12 +140,25 @@ def _loop_operands(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, An
     return [to_assigned(each, dtype) for each, dtype in zip(inputs, loop, strict=True)]
 
 
+def _add_reduceat(x: ndarray, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+    known_size(x)
+    rows, starts = np.moveaxis(x, axis, 0), map_leaves(numpy_value, indices)
+    # NumPy checks the indices, and tells how many rows each sum has, and the dtype.
+    counts = np.add.reduceat(np.ones(len(rows), int), starts)
+    dtype = np.add.reduceat(np.zeros(1, x.dtype), [0], dtype=dtype).dtype
+    segments = np.repeat(np.arange(len(counts)), counts)
+    picks = np.arange(len(segments)) + (np.asarray(starts, int) - np.cumsum(counts) + counts)[segments]
+    return np.moveaxis(wrap(unsorted_segment_sum(unwrap(rows[picks].astype(dtype)), segments, len(counts))), 0, axis)
+
+
 def _compute(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     if not is_followed([inputs, list(options.values())]):
         return run_on_values(getattr(ufunc, method), inputs, options)
     if method == "outer" and len(inputs) == 2:
         x, y = map(new_array, inputs)
         method, inputs = "__call__", [x[(..., *[None] * y.ndim)], y]
+    if method == "reduceat" and ufunc is np.add and len(inputs) == 2 and not is_followed(inputs[1]):
+        return _add_reduceat(new_array(inputs[0]), inputs[1], **options)
     given = {name: map_leaves(tensor_argument, value) for name, value in options.items()}
     if method != "__call__":
         tensors = [to_array(inputs[0]), *map_leaves(tensor_argument, list(inputs[1:]))]
@@ -212,7 +228,8 @@ def _at(ufunc: np.ufunc, array: Any, indices: Any, *others: Any) -> None:
             scatter(array, TENSOR_ADD, key, unwrap(terms if ufunc is np.add else -terms))
             return
     if array.size is None or any(is_followed(entry) for entry in key):
-        raise _BadTypeError(f"{ufunc.__name__}.at needs indices and a shape that are known; add.at does not")
+        _traced_at(ufunc, array, key, *others)
+        return
     root, positions = positions_in_root(array)
     picked = np.asarray(positions[map_leaves(numpy_value, key)])
     operands = [
@@ -222,6 +239,18 @@ def _at(ufunc: np.ufunc, array: Any, indices: Any, *others: Any) -> None:
     for turn in _turns(picked.ravel()):
         places = picked.ravel()[turn]
         flat[places] = ufunc(flat[places], *[each[turn] if isinstance(each, ndarray) else each for each in operands])
+
+
+def _traced_at(ufunc: np.ufunc, array: ndarray, key: Any, *others: Any) -> None:
+    reduce = {np.maximum: unsorted_segment_max, np.minimum: unsorted_segment_min}.get(ufunc)
+    if reduce is None:
+        raise _BadTypeError(f"{ufunc.__name__}.at needs indices and a shape that are known; add.at does not")
+    whole = unwrap(array)
+    own = numbered(whole)
+    picked = unwrap(new_array(own)[key])
+    values = broadcast_value(to_assigned(others[0], array.dtype), picked)
+    data, places = (concat([RESHAPE(x, [-1]) for x in pair], 0) for pair in ((whole, values), (own, picked)))
+    store(array, RESHAPE(reduce(data, places, size(whole, "int64")), shape_of(whole)))
 
 
 def _turns(positions: Any) -> list[Any]:
@@ -239,8 +268,3 @@ def ufunc_method(ufunc: np.ufunc, method: str) -> Callable[..., Any]:
         return call_ufunc(ufunc, method, inputs, options)
 
     return call
-
-
-def ufunc_named(name: str) -> Any:
-    """Return the ufunc that stands for NumPy's of this name. Pickles call this."""
-    return ufunc_for(getattr(np, name))

@@ -5,6 +5,7 @@ NumPy itself runs on a stand-in with the array's strides, and so decides whether
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +14,12 @@ import numpy as np
 from eagercy._ext.array.ndarray import (
     Array,
     is_constant,
+    lens_of,
     lens_view,
     memory_order,
     ndarray,
     new_array,
+    owner_of,
     set_memory_order,
     store,
     strided_view,
@@ -26,16 +29,18 @@ from eagercy._ext.array.ndarray import (
 from eagercy._ext.array.values import is_followed, laid_out, map_leaves, numpy_value, tensor_argument
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.tensor import Tensor, has_history, proxy_of
-from eagercy._ndarray.indexing import numbered, scattered_flat
+from eagercy._ndarray.indexing import is_contiguous, numbered, scattered_flat
 from eagercy._numpy import shaping
 from eagercy._ops import complex_parts
 from eagercy._ops.scatter import TENSOR_UPDATE
+from eagercy.errors import _BadTypeError
 
 _READ_ONLY = {np.broadcast_to, np.diagonal, np.linalg.diagonal, np.lib.stride_tricks.sliding_window_view}
+_PERMUTING = {np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose, np.linalg.matrix_transpose}
 VIEWING = {
     *_READ_ONLY,
     *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.atleast_1d, np.atleast_2d, np.atleast_3d),
-    *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose, np.linalg.matrix_transpose),
+    *_PERMUTING,
     *(np.flip, np.fliplr, np.flipud, np.rot90, np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit),
     *([np.unstack] if hasattr(np, "unstack") else []),
 }
@@ -49,8 +54,8 @@ def keeping_constants(array: Array, *tensors: Tensor) -> Suspension:
 class _Moved:
     """The lens of a function that only moves elements, where no layout can describe its result."""
 
-    def __init__(self, parent: ndarray, move: Callable[[Tensor], Tensor]) -> None:
-        self.parent, self.move = parent, move
+    def __init__(self, parent: ndarray, move: Callable[[Tensor], Tensor], is_contiguous: bool) -> None:
+        self.parent, self.move, self.is_contiguous = parent, move, is_contiguous
 
     def read(self) -> Tensor:
         with keeping_constants(self.parent):
@@ -63,8 +68,30 @@ class _Moved:
         store(self.parent, result)
 
 
+class _Undecided:
+    """The lens of a reshape that NumPy might view or copy. It refuses what would tell the two apart."""
+
+    is_contiguous = True
+
+    def __init__(self, parent: ndarray, value: Tensor) -> None:
+        self.parent, self.value, self.source = parent, value, unwrap(owner_of(parent))
+
+    def read(self) -> Tensor:
+        if unwrap(owner_of(self.parent)) is not self.source:
+            self.write(self.value)
+        return self.value
+
+    def write(self, value: Tensor) -> None:
+        raise _BadTypeError(
+            "It is not known whether this reshaped array is a view or a copy, and a write makes that matter. Use its "
+            "copy(), or reshape before indexing."
+        )
+
+
 class _Part:
     """The lens of the real or the imaginary parts."""
+
+    is_contiguous = False
 
     def __init__(self, parent: ndarray, is_real: bool) -> None:
         self.parent, self.is_real = parent, is_real
@@ -96,7 +123,7 @@ def stand_in(array: ndarray, as_numpy: bool = True) -> tuple[Any, Any]:
 
 def _are_views(found: Any, memory: Any) -> bool:
     parts = found if isinstance(found, list | tuple) else [found]
-    return all(type(part) is np.ndarray and (part.base is memory or not part.size) for part in parts)
+    return all(type(part) is np.ndarray and (not part.size or np.may_share_memory(part, memory)) for part in parts)
 
 
 def view_by(array: ndarray, function: Callable[[Any], Any]) -> Any:
@@ -137,7 +164,7 @@ def _reshaped(function: Any, array: ndarray, *args: Any, order: Any = "C", **kwa
     if _are_views(theirs, memory):
         if (found := view_by(array, lambda model: model.reshape(theirs.shape, order=order))) is not None:
             return found
-        result = lens_view(_Moved(array, move))
+        result = lens_view(_Moved(array, move, True))
     elif is_constant(array):
         result = new_array(numpy_value(array).reshape(theirs.shape, order=order))
     else:
@@ -148,9 +175,11 @@ def _reshaped(function: Any, array: ndarray, *args: Any, order: Any = "C", **kwa
 
 def view(function: Any, on_tensors: Callable[..., Any], array: ndarray, args: Any, kwargs: dict[str, Any]) -> Any:
     """Call one of the `VIEWING` functions. Returns None if it copies."""
-    if array.size is not None and not is_followed([args, list(kwargs.values())]):
+    reshapes = function is np.reshape or function is np.ravel
+    is_known = array.size is not None and not is_followed([args, list(kwargs.values())])
+    if is_known and not (reshapes and not getattr(lens_of(array), "is_contiguous", True)):
         plain = {name: map_leaves(numpy_value, value) for name, value in kwargs.items()}
-        if function is np.reshape or function is np.ravel:
+        if reshapes:
             return _reshaped(function, array, *map_leaves(numpy_value, args), **plain)
         return view_by(array, lambda model: function(model, *map_leaves(numpy_value, args), **plain))
     given = {name: map_leaves(tensor_argument, value) for name, value in kwargs.items()}
@@ -160,13 +189,24 @@ def view(function: Any, on_tensors: Callable[..., Any], array: ndarray, args: An
         return on_tensors(x, *args, **given)
 
     def lens(each: Callable[[Tensor], Tensor]) -> ndarray:
-        result = lens_view(_Moved(array, each))
+        result = lens_view(_Moved(array, each, reshapes))
         result._readonly |= function in _READ_ONLY
         return result
 
     if kwargs.get("copy"):
         return None
-    found = move(unwrap(array))
-    if not isinstance(found, list | tuple):
-        return lens(move)
-    return type(found)(lens(lambda x, i=i: move(x)[i]) for i in range(len(found)))  # type: ignore[misc]
+    with keeping_constants(array) if is_known else contextlib.nullcontext():
+        found = move(unwrap(array))
+    if reshapes:
+        order = next((each for each in (*args, given.get("order")) if isinstance(each, str)), "C")
+        if order in "AK" and memory_order(array) is not None:
+            raise _BadTypeError(f"The order {order!r} needs a layout that is known while tracing; use 'C' or 'F'")
+        return lens(move) if order != "F" and is_contiguous(array) else lens_view(_Undecided(array, found))
+    if isinstance(found, list | tuple):
+        return type(found)(lens(lambda x, i=i: move(x)[i]) for i in range(len(found)))  # type: ignore[misc]
+    result = lens(move)
+    if function in _PERMUTING and not is_followed([args, list(given.values())]):
+        order = memory_order(array) or range(array.ndim)
+        model = np.empty([2] * array.ndim, bool).transpose(np.argsort(order))
+        set_memory_order(result, memory_order(function(model, *args, **given)))
+    return result

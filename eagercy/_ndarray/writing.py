@@ -12,6 +12,7 @@ from eagercy._ext.array.ndarray import ndarray
 from eagercy._ext.array.values import is_followed, run_on_values
 from eagercy._ndarray.calls import compute, implements
 from eagercy._ndarray.creation import asarray
+from eagercy._ndarray.indexing import known_size
 from eagercy._ndarray.ufuncs import PLAIN_TARGET
 from eagercy.errors import InvalidArgumentError, _BadTypeError
 
@@ -26,6 +27,8 @@ def _writer(original: Any) -> Callable[[Callable[..., None]], Callable[..., None
         @functools.wraps(function)
         def write(*args: Any, **kwargs: Any) -> None:
             if isinstance(args[0] if args else kwargs.get(first), ndarray):
+                if original is not np.copyto:
+                    known_size(args[0] if args else kwargs[first])
                 function(*args, **kwargs)
             elif is_followed([args, list(kwargs.values())]):
                 raise _BadTypeError(PLAIN_TARGET)
@@ -40,7 +43,7 @@ def _writer(original: Any) -> Callable[[Callable[..., None]], Callable[..., None
 def set_flat(array: ndarray, positions: Any, values: Any) -> None:
     """Assign to positions in C order. The values repeat if there are too few."""
     positions, values = asarray(positions).ravel(), asarray(values, array.dtype).ravel()
-    if values.size == 0 or positions.size == 0:
+    if known_size(values) == 0 or known_size(positions) == 0:
         return
     if values.size != 1 and values.size != positions.size:
         values = np.resize(values, positions.size)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import eagercy as ec
+import eagercy.numpy as enp
 from eagercy._ext.dispatch.opdef import OpDef
 from tests.fuzz import values
 from tests.fuzz.calls import Call
@@ -162,6 +163,36 @@ def indexing(rng):
         check_derivative(rng, lambda x: x[given], [tensor], {})
 
     return Call("getitem", operator.getitem, [tensor, given[0] if len(given) == 1 else given], verify=verify)
+
+
+def array_call(rng):
+    """Use a view of a tracked array of `eagercy.numpy`: by an index, an operator or a method."""
+    x, step = small_array(rng), rng.choice((..., ..., np.s_[::-1], np.s_[..., 1:], None))
+    key = tuple(index_item(rng, x) for _ in range(rng.choice((1, 1, 2, 3))))
+    key = tuple(values.changed_items(rng, key, junk(rng))) if rng.random() < 0.15 else key
+    other = values.changed(rng, rng.choice((0, 1.5, [1, 0], x)))
+    # The rest are NumPy's own code, or write files.
+    methods = [name for name in dir(enp.ndarray) if name[0] != "_" and name not in ("dump", "tofile", "getfield")]
+    name, args = rng.choice(
+        (
+            ("getitem", [key]),
+            ("setitem", [key, other]),
+            (rng.choice(("", "i")) + rng.choice(("add", "mul", "truediv", "floordiv", "pow", "matmul")), [other]),
+            (rng.choice(methods), [values.changed(rng, rng.choice((0, [1, 0]))) for _ in range(rng.randrange(3))]),
+        )
+    )
+
+    def use(x, *args):
+        with ec.GradientTape() as tape:
+            tensor = ec.constant(x)
+            if x.dtype.kind in "fc":
+                tape.watch(tensor)
+            array = enp.array(tensor)[step]
+            found = getattr(array, name) if name in methods else functools.partial(getattr(operator, name), array)
+            repr(found(*args) if callable(found) else found)
+            return ec.convert_to_tensor(array)
+
+    return Call(f"ndarray.{name}", use, [x, *args])
 
 
 def junk(rng):

@@ -23,6 +23,7 @@ TARGETS = {
     "members": (entries.member, 5),
     "objects": (objects.member_call, 3),
     "numpy": (entries.numpy_function, 3),
+    "ndarray": (entries.array_call, 6),
     "conversion": (entries.conversion, 6),
     "attributes": (entries.attributes, 5),
     "indexing": (entries.indexing, 8),

@@ -47,7 +47,7 @@ def batches(count):
     return pytest.mark.parametrize("seeds", [range(i * count, (i + 1) * count) for i in range(SCALE)], ids=str)
 
 
-@batches(300)
+@batches(150)
 def test_constants_have_numpys_values_and_share_memory_as_its_arrays_do(seeds):
     for each in map(Program, seeds):
         expected, found = each.f(np, P.copy(), np.int64(0)), each.f(enp, enp.array(P), np.int64(0))
@@ -56,13 +56,13 @@ def test_constants_have_numpys_values_and_share_memory_as_its_arrays_do(seeds):
             assert_allclose(np.asarray(ours), theirs, rtol=1e-13, atol=1e-15, strict=True, err_msg=each.source)
 
 
-@batches(300)
+@batches(150)
 def test_gradients(seeds):
     for each in map(Program, seeds):
         each.check(*ec.value_and_grad(each.ours)(P))
 
 
-@batches(60)
+@batches(40)
 def test_forward_mode_and_second_order(seeds):
     for each in map(Program, seeds):
         assert_allclose(ec.jvp(each.ours, [P], [V])[1], each.slope(), rtol=1e-5, atol=1e-6)

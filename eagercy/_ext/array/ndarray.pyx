@@ -38,7 +38,7 @@ from operator import getitem
 import numpy as np
 
 from eagercy._base.lists import private_copy
-from eagercy.errors import InvalidArgumentError, _BadIndexError, _BadTypeError
+from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 cnp.import_array()
 
@@ -54,6 +54,7 @@ cdef class Array(Cell):
     """What arrays and scalars share."""
 
     __array_priority__ = 200
+    _outranks_tensors = True  # A tensor leaves an operator to it.
 
     def __init__(self, *args, **kwargs):
         raise TypeError("Make an array with a function such as eagercy.numpy.array or zeros")
@@ -72,6 +73,22 @@ cdef class Array(Cell):
         if self.value.count != UNKNOWN:
             return as_tuple(self.value.rank, self.value.dims)
         return tuple(shape_of(self.value))
+
+    @shape.setter
+    def shape(self, shape):
+        cdef ndarray view = self.reshape(shape) if type(self) is ndarray else None, own
+        if view is self:
+            return
+        if view is None or view.layout == NULL or view.root is not root_of(<ndarray>self):
+            raise AttributeError("Incompatible shape for in-place modification; use reshape")
+        own = <ndarray>self
+        if own.layout != NULL:
+            copy_layout(view.layout, own.layout)
+        elif own.order is None and own.lens is None:
+            announce_write(own)
+            own.value = with_shape(own.value, view.layout.rank, view.layout.dims)
+        else:
+            raise AttributeError("This array's shape cannot be changed in place; use reshape")
 
     @property
     def ndim(self):
@@ -610,10 +627,7 @@ cdef int locate(ndarray array, object key, Layout* layout) except -1:
             items, count = PySequence_Fast_ITEMS(key), len(<tuple>key)
             break
     decode(items, count, &index, None)
-    try:
-        select_strided(&index, layout.rank, layout.dims, layout.strides, &view)
-    except _BadIndexError as error:
-        raise IndexError(error.message) from None
+    select_strided(&index, layout.rank, layout.dims, layout.strides, &view)
     layout.rank, layout.offset, layout.count = view.rank, layout.offset + view.offset, 1
     for i in range(view.rank):
         layout.dims[i], layout.strides[i] = view.dims[i], view.strides[i]
@@ -765,6 +779,11 @@ def owner_of(ndarray array not None):
     return root_of(array)
 
 
+def lens_of(ndarray array not None):
+    """Return the lens of an array's root, or None if that is an owner."""
+    return root_of(array).lens
+
+
 def born(ndarray owner not None):
     """Return a `next_id` from when an owner was made."""
     return owner.born
@@ -852,7 +871,9 @@ def reshaped_view(ndarray array not None, shape):
     cdef Py_ssize_t size, stride = 1, free = -1
     cdef int i
     cdef tuple sizes = shape if type(shape) is tuple else (shape,)
-    if not find_layout(array, &layout) or not layout.count or len(sizes) > MAX_RANK or root_of(array).order:
+    if not find_layout(array, &layout) or not layout.count or len(sizes) > MAX_RANK:
+        return None
+    if root_of(array).order is not None or root_of(array).lens is not None:
         return None
     for i in reversed(range(layout.rank)):
         if layout.dims[i] != 1 and layout.strides[i] != stride:

@@ -65,6 +65,7 @@ cdef class ufunc(FastCallable):
         elif type(function) is FastFunction and (<FastFunction>function).uniform:
             self.op = (<FastFunction>function).op
         self.is_elementwise = original.signature is None
+        self.__module__ = "eagercy.numpy"
         self.__name__, self.__doc__ = original.__name__, original.__doc__
 
     def __getattr__(self, name):
@@ -75,7 +76,7 @@ cdef class ufunc(FastCallable):
         return getattr(self._original, name)
 
     def __reduce__(self):
-        return arrays.general.ufunc_named, (self._original.__name__,)
+        return self.__name__
 
     def __repr__(self):
         return f"<eagercy.numpy ufunc {self._original.__name__!r}>"
@@ -227,7 +228,7 @@ cdef object operate(Operator which, object a, object b):
         first, second = PYTHON_INT if first == BOOL else first, PYTHON_INT if second == BOOL else second
         if which == POW and type(b) is int and b < 0:
             second = PYTHON_FLOAT
-    if which == POW and type(b) is int and b == 2 and first != BOOL and isinstance(a, Array):
+    if which == POW and type(b) is int and b == 2 and (type(a) is ndarray or type(a) is generic and first != BOOL):
         function, b, second = square, a, first  # As NumPy does, and its gradient costs less.
     cdef Array result = call(function, a, b, first, second)
     if result is None:

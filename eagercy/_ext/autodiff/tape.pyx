@@ -170,7 +170,9 @@ cdef class GradientTape(NodeOwner):
         """
         cdef bint zeros = wants_zeros(unconnected_gradients)
         cdef bint single = type(sources) is Tensor or isinstance(sources, VariableBase)
-        cdef list given = flatten(target)
+        # An array of eagercy.numpy says which tensor it is.
+        cdef list given = [x if type(x) is Tensor or not hasattr(x, "_as_target") else x._as_target()
+                           for x in flatten(target)]
         cdef list targets = [stand_in(value, "A target") for value in given]
         cdef list leaves = [stand_in(value, "A source") for value in ([sources] if single else flatten(sources))]
         cdef list seeds = [None] * len(targets)

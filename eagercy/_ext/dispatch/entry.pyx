@@ -296,7 +296,7 @@ cdef object operate(Operator which, object a, object b):
         result = call_uniform((<FastFunction>function).op, args, n)
         if result is not NotImplemented:
             return result
-    if which < NEG and not (convertible(a) and convertible(b)):
+    if which < NEG and (not (convertible(a) and convertible(b)) or hasattr(b, "_outranks_tensors")):
         return NotImplemented
     return vectorcall(function, args, n, NULL)
 
