@@ -60,7 +60,7 @@ class NumpyRuntime(Runtime):
 
     def __init__(self, stages: bool) -> None:
         super().__init__(numpy=True, stages=stages)
-        self.front = self if stages else Shortcuts(self, IN_PLACE)
+        self.front = self if stages else Shortcuts(self, IN_PLACE, FUNCTIONS)
 
     def is_lasting(self, function: Any) -> bool:
         """Return whether a callable is one object for all calls, and what stands for it stays the same."""
@@ -276,7 +276,7 @@ def _run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     stages = current_tracer() is not None or innermost(BatchHandler) is not None
     runtime = _STAGING if stages else EAGER
     python_function = getattr(function, "__func__", function)
-    if type(python_function) is FunctionType and replacement(function) is None and _must_follow(python_function):
+    if type(python_function) is FunctionType and _must_follow(python_function) and function not in FUNCTIONS:
         try:
             target: Function = runtime.rewritten(python_function)
         except NoSource as error:
@@ -284,7 +284,8 @@ def _run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         target = target if python_function is function else MethodType(target, function.__self__)  # type: ignore[attr-defined]
     else:
         target = runtime.callee(function)
-    args, kwargs = map_arrays(_from_tensor, args), map_arrays(_from_tensor, kwargs)
+    args = tuple([wrap(x) if type(x) is Tensor else map_arrays(_from_tensor, x) for x in args])
+    kwargs = kwargs and map_arrays(_from_tensor, kwargs)
     found: list[LookupError] = []
     tokens = hooks.on_exit.set(on_exit), failures.set(found)
     try:

@@ -349,6 +349,8 @@ def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: Any = "fro") -> T
 
 def norm(x: Operand, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the norm of the vectors along one axis, of the matrices in two, or by default of all the elements."""
+    if ord is None and axis is None and not keepdims and type(x) is Tensor and x.dtype.name == "float64":
+        return norms.EUCLIDEAN_NORM(x)
     tensor = inexact(x)
     if ord is None and axis is None:
         return vector_norm(tensor, keepdims=keepdims)

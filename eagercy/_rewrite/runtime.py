@@ -194,6 +194,10 @@ class Runtime(ControlFlow):
             side_effect(f"entering a {type(manager).__name__}")
         return manager
 
+    def operator(self, op: Any) -> Function:
+        """Return the function that applies an operator to two operands."""
+        return functools.partial(self.binary, op)
+
     def binary(self, op: Any, a: Any, b: Any) -> Any:
         """Apply an operator."""
         if (result := self._special(op, a, b)) is not NotImplemented:

@@ -51,6 +51,10 @@ def rewrite(definition: Definition, runtime: Any, stages: bool) -> CodeType:
     return definition.compile(tree, lambda c: rewriter.constants.get(c, c) if type(c) is str else c)
 
 
+def _function_of(op: ast.AST, prefix: str = "") -> Any:
+    return getattr(operator, f"__{prefix}{_OPERATORS[type(op)]}__")
+
+
 def _is_call_of(node: ast.AST, names: set[str]) -> bool:
     return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in names
 
@@ -87,8 +91,11 @@ class _Rewriter(ast.NodeTransformer):
         function = ast.Attribute(self.constant(self.runtime), method, ast.Load())
         return _at(place, ast.Call(_at(place, function), list(args), []))
 
-    def operator(self, node: ast.AST, prefix: str = "") -> ast.expr:
-        return self.constant(getattr(operator, f"__{prefix}{_OPERATORS[type(node)]}__"))
+    def operator(self, node: ast.AST) -> ast.expr:
+        return self.constant(_function_of(node))
+
+    def binary(self, place: ast.AST, op: Any, *operands: ast.expr) -> Any:
+        return _at(place, ast.Call(_at(place, self.constant(self.runtime.operator(op))), list(operands), []))
 
     def visit_FunctionDef(self, node: Any) -> Any:
         node.args.defaults = list(map(self.visit, node.args.defaults))
@@ -109,7 +116,7 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
-        return self.call(node, "binary", self.operator(node.op), self.visit(node.left), self.visit(node.right))
+        return self.binary(node, _function_of(node.op), self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not) or isinstance(node.operand, ast.Constant):
@@ -119,7 +126,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> Any:
         if len(node.ops) > 1 or type(node.ops[0]) not in _OPERATORS:
             return self.generic_visit(node)
-        return self.call(node, "binary", self.operator(node.ops[0]), *map(self.visit, (node.left, *node.comparators)))
+        return self.binary(node, _function_of(node.ops[0]), *map(self.visit, (node.left, *node.comparators)))
 
     def visit_Subscript(self, node: ast.Subscript, method: str = "items") -> Any:
         node.value, node.slice = self.call(node, method, self.visit(node.value)), self.visit(node.slice)
@@ -132,7 +139,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         target, node.value = node.target, self.visit(node.value)
         if isinstance(target, ast.Name):
-            result = self.call(node, "binary", self.operator(node.op, "i"), _at(target, load(target.id)), node.value)
+            result = self.binary(node, _function_of(node.op, "i"), _at(target, load(target.id)), node.value)
             return _at(node, ast.Assign([target], result))
         if isinstance(target, ast.Subscript):
             self.visit_Subscript(target, "updated_items")

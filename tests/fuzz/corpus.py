@@ -15,6 +15,7 @@ MODULES = ("", "math", "nn", "linalg", "signal", "random", "bitwise", "sparse", 
 MODULES += ("array_api", "array_api.linalg", "array_api.fft")
 # These touch files or the terminal, or change the process for later calls.
 LEFT_OUT = {"save", "load", "print", "register_op", "register_tensor_conversion_function", "custom_op", "profile"}
+LEFT_OUT |= {"register_function"}
 
 
 @functools.cache

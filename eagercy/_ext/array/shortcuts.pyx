@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.function cimport PyFunction_GetCode
 from cpython.object cimport PyObject
 from libc.math cimport isfinite
 
@@ -11,7 +12,7 @@ from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.value.dtype cimport FLOAT64
 from eagercy._ext.value.tensor cimport Tensor
 
-from types import MethodType
+from types import FunctionType, MethodType
 
 import numpy as np
 
@@ -24,8 +25,15 @@ cdef object FLOAT64_SCALAR = np.float64
 
 
 cdef inline bint is_ours_or_number(object value) noexcept:
-    kind = type(value)
-    return kind is generic or kind is ndarray or kind is float or kind is int or kind is FLOAT64_SCALAR
+    return (type(value) is generic or type(value) is ndarray or type(value) is float or type(value) is int
+            or type(value) is FLOAT64_SCALAR)
+
+
+cdef int remember(dict cache, object key, object value) except -1:
+    if len(cache) >= MAX_KNOWN:
+        cache.clear()
+    cache[<size_t><PyObject*>key] = key, value
+    return 0
 
 
 @cython.final
@@ -35,10 +43,13 @@ cdef class Shortcuts:
     cdef object runtime
     cdef dict in_place  # Its keys are the in-place operators.
     cdef dict callees  # By id: a callable, and what to call in its place.
+    cdef dict codes  # By id: the code of a function of the user's, and the rewritten code.
+    cdef dict table  # Its keys are the functions that have replacements.
     cdef set plain_types  # Those that have no property to follow.
 
-    def __cinit__(self, runtime, dict in_place not None):
-        self.runtime, self.in_place, self.callees, self.plain_types = runtime, in_place, {}, set()
+    def __cinit__(self, runtime, dict in_place not None, dict table not None):
+        self.runtime, self.in_place, self.table = runtime, in_place, table
+        self.callees, self.codes, self.plain_types = {}, {}, set()
 
     def forget(self):
         """Drop what is known of callables, since the table of replacements has changed."""
@@ -50,26 +61,43 @@ cdef class Shortcuts:
         if known is not None:
             return (<tuple>known)[1]
         if type(function) is MethodType and isinstance(function.__self__, Array):
-            if function.__name__ not in ("item", "tolist"):
-                return function
+            return self.runtime.callee(function) if function.__name__ in ("item", "tolist") else function
+        if type(function) is MethodType and type(function.__func__) is FunctionType and function not in self.table:
+            found = self.rewritten(function.__func__)
+            if found is not None:
+                return MethodType(found, function.__self__)
+        elif type(function) is FunctionType:
+            found = self.rewritten(function)
+            if found is not None:
+                return found
         found = self.runtime.callee(function)
         if self.runtime.is_lasting(function):
-            if len(self.callees) >= MAX_KNOWN:
-                self.callees.clear()
-            self.callees[<size_t><PyObject*>function] = function, found
+            remember(self.callees, function, found)
+        elif type(found) is type(function) is MethodType:
+            self.learn(function.__func__, found.__func__)
+        else:
+            self.learn(function, found)
         return found
 
-    def binary(self, op, a, b, /):
-        """Apply an operator."""
-        cdef PyObject* operands[2]
-        if not (
-            is_ours_or_number(a) and is_ours_or_number(b)
-            or isinstance(a, Array) and cnp.PyArray_CheckExact(b)
-            or isinstance(b, Array) and cnp.PyArray_CheckExact(a) and op not in self.in_place
-        ):
-            return self.runtime.binary(op, a, b)
-        operands[0], operands[1] = <PyObject*>a, <PyObject*>b
-        return vectorcall(op, operands, 2, NULL)
+    cdef object rewritten(self, function):
+        """A function of the user's, rewritten, if its code has been met, and else None."""
+        known = self.codes.get(<size_t>PyFunction_GetCode(function))
+        if known is None or function in self.table:
+            return None
+        result = FunctionType((<tuple>known)[1], function.__globals__, None, function.__defaults__, function.__closure__)
+        if function.__kwdefaults__ is not None:
+            result.__kwdefaults__ = function.__kwdefaults__
+        return result
+
+    cdef int learn(self, function, found) except -1:
+        if type(function) is type(found) is FunctionType and found.__globals__ is function.__globals__:
+            if found is not function and found.__closure__ is function.__closure__:
+                remember(self.codes, function.__code__, found.__code__)
+        return 0
+
+    def operator(self, op, /):
+        """Return the function that applies an operator to two operands."""
+        return Operator(op, op in self.in_place, self.runtime.operator(op))
 
     def unary(self, op, a, /):
         """Apply an operator of one operand."""
@@ -108,6 +136,26 @@ cdef class Shortcuts:
 
 @cython.final
 @cython.internal
+cdef class Operator(FastCallable):
+    cdef object op, general
+    cdef bint is_in_place
+
+    def __cinit__(self, op, bint is_in_place, general):
+        self.entry, self.op, self.is_in_place, self.general = call_operator, op, is_in_place, general
+
+
+cdef object call_operator(object own, PyObject** args, size_t nargsf, PyObject* kwnames):
+    cdef bint is_quick = positional_count(nargsf) == 2 and (
+        is_ours_or_number(<object>args[0]) and is_ours_or_number(<object>args[1])
+        or cnp.PyArray_CheckExact(<object>args[1]) and isinstance(<object>args[0], Array)
+        or cnp.PyArray_CheckExact(<object>args[0]) and isinstance(<object>args[1], Array)
+        and not (<Operator>own).is_in_place
+    )
+    return vectorcall((<Operator>own).op if is_quick else (<Operator>own).general, args, nargsf, kwnames)
+
+
+@cython.final
+@cython.internal
 @cython.freelist(8)
 cdef class Elements:
     """The subscripts of one of NumPy's own arrays."""
@@ -138,7 +186,7 @@ cdef bint are_ints(tuple items) noexcept:
 
 @cython.final
 cdef class OnArrays(FastCallable):
-    """Calls `quick` if our arrays are among the arguments and no function or `out` is, and else `general`.
+    """Calls `quick`, or else `general` if the arguments have a function, `out`, or others' arrays and none of ours.
 
     A ufunc has `inputs`, and a call with just those is always quick.
     """
@@ -150,22 +198,33 @@ cdef class OnArrays(FastCallable):
         self.entry, self.quick, self.general, self.inputs = call_on_arrays, quick, general, inputs
 
 
-cdef object call_on_arrays(object own, PyObject** args, size_t nargsf, PyObject* kwnames):
-    cdef Py_ssize_t i, n = positional_count(nargsf), count = n + (0 if kwnames == NULL else len(<tuple>kwnames))
-    cdef bint is_quick = False
-    if (<OnArrays>own).inputs:
-        is_quick, count = count == n == (<OnArrays>own).inputs, 0
+cdef bint is_plain_call(PyObject** args, Py_ssize_t count) except -1:
+    cdef bint has_ours = False, has_others = False
+    cdef Py_ssize_t i
     for i in range(count):
-        if isinstance(<object>args[i], Array):
-            is_quick = True
-        elif callable(<object>args[i]) and not isinstance(<object>args[i], type):
-            is_quick = False
-            break
-        elif not is_quick:
-            is_quick = holds_arrays(<object>args[i], MAX_RANK)
-    if is_quick and (kwnames == NULL or "out" not in <tuple>kwnames):
-        return vectorcall((<OnArrays>own).quick, args, n, kwnames)
-    return vectorcall((<OnArrays>own).general, args, n, kwnames)
+        value = <object>args[i]
+        if isinstance(value, Array):
+            has_ours = True
+        elif type(value) is tuple or type(value) is list:
+            has_ours = has_ours or holds_arrays(value, MAX_RANK)
+        elif not (is_ours_or_number(value) or isinstance(value, type) or value is None or type(value) is bool):
+            if callable(value):
+                return False
+            has_others = True
+    return has_ours or not has_others
+
+
+cdef object call_on_arrays(object callable, PyObject** args, size_t nargsf, PyObject* kwnames):
+    cdef OnArrays own = <OnArrays>callable
+    cdef Py_ssize_t n = positional_count(nargsf)
+    cdef bint is_quick
+    if own.inputs:
+        is_quick = kwnames == NULL and n == own.inputs
+    elif kwnames == NULL:
+        is_quick = is_plain_call(args, n)
+    else:
+        is_quick = "out" not in <tuple>kwnames and is_plain_call(args, n + len(<tuple>kwnames))
+    return vectorcall(own.quick if is_quick else own.general, args, n, kwnames)
 
 
 @cython.final
