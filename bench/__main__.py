@@ -24,7 +24,7 @@ def comma_list(text: str) -> list[str]:
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help="main (the default), sweep, programs or all")
+    add("suites", nargs="*", metavar="SUITE", help="main (the default), sweep, programs, unchanged or all")
     add("-r", "--rows", type=comma_list, default=[], help="names or shell patterns, from any suite: add,'fn_*'")
     add("-l", "--libraries", type=comma_list, help=f"some of {','.join(libraries.NAMES)} (default: all installed)")
     add("--rounds", type=int, help="turns for each library in each row")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from bench import footprint
-from bench.programs import convnet, garch, gru, hmc, kalman, kalman_4x4, ode, odeint
+from bench.programs import convnet, garch, gru, hmc, kalman, kalman_4x4, ode, odeint, unchanged
 from bench.rows import batches, custom, gradients, large, layers, numpy_functions, small, stages, sweep, traced
 
 SUITES = {
@@ -31,6 +31,7 @@ SUITES = {
         *gru.ROWS,
         *convnet.ROWS,
     ],
+    "unchanged": unchanged.ROWS,
 }
 ROWS = {row.name: row for rows in SUITES.values() for row in rows}
 

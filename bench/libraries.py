@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-NAMES = ("eagercy", "numpy", "torch", "tensorflow", "jax", "autograd")
+NAMES = ("eagercy", "numpy", "torch", "tensorflow", "jax", "autograd", "numba")
 
 
 @dataclass(frozen=True)

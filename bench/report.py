@@ -24,6 +24,7 @@ TITLES = {
     "footprint": "Footprint",
     "sweep": "Size sweep (the number is the elements of one operand), µs per call",
     "loops": "Loops, eager, traced and compiled, µs per run",
+    "unchanged": "Unchanged NumPy code: eagercy's value and gradient, and the others' value alone, µs per run",
     "programs": "Whole programs, µs per run",
 }
 

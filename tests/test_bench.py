@@ -217,7 +217,7 @@ def test_a_whole_run_writes_json(capsys, monkeypatch):
 
 @pytest.mark.parametrize(
     "row",
-    [r for r in catalog.SUITES["main"] + catalog.SUITES["programs"] if isinstance(r, Row)],
+    [r for suite in ("main", "programs", "unchanged") for r in catalog.SUITES[suite] if isinstance(r, Row)],
     ids=lambda row: row.name,
 )
 def test_eagercy_runs_each_row_and_agrees_with_numpy_and_itself(row):
@@ -225,6 +225,6 @@ def test_eagercy_runs_each_row_and_agrees_with_numpy_and_itself(row):
     for contender, case in row.cases.items():
         if case.library in ("eagercy", "numpy"):
             timed = row.prepare(contender, libraries.load(case.library))
-            outputs.append(digests(eval(timed.expression, dict(timed.names))))
+            outputs.append(digests(timed.view(eval(timed.expression, dict(timed.names)))))
     # The last is compared with itself too, which fails for a result that is not finite.
     assert [disagreement(output, outputs[-1], row.tolerance) for output in outputs] == [None] * len(outputs)

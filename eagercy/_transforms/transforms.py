@@ -86,8 +86,8 @@ def _check_zero_slope(fun: Function, has_aux: bool, inputs: _Tree, outputs: _Tre
     if not confirms(flat, inputs.leaves, outputs.leaves, None):
         raise LookupError(
             "The whole gradient is lost: the result changes with the arguments, but only through a tracked value that "
-            f"became a Python number or a NumPy array at {line}. Use differentiable ops, eagercy's or a custom_op, or "
-            "cut the path with stop_gradient."
+            f"became a Python number or a NumPy array at {line}. Wrap NumPy code in ec.differentiable, use ops, "
+            "eagercy's or a custom_op, or cut the path with stop_gradient."
         )
 
 

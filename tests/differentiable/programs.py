@@ -17,7 +17,7 @@ import scipy.signal
 import scipy.sparse
 import scipy.special
 import scipy.stats
-from numpy import pi, sin
+from numpy import exp, pi, sin
 
 rng = np.random.default_rng(1)
 PROGRAMS = {}
@@ -168,6 +168,22 @@ BARS = [(0, 1), (1, 2), (0, 2), (1, 3), (2, 3)]
 JOINTS = np.array([[0, 0], [1, 0], [0.5, 1], [1.5, 1]])
 
 
+@program(1.0, 1.2, 0.8, 1.1, 0.9)
+def truss(areas):
+    K = np.zeros((8, 8))
+    for area, (a, b) in zip(areas, BARS, strict=True):
+        d = JOINTS[b] - JOINTS[a]
+        length = np.sqrt(d @ d)
+        v = np.r_[-d, d] / length
+        dofs = [2 * a, 2 * a + 1, 2 * b, 2 * b + 1]
+        K[np.ix_(dofs, dofs)] += area / length * np.outer(v, v)
+    free, force = [2, 4, 5, 6, 7], np.zeros(8)
+    force[7] = -1
+    u = np.zeros(8)
+    u[free] = scipy.linalg.solve(K[free][:, free], force[free], assume_a="pos")
+    return force @ u
+
+
 @program(1.0, 0.3)
 def quantum_well(p):
     x, dx = np.linspace(-3, 3, 14, retstep=True)
@@ -177,7 +193,27 @@ def quantum_well(p):
     return energies[1] - energies[0] + np.sum(states[:, 0] ** 2 * x**2)
 
 
+@program(0.8, 0.2)
+def split_step(p):
+    x = np.arange(16) * 0.5 - 4
+    k = 2 * np.pi * scipy.fft.fftfreq(16, 0.5)
+    psi = np.exp(-(x**2) * p[0]).astype(complex)
+    for _ in range(12):
+        psi *= np.exp(0.05j * p[1] * np.abs(psi) ** 2)
+        psi = scipy.fft.ifft(np.exp(-0.025j * k**2) * scipy.fft.fft(psi))
+    return float(np.sum(x**2 * (psi * psi.conj()).real))
+
+
 DOSES = pd.DataFrame({"time": [0.5, 1, 2, 4, 8], "level": [2.1, 3.0, 3.1, 2.0, 0.8]})
+
+
+@program(1.3, 0.25, 20.0, 0.3)
+def pharmacokinetics(theta):
+    p = dict(zip(["ka", "ke", "volume", "sigma"], theta, strict=True))
+    t = DOSES["time"].to_numpy()
+    level = 100 * p["ka"] / (p["volume"] * (p["ka"] - p["ke"])) * (exp(-p["ke"] * t) - exp(-p["ka"] * t))
+    prior = scipy.stats.gamma(2, scale=0.5).logpdf(p["sigma"])
+    return -scipy.stats.norm.logpdf(np.log(DOSES.level.values), np.log(level), p["sigma"]).sum() - prior
 
 
 @dataclasses.dataclass
@@ -262,7 +298,30 @@ def perceptron(flat):
 LINKS = scipy.sparse.random(9, 9, 0.4, "csr", random_state=2)
 
 
+@program(0.3, 1.0)
+def page_rank(p):
+    rank = np.ones(9) / 9
+    seed = scipy.special.softmax(p[1] * np.arange(9) / 9)
+    for _ in range(15):
+        rank = p[0] * (LINKS @ rank) + (1 - p[0]) * seed
+    return rank.dot(np.log(rank))
+
+
 IMAGE = rng.random((8, 8))
+
+
+@program(0.9, 0.2)
+def blur(p):
+    x, y = np.mgrid[-1:2, -1:2]
+    kernel = np.exp(-(x**2 + y**2) / (2 * p[0] ** 2))
+    kernel /= kernel.sum()
+    smooth = scipy.signal.convolve2d(IMAGE, kernel, mode="same")
+    pooled = np.empty((6, 6))
+    for i in range(6):
+        for j in range(6):
+            pooled[i, j] = np.sum(smooth[i : i + 3, j : j + 3] * kernel)
+    pooled[pooled < p[1]] = 0
+    return np.abs(np.diff(pooled, axis=0)).sum()
 
 
 TIMES, DIED, AGES = rng.exponential(size=12), rng.random(12) < 0.7, rng.normal(size=(12, 2))
@@ -286,6 +345,21 @@ def cosmic_distance(p):
     inverse = np.vectorize(lambda z: 1 / math.sqrt(matter * (1 + z) ** 3 + curvature * (1 + z) ** 2 + dark))
     distance = scipy.integrate.cumulative_trapezoid(inverse(z), z, initial=0)
     return np.log10((1 + z[1:]) * distance[1:]).sum() + np.interp(0.55, z, distance)
+
+
+@program(0.5, 1.2, 0.3)
+def phylogeny(p):
+    Q = np.full((3, 3), p[0])
+    Q[0, 1] = Q[1, 0] = p[1]
+    np.fill_diagonal(Q, 0)
+    np.fill_diagonal(Q, -Q.sum(axis=1))
+
+    def partial(tree):
+        if isinstance(tree, int):
+            return np.identity(3)[tree]
+        return math.prod(scipy.linalg.expm(Q * p[2]) @ partial(child) for child in tree)
+
+    return np.log(partial(((0, 1), (2, (1, 1)))).mean())
 
 
 @program(0.2, 0.5, 0.3)

@@ -26,12 +26,13 @@ cdef enum:
 
 cdef str ARRAY_MESSAGE = (
     "A value that a tape is tracking was converted to a NumPy array, and no gradient flows through what is computed "
-    "from it. Use differentiable ops, eagercy's or a custom_op, or call .numpy() if that is intended."
+    "from it. Wrap NumPy code in ec.differentiable, use ops, eagercy's or a custom_op, or call .numpy() if that is "
+    "intended."
 )
 cdef str SCALAR_MESSAGE = (
     "A value that a tape is tracking was converted to a Python number, as float() and the math module do, and the "
-    "gradient misses whatever was computed from it. Use differentiable ops, eagercy's or a custom_op, or call .item() "
-    "if that is intended."
+    "gradient misses whatever was computed from it. Wrap NumPy code in ec.differentiable, use ops, eagercy's or a "
+    "custom_op, or call .item() if that is intended."
 )
 
 

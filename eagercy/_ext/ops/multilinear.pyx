@@ -7,6 +7,7 @@ from eagercy.errors import InvalidArgumentError
 
 cdef object SVD = lapack.svd_s if hasattr(lapack, "svd_s") else lapack.svd_n_s
 cdef object NEXT = np.array([1, 2, 0]), PREVIOUS = np.array([2, 0, 1])
+cdef object SIGNS = np.array([[1, -1], [-1, 1]], np.int8)
 
 
 cdef object zero_multiply(a, b):
@@ -43,6 +44,8 @@ def cofactors(a, direction=None):
         raise InvalidArgumentError(f"Expected square matrices and a direction of their shape, but it is {a.shape}")
     if a.size == 0:
         return np.zeros(a.shape, a.dtype)
+    if direction is None and a.shape[a.ndim - 1] <= 2 and np.logical_and.reduce(np.isfinite(a), None):
+        return a[..., ::-1, ::-1] * SIGNS if a.shape[a.ndim - 1] == 2 else np.zeros(a.shape, a.dtype) + 1
     finite = np.logical_and.reduce(np.isfinite(a), (-2, -1))
     wide = a.astype(np.complex128 if a.dtype.kind == "c" else np.float64)
     wide[~finite] = 0
