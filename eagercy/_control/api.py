@@ -25,7 +25,7 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.weak import is_weak
 from eagercy._ext.foreign.py_func import to_arguments
 from eagercy._ext.program.builder import Tracing
-from eagercy._ext.program.control_flow import is_true
+from eagercy._ext.program.control_flow import are_alike, is_true
 from eagercy._ext.value.nest import flatten, flatten_up_to, map_structure, pack_sequence_as, present, refill
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor, proxy_of
@@ -86,16 +86,6 @@ def _matched(model: Any, structure: Any, what: str, op: str) -> list[Any]:
                 f"[Op:{op}]"
             )
     return tensors
-
-
-def _are_alike(state: Any, result: Any) -> bool:
-    """Return whether `_matched` has nothing to do. This is quick, and may miss."""
-    kind = type(state)
-    if kind is not type(result):
-        return False
-    if kind is Tensor:
-        return state.dtype is result.dtype
-    return (kind is tuple or kind is list) and len(state) == len(result) and all(map(_are_alike, state, result))
 
 
 def cond(
@@ -440,7 +430,7 @@ def _fold(
         rows = list(zip(*map(unstack, sequences), strict=True))
         for row in rows[::-1] if reverse else rows:
             result = fn(state, row[0] if type(elems) is Tensor else refill(elems, row))
-            state = result if _are_alike(state, result) else refill(state, _matched(state, result, _FOLD_VALUES, name))
+            state = result if are_alike(state, result) else refill(state, _matched(state, result, _FOLD_VALUES, name))
     else:
         try:
             state = refill(model, _over_rows(name, step, present(state), sequences, reverse))

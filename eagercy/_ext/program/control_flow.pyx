@@ -24,6 +24,7 @@ from eagercy.errors import InternalError, InvalidArgumentError
 
 cdef enum:
     POLL_CALLS = 1 << 10  # A raw loop polls about once in this many calls of inner loops.
+    MAX_QUICK_DEPTH = 8
 
 ctypedef struct Turn:
     Py_ssize_t rounds
@@ -46,6 +47,25 @@ cpdef bint is_true(Tensor predicate, str name) except -1:
     if host.count != 1:
         raise InvalidArgumentError(f"The predicate must have one element, but has shape {shape_of(host)} [Op:{name}]")
     return host.data[0] != 0 if host.code == BOOL else bool(host)
+
+
+def are_alike(state, result):
+    """Return whether two values are tensors of one dtype, or plain tuples or lists of such. It may miss deep ones."""
+    return alike(state, result, MAX_QUICK_DEPTH)
+
+
+cdef bint alike(object state, object result, int depth) except -1:
+    if type(state) is not type(result):
+        return False
+    if type(state) is Tensor:
+        return (<Tensor>state).code == (<Tensor>result).code
+    if not depth or type(state) is not tuple and type(state) is not list or len(state) != len(result):
+        return False
+    cdef Py_ssize_t i
+    for i in range(len(state)):
+        if not alike(<object>PySequence_Fast_ITEMS(state)[i], <object>PySequence_Fast_ITEMS(result)[i], depth - 1):
+            return False
+    return True
 
 
 cdef list run_nested(Action action, list inputs):
