@@ -14,12 +14,15 @@ from eagercy._ext.value.dtype import DType
 from eagercy._ext.value.spec import TensorSpec
 
 TINY = 16  # Elements. Up to this many are scalars in registers.
+UNKNOWN_SIZE = "the size of an operand is not known"
 
 Shape = tuple[int, ...]
 
 
 class Unsupported(Exception):
     """An op has no lowering for these operands. The message is the reason that `fallbacks` gives."""
+
+    place = ""  # Which op and line, if those are inside a loop or a branch.
 
 
 def check(fits: bool) -> None:
@@ -34,6 +37,7 @@ class Storage:
 
     pointer: Pointer
     nbytes: int
+    room: int = 0  # The bytes of the arena that it takes.
     offset: int | None = None  # None too once the part is free again.
     move: Callable[[Pointer], None] | None = None  # Puts a part of the arena elsewhere, from its first use on.
     serial: int = -1  # Parts of the arena are numbered as they are allocated.
@@ -69,8 +73,7 @@ class Array:
     @property
     def size(self) -> int:
         """The number of elements, which must be known."""
-        if self.rows is not None:
-            raise Unsupported("the size of an operand is not known")
+        check_sizes_known(self)
         return math.prod(self.shape)
 
     @property
@@ -100,7 +103,8 @@ class Array:
     def steps_in(self, shape: Shape) -> Shape:
         """Return the strides within a shape that it broadcasts to."""
         extra = len(shape) - len(self.shape)
-        check(self.rows is None and extra >= 0)
+        check_sizes_known(self)
+        check(extra >= 0)
         check(all(own in (1, size) for own, size in zip(self.shape, shape[extra:], strict=True)))
         return (0,) * extra + tuple([0 if own == 1 else step for own, step in zip(self.shape, self.steps, strict=True)])
 
@@ -112,9 +116,21 @@ class Array:
         return Array(self.dtype, shape, None, pointer, self.storage, strides=None if plain else tuple(steps))
 
 
+def check_sizes_known(*arrays: Array) -> None:
+    """Leave an op to its kernel if the size of an array is known only in a run."""
+    for array in arrays:
+        if array.rows is not None:
+            raise Unsupported(UNKNOWN_SIZE)
+
+
 def row_major(shape: Shape) -> Shape:
     """Return the strides of a contiguous array, in elements."""
     return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+def around(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """Return the number of elements before an axis, along it, and after it."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 def shape_of(spec: TensorSpec, any_rows: bool = False) -> Shape:
@@ -122,7 +138,7 @@ def shape_of(spec: TensorSpec, any_rows: bool = False) -> Shape:
     if spec.dtype not in TYPES:
         raise Unsupported(f"it works on {spec.dtype.name}")
     if spec.shape.rank is None or None in (sizes := tuple(spec.shape))[any_rows:]:
-        raise Unsupported("the size of an operand is not known")
+        raise Unsupported(UNKNOWN_SIZE)
     return tuple([size or 0 for size in sizes])
 
 

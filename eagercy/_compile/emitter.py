@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from eagercy._compile.arrays import Array, Storage, Unsupported, shape_of
+from eagercy._compile.arrays import Array, Storage, Unsupported, check_sizes_known, shape_of
 from eagercy._compile.callbacks import Site
 from eagercy._compile.ir import FLOAT32, HALVES, INT32, Builder, Pointer
 from eagercy._compile.memory import Memory
@@ -26,11 +26,13 @@ from eagercy._graph.simplify import simplify
 
 MAX_INSTRUCTIONS = 1 << 15  # LLVM's time grows faster than a function's size, so each function has a limit.
 LONG_TRACE = 1 << 12  # Nodes. A longer graph is compiled with less care, and much sooner.
+_CALLBACK_WORK = 1 << 14  # Elements. A callback may take long however small its result is.
 
 # `lowering(emitter, op, inputs, output specs)` returns the outputs, or raises `Unsupported`.
 Lowering = Callable[["Emitter", Any, list[Array], list[AbstractTensor]], Sequence[Array]]
 _LOWERINGS: dict[str, Lowering] = {}
 _TAKES_HALVES: set[Lowering] = set()
+_TAKES_ANY_ROWS: set[Lowering] = set()
 # `rewrite(graph, nodes, results)` returns the nodes to emit in their place.
 Rewrite = Callable[[Graph, Sequence[GraphNode], list[int]], list[GraphNode]]
 _REWRITES: list[Rewrite] = []
@@ -44,16 +46,18 @@ class Fallback(NamedTuple):
     reason: str
 
 
-def lowers(*names: str, halves: bool = False) -> Callable[[Lowering], Lowering]:
+def lowers(*names: str, halves: bool = False, any_rows: bool = False) -> Callable[[Lowering], Lowering]:
     """Declare a lowering: of built-in ops by name, of graph ops and steps by class, or of one of the kinds below.
 
-    It gets 16-bit floats as float32, unless it takes `halves`.
+    It gets 16-bit floats as float32, unless it takes `halves`. Its inputs have known sizes, unless it takes `any_rows`.
     """
 
     def register(lowering: Lowering) -> Lowering:
         _LOWERINGS.update(dict.fromkeys(names, lowering))
         if halves:
             _TAKES_HALVES.add(lowering)
+        if any_rows:
+            _TAKES_ANY_ROWS.add(lowering)
         return lowering
 
     return register
@@ -161,11 +165,11 @@ class Emitter:
                         (reads.add if change > 0 else reads.discard)(i)
 
         count(values, 1)
-        enclosing = memory.recent
+        enclosing, depth = memory.recent, self.depth
         for position, node in enumerate(nodes):
             memory.recent = []
-            if reads:
-                changing = [self.variables.get(key) for key in self._written(node.op)]
+            if reads and (written := self._written(node.op)):
+                changing = set(map(self.variables.get, written))
                 stale = [i for i in reads if values[i].storage in changing]
                 count(stale, -1)
                 values.update({i: memory.copy_of(values[i]) for i in stale})
@@ -173,7 +177,13 @@ class Emitter:
             inputs = [values[i] for i in node.inputs]
             count({i for i in node.inputs if last_use[i] == position}, -1)
             memory.recent += [array.storage for array in inputs if array.storage is not None]
-            values.update(zip(node.outputs, self._emit(node, inputs, graph.specs_of(node.outputs)), strict=True))
+            try:
+                outputs = self._emit(node, inputs, graph.specs_of(node.outputs))
+            except Unsupported as reason:
+                if depth and not reason.place and isinstance(node.op, Op):
+                    reason.place = f" ({node.name} at {node.line})"
+                raise
+            values.update(zip(node.outputs, outputs, strict=True))
             count(node.outputs, 1)
             memory.release(memory.recent)
             if self.builder.cost > 2 * MAX_INSTRUCTIONS:
@@ -206,12 +216,15 @@ class Emitter:
             if not op._definition._builtin or op._definition._foreign:
                 raise  # A user's code may use a variable or a random stream that the call has borrowed.
             self.site, self.needs_gil = site, True
+            self.work += _CALLBACK_WORK
             self.fallbacks.append(Fallback(op._definition.name, site.line, str(reason)))
             return site.call_back()
 
     def lower(self, op: Any, inputs: list[Array], specs: list[AbstractTensor]) -> Sequence[Array]:
         """Emit one op, or one step that the planner has made of several."""
         lowering = _lowering_of(op, inputs, specs)
+        if lowering not in _TAKES_ANY_ROWS:
+            check_sizes_known(*inputs)
         if lowering in _TAKES_HALVES or HALVES.keys().isdisjoint([x.dtype for x in inputs] + [x.dtype for x in specs]):
             return lowering(self, op, inputs, specs)
         inputs = [self.cast(x, FLOAT32) if x.dtype in HALVES else x for x in inputs]

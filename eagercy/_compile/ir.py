@@ -33,6 +33,14 @@ def _type(dtype: DType, lanes: int) -> str:
     return TYPES[dtype] if lanes == 1 else f"<{lanes} x {TYPES[dtype]}>"
 
 
+def half_bits(dtype: DType, numbers: Any) -> Any:
+    """Return, as int16s, the bits of numbers that a 16-bit float holds exactly."""
+    wide = np.asarray(numbers, np.float32)
+    if dtype.name == "float16":
+        return wide.astype(np.float16).view(np.int16)
+    return (wide.view(np.int32) >> 16).astype(np.int16)
+
+
 class Scalar:
     """A value in a register, or one in each of its `lanes`. Its operators emit instructions, and take numbers too."""
 
@@ -269,7 +277,7 @@ class Builder:
     def constant(self, dtype: DType, number: Any) -> Scalar:
         """Return a number as a scalar."""
         if dtype in HALVES:
-            return Scalar(self, dtype, str(np.array(number, dtype.as_numpy_dtype).view(np.int16)))
+            return Scalar(self, dtype, str(half_bits(dtype, number)))
         if dtype.is_floating:
             return Scalar(
                 self, dtype, "0x" + struct.pack(">d", number if dtype is FLOAT64 else np.float32(number)).hex()

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from eagercy._compile.arrays import TINY, Array, Shape, Storage, Unsupported, check, shape_of
-from eagercy._compile.ir import FLOAT32, FLOAT64, INT32, INT64, TYPES, Builder, Pointer, Scalar
+from eagercy._compile.arrays import TINY, Array, Shape, Storage, Unsupported, check, check_sizes_known, shape_of
+from eagercy._compile.ir import FLOAT32, FLOAT64, HALVES, INT32, INT64, TYPES, Builder, Pointer, Scalar, half_bits
 from eagercy._compile.nests import coalesce, each_element
 from eagercy._ext.dispatch.opdef import prepare
 from eagercy._ext.dispatch.thread import Suspension
@@ -26,6 +26,8 @@ from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
 
 SLOT_BYTES = 16
 _ALIGNMENT = 64
+_LARGE_ARENA = 1 << 24  # Bytes.
+_MAX_ARENA = 1 << 36  # Bytes. Every call allocates it whole, even for the branches that it does not take.
 _BYTE = np.zeros(1, np.int8)
 
 
@@ -45,13 +47,17 @@ class Memory:
         It lasts until the op in progress is done, and after that while a value lies in it.
         """
         nbytes = math.prod(shape) * dtype.size
-        room = _aligned(nbytes)
+        # Only a part of the same size is reused. In a large arena, sizes are rounded so that few of them differ.
+        unit = _ALIGNMENT if self.arena_bytes < _LARGE_ARENA else max(_ALIGNMENT, 1 << nbytes.bit_length() >> 3)
+        room = -(-nbytes // unit) * unit
         if not self._free[room]:
+            if self.arena_bytes + room > _MAX_ARENA:
+                raise Unsupported("its tensors may not fit in memory")
             self._free[room].append(self.arena_bytes)
             self.arena_bytes += room
         offset = self._free[room].pop()
         pointer, move = self.builder.movable("%arena", offset)
-        self.recent.append(Storage(pointer, nbytes, offset, move, self.allocations))
+        self.recent.append(Storage(pointer, nbytes, room, offset, move, self.allocations))
         self.allocations += 1
         return Array(dtype, shape, None, pointer, self.recent[-1])
 
@@ -65,7 +71,7 @@ class Memory:
         """Free the parts of the arena that nothing uses."""
         for storage in storages:
             if not storage.users and not storage.pins and storage.offset is not None:
-                self._free[_aligned(storage.nbytes)].append(storage.offset)
+                self._free[storage.room].append(storage.offset)
                 storage.offset = None
 
     @contextlib.contextmanager
@@ -173,7 +179,7 @@ class Memory:
                 return self.constant_array(array.dtype, value)
         elif array.items is not None and (grid := transform(self.grid(array))).size <= TINY:
             return Array(array.dtype, grid.shape, grid.ravel().tolist())
-        check(array.rows is None)
+        check_sizes_known(array)
         return self.settled(self.view(self.in_memory(array), transform))
 
     def reshaped(self, array: Array, shape: Shape) -> Array:
@@ -217,19 +223,21 @@ class Memory:
         """Return the array of a tensor whose value is at hand."""
         if proxy_of(tensor) is not None or tensor.dtype not in TYPES:
             raise Unsupported(f"it works on {tensor.dtype.name} that is not a real number in host memory")
-        array = self.constant_array(tensor.dtype, host_array(tensor))
+        array = self.constant_array(tensor.dtype, _in_double(tensor) if tensor.dtype in HALVES else host_array(tensor))
         if is_weak(tensor):
-            array.digits, array.is_weak = self.builder.constant(FLOAT64, _digits_of(tensor)), True
+            array.digits, array.is_weak = self.builder.constant(FLOAT64, float(_in_double(tensor))), True
         return array
 
     def constant_array(self, dtype: DType, value: Any) -> Array:
         """Return the array of a NumPy array."""
-        value = np.asarray(value, dtype.as_numpy_dtype, order="C")
+        is_half = dtype in HALVES  # NumPy has no bfloat16 of its own.
+        value = np.asarray(value, np.float32 if is_half else dtype.as_numpy_dtype, order="C")
+        array = Array(dtype, value.shape, constant=None if is_half else value)
         if value.size > TINY:
-            return Array(dtype, value.shape, None, self.builder.data_of(value), constant=value)
-        return Array(
-            dtype, value.shape, [self.builder.constant(dtype, x) for x in value.ravel().tolist()], constant=value
-        )
+            array.pointer = self.builder.data_of(half_bits(dtype, value) if is_half else value)
+        else:
+            array.items = [self.builder.constant(dtype, x) for x in value.ravel().tolist()]
+        return array
 
     def slot(self, index: int) -> Pointer:
         """Return where a slot of the call is."""
@@ -289,13 +297,9 @@ class Memory:
         return self.settled(array)
 
 
-def _digits_of(weak: Tensor) -> float:
+def _in_double(tensor: Tensor) -> Any:
     with Suspension(recording=True, handling=True, observing=True):
-        return float(prepare("WidenScalar")(weak))
-
-
-def _aligned(nbytes: int) -> int:
-    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+        return host_array(prepare("Cast", DstT=FLOAT64)(tensor))
 
 
 def _fills(array: Array, storage: Storage) -> bool:

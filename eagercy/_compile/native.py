@@ -64,7 +64,7 @@ class Compiler:
                 emitter, _ = self._emit([node], list(dict.fromkeys(node.inputs)), [*node.outputs])
                 self._trials[key] = emitter.builder.cost, emitter.fallbacks
             except Unsupported as reason:
-                self._trials[key] = str(reason)
+                self._trials[key] = f"{reason}{reason.place}"
         return self._trials[key]
 
     def _is_plain(self, node: GraphNode) -> bool:

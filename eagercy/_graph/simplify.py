@@ -65,7 +65,7 @@ class _Simplifier:
         if (
             proxy_of(tensor) is None
             and tensor.nbytes <= _MAX_MERGED
-            and tensor.dtype != "string"
+            and tensor.dtype.name not in ("string", "bfloat16")  # NumPy may not know bfloat16.
             and not is_weak(tensor)
         ):
             self.renamed[index] = self.seen.setdefault(

@@ -135,6 +135,28 @@ def test_threads_lose_no_update(shape):
     assert_array_equal(total, np.full(shape, 41 * 20_000))
 
 
+@pytest.mark.parametrize(
+    ("change", "expected"), [("scatter_nd_update", [1, 5, np.inf]), ("scatter_nd_add", [3, 5, np.inf])]
+)
+def test_a_call_keeps_what_another_thread_writes_to_other_rows(change, expected):
+    results, started, stop = ec.Variable([2.0, 0.0] + [np.inf] * 20), ec.Variable(False), ec.Variable(False)
+
+    @compiled
+    def chain():
+        getattr(results, change)([[0]], [1.0])
+        started.assign(True)
+        ec.while_loop(lambda _: ~stop, lambda i: [i + 1], [0])
+
+    worker = threading.Thread(target=chain, daemon=True)
+    worker.start()
+    while worker.is_alive() and not started.numpy():
+        worker.join(0.01)
+    results[1].assign(5.0)
+    stop.assign(True)
+    worker.join()
+    assert_array_equal(results[:3], expected)
+
+
 def test_a_loop_and_another_thread_see_each_others_small_variables():
     stop, turns = ec.Variable(False), ec.Variable(0, dtype="int64")
     spin = compiled(lambda: ec.while_loop(lambda _: ~stop, lambda _: [turns.assign_add(1).read_value()], [turns + 0]))

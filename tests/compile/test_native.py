@@ -172,7 +172,7 @@ def test_fallbacks_name_the_op_inside_a_loop(step, op, reason):
     assert_allclose(fast(rows), run(rows))
     (found,) = fast.get_concrete_function(rows).fallbacks()
     assert (found.op, "test_native.py" in found.line) == (op, True)
-    assert found.reason in (reason, "the size of an operand is not known")
+    assert found.reason.startswith((reason, "the size of an operand is not known"))
 
 
 def test_a_function_that_is_not_compiled_lists_every_op():

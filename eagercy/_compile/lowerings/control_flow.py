@@ -72,7 +72,7 @@ def _advance(emitter: Emitter, cells: Sequence[Cell], states: Sequence[Array]) -
         cell.set(state)
 
 
-@lowers("Loop", halves=True)
+@lowers("Loop", halves=True, any_rows=True)
 def _loop(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     builder, memory, attrs = emitter.builder, emitter.memory, op._attrs
     cond, carries, start = attrs["cond"], attrs["carries"], 1 + attrs["carries"] + attrs["sequences"]
@@ -114,7 +114,7 @@ def _loop(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTen
     return [*(cell.get() for cell in cells), Array(INT64, (), [turns]), *(stack.first(turns) for stack in stacks)]
 
 
-@lowers("If", halves=True)
+@lowers("If", halves=True, any_rows=True)
 def _branch(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     memory, predicate, operands = emitter.memory, inputs[0].item.to(BOOL), inputs[1:]
     # A result takes over the memory of an operand that nothing else needs, so a branch can update that in place.
@@ -150,7 +150,7 @@ def _passed_on(emitter: Emitter, op: Op, position: int) -> int | None:
     return None
 
 
-@lowers("Call", halves=True)
+@lowers("Call", halves=True, any_rows=True)
 def _call(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     with emitter.memory.holding(inputs):
         return emitter.call(op._attrs["body"], inputs)

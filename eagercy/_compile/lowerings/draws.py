@@ -135,7 +135,7 @@ def _poisson(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstract
 @lowers("RandomGammaReparameterize", halves=True)
 def _reparameterize(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     alpha, draws = inputs
-    check(alpha.rows is draws.rows is None and draws.shape[len(draws.shape) - len(alpha.shape) :] == alpha.shape)
+    check(draws.shape[len(draws.shape) - len(alpha.shape) :] == alpha.shape)
     return [draws]
 
 
@@ -154,7 +154,7 @@ def _permutation(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abst
 @lowers("Multinomial")
 def _multinomial(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     builder, memory, logits = emitter.builder, emitter.memory, emitter.cast(inputs[0], FLOAT64)
-    check(len(logits.shape) == 2 and logits.size >= 0 < logits.shape[1] and not inputs[1].shape)
+    check(len(logits.shape) == 2 and logits.shape[1] > 0 and not inputs[1].shape)
     (rows, classes), draws = logits.shape, memory.empty(FLOAT64, shape_of(specs[0]))
     _fill(emitter, op, "uniform", draws, draws.size)
     totals, out = memory.empty(FLOAT64, logits.shape), memory.empty(INT64, draws.shape)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, check, shape_of
+from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, check, check_sizes_known, shape_of
 from eagercy._compile.emitter import Emitter, lowers
 from eagercy._compile.ir import BOOL, FLOAT32, FLOAT64, HALVES, TYPES, Scalar, Verdict
 from eagercy._compile.lowerings.formulas import OF_FEW_FLOATS, Formula, formula_of, intrinsic, is_finite, power_formula
@@ -27,8 +27,9 @@ _THREADED = 1 << 16  # Elements. From here an inner loop may use threads.
 
 def broadcast_shape(*arrays: Array) -> Shape:
     """Return the shape to which some arrays broadcast."""
+    check_sizes_known(*arrays)
     try:
-        return np.broadcast_shapes(*(x.shape for x in arrays if x.size >= 0))
+        return np.broadcast_shapes(*(x.shape for x in arrays))
     except ValueError:
         raise Unsupported("it fails on these operands") from None
 
@@ -49,7 +50,7 @@ def by_formula(
         return out
     columns = []
     for x in inputs:
-        if x.shape == shape and x.rows is None:
+        if x.shape == shape:
             columns.append(memory.items_of(x))
         elif x.items is not None and len(x.items) == 1 and len(x.shape) <= len(shape):
             columns.append([x.item] * math.prod(shape))
@@ -135,7 +136,7 @@ def _inner_loop(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstr
 
 @lowers("AddN")
 def _add_n(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    check(len({(x.shape, x.size) for x in inputs}) == 1)
+    check(len({x.shape for x in inputs}) == 1)
     return [functools.reduce(functools.partial(add, emitter), inputs)]
 
 
@@ -211,7 +212,7 @@ def _check_numerics(emitter: Emitter, op: Op, inputs: list[Array], specs: list[A
     return inputs
 
 
-@lowers("assertion", halves=True)
+@lowers("assertion", halves=True, any_rows=True)
 def _assertion(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     emitter.builder.require(holds_for_all(emitter, lambda x: x, inputs[0]))
     return []

@@ -10,15 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, axis_of, check, row_major, shape_of
+from eagercy._compile.arrays import (
+    TINY,
+    UNKNOWN_SIZE,
+    Array,
+    Shape,
+    Unsupported,
+    axis_of,
+    check,
+    check_sizes_known,
+    row_major,
+    shape_of,
+)
 from eagercy._compile.emitter import Emitter, lowers
 from eagercy._compile.ir import BOOL, FLOAT32, FLOAT64, HALVES, INT64, Scalar
 from eagercy._compile.lowerings import slices
 from eagercy._compile.lowerings.elementwise import add, broadcast_shape, by_formula, update
 from eagercy._compile.lowerings.formulas import Formula, maximum, minimum
-from eagercy._compile.lowerings.moves import moved
+from eagercy._compile.lowerings.moves import moved, sources_of
 from eagercy._compile.lowerings.slices import checked_index
-from eagercy._ext.dispatch.opdef import Op
+from eagercy._ext.dispatch.opdef import Op, prepare
 from eagercy._ext.program.interpreter import AddInPlace
 from eagercy._graph.inference import AbstractTensor
 
@@ -90,7 +101,7 @@ class Selection:
     def put(self, whole: Array, part: Array, combine: Formula | None) -> None:
         """Merge rows into a contiguous array in order, or overwrite it. A scalar stands for every element."""
         memory = self.emitter.memory
-        check(part.rows is None and part.shape in (self.shape, ()))
+        check(part.shape in (self.shape, ()))
         rows = self._by_rows(part) if part.shape == self.shape else None
         for row, place in self.rows(whole):
             source = part if rows is None else self._part(rows, place)
@@ -102,11 +113,10 @@ class Selection:
     def changed(self, whole: Array, part: Array, combine: Formula | None, others: Sequence[Array]) -> Array:
         """Return an array with these rows merged in, which is the same one if nothing else needs that."""
         emitter, memory, known = self.emitter, self.emitter.memory, self.positions.constant
-        check(part.shape == self.shape and whole.rows is None)
+        check(part.shape == self.shape)
         if whole.items is not None and part.items is not None and known is not None and not self.batch:
-            grid = memory.grid(whole).reshape(
-                math.prod(self.whole[: self.start]), -1, math.prod(self.whole[self.stop :])
-            )
+            parts = self.whole[: self.start], self.whole[self.start : self.stop], self.whole[self.stop :]
+            grid = memory.grid(whole).reshape(list(map(math.prod, parts)))
             rows = memory.grid(part).reshape(len(grid), known.size, grid.shape[2])
             for i, position in enumerate(known.ravel().tolist()):
                 old, new = grid[:, position], rows[:, i]
@@ -125,8 +135,7 @@ class Selection:
 
 def _positions(emitter: Emitter, indices: Sequence[Array], sizes: Sequence[Any], wraps: bool) -> Array:
     """Return the row-major positions of some coordinates, which are broadcast. They are all checked before any use."""
-    if not all(x.dtype.is_integer and x.dtype.name != "uint64" for x in indices):
-        raise Unsupported("it has no lowering for these indices")
+    check(all(x.dtype.is_integer for x in indices))
     shape = broadcast_shape(*indices)
     if all(x.constant is not None for x in indices) and all(isinstance(size, int) for size in sizes):
         positions = np.zeros(shape, np.int64)
@@ -154,7 +163,7 @@ def _select(
     sizes: list[Scalar | int] = list(whole.shape[start:stop])
     if whole.rows is not None:
         if start or not sizes:
-            raise Unsupported("the size of an operand is not known")
+            raise Unsupported(UNKNOWN_SIZE)
         sizes[0] = whole.rows
     positions = _positions(emitter, indices, sizes, wraps)
     check(0 <= batch <= min(start, len(positions.shape)) and positions.shape[:batch] == whole.shape[:batch])
@@ -170,7 +179,7 @@ def along_axis(emitter: Emitter, op: Op, whole: Array, indices: Array, axis: Seq
 
 def by_coordinates(emitter: Emitter, op: Op, whole: Array, indices: Array) -> Selection:
     """Select as `gather_nd` does."""
-    check(bool(indices.shape) and indices.rows is None)
+    check(bool(indices.shape))
     batch = op._attrs.get("batch_dims", 0)
     if not indices.shape[-1]:
         positions = emitter.memory.constant_array(INT64, np.zeros(indices.shape[:-1]))
@@ -218,9 +227,10 @@ _GATHERS = {
 }
 
 
-@lowers(*_GATHERS, halves=True)
+@lowers(*_GATHERS, halves=True, any_rows=True)
 def _gather(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     x, *rest = inputs
+    check_sizes_known(*rest)
     if x.items is not None and all(each.constant is not None for each in rest):
         return moved(emitter, op, inputs, specs, slice(1))
     return [_GATHERS[op._definition.name](emitter, op, x, rest).take(x)]
@@ -280,7 +290,7 @@ def _add_rows(emitter: Emitter, op: Op, total: Array, inputs: list[Array]) -> Ar
     else:
         selection = by_coordinates(emitter, op, total, inputs[0])
         part = _only_last(selection, inputs[1]) if name == "ScatterNdLast" else inputs[1]
-    return selection.changed(total, part, operator.add, inputs)
+    return selection.changed(total, part, operator.or_ if total.dtype is BOOL else operator.add, inputs)
 
 
 # The ops whose results are mostly zeros, and the function that adds the result of each to an array of its shape.
@@ -307,6 +317,16 @@ def _mostly_zeros(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abs
     return [_add_rows(emitter, op, zeros, inputs)]
 
 
+@lowers("MirrorPadGrad")
+def _fold_mirrors(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    memory, (padded, paddings), out = emitter.memory, inputs, emitter.memory.zeros(specs[0].dtype, shape_of(specs[0]))
+    (places,) = sources_of(prepare("MirrorPad", mode=op._attrs["mode"]), [out, paddings], slice(1))
+    origins = Selection(emitter, out.shape, memory.constant_array(INT64, places), 0, 0, len(out.shape))
+    check(padded.shape == origins.shape)
+    origins.put(out, padded, operator.add)
+    return [out]
+
+
 @lowers("AddInPlace", halves=True)
 def _add_in_place(emitter: Emitter, step: AddInPlace, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     total, name = inputs[0], step.op._definition.name
@@ -331,7 +351,7 @@ def _search_sorted(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Ab
     builder, memory, (rows, values), dtype = emitter.builder, emitter.memory, inputs, specs[0].dtype
     check(len(rows.shape) == 1 or rows.shape[:-1] == values.shape[:-1] != ())
     rows, size = memory.contiguous(rows), rows.shape[-1]
-    check(rows.size >= 0 and size <= dtype.max)
+    check(size <= dtype.max)
 
     def before(a: Scalar, b: Scalar) -> Scalar:
         return (a < b) | (b.differs(b) & a.equals(a))

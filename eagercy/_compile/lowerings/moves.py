@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from eagercy._compile.arrays import TINY, Array, Shape, Unsupported, axis_of, check, shape_of
+from eagercy._compile.arrays import TINY, UNKNOWN_SIZE, Array, Shape, Unsupported, axis_of, check, shape_of
 from eagercy._compile.emitter import Emitter, lowers
 from eagercy._compile.ir import INT64
 from eagercy._compile.lowerings.elementwise import by_formula, computed
@@ -26,38 +26,32 @@ _MIN_RUN = 8  # Elements. If fewer move together on average, each is moved by it
 # Which inputs hold the elements. The others say how they move, and must be constants.
 _FIRST = slice(1)
 _MOVED = {
-    **dict.fromkeys(("ReverseV2", "Roll", "Tile", "MirrorPad", "CropOrPad", "AxesToRows", "RowsToAxes"), _FIRST),
-    **dict.fromkeys(("Unpack", "SplitV", "SplitLike", "MatrixDiag", "MatrixDiagPart", "MatrixBandPart"), _FIRST),
+    **dict.fromkeys(("Tile", "MirrorPad", "CropOrPad", "AxesToRows", "RowsToAxes"), _FIRST),
+    **dict.fromkeys(("Unpack", "SplitV", "SplitLike", "MatrixDiag", "MatrixDiagPart"), _FIRST),
     "Split": slice(-1, None),
     "PadV2": slice(None, None, 2),
     "MatrixSetDiag": slice(2),
 }
 
 
-def _numbered(emitter: Emitter, start: int, shape: Shape) -> Tensor:
-    key = "numbered", start, shape
-    if key not in emitter.cache:
-        numbers = np.arange(start, start + math.prod(shape), dtype=np.float64)
-        emitter.cache[key] = convert_to_tensor(numbers.reshape(shape))
-    numbered: Tensor = emitter.cache[key]
-    return numbered
-
-
-def _sources_of(emitter: Emitter, op: Op, inputs: Sequence[Array], moved: slice) -> list[Any]:
-    """Return, for each element of each output, its place among all those of the `moved` inputs, or -1 for a zero."""
-    positions, arguments, start = range(len(inputs))[moved], [], 1
+def _run_now(op: Op, arguments: Sequence[Any]) -> list[Tensor]:
+    """Run an op on NumPy arrays."""
     try:
         with Suspension(recording=True, handling=True, observing=True):
-            for i, array in enumerate(inputs):
-                if i in positions:
-                    arguments.append(_numbered(emitter, start, array.shape))
-                    start += array.size
-                else:
-                    arguments.append(convert_to_tensor(array.known))
-            result = op._definition(*op._group(arguments), **op._attrs)
+            result = op._definition(*op._group(list(map(convert_to_tensor, arguments))), **op._attrs)
     except OpError:
         raise Unsupported("it fails on these operands") from None
-    return [host_array(x).astype(np.int64) - 1 for x in (result if isinstance(result, list) else [result])]
+    return result if isinstance(result, list) else [result]
+
+
+def sources_of(op: Op, inputs: Sequence[Array], moved: slice) -> list[Any]:
+    """Return, for each element of each output, its place among all those of the `moved` inputs, or -1 for a zero."""
+    positions, start = range(len(inputs))[moved], 1
+    arguments = [None if i in positions else array.known for i, array in enumerate(inputs)]
+    for i in positions:
+        arguments[i] = np.arange(start, start + inputs[i].size, dtype=np.float64).reshape(inputs[i].shape)
+        start += inputs[i].size
+    return [host_array(x).astype(np.int64) - 1 for x in _run_now(op, arguments)]
 
 
 def _as_view(emitter: Emitter, array: Array, places: Any) -> Array | None:
@@ -111,10 +105,10 @@ def _move(emitter: Emitter, sources: Sequence[Array], places: Any, dtype: DType)
     if owners.min() == owners.max() == 0 and (view := _as_view(emitter, memory.in_memory(sources[0]), places)):
         return memory.detached(view)
     out = memory.zeros(dtype, places.shape) if owners.min() < 0 else memory.empty(dtype, places.shape)
-    # A scalar, such as a padding, goes everywhere first.
-    for owner, source in sorted(enumerate(sources), key=lambda pair: pair[1].size != 1):
+    # The last source goes first. If it is a scalar, such as a padding, it goes everywhere.
+    for owner, source in reversed(list(enumerate(sources))):
         targets = np.flatnonzero(owners == owner)
-        if source.size == 1 < len(targets) and owners.min() >= 0:
+        if owner == len(sources) - 1 and source.size == 1 and owners.min() >= 0:
             memory.write(out, memory.reshaped(source, ()))
         elif len(targets):
             _copy_to(emitter, out, targets, source, flat[targets] - starts[owner])
@@ -123,7 +117,7 @@ def _move(emitter: Emitter, sources: Sequence[Array], places: Any, dtype: DType)
 
 def moved(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor], which: slice) -> list[Array]:
     """Emit an op that moves the elements of some inputs, in a way that the others, which are constants, decide."""
-    found = _sources_of(emitter, op, inputs, which)
+    found = sources_of(op, inputs, which)
     return [_move(emitter, inputs[which], places, spec.dtype) for places, spec in zip(found, specs, strict=True)]
 
 
@@ -134,9 +128,7 @@ def _lower_move(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstr
 
 def _join(emitter: Emitter, parts: Sequence[Array], axis: int, spec: AbstractTensor) -> Array:
     memory, shape = emitter.memory, shape_of(spec)
-    check(
-        all(x.rows is None and x.shape == (*shape[:axis], *x.shape[axis : axis + 1], *shape[axis + 1 :]) for x in parts)
-    )
+    check(all(x.shape == (*shape[:axis], *x.shape[axis : axis + 1], *shape[axis + 1 :]) for x in parts))
     check(all(len(x.shape) == len(shape) for x in parts) and sum(x.shape[axis] for x in parts) == shape[axis])
     if math.prod(shape) <= TINY:
         return Array(spec.dtype, shape, np.concatenate(list(map(memory.grid, parts)), axis).ravel().tolist())
@@ -221,28 +213,34 @@ def _one_hot(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstract
     ]
 
 
-@lowers("Reshape", "ExpandDims", "Squeeze", halves=True)
+@lowers("Reshape", "ExpandDims", "Squeeze", halves=True, any_rows=True)
 def _reshape(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     x, shape = inputs[0], shape_of(specs[0], any_rows=True)
     if specs[0].shape.is_fully_defined() and all(other.constant is not None for other in inputs[1:]):
         return [emitter.memory.reshaped(x, shape)]
     # What is left is a reshape that keeps each row, as a loop's derivative makes.
     if op._definition.name != "Reshape" or not shape or inputs[1].shape != (len(shape),):
-        raise Unsupported("the size of an operand is not known")
+        raise Unsupported(UNKNOWN_SIZE)
     sizes = emitter.memory.items_of(inputs[1])
-    if x.shape[1:] != shape[1:] or any(item.number is not None and item.number < 0 for item in sizes):
-        raise Unsupported("the size of an operand is not known")
+    if x.shape[1:] != shape[1:] or 0 in shape[1:] or any(item.number is not None and item.number < 0 for item in sizes):
+        raise Unsupported(UNKNOWN_SIZE)
     for item, size in zip(sizes, [emitter.memory.length(x), *shape[1:]], strict=True):
         emitter.builder.require(item.to(INT64).equals(size) | item.equals(-1))
     return [x]
 
 
-@lowers("Identity", "StopGradient", "EnsureShape", halves=True)
+@lowers("Range", "RepeatIndices", halves=True)
+def _of_constants(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    """These are left when their results are too large for `simplify` to fold."""
+    return [emitter.memory.constant(x) for x in _run_now(op, [x.known for x in inputs])]
+
+
+@lowers("Identity", "StopGradient", "EnsureShape", halves=True, any_rows=True)
 def _same(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     return inputs[:1]  # The emitter checks that it has the output's shape.
 
 
-@lowers("Shape", halves=True)
+@lowers("Shape", halves=True, any_rows=True)
 def _shape(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     (x,), dtype = inputs, specs[0].dtype
     check(max(x.shape, default=0) <= dtype.max)
@@ -251,3 +249,11 @@ def _shape(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTe
     emitter.builder.require(x.rows <= dtype.max)
     sizes = [x.rows.to(dtype), *(emitter.builder.constant(dtype, size) for size in x.shape[1:])]
     return [Array(dtype, (len(sizes),), sizes)]
+
+
+@lowers("Size", halves=True, any_rows=True)
+def _size(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
+    (x,), dtype = inputs, specs[0].dtype
+    size = emitter.builder.integer(x.size) if x.rows is None else x.rows * math.prod(x.shape[1:])
+    emitter.builder.require(size <= dtype.max)
+    return [Array.of(size.to(dtype))]

@@ -55,13 +55,8 @@ def _for_blas(emitter: Emitter, x: Array) -> Array:
 def _product(emitter: Emitter, a: Array, b: Array, shape: Shape, zero_wins: bool) -> tuple[Array, Scalar | None]:
     """Return a product, and unless that is sure to stand, whether it does."""
     times = zero_mul if zero_wins else Scalar.__mul__
-    memory, builder, dtype, (*batch, rows, columns), depth = (
-        emitter.memory,
-        emitter.builder,
-        a.dtype,
-        shape,
-        a.shape[-1],
-    )
+    memory, builder, dtype = emitter.memory, emitter.builder, a.dtype
+    (*batch, rows, columns), depth = shape, a.shape[-1]
     if not depth or not math.prod(shape):
         return memory.zeros(dtype, shape), None
     if depth == 1:
@@ -104,7 +99,7 @@ def _product(emitter: Emitter, a: Array, b: Array, shape: Shape, zero_wins: bool
 def _matmul(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     memory, attrs, matrices = emitter.memory, op._attrs, []
     for x, side, letter in zip(inputs, "ab", "xy", strict=True):
-        check(x.size >= 0 and len(x.shape) >= 2 - attrs.get("vectors", False))
+        check(len(x.shape) >= 2 - attrs.get("vectors", False))
         if len(x.shape) == 1:  # A vector is a row on the left and a column on the right.
             x = memory.reshaped(x, (1, x.size) if side == "a" else (x.size, 1))
         elif any(attrs.get(name) for name in (f"transpose_{side}", f"adjoint_{side}", f"adj_{letter}")):

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eagercy._compile.arrays import TINY, Array, Shape, axis_of, check, shape_of
+from eagercy._compile.arrays import TINY, Array, Shape, around, axis_of, check, shape_of
 from eagercy._compile.emitter import Emitter, lowers
 from eagercy._compile.ir import FLOAT64, INT32, INT64, Scalar
 from eagercy._compile.lowerings.elementwise import by_formula, computed, holds_for_all
 from eagercy._compile.lowerings.formulas import Formula, is_finite, maximum, minimum, zero_mul
 from eagercy._compile.lowerings.moves import reduced_axes
+from eagercy._compile.lowerings.slices import checked_index
 from eagercy._compile.memory import Cell
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.ops.reduce import KINDS
@@ -140,14 +141,10 @@ def _extremum_shares(emitter: Emitter, op: Op, inputs: list[Array], specs: list[
     return [computed(emitter, operator.truediv, ties, reduce(emitter, "Sum", ties, axes))]
 
 
-def _around(shape: Shape, axis: int) -> tuple[int, int, int]:
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-
-
 @lowers("ArgMax", "ArgMin")
 def _arg_reduce(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     memory, x = emitter.memory, emitter.memory.contiguous(inputs[0])
-    sizes, out = _around(x.shape, axis_of(inputs[1], len(x.shape))), memory.empty(INT64, shape_of(specs[0]))
+    sizes, out = around(x.shape, axis_of(inputs[1], len(x.shape))), memory.empty(INT64, shape_of(specs[0]))
     check(0 < sizes[1] <= specs[0].dtype.max)
     if x.size:
         codes = _codes(emitter, KINDS[op._definition.name.removeprefix("Arg")], dtype_code(x.dtype))
@@ -165,10 +162,25 @@ _STEPS: dict[str, Formula] = {
 
 @lowers(*_STEPS)
 def _scan(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    memory, builder, name, (*operands, axis) = emitter.memory, emitter.builder, op._definition.name, inputs
-    dtype, shape, step = specs[0].dtype, shape_of(specs[0]), _STEPS[name]
-    check(all(x.shape == shape and x.rows is None for x in operands))
-    outer, count, inner = sizes = _around(shape, axis_of(axis, len(shape)))
+    (*operands, given), shape = inputs, shape_of(specs[0])
+    check(all(x.shape == shape for x in operands))
+    if given.constant is not None:
+        return [_scan_along(emitter, op, operands, axis_of(given, len(shape)))]
+    check(not given.shape)
+    chosen, out = (
+        checked_index(emitter, given.item, len(shape), wraps=True),
+        Cell(emitter.memory, specs[0].dtype, shape),
+    )
+    for axis in range(len(shape)):
+        with emitter.builder.when(chosen.equals(axis)):
+            out.set(_scan_along(emitter, op, operands, axis))
+    return [out.get()]
+
+
+def _scan_along(emitter: Emitter, op: Op, operands: list[Array], axis: int) -> Array:
+    memory, builder, name = emitter.memory, emitter.builder, op._definition.name
+    dtype, shape, step = operands[0].dtype, operands[0].shape, _STEPS[name]
+    outer, count, inner = sizes = around(shape, axis)
     wide = FLOAT64 if name == "Cumsum" and dtype.is_floating else dtype
     exclusive, reverse = op._attrs.get("exclusive", True), op._attrs["reverse"]
     # Minus zero changes nothing that is added to it.
@@ -181,7 +193,7 @@ def _scan(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTen
             for j in range(count)[:: -1 if reverse else 1]:
                 following = step(state, *(grid[i, j, k] for grid in grids))
                 results[i, j, k], state = (state if exclusive else following).to(dtype), following
-        return [Array(dtype, shape, results.ravel().tolist())]
+        return Array(dtype, shape, results.ravel().tolist())
     out, cell = memory.empty(dtype, sizes), Cell(memory, wide, (inner,))
     with builder.loop(outer) as block:
         cell.set(start)
@@ -191,7 +203,7 @@ def _scan(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTen
             advanced = by_formula(emitter, step, [cell.get(), *rows], wide, (inner,))
             memory.write(target, emitter.cast(cell.get() if exclusive else advanced, dtype))
             cell.set(advanced)
-    return [memory.reshaped(out, shape)]
+    return memory.reshaped(out, shape)
 
 
 def _along_rows(emitter: Emitter, service: str, operands: Sequence[Array | None]) -> None:

@@ -44,7 +44,7 @@ def _mean(total: Scalar, size: Scalar) -> Scalar:
 def _reduce_segments(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     memory, (x, ids, *given), (count, *row) = emitter.memory, inputs, shape_of(specs[0])
     name = op._definition.name.rpartition("Segment")[2]
-    check(x.size >= 0 and x.shape == (*ids.shape, *row))
+    check(x.shape == (*ids.shape, *row))
     if not given:
         check(len(ids.shape) == 1 and bool((np.diff(ids.known, prepend=0) >= 0).all()))
     segments = _segments(emitter, ids, count, tuple(row))
@@ -67,7 +67,7 @@ def _reduce_segments(emitter: Emitter, op: Op, inputs: list[Array], specs: list[
 @lowers("SegmentSpread")
 def _spread_segments(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     memory, (x, ids) = emitter.memory, inputs
-    check(bool(x.shape) and x.size >= 0)
+    check(bool(x.shape))
     segments = _segments(emitter, ids, x.shape[0], x.shape[1:])
     padded = memory.zeros(x.dtype, segments.whole)
     memory.write(memory.view(padded, lambda rows: rows[:-1]), x)

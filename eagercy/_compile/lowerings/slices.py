@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagercy._compile.arrays import Array, Shape, Unsupported, check
+from eagercy._compile.arrays import UNKNOWN_SIZE, Array, Shape, Unsupported, check, check_sizes_known
 from eagercy._compile.emitter import Emitter, lowers
 from eagercy._compile.ir import INT64, Scalar
 from eagercy._compile.lowerings.elementwise import update
@@ -60,7 +60,7 @@ class Window:
             return Array(whole.dtype, whole.shape, grid.ravel().tolist())
         whole = memory.writable(whole, others)
         view = self.view(whole)
-        check(view.shape == part.shape and part.rows is None)
+        check(view.shape == part.shape)
         if adds:
             update(self.emitter, view, operator.add, part)
         else:
@@ -70,7 +70,7 @@ class Window:
 
 def _number(item: Scalar) -> int:
     if item.number is None:
-        raise Unsupported("the size of an operand is not known")
+        raise Unsupported(UNKNOWN_SIZE)
     return item.number
 
 
@@ -119,23 +119,27 @@ def _block_window(emitter: Emitter, shape: Shape, begin: Array, sizes: Sequence[
     return window
 
 
-@lowers("StridedSlice", halves=True)
+@lowers("StridedSlice", halves=True, any_rows=True)
 def _strided_slice(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
-    check(inputs[0].size >= 0)
-    return [strided_window(emitter, op, inputs[0].shape, inputs[1:]).read(inputs[0])]
+    memory, (x, begin, *bounds), attrs = emitter.memory, inputs, op._attrs
+    takes_one_row = attrs["shrink_axis_mask"] & ~attrs["ellipsis_mask"] & ~attrs["new_axis_mask"] & 1
+    if x.rows is not None and takes_one_row and begin.size:
+        first, *others = memory.items_of(begin)
+        row = memory.row(x, checked_index(emitter, first, x.rows, wraps=True))
+        x, begin = memory.reshaped(row, (1, *row.shape)), Array(begin.dtype, begin.shape, [first.like(0), *others])
+    check_sizes_known(x)
+    return [strided_window(emitter, op, x.shape, [begin, *bounds]).read(x)]
 
 
 @lowers("Slice", halves=True)
 def _slice(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     x, begin, size = inputs
-    check(x.size >= 0)
     return [_block_window(emitter, x.shape, begin, list(map(_number, emitter.memory.items_of(size)))).read(x)]
 
 
 @lowers("TensorStridedSliceUpdate", halves=True)
 def _update_slice(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     x, *bounds, value = inputs
-    check(x.size >= 0)
     return [strided_window(emitter, op, x.shape, bounds).changed(x, value, False, inputs[1:])]
 
 

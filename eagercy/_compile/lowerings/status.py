@@ -8,7 +8,7 @@ from eagercy._ext.dispatch.opdef import Op
 from eagercy._graph.inference import AbstractTensor
 
 
-@lowers("CheckStatus", halves=True)
+@lowers("CheckStatus", halves=True, any_rows=True)
 def _check_status(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     builder, status = emitter.builder, emitter.memory.contiguous(inputs[1])
     with builder.loop(status.size) as index:

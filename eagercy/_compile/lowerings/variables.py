@@ -8,7 +8,7 @@ from typing import Any
 
 from eagercy._compile.arrays import TINY, Array, Storage, Unsupported, check, shape_of
 from eagercy._compile.emitter import Emitter, lowers
-from eagercy._compile.ir import HALVES, Pointer, Scalar
+from eagercy._compile.ir import HALVES, INT64, Pointer, Scalar
 from eagercy._compile.lowerings.elementwise import apply, computed, update
 from eagercy._compile.lowerings.indexing import along_axis, by_coordinates
 from eagercy._compile.lowerings.slices import strided_window
@@ -37,11 +37,12 @@ def _changing(emitter: Emitter, op: Op, value: Array) -> tuple[Array, Any]:
     return memory, operator.add if "Add" in name else operator.sub if "Sub" in name else None
 
 
-def _mark(emitter: Emitter, op: Op, adds: bool) -> list[Array]:
+def _mark(emitter: Emitter, op: Op, change: Change) -> list[Array]:
+    """Tell the lease how an op has changed its variable, and return the op's outputs."""
     builder, slot = emitter.builder, _borrowed(emitter, op)[1]
     lease: Any = emitter.leases[id(op._attrs["variable"])][1]
-    lease.writes, change = True, builder.integer(Change.ADDED if adds else Change.REPLACED)
-    builder.store(builder.load(change.dtype, slot, 1) | change if adds else change, slot, 1)
+    lease.writes = True
+    builder.store(builder.load(INT64, slot, 1) | change, slot, 1)
     return []
 
 
@@ -53,7 +54,7 @@ def _read(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTen
 @lowers("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", halves=True)
 def _assign(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     (value,), (target, combine) = inputs, _changing(emitter, op, inputs[0])
-    check(value.rows is None and (value.shape == target.shape or (combine is not None and not value.shape)))
+    check(value.shape == target.shape or (combine is not None and not value.shape))
     if combine is None:
         emitter.memory.write(target, value)
     elif value.dtype in HALVES:
@@ -62,7 +63,7 @@ def _assign(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractT
     else:
         update(emitter, target, combine, value)
     emitter.work += target.size
-    return _mark(emitter, op, combine is not None)
+    return _mark(emitter, op, Change.ADDED if combine else Change.REPLACED)
 
 
 @lowers(*(f"ResourceScatter{kind}{how}" for kind in ("", "Nd") for how in ("Update", "Add", "Sub")), halves=True)
@@ -74,7 +75,7 @@ def _scatter(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstract
     selection = (along_axis if by_rows else by_coordinates)(emitter, op, target, indices)
     check(by_rows or rows.shape == selection.shape)
     selection.put(target, rows, combine)
-    return _mark(emitter, op, combine is not None)
+    return _mark(emitter, op, Change.ADDED if combine else Change.PARTLY_REPLACED)
 
 
 @lowers("ResourceStridedSliceAssign", halves=True)
@@ -83,7 +84,7 @@ def _assign_slice(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abs
     view = strided_window(emitter, op, target.shape, inputs[:3]).view(target)
     inputs[3].steps_in(view.shape)
     emitter.memory.write(view, inputs[3])
-    return _mark(emitter, op, adds=False)
+    return _mark(emitter, op, Change.PARTLY_REPLACED)
 
 
 # These follow `kernels/real/updates.c`.

@@ -8,7 +8,8 @@ from eagercy._ext.value.tensor import VariableBase
 class Change(IntEnum):
     UNCHANGED = 0
     ADDED = 1
-    REPLACED = 3
+    PARTLY_REPLACED = 3
+    REPLACED = 7
 
 class Lease: ...
 

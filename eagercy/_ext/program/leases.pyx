@@ -2,11 +2,11 @@
 
 cimport cython
 from libc.stdlib cimport free
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 from eagercy._ext.kernels.native cimport MAX_RANK
 from eagercy._ext.value.storage cimport new_tensor
-from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, VariableBase, byte_count
+from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, VariableBase, byte_count, host_value
 
 
 cdef Tensor copy_from(const Slot* slot, Tensor like):
@@ -40,9 +40,26 @@ cdef class Lease:
 
 
 cpdef enum Change:
+    # Each has the bits of those before it, so `|` gives the greater of two.
     UNCHANGED = 0
     ADDED = 1
-    REPLACED = 3  # It has the bit of ADDED, so that a later addition leaves it as it is.
+    PARTLY_REPLACED = 3
+    REPLACED = 7
+
+
+cdef Tensor merged(Tensor seen, Tensor value, Tensor if_changed, Tensor otherwise):
+    """Choose each element by whether its bits differ between `seen` and `value`. None stands for zeros."""
+    cdef Tensor out = new_tensor(value.code, value.rank, value.dims)
+    cdef Py_ssize_t i, place, size = byte_count(value) // max(value.count, 1)
+    for i in range(value.count):
+        place = i * size
+        if memcmp(seen.data + place, value.data + place, size):
+            memcpy(out.data + place, if_changed.data + place, size)
+        elif otherwise is None:
+            memset(out.data + place, 0, size)
+        else:
+            memcpy(out.data + place, otherwise.data + place, size)
+    return out
 
 
 @cython.final
@@ -78,8 +95,14 @@ cdef class VariableLease(Lease):
         self.slot.rows = UNCHANGED
         if self.variable.current is self.seen:
             self.variable.current = value
-        elif change == ADDED:
-            self.variable.assign_add(value - self.seen)  # No other thread's update is lost.
+            return 0
+        # Another thread has stored a value, and its update must not be lost.
+        cdef Tensor difference, current = self.variable.current
+        if change == ADDED:
+            difference = value - self.seen  # It is NaN for an infinity that has not changed.
+            self.variable.assign_add(merged(self.seen, value, host_value(difference), None))
+        elif change == PARTLY_REPLACED and current.proxy == NULL:
+            self.variable.current = merged(self.seen, value, value, current)
         else:
             self.variable.assign(value)
         return 0
