@@ -7,6 +7,7 @@ import functools
 import importlib
 import math
 import operator
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -250,6 +251,16 @@ def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     return sorted(items, key=key, reverse=reverse)
 
 
+def _statistic(original: Function, function: Function, **options: Any) -> Function:
+    def call(data: Any, *args: Any, **kwargs: Any) -> Any:
+        data = list(data)
+        if args or kwargs or len(data) < 2 or not is_followed(data):
+            return original(plain(data), *args, **kwargs)
+        return python_number(function(np.stack(data), **options))
+
+    return call
+
+
 def to_python(array: Any, method: str, *args: Any) -> Any:
     """Answer `item` and `tolist` with scalars that stand for Python's numbers, and keep their gradients."""
     if not is_followed(array):
@@ -273,6 +284,9 @@ FUNCTIONS: dict[Any, Function] = {
     math.frexp: _frexp,
     cmath.polar: lambda z: (FUNCTIONS[float](abs(z)), FUNCTIONS[cmath.phase](z)),
     cmath.rect: lambda r, phi: r * FUNCTIONS[cmath.exp](1j * phi),
+    **{f: _statistic(f, np.mean) for f in (statistics.mean, statistics.fmean)},
+    **{f: _statistic(f, np.std, ddof=ddof) for ddof, f in enumerate([statistics.pstdev, statistics.stdev])},
+    **{f: _statistic(f, np.var, ddof=ddof) for ddof, f in enumerate([statistics.pvariance, statistics.variance])},
     float: _float,
     complex: _to_complex,
     int: _int,

@@ -78,7 +78,7 @@ class NumpyRuntime(Runtime):
                 return self.callee(function.__wrapped__)
             if function not in FUNCTIONS and origin_of(function) is Origin.USER:
                 return self.followed(function)
-        elif (found := _BUILTINS.get(id(function))) is not None:
+        if (found := _BUILTINS.get(id(function))) is not None:
             return functools.partial(self._call_builtin, function, found) if id(function) in _CALLING_BACK else found
         elif id(function) in _UNCHANGED and not self.stages:
             return function
@@ -101,7 +101,7 @@ class NumpyRuntime(Runtime):
     def _call_builtin(self, function: Function, found: Function, /, *args: Any, **kwargs: Any) -> Any:
         if function is float and args and (method := special_method(args[0], "__float__")):
             return self.callee(method)(*args)
-        return found(*args, **self.with_callbacks(self.callee, (), kwargs)[1]) if kwargs else found(*args)
+        return found(*args, **self.with_callbacks(self.callee, (), kwargs, classes=True)[1]) if kwargs else found(*args)
 
     def _call_replaced(self, function: Any, found: Function | None, /, *args: Any, **kwargs: Any) -> Any:
         if self.stages:
@@ -123,14 +123,10 @@ class NumpyRuntime(Runtime):
         return found(*args, **kwargs)
 
     def call_library(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-        origin, given = origin_of(function), (*args, *kwargs.values())
+        origin, given = origin_of(function), (*args, *kwargs.values(), function)
         if origin is not Origin.OPAQUE:
             # Our arrays inside an object cannot be swapped for NumPy's.
-            if (
-                reaches(given, is_tracked)
-                or reaches(plain(given), is_ours)
-                or special_cases.calls_back(function, given)
-            ):
+            if reaches(given, is_tracked) or reaches(plain(given), is_ours) or special_cases.calls_back(given):
                 special_cases.check_can_enter(function, given)
                 return self.followed(function)(*args, **kwargs)
             if origin is Origin.LIBRARY and state.journal is not None:
@@ -168,7 +164,8 @@ class NumpyRuntime(Runtime):
                 raise outside_write()
             b = plain(b)
         elif first is str:
-            b = special_cases.for_text(b)
+            effects.check_text(b)
+            b = special_cases.for_text(b) if IN_PLACE.get(op, op) is operator.mod else b
         elif first not in _OPERANDS or second not in _OPERANDS:
             if not is_followed([a, b]):
                 a, b = (plain(a), plain(b)) if _is_other_array(a) or _is_other_array(b) else (a, b)
@@ -180,6 +177,10 @@ class NumpyRuntime(Runtime):
                 or isinstance(b, np.ma.MaskedArray | np.matrix)
             ):
                 raise cannot_follow("masked arrays and np.matrix have other arithmetic than arrays", "Use arrays.")
+            else:
+                a, b = (
+                    np.asarray(x) if hasattr(type(x), "__pandas_priority__") and not is_ours(x) else x for x in (a, b)
+                )
             # As in NumPy code, a tensor that the function closes over acts as an array.
             if isinstance(a, TensorLike) or isinstance(b, TensorLike):
                 a, b = _from_tensor(a), _from_tensor(b)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -10,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._composite.ode import odeint
 from eagercy._differentiable.strictness import cannot_follow, name_of
 from eagercy._differentiable.values import adopted, is_tracked, map_arrays, plain
-from eagercy._ext.array.ndarray import Array, is_python_number, new_array, to_numpy
+from eagercy._ext.array.ndarray import Array, is_python_number, new_array, to_numpy, unwrap, wrap
 from eagercy._ext.array.values import is_followed
+from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.tensor import TensorLike
 from eagercy._ndarray.replacements import replacement
 from eagercy._rewrite.origins import Origin, module_of, origin_of, reaches
@@ -27,12 +30,22 @@ _LRU_CACHE = type(functools.cache(len))
 def callee(runtime: Any, function: Any) -> Function | None:
     """Return what to call for a wrapper of a Python function, or None for any other callable."""
     kind = type(function)
+    if kind is FunctionType and function.__name__ == "odeint" and module_of(function).startswith("scipy.integrate"):
+        return functools.partial(_odeint, runtime, function)
     if kind is FunctionType or kind is MethodType:
         return None
     if kind is np.vectorize:
         return functools.partial(_vectorized, runtime, function)
     if kind is _LRU_CACHE:
-        return functools.partial(_unless_tracked, runtime, function, function.__wrapped__)
+        if not reaches(function.__wrapped__, is_tracked):
+            return functools.partial(_unless_tracked, runtime, function, function.__wrapped__)
+        # It closes over a tracked value, and so was made during this call.
+        cached = functools.lru_cache(**function.cache_parameters())(runtime.callee(function.__wrapped__))
+        return vars(function).setdefault("_followed", cached)  # type: ignore[no-any-return]
+    if function is np.fromiter:
+        return _from_iterable
+    if function is np.ndenumerate:
+        return lambda arr: zip(np.ndindex(np.shape(arr)), np.ravel(arr), strict=True)
     if kind.__module__.startswith("numba.") and hasattr(function, "py_func"):
         return functools.partial(_unless_tracked, runtime, function, function.py_func)
     if isinstance(function, type) and origin_of(function) is Origin.NUMERIC and _is_python_class(function):
@@ -47,6 +60,39 @@ def _unless_tracked(runtime: Any, function: Function, source: Function, /, *args
     if not reaches((*args, *kwargs.values()), is_tracked):
         return runtime.call_opaque(function, *plain(args) if type(function) is _LRU_CACHE else args, **kwargs)
     return (source if isinstance(source, functools.partial) else runtime.callee(source))(*args, **kwargs)
+
+
+def _odeint(runtime: Any, original: Any, func: Any, y0: Any, t: Any, args: Any = (), *rest: Any, **options: Any) -> Any:
+    """Answer SciPy's `odeint` with its own values, and with the derivatives of ours."""
+    given = (func, y0, t, args)
+    if not reaches(given, is_tracked) and not calls_back(given):
+        return runtime.call_opaque(original, func, y0, t, args, *rest, **options)
+    if runtime.stages or rest or not options.keys() <= {"rtol", "atol", "tfirst", "hmax", "mxstep"}:
+        raise cannot_follow(
+            "scipy.integrate.odeint is followed only eagerly, with no options but tolerances, limits and tfirst",
+            "Use eagercy.odeint, or write a custom_op.",
+        )
+
+    def slope(y: Any, time: Any) -> Any:
+        pair = (time, y) if options.get("tfirst") else (y, time)
+        return unwrap(new_array(runtime.on_tensors(func)(*pair, *args)).reshape(y.shape).astype(float))
+
+    def on_values(*pair: Any) -> Any:
+        return to_numpy(new_array(runtime.callee(func)(*map(wrap, pair), *args)))
+
+    start, times = np.atleast_1d(new_array(y0)).astype(float), new_array(t).astype(float)
+    with Suspension(recording=True):
+        values = original(on_values, to_numpy(start), to_numpy(times), **options)
+    tolerances = {name: np.min(plain(options[name])) for name in ("rtol", "atol") if options.get(name) is not None}
+    path = wrap(odeint(slope, unwrap(start), unwrap(times), **tolerances))
+    return values + (path - to_numpy(path))
+
+
+def _from_iterable(iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if len(items) < count or not is_followed(items):
+        return adopted([np.fromiter(plain(items), dtype, count)])
+    return new_array(items).astype(np.dtype(dtype).base)
 
 
 def _vectorized(runtime: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -80,16 +126,16 @@ def _is_python_class(function: Any) -> bool:
     return isinstance(function, type) and type(function.__init__) is FunctionType  # type: ignore[misc]
 
 
-def calls_back(function: FunctionType, given: tuple[Any, ...]) -> bool:
+def calls_back(given: tuple[Any, ...]) -> bool:
     """Return whether a library is given a function of the user's that reads a global which is followed."""
     callbacks = [each for each in given if type(each) is FunctionType and origin_of(each) is Origin.USER]
-    return any(reaches([f.__globals__.get(name) for name in f.__code__.co_names], is_tracked, 2) for f in callbacks)
+    return any(reaches([f.__globals__.get(name) for name in f.__code__.co_names], is_tracked) for f in callbacks)
 
 
 def check_can_enter(function: FunctionType, given: tuple[Any, ...]) -> None:
     """Refuse to differentiate the iterations of a solver, whose derivative need not be that of its solution."""
     is_solver = module_of(function).startswith("scipy.optimize") and not function.__name__.startswith("rosen")
-    if is_solver and (reaches(given, is_tracked) or calls_back(function, given)):
+    if is_solver and (reaches(given, is_tracked) or calls_back(given)):
         remedy = "Differentiate its solution with custom_root, or make it a custom_op."
         raise cannot_follow(f"{name_of(function)} searches, and its steps have no useful derivative", remedy)
 

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-from eagercy._base.source import is_users
 from eagercy._rewrite.journal import state, uncatchable
+from eagercy._rewrite.origins import Origin, origin_in
 
 # The errors of the running call. Code that is not rewritten may catch one, and the call then raises it at its end.
 failures: ContextVar[list[LookupError] | None] = ContextVar("failures", default=None)
@@ -22,8 +22,10 @@ def cannot_follow(problem: str, remedy: str = _REMEDY) -> LookupError:
     """Return the error, which names the user's line and the library's function that it called."""
     frame: FrameType | None = sys._getframe()
     inside = ""
-    while frame is not None and not is_users(frame):
-        module = frame.f_globals.get("__name__", "")
+    while frame is not None:
+        module = str(frame.f_globals.get("__name__"))
+        if origin_in(module, frame.f_code.co_filename) in (Origin.USER, Origin.LIBRARY):
+            break
         if not module.startswith("eagercy"):
             inside = f"inside {module}.{frame.f_code.co_name}, "
         frame = frame.f_back
@@ -41,7 +43,7 @@ def cannot_follow(problem: str, remedy: str = _REMEDY) -> LookupError:
 
 def name_of(function: Any) -> str:
     """Return how a message names a callable."""
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+    name = getattr(function, "__name__", type(function).__name__)
     module = getattr(function, "__module__", None)
     return f"{module}.{name}" if module else str(name)
 

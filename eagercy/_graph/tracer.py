@@ -92,7 +92,8 @@ class Value(Symbol):
             raise self.escape()
         raise _BadTypeError(
             f"The tensor from {self.line} has no value while {self.scope.name} is traced, so Python's `if`, `while` "
-            "and NumPy cannot use it. Use cond or while_loop for control flow, and py_func for Python code."
+            "and NumPy cannot use it. Use cond or while_loop for control flow, or autograph=True, and py_func for "
+            "Python code."
         )
 
     def handler(self) -> Any:

@@ -156,6 +156,23 @@ class ControlFlow:
         given = [each.native() if isinstance(each, sequences.Rows) else each for each in args]
         return self.callee(function)(*map(_if_new, given, args), **kwargs)
 
+    def collect(self, item_of: Block, source: Any) -> list[Any]:
+        """Run a list comprehension, as a loop."""
+        found: list[Any] = new([])
+        append = self.callee(found.append)
+        self.for_(lambda item: append(item_of(item)), source, None, frozenset(), frozenset())
+        return found
+
+    def fold(self, step: Block, source: Any, total: Any) -> Any:
+        """Run the `sum` of a comprehension, as a loop."""
+
+        def body(item: Any) -> None:
+            nonlocal total
+            total = step(total, item)
+
+        self.for_(body, source, None, frozenset(["total"]), frozenset(["total"]))
+        return total
+
     def for_(self, body: Block, source: Any, stop: Block | None, assigned: Names, live: Names) -> None:
         """Run a `for`. Its first turn runs as Python, which tells how much work a turn is."""
         if id(source) in state.hidden:

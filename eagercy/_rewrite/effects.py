@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import collections
 import copy
-import dataclasses
 import functools
 import itertools
 import sys
@@ -19,28 +18,15 @@ from eagercy._ext.array.ndarray import Array
 from eagercy._ext.value.tensor import TensorLike, VariableBase
 from eagercy._rewrite import aliases, sequences
 from eagercy._rewrite.journal import new, refuse, side_effect, state
-from eagercy._rewrite.origins import module_of
+from eagercy._rewrite.origins import module_of, reaches
 
 _CALLING_BACK = {
     *map(id, (map, filter, sorted, min, max, functools.reduce, itertools.starmap, itertools.accumulate)),
     *map(id, (itertools.takewhile, itertools.dropwhile, itertools.groupby)),
 }
-_IMPURE_BUILTINS = {
-    "print",
-    "input",
-    "open",
-    "exec",
-    "eval",
-    "setattr",
-    "delattr",
-    "id",
-    "hash",
-    "str",
-    "repr",
-    "format",
-}
+_IMPURE_BUILTINS = {"print", "input", "open", "exec", "eval", "setattr", "delattr", "id", "hash"}
 _PURE_MODULES = {"builtins", "math", "cmath", "itertools", "numpy", "statistics", "fractions", "typing"}
-_PURE = {*map(id, (functools.partial, functools.reduce, copy.copy, copy.deepcopy, dataclasses.replace))}
+_PURE = {*map(id, (functools.partial, functools.reduce, copy.copy, copy.deepcopy))}
 _LOGGING = {"logging", "warnings", "_warnings", "pprint"}
 _IMMUTABLE = (str, bytes, tuple, frozenset, range, slice, int, float, complex, np.generic, np.dtype, np.ufunc, Array)
 _READING = {"get", "keys", "values", "items", "index", "count", "copy"}
@@ -72,6 +58,13 @@ def check_readable(*values: Any) -> None:
     """Refuse to read a list whose earlier items a staged loop has hidden."""
     if state.hidden and any(id(value) in state.hidden for value in values):
         refuse("it reads a list that the loop appends to")
+
+
+def check_text(value: Any) -> None:
+    """Refuse to make text of a traced value, if Python's own loop may have known that."""
+    is_optional = state.journal is not None and state.journal.optional
+    if is_optional and reaches(value, lambda x: sequences.is_traced(x) if isinstance(x, Array | TensorLike) else None):
+        refuse("it makes text of a value that differs from turn to turn")
 
 
 def check_key(container: Any, key: Any) -> None:
@@ -138,9 +131,10 @@ def check(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], numpy: b
     if any(isinstance(each, Iterator) and not journal.is_new(each) for each in args):
         side_effect(f"giving an iterator to {name}")
     # As anywhere in a trace, text is made once.
-    is_text = is_logging(function) or any(function is each for each in (str, repr, format))
-    if is_text and (numpy or not journal.optional):
+    if is_logging(function) and (numpy or not journal.optional):
         return
+    if isinstance(owner, str) or any(function is each for each in (str, repr, format)):
+        check_text((args, kwargs))
     asks_type = journal.optional and not numpy and any(function is each for each in (isinstance, type, hasattr))
     if asks_type and isinstance(args[0], TensorLike) and not args[0].ndim:
         refuse("it asks what kind of scalar a value is")

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import enum
 import functools
+import gc
 import os
 import sys
 import sysconfig
-from collections.abc import Callable
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Iterable
+from types import FunctionType, ModuleType
 from typing import Any
 
 _PLAIN = {bool, int, float, complex, str, bytes, type(None), range, slice, type, ModuleType}
-_MAX_DEPTH = 4
+_MAX_SEARCHED = 200  # Objects.
 
 
 class Origin(enum.Enum):
@@ -28,9 +29,9 @@ class Origin(enum.Enum):
 def origin_of(value: Any) -> Origin:
     """Return the origin of a function or a class, or else of an object's class."""
     if type(value) is FunctionType:
-        return _origin(str(value.__globals__.get("__name__")), value.__code__.co_filename)
+        return origin_in(str(value.__globals__.get("__name__")), value.__code__.co_filename)
     name = module_of(value)
-    return _origin(name, getattr(sys.modules.get(name), "__file__", None) or "")
+    return origin_in(name, getattr(sys.modules.get(name), "__file__", None) or "")
 
 
 def module_of(value: Any) -> str:
@@ -46,7 +47,8 @@ def module_of(value: Any) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _origin(module: str, path: str) -> Origin:
+def origin_in(module: str, path: str) -> Origin:
+    """Return the origin of the code in a module."""
     package = module.partition(".")[0]
     if package == "eagercy":
         return Origin.OWN
@@ -58,30 +60,31 @@ def _origin(module: str, path: str) -> Origin:
     return Origin.OPAQUE if package == "pandas" or (is_standard and package in sys.stdlib_module_names) else Origin.USER
 
 
-def reaches(value: Any, is_wanted: Callable[[Any], bool | None], depth: int = _MAX_DEPTH) -> bool:
-    """Return whether a value, or one that it holds or closes over, is wanted. None says to look inside."""
-    if type(value) in _PLAIN:
-        return False
-    if (answer := is_wanted(value)) is not None or not depth:
-        return bool(answer)
-    parts: Any
+def reaches(value: Any, is_wanted: Callable[[Any], bool | None]) -> bool:
+    """Return whether a value, or one that it holds or closes over, is wanted. None says to look inside.
+
+    The search is short, nearest first. What it misses is an error when it is converted, and never a lost gradient.
+    """
+    pending, seen = [value], set[int]()
+    for item in pending:
+        if type(item) in _PLAIN or id(item) in seen:
+            continue
+        if answer := is_wanted(item):
+            return True
+        if answer is None and len(seen) < _MAX_SEARCHED:
+            seen.add(id(item))
+            pending += _parts(item)
+    return False
+
+
+def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, list | tuple):
-        parts = () if set(map(type, value)) <= _PLAIN else value
-    elif isinstance(value, dict):
-        parts = value.values()
-    elif type(value) is FunctionType:
-        parts = [*(value.__defaults__ or ()), *filter(None, map(_contents, value.__closure__ or ()))]
-    elif type(value) is MethodType:
-        parts = (value.__self__,)
-    elif type(value) is functools.partial:
-        parts = (value.func, *value.args, *value.keywords.values())
-    else:
-        parts = () if isinstance(value, type) else getattr(value, "__dict__", {}).values()
-    return any(reaches(part, is_wanted, depth - 1) for part in parts)
-
-
-def _contents(cell: Any) -> tuple[Any] | None:
-    try:
-        return (cell.cell_contents,)
-    except ValueError:
-        return None
+        return () if set(map(type, value)) <= _PLAIN else value
+    if isinstance(value, dict):
+        return value.values()
+    if type(value) is FunctionType:
+        cells = (each for cell in value.__closure__ or () for each in gc.get_referents(cell))
+        return [*(value.__defaults__ or ()), *cells]
+    if isinstance(value, type | ModuleType) or type(value).__module__.startswith("pandas"):
+        return ()
+    return gc.get_referents(value)

@@ -6,6 +6,7 @@ While a branch or a loop's body is traced, this also tells the journal what chan
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import operator
@@ -28,7 +29,9 @@ from eagercy._rewrite.syntax import rewrite
 from eagercy.errors import _BadTypeError
 
 Function = Callable[..., Any]
+_MISSING: Any = dataclasses.MISSING
 _FOLLOWED = (Origin.USER, Origin.LIBRARY)
+_GETTERS = {property: "fget", functools.cached_property: "func"}
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _PLAIN_SETTERS: tuple[Any, ...] = (object.__setattr__, ModuleType.__setattr__, SimpleNamespace.__setattr__)
 
@@ -90,7 +93,7 @@ class Runtime(ControlFlow):
         kind = type(function)
         if kind is FunctionType:
             origin = origin_of(function)
-            if origin is Origin.USER:
+            if origin is Origin.USER or function is dataclasses.replace:
                 return self.followed(function)
             return functools.partial(self.call_own if origin is Origin.OWN else self.call_library, function)
         if kind is MethodType and type(function.__func__) is FunctionType:
@@ -125,9 +128,25 @@ class Runtime(ControlFlow):
             initialise = type(new(instance)).__init__
             if type(initialise) is not FunctionType:
                 initialise(instance, *args, **kwargs)
+            elif dataclasses.is_dataclass(cls) and hasattr(instance, "__dict__"):
+                self._initialise_dataclass(instance, args, kwargs)
             else:
                 self.callee(initialise)(instance, *args, **kwargs)
         return instance
+
+    def _initialise_dataclass(self, instance: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        """Follow the factories and the `__post_init__`, which an `__init__` that has no source calls."""
+        initialise, fields = self.callee(type(instance).__init__), dataclasses.fields(instance)
+        if type(initialise) is not FunctionType:
+            factories = {f.name: f.default_factory for f in fields if f.init and f.default_factory is not _MISSING}
+            given = inspect.signature(type(instance).__init__).bind_partial(instance, *args, **kwargs).arguments
+            kwargs = {name: self.callee(make)() for name, make in factories.items() if name not in given} | kwargs
+            if method := special_method(instance, "__post_init__"):
+                vars(instance)["__post_init__"] = MethodType(self.callee(method), instance)
+        try:
+            initialise(instance, *args, **kwargs)
+        finally:
+            vars(instance).pop("__post_init__", None)
 
     def call_unread(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Call a Python function that has no source, such as the `__init__` that a dataclass is given."""
@@ -138,7 +157,7 @@ class Runtime(ControlFlow):
     def call_library(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         """Call a library's Python function, which is followed if it is handed a tensor."""
         if origin_of(function) is Origin.LIBRARY and (
-            state.journal is not None or reaches((*args, *kwargs.values()), _is_value)
+            state.journal is not None or reaches((*args, *kwargs.values(), function), _is_value)
         ):
             return self.followed(function)(*args, **kwargs)
         return self.call_opaque(function, *args, **kwargs)
@@ -146,7 +165,7 @@ class Runtime(ControlFlow):
     def call_opaque(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Call code that is not rewritten."""
         if effects.calls_back(function):
-            args, kwargs = self.with_callbacks(self.callee, args, kwargs)
+            args, kwargs = self.with_callbacks(self.callee, args, kwargs, classes=True)
         return effects.call(function, args, kwargs, self.numpy)
 
     def call_own(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -167,11 +186,11 @@ class Runtime(ControlFlow):
         return call
 
     @staticmethod
-    def with_callbacks(wrap: Function, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        """Return arguments with `wrap(f)` for each function among them."""
+    def with_callbacks(wrap: Function, args: Any, kwargs: Any, classes: bool = False) -> tuple[Any, Any]:
+        """Return arguments with `wrap(f)` for each function among them, and if `classes` for each class."""
 
         def wrapped(value: Any) -> Any:
-            return wrap(value) if callable(value) and not isinstance(value, type) else value
+            return wrap(value) if callable(value) and (classes or not isinstance(value, type)) else value
 
         return tuple(map(wrapped, args)), {name: wrapped(value) for name, value in kwargs.items()}
 
@@ -182,6 +201,11 @@ class Runtime(ControlFlow):
         # A program that went on without the value would give another result than NumPy's.
         if self.numpy and isinstance(error, _BadTypeError) and self.stages:
             raise error
+
+    def formatted(self, value: Any) -> Any:
+        """Return a value of an f-string."""
+        effects.check_text(value)
+        return value
 
     def trying(self) -> None:
         """Start a `try` that has an `except`."""
@@ -206,6 +230,8 @@ class Runtime(ControlFlow):
             if integers.is_traced_int(a) or integers.is_traced_int(b):
                 return integers.operate(op, a, b)
             effects.check_readable(a, b)
+            if type(a) is str:
+                effects.check_text(b)
             if op in IN_PLACE and not isinstance(a, Array) and hasattr(type(a), f"__{op.__name__}__"):
                 self.will_change(a, f"changing a {type(a).__name__} in place")
         result = op(a, b)
@@ -230,6 +256,11 @@ class Runtime(ControlFlow):
             return integers.operate(operator.sub, 0, a)
         method = special_method(a, f"__{op.__name__}__")
         return op(a) if method is None else self.callee(method)(a)
+
+    def iterated(self, value: Any) -> Any:
+        """Return what a `for` or a comprehension runs over."""
+        method = special_method(value, "__iter__")
+        return value if method is None or isinstance(value, Iterator) else self.callee(method)(value)
 
     def will_change(self, container: Any, what: str) -> None:
         """Hear of a change to an object that the journal cannot undo."""
@@ -286,7 +317,11 @@ class Runtime(ControlFlow):
 
     def get_attribute(self, owner: Any, name: str) -> Any:
         """Return an attribute."""
-        if (member := _properties(type(owner)).get(name)) is not None:
+        member = _properties(type(owner)).get(name)
+        if type(member) is functools.cached_property and name not in vars(owner):
+            value = self.callee(member.func)(owner)
+            return value if state.journal is not None else vars(owner).setdefault(name, value)
+        if type(member) is property:
             try:
                 return self.callee(member.fget)(owner)
             except AttributeError:
@@ -296,7 +331,7 @@ class Runtime(ControlFlow):
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         """Assign an attribute."""
-        if (member := _properties(type(owner)).get(name)) is not None and member.fset is not None:
+        if type(member := _properties(type(owner)).get(name)) is property and member.fset is not None:
             self.callee(member.fset)(owner, value)
             return
         if self.stages and not isinstance(owner, Array):
@@ -313,10 +348,13 @@ class Runtime(ControlFlow):
 def _followed_properties(kind: type) -> dict[str, Any]:
     """Return a class's properties that are Python code to follow."""
     members = {name: member for base in kind.__mro__[::-1] for name, member in vars(base).items()}
+    getters = {
+        name: getattr(member, _GETTERS[type(member)]) for name, member in members.items() if type(member) in _GETTERS
+    }
     return {
-        name: member
-        for name, member in members.items()
-        if type(member) is property and type(member.fget) is FunctionType and origin_of(member.fget) in _FOLLOWED
+        name: members[name]
+        for name, get in getters.items()
+        if type(get) is FunctionType and origin_of(get) in _FOLLOWED
     }
 
 

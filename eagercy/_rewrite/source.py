@@ -26,8 +26,15 @@ class NoSource(Exception):
 class Definition:
     """A function's tree, as a plain `def`, and the name of the class that its private names belong to."""
 
-    def __init__(self, node: ast.FunctionDef | ast.Lambda, class_name: str | None, code: CodeType) -> None:
-        self.node, self.class_name, self.code = node, class_name, code
+    def __init__(
+        self, node: ast.FunctionDef | ast.Lambda, class_name: str | None, code: CodeType, namespace: dict[str, Any]
+    ) -> None:
+        self.node, self.class_name, self.code, self.namespace = node, class_name, code, namespace
+
+    def is_builtin(self, name: str) -> bool:
+        """Return whether no variable hides a builtin."""
+        variables = (*self.code.co_varnames, *self.code.co_cellvars, *self.code.co_freevars)
+        return name not in variables and name not in self.namespace
 
     def mangled(self, name: str) -> str:
         """Return a name as the compiler spells it."""
@@ -94,7 +101,7 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
     if not text:
         raise NoSource(f"it was defined in {code.co_filename}, whose source cannot be read")
     for node, class_name in _functions_in(text).get((code.co_name, code.co_firstlineno), ()):
-        definition = Definition(node, class_name, code)
+        definition = Definition(node, class_name, code, namespace)
         # pytest compiles `assert` in its own way.
         if "@pytest_ar" in namespace and any(isinstance(each, ast.Assert) for each in ast.walk(node)):
             return definition

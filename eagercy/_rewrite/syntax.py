@@ -39,8 +39,9 @@ _OPERATORS: dict[type, str] = {
     ast.Invert: "invert",
 }
 _SEES_LOCALS = {"locals", "vars", "dir", "eval", "exec", "breakpoint"}
+_REPORTING = {"print", "debug", "info", "warning"}
 _PLACEHOLDER = "\0eagercy "
-_ITEM = "<item>"
+_ITEM, _TOTAL = "<item>", "<total>"
 
 
 def rewrite(definition: Definition, runtime: Any, stages: bool) -> CodeType:
@@ -147,6 +148,13 @@ class _Rewriter(ast.NodeTransformer):
             self.visit_Attribute(target, "updated_members")
         return node
 
+    def visit_For(self, node: Any) -> Any:
+        self.generic_visit(node)
+        node.iter = self.call(node.iter, "iterated", node.iter)
+        return node
+
+    visit_comprehension = visit_For
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         return node if node.value is None else self.visit(_at(node, ast.Assign([node.target], node.value)))
 
@@ -162,7 +170,7 @@ class _StagingRewriter(_Rewriter):
         nodes = list(own_nodes(tree.body))
         self._first = [each.arg for each in (*tree.args.posonlyargs, *tree.args.args)][:1]
         self._globals, nonlocals = declared(nodes, ast.Global), declared(nodes, ast.Nonlocal)
-        self._count = 0
+        self._count, self._reported = 0, set[ast.AST]()  # The parts of f-strings that are only printed.
         # A block that yields, or that looks at its frame, would not mean the same in a function of its own.
         self._moves_blocks = can_lower(tree.body) and not any(
             isinstance(node, ast.Yield | ast.YieldFrom) or _sees_locals(node) for node in nodes
@@ -264,11 +272,12 @@ class _StagingRewriter(_Rewriter):
 
     def visit_For(self, node: ast.For) -> Any:
         if not self._moves_blocks:
-            return self.generic_visit(node)
+            return super().visit_For(node)
         assigned = bound([node.target, *node.body]) - self._globals
         start = _at(node.target, ast.Assign([node.target], load(_ITEM)))
         block = self._define(node, [start, *node.body], assigned, _ITEM)
-        return self._statement(node, "for_", [block], self._iterable(node.iter), *self._loop_arguments(node, assigned))
+        source = self.call(node.iter, "iterated", self._iterable(node.iter))
+        return self._statement(node, "for_", [block], source, *self._loop_arguments(node, assigned))
 
     def _iterable(self, node: ast.expr) -> Any:
         """Rewrite what a `for` runs over, so that the runtime can see into `range`, `zip` and their like."""
@@ -325,16 +334,57 @@ class _StagingRewriter(_Rewriter):
         node.exc = node.exc and self.call(node, "raising", node.exc)
         return node
 
+    def _is_like_loop(self, node: ast.AST) -> bool:
+        """Return whether a node is a comprehension that means the same with a function for each turn."""
+        if not isinstance(node, ast.ListComp | ast.GeneratorExp) or not self._can_delay(node):
+            return False
+        # What is evaluated later sees the last value of the comprehension's variable.
+        summed = {id(each.args[0]) for each in ast.walk(node) if _is_call_of(each, {"sum"}) and each.args}  # type: ignore[attr-defined]
+        later = (each for each in ast.walk(node) if isinstance(each, ast.Lambda | ast.GeneratorExp))
+        return all(each is node or id(each) in summed for each in later)
+
+    def _turn(self, loop: ast.comprehension, value: ast.expr, *first: str) -> list[Any]:
+        """Return the function from an item to a value, and what the loop runs over."""
+        once = ast.comprehension(loop.target, ast.Tuple([load(_ITEM)], ast.Load()), [], 0)
+        body = ast.Subscript(ast.ListComp(value, [once]), ast.Constant(0), ast.Load())
+        source = self.call(loop.iter, "iterated", self._iterable(loop.iter))
+        return [_at(value, ast.Lambda(parameters(*first, _ITEM), body)), source]
+
+    def _sum(self, item: ast.expr, loops: list[ast.comprehension], total: ast.expr) -> Any:
+        if not loops:
+            return self.binary(item, operator.add, total, self.visit(item))
+        step = self._sum(item, loops[1:], load(_TOTAL))
+        for test in loops[0].ifs[::-1]:
+            sides = (ast.Lambda(parameters(), side) for side in (step, load(_TOTAL)))
+            step = self.call(test, "choose", self.visit(self._test(test)), *sides)
+        return self.call(item, "fold", *self._turn(loops[0], step, _TOTAL), total)
+
+    def visit_ListComp(self, node: ast.ListComp) -> Any:
+        if len(node.generators) > 1 or node.generators[0].ifs or not self._is_like_loop(node):
+            return self.visit_List(node)
+        return self.call(node, "collect", *self._turn(node.generators[0], self.visit(node.elt)))
+
     def visit_Call(self, node: ast.Call) -> Any:
+        only: Any = node.args[0] if len(node.args) == 1 and not node.keywords else None
+        if _is_call_of(node, {"sum"}) and self._is_like_loop(only) and self.definition.is_builtin("sum"):
+            return self._sum(only.elt, only.generators, ast.Constant(0))
         if _is_call_of(node, {"super"}) and not node.args and "__class__" in self.definition.code.co_freevars:
             node.args = list(map(load, ["__class__", *self._first]))
+        if (getattr(node.func, "id", None) or getattr(node.func, "attr", None)) in _REPORTING:
+            self._reported.update(part for each in node.args if isinstance(each, ast.JoinedStr) for part in each.values)
         return super().visit_Call(node)
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
+        self.generic_visit(node)
+        if node not in self._reported:
+            node.value = self.call(node.value, "formatted", node.value)
+        return node
 
     def visit_List(self, node: Any) -> Any:
         self.generic_visit(node)
         return self.call(node, "new", node) if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) else node
 
-    visit_Dict = visit_Set = visit_ListComp = visit_DictComp = visit_SetComp = visit_GeneratorExp = visit_List
+    visit_Dict = visit_Set = visit_DictComp = visit_SetComp = visit_GeneratorExp = visit_List
 
 
 class _Truth(ast.expr):

@@ -159,6 +159,20 @@ def moving_windows(p):
     return x.sum()
 
 
+@long
+def comprehensions(p):
+    data = np.linspace(0, 1, 150)
+    curve = np.array([math.exp(-p[0] * x) if x > p[1] / 3.1 else i * p[1] for i, x in enumerate(data)])
+    pairs = sum(curve[i] * curve[j] for i in range(30) for j in range(i) if curve[j] > 0.11 if i != 7)
+    return curve.mean() + pairs + sum([sum(x * y for y in p) for x in data])
+
+
+@case
+def late_binding(p):
+    functions, sum = [lambda: i for i in range(3)], np.prod  # noqa: B023
+    return functions[0]() * sum([x for x in p])  # noqa: C416
+
+
 @case
 def appends_what_it_then_writes(p):
     y, ys = p.copy(), []

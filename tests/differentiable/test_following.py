@@ -1,12 +1,14 @@
 """What `differentiable` follows, and the errors for what it cannot."""
 
 import cmath
+import dataclasses
 import functools
 import importlib.util
 import linecache
 import logging
 import math
 import pickle
+import statistics
 import struct
 import threading
 import traceback
@@ -344,3 +346,63 @@ def test_statsmodels_likelihoods_give_their_scores(name):
         value, gradient = function(params)
         assert_allclose(value, model.loglike(params))
         assert_allclose(gradient, model.score(params))
+
+
+@dataclasses.dataclass(frozen=True)
+class Material:
+    stiffness: float
+    loads: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(2))
+
+    def __post_init__(self):
+        self.loads[0] = math.exp(self.stiffness)
+
+    @functools.cached_property
+    def speed(self):
+        return math.sqrt(self.stiffness)
+
+    def __iter__(self):
+        for load in self.loads:
+            yield math.sin(load)
+
+
+def uses_a_dataclass(p):
+    softer = dataclasses.replace(Material(p[0]), stiffness=p[1])
+    return softer.speed + sum(x for x in Material(p[2]))
+
+
+def uses_iterators(p):
+    values = np.fromiter(map(float, p), float) + [i * x for (i,), x in np.ndenumerate(p)]
+    return functools.reduce(math.hypot, values) + statistics.fmean(p) * statistics.stdev(values)
+
+
+def memoises_a_closure(p):
+    @functools.cache
+    def term(n):
+        return p[0] if n < 2 else math.sin(term(n - 1)) + p[1] * term(n - 2)
+
+    return term(40)
+
+
+def multiplies_a_table(p):
+    return (pd.DataFrame(DATA) @ p).sum() + (pd.Series(P) * p).mean()
+
+
+@pytest.mark.parametrize("way", ["eager", "traced"])
+@pytest.mark.parametrize("function", [uses_a_dataclass, uses_iterators, memoises_a_closure, multiplies_a_table])
+def test_the_standard_library_and_pandas(function, way):
+    check(function, P, way=way)
+
+
+def test_scipys_integrators():
+    def decay(y, t, rate):
+        return [-rate * y[0], math.sin(t * y[0])]
+
+    def f(p):
+        tight, times = {"rtol": 1e-11, "atol": 1e-11}, np.linspace(0, 1, 3)
+        path = scipy.integrate.odeint(decay, [p[0], 0], times, (p[1],), **tight)
+        end = scipy.integrate.solve_ivp(lambda t, y: -p[2] * y, (0, 0.2), [1.0], **tight).y[0, -1]
+        return scipy.integrate.simpson(path[:, 1], x=times) + end
+
+    check(f, P)
+    with pytest.raises(LookupError, match=r"only eagerly.*eagercy\.odeint"):
+        ec.function(ec.differentiable(f))(P)

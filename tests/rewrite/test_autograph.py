@@ -348,7 +348,11 @@ def asks_for_types(x, log):
 
 def formats(x, log):
     for i in range(300):
-        x = x + len(f"{i}") + len("%s" % i)  # noqa: UP031
+        x = x + {"w7": 1.0}.get(f"w{i}", 0.0)
+    for i in range(300):
+        x = x + len("%s" % (i,))  # noqa: UP031
+    for i in range(300):
+        x = x + len(str(i))
     return x
 
 

@@ -129,6 +129,12 @@ cdef class Shortcuts:
         """Return the same for an augmented assignment."""
         return self.runtime.updated_members(owner)
 
+    def iterated(self, value, /):
+        """Return what a `for` or a comprehension runs over."""
+        if type(value) is range or type(value) is list or type(value) is ndarray:
+            return value
+        return self.runtime.iterated(value)
+
     def caught(self):
         """Start an `except` block."""
         self.runtime.caught()
