@@ -27,6 +27,15 @@ def _target() -> Any:
     return binding.Target.from_triple(binding.get_process_triple())
 
 
+@functools.cache
+def _passes() -> Any:
+    """Return the one pass manager. llvmlite never frees one, and runs it for one thread at a time."""
+    passes = binding.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    return passes
+
+
 def _machine(level: int) -> Any:
     """Return a new description of the CPU. The code keeps to the baseline where our kernels are told to."""
     if simd_level() == "baseline":
@@ -45,13 +54,8 @@ def load(text: str, quickly: bool) -> tuple[int, Any]:
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        with (
-            binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2)) as pipeline,
-            binding.create_new_module_pass_manager() as passes,
-        ):
-            for name in _PASSES:
-                getattr(passes, f"add_{name}_pass")()
-            passes.run(module, pipeline)
+        with binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2)) as pipeline:
+            _passes().run(module, pipeline)
         code = machine.emit_object(module)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
