@@ -13,7 +13,12 @@ class UnknownRankError(ValueError):
 
 
 class TensorShape(tuple[Any, ...]):
-    """A tuple of sizes. While tracing, a size may be None, and `TensorShape(None)` has an unknown rank."""
+    """A tuple of sizes. While tracing, a size may be None, and `TensorShape(None)` has an unknown rank.
+
+    >>> shape = ec.TensorShape([None, 3])
+    >>> shape.rank, shape.is_compatible_with([8, 3])
+    (2, True)
+    """
 
     __slots__ = ()
 

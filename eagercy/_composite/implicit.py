@@ -204,6 +204,11 @@ def custom_root(
         tangent_solve: `tangent_solve(g, y)` returns the `x` for which `g(x) = y`. The linear function `g` is the
             derivative of `f` at the root, or its transpose. By default its matrix is built, and solved directly.
         has_aux: `solve` returns `(root, aux)`, and so does this.
+
+    >>> def root(a):
+    ...     return ec.custom_root(lambda x: x * x - a, 1.0, lambda f, guess: np.sqrt(a.item()))
+    >>> ec.grad(root)(4.0).item()
+    0.25
     """
     _check_callables(f=f, solve=solve, tangent_solve=solve if tangent_solve is None else tangent_solve)
     unknowns, later = Unknowns("custom_root", initial_guess, f), _for_later(f)

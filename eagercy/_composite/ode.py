@@ -239,6 +239,9 @@ def odeint(
         atol: The absolute tolerance of each step.
         mxstep: The most steps to try between two of the times.
         hmax: The largest step.
+
+    >>> ec.odeint(lambda y, t: -y, np.float64(1), np.array([0.0, 1.0])).numpy().round(4)
+    array([1.    , 0.3679])
     """
     if not callable(func):
         raise TypeError(f"func must be callable, not {func!r:.80}")

@@ -97,6 +97,10 @@ def cond(
     """Return `true_fn()` if the scalar `pred` is true, and else `false_fn()`. Only that branch's ops run.
 
     In a traced function both are traced, and their results must be nested alike and have the same dtypes.
+
+    >>> x = ec.constant(-3.0)
+    >>> ec.cond(x > 0, lambda: x, lambda: x * x).item()
+    9.0
     """
     if not callable(true_fn) or not callable(false_fn):
         raise TypeError(f"true_fn and false_fn must be callable, not {true_fn!r:.80} and {false_fn!r:.80}")
@@ -188,6 +192,10 @@ def while_loop(
 
     It returns the last values, nested like `loop_vars`. In a trace they must keep their dtypes, and a size is unknown
     if `body` changes it or `shape_invariants` gives None. The two tuning arguments change nothing.
+
+    >>> n, x = ec.while_loop(lambda n, x: x > 1, lambda n, x: (n + 1, x / 2), (0, 8.0))
+    >>> n.item(), x.item()
+    (3, 1.0)
     """
     _check_callable(cond=cond, body=body)
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
@@ -355,6 +363,9 @@ def scan(
 
     Both may be nested. Without an `initializer`, the first row is the first state. `reverse` starts at the last row.
     A `TensorArray` in the state is not stacked: the result has its last value.
+
+    >>> ec.scan(lambda total, x: total + x, ec.constant([1, 2, 3])).tolist()
+    [1, 3, 6]
     """
     _check_callable(fn=fn)
     (elems,) = to_arguments([elems])
@@ -390,6 +401,9 @@ def foldl(
     """Return the last value of `state = fn(state, row)`, for the rows along the first axis of `elems`.
 
     Both may be nested. Without an `initializer`, the first row is the first state. Unlike `scan`, it keeps no states.
+
+    >>> ec.foldl(lambda number, digit: 10 * number + digit, ec.constant([1, 2, 3])).item()
+    123
     """
     return _fold("Foldl", fn, elems, initializer, back_prop, reverse=False)
 
@@ -453,6 +467,9 @@ def map_fn(
     """Return `fn(row)`, stacked, for the rows along the first axis of `elems`. Both may be nested.
 
     `fn_output_signature`, or `dtype`, is optional. It gives dtypes or specs that the result must have.
+
+    >>> ec.map_fn(lambda row: row[0] * row[1], ec.constant([[1, 2], [3, 4]])).tolist()
+    [2, 12]
     """
     _check_callable(fn=fn)
     (elems,) = to_arguments([elems])

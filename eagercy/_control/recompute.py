@@ -139,6 +139,10 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
     Arguments, variables and tensors that it closes over all get gradients, of any order. The second run sees the
     variables' values and the random draws of the first, and assigns nothing. If it gives another result, or uses
     other tensors, that is an error. While a forward accumulator is open, `f` runs once, as if it were not decorated.
+
+    >>> block = ec.recompute_grad(lambda x: ec.square(ec.square(x)))
+    >>> ec.grad(block)(2.0).item()
+    32.0
     """
     if not callable(f):
         raise TypeError(f"recompute_grad decorates a callable, not {f!r:.80}")

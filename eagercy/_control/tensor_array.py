@@ -38,6 +38,10 @@ class TensorArray(Composite):
             is known.
 
     `handle` and `flow` must be None, and the other arguments change nothing.
+
+    >>> array = ec.TensorArray(ec.float32, size=2)
+    >>> array.write(0, 1.0).write(1, 5.0).stack().tolist()
+    [1.0, 5.0]
     """
 
     def __init__(

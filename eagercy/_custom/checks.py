@@ -254,6 +254,8 @@ def check_gradients(
         modes: `"reverse"`, `"forward"` or both.
         rtol: The relative tolerance, beyond the estimated error of the differences. It follows the dtypes by default.
         atol: An absolute tolerance on top of that. By default there is none, so the units do not matter.
+
+    >>> ec.check_gradients(lambda x: x * ec.sin(x), [np.array([0.5, 2.0])], order=2)
     """
     wanted = [modes] if isinstance(modes, str) else list(modes)
     if not wanted or not set(wanted) <= _MODES.keys():

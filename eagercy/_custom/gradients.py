@@ -15,6 +15,13 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     `rule(*output_grads)` takes one gradient per tensor of the flattened result, and returns one per argument, nested as
     the arguments are. If `f` reads trainable variables, `rule` must take the keyword `variables`, and returns
     `(argument_gradients, variable_gradients)`. Forward mode and higher orders come from the same rule.
+
+    >>> @ec.custom_gradient
+    ... def rounded(x):
+    ...     return ec.round(x), lambda g: g
+    >>> value, slope = ec.value_and_grad(rounded)(2.3)
+    >>> value.item(), slope.item()
+    (2.0, 1.0)
     """
     if f is None:
         return custom_gradient

@@ -1,8 +1,10 @@
 """`custom_op`: an op from a callable on tensors or arrays or from compiled code, and the methods that give it rules."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from eagercy._custom.c_functions import find_c_function
 from eagercy._custom.c_pickles import portable
@@ -19,6 +21,17 @@ from eagercy._ext.foreign.custom_op import CallableKernel, CustomOp, declare_out
 from eagercy._ext.foreign.ufunc_kernel import MOST_OPERANDS
 from eagercy._ext.value.tensor import add_member
 from eagercy._graph.inference import broadcast
+
+if TYPE_CHECKING:
+    from eagercy._ext.value.tensor import Tensor
+    from eagercy._transforms.types import Leaf
+
+    class _Decorator(Protocol):
+        @overload
+        def __call__(self, function: Callable[..., Leaf], /) -> CustomOp[Tensor]: ...
+        @overload
+        def __call__(self, function: object, /) -> CustomOp: ...
+
 
 _Function = Callable[..., Any]
 _F = TypeVar("_F", bound=_Function)
@@ -74,6 +87,15 @@ def _build(
 
 @overload
 def custom_op(
+    function: Callable[..., Leaf],
+    *,
+    name: str | None = None,
+    numpy: bool = False,
+    stateful: bool = False,
+    infer: _Function | None = None,
+) -> CustomOp[Tensor]: ...
+@overload
+def custom_op(
     function: Any,
     *,
     name: str | None = None,
@@ -94,7 +116,7 @@ def custom_op(
     saves: bool = False,
     signature: str | None = None,
     types: str | None = None,
-) -> Callable[[Any], CustomOp]: ...
+) -> _Decorator: ...
 def custom_op(
     function: Any = None,
     *,
@@ -123,6 +145,13 @@ def custom_op(
         saves: Whether the callable returns `(result, anything)`. The rules get that object as the keyword `saved`.
         signature: The core dimensions of a loop, such as `"(n),()->(n)"`. Without them the loop is elementwise.
         types: With these, such as `"dd->d"`, `function` points to a loop that has the signature of NumPy's.
+
+    >>> cube_root = ec.custom_op(lambda x: np.cbrt(x), numpy=True, name="CubeRoot")
+    >>> @cube_root.defgrad
+    ... def rule(g, out, x):
+    ...     return g / (3 * out**2)
+    >>> round(ec.grad(cube_root)(8.0).item(), 4)
+    0.0833
     """
     options = dict(locals())
     if options.pop("function") is None:

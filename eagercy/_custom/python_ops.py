@@ -108,6 +108,11 @@ def py_func(func: Any = None, inp: Sequence[Any] | None = None, Tout: Any = None
     It is differentiable to any order and in both modes, also for the values that `func` closes over. An element of
     `inp` may be a nested structure; a list of plain numbers is one tensor. `Tout` is a dtype or a `TensorSpec`, or a
     structure of them, that the result must match; `[]` discards the result. Without `inp` this is a decorator.
+
+    >>> def activation(x):
+    ...     return x * x if x > 0 else -x
+    >>> ec.grad(lambda x: ec.py_func(activation, [x], ec.float32))(3.0).item()
+    6.0
     """
     return _run(EAGER_PY_FUNC, func, inp, Tout, name)
 
@@ -120,5 +125,8 @@ def numpy_func(
 
     The arguments are those of `py_func`. The op has no gradient: one that must cross it raises `LookupError`, unless
     `custom_gradient` supplies a rule. A traced function may drop or merge calls that are not `stateful`.
+
+    >>> ec.numpy_func(np.median, [ec.constant([1.0, 9.0, 2.0])], ec.float32).item()
+    2.0
     """
     return _run(PY_FUNC if stateful else PY_FUNC_STATELESS, func, inp, Tout, name)

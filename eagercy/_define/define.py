@@ -133,5 +133,9 @@ def register_op(
 
 @fast(EXECUTE)
 def execute(op_name: str, /, *inputs: Operand, name: str | None = None, **attrs: Any) -> Any:
-    """Run the op of this name. It returns a tensor, or a flat list of them if it has several outputs or a list."""
+    """Run the op of this name. It returns a tensor, or a flat list of them if it has several outputs or a list.
+
+    >>> ec.execute("MatMul", [[1.0, 2.0]], [[3.0, 4.0]], transpose_b=True).tolist()
+    [[11.0]]
+    """
     return op_def(op_name)(*inputs, name=name, **attrs)

@@ -14,6 +14,11 @@ class device(Scope):
 
     `device_name` is a full or partial name, whose open parts come from the enclosing scope, or a device. None undoes
     the enclosing scopes. With soft placement, a GPU or TPU that is missing means `CPU:0`.
+
+    >>> with ec.device("CPU:0"):
+    ...     x = ec.ones([2])
+    >>> x.device
+    '/job:localhost/replica:0/task:0/device:CPU:0'
     """
 
     def __init__(self, device_name: Any) -> None:

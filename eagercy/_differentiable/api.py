@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from eagercy._differentiable.runtime import EAGER, entry
 from eagercy._ndarray.replacements import register
 
+if TYPE_CHECKING:
+    from eagercy._ext.value.tensor import Tensor
+    from eagercy._transforms.types import Leaf, P, Transformed
 
+
+@overload
+def differentiable(fun: Callable[P, Leaf]) -> Transformed[P, Tensor]: ...
+@overload
+def differentiable(fun: Callable[P, object]) -> Transformed[P, Any]: ...
 def differentiable(fun: Callable[..., Any]) -> Callable[..., Any]:
     """Return `fun`, which is written for NumPy, as a function of tensors that every transform applies to.
 
     NumPy, SciPy, `math` and the builtins are followed through the source of `fun` and of the Python functions that it
     calls. Tensors among the arguments become arrays, and the arrays and numbers among the results become tensors. In a
     trace and under `vmap`, Python's control flow becomes ops. A call that cannot be followed raises `LookupError`.
+
+    >>> def model(rate):
+    ...     size = np.ones(3)
+    ...     for t in range(1, 3):
+    ...         size[t] = rate * size[t - 1]
+    ...     return size.sum()
+    >>> ec.grad(ec.differentiable(model))(np.float64(2)).item()
+    5.0
     """
     if not callable(fun):
         raise TypeError(f"differentiable takes a callable, not {fun!r:.80}")

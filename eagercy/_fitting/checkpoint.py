@@ -16,6 +16,10 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
 
     Of a module, an optimizer or any other object, the variables and generators are saved, each once. One that cannot
     be saved is an error.
+
+    >>> ec.save("run.safetensors", {"w": ec.Variable([1.0, 2.0]), "epoch": 3})
+    >>> ec.load("run.safetensors")["epoch"]
+    3
     """
     with Suspension(recording=True):
         checkpoint_format.write(os.fspath(path), *encode(tree))
@@ -26,6 +30,12 @@ def load(path: str | os.PathLike[str], into: Any = None) -> Any:
 
     `into` is a tree like the saved one, whose variables and generators get the saved values. If any is missing from
     the file or differs in shape or dtype, or the file has more of them below the top level, nothing is assigned.
+
+    >>> ec.save("weights.safetensors", {"w": ec.Variable([1.0, 2.0])})
+    >>> w = ec.Variable([0.0, 0.0])
+    >>> _ = ec.load("weights.safetensors", into={"w": w})
+    >>> w.tolist()
+    [1.0, 2.0]
     """
     path = os.fspath(path)
     contents = checkpoint_format.read(path)

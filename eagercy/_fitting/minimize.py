@@ -138,6 +138,10 @@ def minimize(
     Other `options` go to SciPy, whose bounds, constraints and callbacks see one flat vector in `nest.flatten` order.
 
     If a tracked value leaves for Python or NumPy, a difference must confirm the gradient, or this raises `LookupError`.
+
+    >>> result = ec.minimize(lambda p: (p["a"] - 2) ** 2 + (p["b"] + 1) ** 2, {"a": 0.0, "b": 0.0})
+    >>> round(result.x["a"].item(), 3), round(result.x["b"].item(), 3)
+    (2.0, -1.0)
     """
     optimize = require("scipy.optimize", "scipy")
     with Suspension(recording=True):

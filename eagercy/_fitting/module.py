@@ -16,6 +16,13 @@ class Module:
     """A base class whose instances find the variables among their attributes.
 
     The search goes through lists, tuples, mappings and other modules, in sorted order, and finds each variable once.
+
+    >>> class Line(ec.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.slope, self.intercept = ec.Variable(2.0), ec.Variable(1.0)
+    >>> len(Line().trainable_variables)
+    2
     """
 
     def __init__(self, name: str | None = None) -> None:

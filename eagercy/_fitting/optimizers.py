@@ -217,6 +217,11 @@ class SGD(Optimizer):
     """Gradient descent. Without momentum, a sparse gradient costs only as much as its rows.
 
     `learning_rate` is a number, a variable, or a schedule: a function of the number of steps taken.
+
+    >>> w = ec.Variable(1.0)
+    >>> ec.optimizers.SGD(learning_rate=0.25).apply([ec.constant(2.0)], [w])
+    >>> w.item()
+    0.5
     """
 
     def __init__(
@@ -238,6 +243,11 @@ class Adam(Optimizer):
 
     A sparse gradient gives the same step as its dense form. With `lazy`, it updates only its own rows, at a cost in
     proportion to them, and the other rows' averages do not decay.
+
+    >>> w = ec.Variable(1.0)
+    >>> ec.optimizers.Adam(learning_rate=0.1).apply([ec.constant(50.0)], [w])
+    >>> round(w.item(), 3)
+    0.9
     """
 
     _slot_names = ("mean", "square")

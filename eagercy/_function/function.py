@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from types import MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, overload
 
 from eagercy._base.locks import DeadlockFreeLock
 from eagercy._base.source import user_stack_level
@@ -25,6 +25,13 @@ from eagercy._function.concrete import ConcreteFunction
 from eagercy._function.ownership import Loan, lend
 from eagercy._function.relaxing import NeedsSizes, family_of, guarded, widened, with_specs
 from eagercy._graph.tracer import current_tracer
+
+if TYPE_CHECKING:
+    from eagercy._transforms.types import P, R
+
+    class _Decorator(Protocol):
+        def __call__(self, func: Callable[P, R], /) -> Function[P, R]: ...
+
 
 Spelling = tuple[int, list[str]]  # How many arguments a call gave by position, and which by keyword.
 MAX_TRACES = 128
@@ -277,6 +284,24 @@ def _calling(cache: Traces, action: Callable[[Traces], object]) -> Callable[[obj
     return callback
 
 
+@overload
+def function(
+    func: Callable[P, R],
+    input_signature: Sequence[Any] | None = None,
+    jit_compile: bool | None = None,
+    *,
+    autograph: bool = False,
+    reduce_retracing: bool = False,
+) -> Function[P, R]: ...
+@overload
+def function(
+    func: None = None,
+    input_signature: Sequence[Any] | None = None,
+    jit_compile: bool | None = None,
+    *,
+    autograph: bool = False,
+    reduce_retracing: bool = False,
+) -> _Decorator: ...
 def function(
     func: Callable[..., Any] | None = None,
     input_signature: Sequence[Any] | None = None,
@@ -299,6 +324,16 @@ def function(
             calls too. Long loops over a `range` then stay loops.
         reduce_retracing: Whether a size that differs between calls becomes unknown, so that one trace serves them all.
             A function whose Python code reads such a shape keeps one trace for each.
+
+    >>> @ec.function
+    ... def norm2(x):
+    ...     print("tracing")
+    ...     return ec.reduce_sum(x * x)
+    >>> norm2(ec.constant([3.0, 4.0])).item()
+    tracing
+    25.0
+    >>> norm2(ec.constant([1.0, 2.0])).item()
+    5.0
     """
     if input_signature is not None:
         if not isinstance(input_signature, list | tuple) or not all(

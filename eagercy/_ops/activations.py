@@ -91,7 +91,11 @@ LOGISTIC_LOSS = elementwise_op(
 
 @elementwise("Relu", "relu", "real", lambda out, x: lambda g: RELU_GRAD(g, out))
 def relu(features: Operand, name: str | None = None) -> Tensor:
-    """Return `maximum(features, 0)`. Its gradient at 0 is 0."""
+    """Return `maximum(features, 0)`. Its gradient at 0 is 0.
+
+    >>> ec.nn.relu([-1.0, 2.0]).tolist()
+    [0.0, 2.0]
+    """
 
 
 @elementwise("Relu6", "relu6", "real", lambda out, x: lambda g: RELU_GRAD(g, out * (6 - out)))

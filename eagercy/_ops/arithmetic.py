@@ -68,7 +68,11 @@ ADD_N = linear_op(
 
 @elementwise("Add", np.add, "numeric, string", lambda out, x, y: (1, 1))
 def add(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return `x + y`. Strings are joined."""
+    """Return `x + y`. Strings are joined.
+
+    >>> ec.add([1, 2], 10).tolist()
+    [11, 12]
+    """
 
 
 @elementwise("Sub", np.subtract, "numeric", lambda out, x, y: (1, -1))
@@ -78,7 +82,11 @@ def subtract(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 
 @elementwise("Mul", np.multiply, "numeric", lambda out, x, y: (y, x))
 def multiply(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return `x * y`."""
+    """Return `x * y`.
+
+    >>> ec.multiply([[1], [2]], [10, 20]).tolist()
+    [[10, 20], [20, 40]]
+    """
 
 
 @fast(REAL_DIV)
@@ -111,7 +119,11 @@ def negative(x: Operand, name: str | None = None) -> Tensor:
 
 @elementwise("Square", np.square, "numeric", lambda out, x: x + x)
 def square(x: Operand, name: str | None = None) -> Tensor:
-    """Return `x * x`."""
+    """Return `x * x`.
+
+    >>> ec.square([-2, 3]).tolist()
+    [4, 9]
+    """
 
 
 @elementwise("Reciprocal", np.reciprocal, "inexact", lambda out, x: -out * out)
@@ -163,7 +175,11 @@ def conj(x: Operand, name: str | None = None) -> Tensor:
 
 
 def add_n(inputs: Iterable[Operand], name: str | None = None) -> Tensor:
-    """Return the sum of one or more tensors of one shape."""
+    """Return the sum of one or more tensors of one shape.
+
+    >>> ec.add_n([ec.constant([1, 2]), ec.constant([3, 4]), ec.constant([5, 6])]).tolist()
+    [9, 12]
+    """
     return ADD_N(list(inputs))
 
 

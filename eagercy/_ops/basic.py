@@ -34,7 +34,13 @@ def is_tensor(x: object) -> bool:
 
 @fast(CONSTANT)
 def constant(value: Operand, dtype: DTypeLike = None, shape: Operand = None, name: str | None = None) -> Tensor:
-    """Return a tensor with a copy of `value`. With `shape`, a single element is repeated and more are reshaped."""
+    """Return a tensor with a copy of `value`. With `shape`, a single element is repeated and more are reshaped.
+
+    >>> print(ec.constant([1, 2]))
+    ec.Tensor([1 2], shape=(2,), dtype=int32)
+    >>> print(ec.constant(0.1, ec.float64))
+    ec.Tensor(0.1, shape=(), dtype=float64)
+    """
     if dtype is None and isinstance(value, float) and not hasattr(value, "dtype"):
         dtype = float  # A constant is explicit, and keeps no more digits than its dtype has.
     tensor = convert_to_tensor(value, dtype)
@@ -70,7 +76,14 @@ STOP_GRADIENT = define_op(
 
 @fast(IDENTITY)
 def identity(input: Operand, name: str | None = None) -> Tensor:
-    """Return a new tensor with the same value. `IndexedSlices` stay sparse."""
+    """Return a new tensor with the same value. `IndexedSlices` stay sparse.
+
+    >>> v = ec.Variable(1.0)
+    >>> before = ec.identity(v)
+    >>> _ = v.assign(2.0)
+    >>> before.item()
+    1.0
+    """
     if isinstance(input, SlicesBase):
         return type(input)(IDENTITY(input.values), input.indices, input.dense_shape)  # type: ignore[call-arg,return-value]
     return IDENTITY(input)
@@ -78,7 +91,11 @@ def identity(input: Operand, name: str | None = None) -> Tensor:
 
 @fast(STOP_GRADIENT)
 def stop_gradient(input: Operand, name: str | None = None) -> Tensor:
-    """Return the same value as a constant, which no derivative crosses."""
+    """Return the same value as a constant, which no derivative crosses.
+
+    >>> ec.grad(lambda x: x * ec.stop_gradient(x))(3.0).item()
+    3.0
+    """
     return STOP_GRADIENT(input)
 
 
@@ -124,7 +141,11 @@ set_weak_casts(WIDEN._prepare(), NARROW._prepare())
 
 
 def cast(x: Operand, dtype: DTypeLike, name: str | None = None) -> Tensor:
-    """Convert to a dtype. Floats truncate and saturate to integers, and complex values lose their imaginary part."""
+    """Convert to a dtype. Floats truncate and saturate to integers, and complex values lose their imaginary part.
+
+    >>> ec.cast([1.8, -1.8], ec.int32).tolist()
+    [1, -1]
+    """
     dtype = as_dtype(dtype)
     if type(x) is not Tensor:
         if isinstance(x, SlicesBase):
@@ -158,7 +179,11 @@ shape_of: Op = SHAPE._prepare(out_type="int64")
 
 
 def shape(input: Operand, out_type: DTypeLike = None, name: str | None = None) -> Tensor:
-    """Return the shape as an int32 vector, or as `out_type`."""
+    """Return the shape as an int32 vector, or as `out_type`.
+
+    >>> ec.shape(ec.ones([2, 3])).tolist()
+    [2, 3]
+    """
     return SHAPE(input) if out_type is None else SHAPE(input, out_type=out_type)
 
 
@@ -265,37 +290,65 @@ FILL = linear_op(
 
 
 def reshape(tensor: Operand, shape: Operand, name: str | None = None) -> Tensor:
-    """Return the same elements in another shape, one of whose sizes may be -1. Large tensors share their memory."""
+    """Return the same elements in another shape, one of whose sizes may be -1. Large tensors share their memory.
+
+    >>> ec.reshape(ec.range(6), [2, -1]).tolist()
+    [[0, 1, 2], [3, 4, 5]]
+    """
     return RESHAPE(tensor, shape)
 
 
 def expand_dims(input: Operand, axis: Operand, name: str | None = None) -> Tensor:
-    """Insert an axis of size 1."""
+    """Insert an axis of size 1.
+
+    >>> ec.expand_dims([1, 2], axis=-1).tolist()
+    [[1], [2]]
+    """
     return EXPAND_DIMS(input, axis)
 
 
 def broadcast_to(input: Operand, shape: Operand, name: str | None = None) -> Tensor:
-    """Repeat `input` along new leading axes and along its axes of size 1."""
+    """Repeat `input` along new leading axes and along its axes of size 1.
+
+    >>> ec.broadcast_to([1, 2], [2, 2]).tolist()
+    [[1, 2], [1, 2]]
+    """
     return BROADCAST_TO(input, shape)
 
 
 def fill(dims: Operand, value: Operand, name: str | None = None) -> Tensor:
-    """Return a tensor of shape `dims` whose every element is the scalar `value`."""
+    """Return a tensor of shape `dims` whose every element is the scalar `value`.
+
+    >>> ec.fill([2, 2], 7).tolist()
+    [[7, 7], [7, 7]]
+    """
     return FILL(dims, value)
 
 
 def zeros(shape: Operand, dtype: DTypeLike = DEFAULT_FLOAT, name: str | None = None) -> Tensor:
-    """Return a tensor of zeros, False or empty strings."""
+    """Return a tensor of zeros, False or empty strings.
+
+    >>> print(ec.zeros([3], ec.int32))
+    ec.Tensor([0 0 0], shape=(3,), dtype=int32)
+    """
     return FILL(shape, constant(b"" if as_dtype(dtype).name == "string" else 0, dtype))
 
 
 def ones(shape: Operand, dtype: DTypeLike = DEFAULT_FLOAT, name: str | None = None) -> Tensor:
-    """Return a tensor of ones."""
+    """Return a tensor of ones.
+
+    >>> print(ec.ones([3]))
+    ec.Tensor([1. 1. 1.], shape=(3,), dtype=float32)
+    """
     return FILL(shape, constant(1, as_dtype(dtype)))
 
 
 def zeros_like(input: Operand, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
-    """Return zeros in the shape of `input`, and by default its dtype."""
+    """Return zeros in the shape of `input`, and by default its dtype.
+
+    >>> ec.zeros_like([[5, 6]]).tolist()
+    [[0, 0]]
+    """
     input = convert_to_tensor(input)
     if dtype is None and weak.is_weak(input):
         return convert_to_tensor(0.0, dtype_hint=input.dtype)
@@ -303,7 +356,11 @@ def zeros_like(input: Operand, dtype: DTypeLike = None, name: str | None = None)
 
 
 def ones_like(input: Operand, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
-    """Return ones in the shape of `input`, and by default its dtype."""
+    """Return ones in the shape of `input`, and by default its dtype.
+
+    >>> ec.ones_like([[5, 6]]).tolist()
+    [[1, 1]]
+    """
     input = convert_to_tensor(input)
     if dtype is None and weak.is_weak(input):
         return convert_to_tensor(1.0, dtype_hint=input.dtype)
@@ -351,7 +408,11 @@ UNPACK: Any = linear_op(
 
 
 def stack(values: Operand, axis: int = 0, name: str | None = None) -> Tensor:
-    """Join tensors of one shape along a new axis."""
+    """Join tensors of one shape along a new axis.
+
+    >>> ec.stack([[1, 2], [3, 4]], axis=1).tolist()
+    [[1, 3], [2, 4]]
+    """
     if isinstance(values, list | tuple):
         return PACK(values, axis=axis) if values else constant([])
     if hasattr(values, "dtype") or not isinstance(values, Iterable):
@@ -360,7 +421,11 @@ def stack(values: Operand, axis: int = 0, name: str | None = None) -> Tensor:
 
 
 def unstack(value: Operand, num: int | None = None, axis: int = 0, name: str | None = None) -> list[Tensor]:
-    """Split a tensor into its slices along an axis. `num`, their number, is needed only if that size is unknown."""
+    """Split a tensor into its slices along an axis. `num`, their number, is needed only if that size is unknown.
+
+    >>> [row.tolist() for row in ec.unstack([[1, 2], [3, 4]])]
+    [[1, 2], [3, 4]]
+    """
     value = convert_to_tensor(value)
     if num is None:
         num = value.shape[checked_axis(axis, len(value.shape))]

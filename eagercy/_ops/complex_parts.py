@@ -84,13 +84,21 @@ def imag(input: Operand, name: str | None = None) -> Tensor:
 
 @fast(COMPLEX)
 def complex(real: Operand, imag: Operand, name: str | None = None) -> Tensor:
-    """Return `real + imag * 1j`, from float32 or float64 parts."""
+    """Return `real + imag * 1j`, from float32 or float64 parts.
+
+    >>> ec.complex([1.0, 2.0], [3.0, 4.0]).tolist()
+    [(1+3j), (2+4j)]
+    """
     return COMPLEX(real, imag)
 
 
 @fast(ABS)
 def abs(x: Operand, name: str | None = None) -> Tensor:
-    """Return the magnitude, which is real. Its gradient at 0 is 0."""
+    """Return the magnitude, which is real. Its gradient at 0 is 0.
+
+    >>> ec.abs([-2.0, 3.0]).tolist(), ec.abs(3 + 4j).item()
+    ([2.0, 3.0], 5.0)
+    """
     tensor = convert_to_tensor(x)
     return COMPLEX_ABS(tensor) if tensor.dtype.is_complex else ABS(tensor)
 

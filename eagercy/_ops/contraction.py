@@ -215,6 +215,9 @@ def einsum(equation: str, *inputs: Operand, optimize: Any = "greedy", name: str 
 
     Axes under `...` broadcast; those with one letter must have one size. Without `->`, the result has the ellipsis and
     then the letters that occur once, in alphabetical order. The order of contraction is greedy whatever `optimize` is.
+
+    >>> ec.einsum("ij,j->i", [[1, 2], [3, 4]], [1, 10]).tolist()
+    [21, 43]
     """
     if not isinstance(equation, str) or not inputs:
         raise TypeError(f"einsum takes an equation and at least one operand, not {equation!r:.80} and {len(inputs)}")
@@ -246,7 +249,11 @@ def _tensordot_contraction(first: tuple[int, ...], second: tuple[int, ...], *sha
 
 
 def tensordot(a: Operand, b: Operand, axes: Any, name: str | None = None) -> Tensor:
-    """Contract the last `axes` axes of `a` with the first of `b`, or else the axes `axes[0]` with `axes[1]`."""
+    """Contract the last `axes` axes of `a` with the first of `b`, or else the axes `axes[0]` with `axes[1]`.
+
+    >>> ec.tensordot([[1, 2], [3, 4]], [1, 10], axes=1).tolist()
+    [21, 43]
+    """
     a, b = operands = convert_together(a, b)
     try:
         first, second = _paired_axes(axes, len(a.shape), len(b.shape))

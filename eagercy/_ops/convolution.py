@@ -96,6 +96,10 @@ def conv2d(
     """Correlate `input` with filters of shape `(height, width, in_channels, out_channels)`.
 
     If the input has a multiple of `in_channels`, its channels form that many groups. It may have several batch axes.
+
+    >>> images, filters = ec.ones([8, 28, 28, 3]), ec.ones([3, 3, 3, 16])
+    >>> tuple(ec.nn.conv2d(images, filters, strides=2, padding="SAME").shape)
+    (8, 14, 14, 16)
     """
     return _CONV_2D.apply(input, filters, padding, data_format, strides=strides, dilations=dilations)
 

@@ -30,12 +30,20 @@ XLOG1PY = elementwise_op(
 
 @elementwise("Pow", kernels.Power(), "numeric", _power_slopes)
 def pow(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return `x ** y`. An integer to a negative power is an error."""
+    """Return `x ** y`. An integer to a negative power is an error.
+
+    >>> ec.pow([2, 3], [3, 2]).tolist()
+    [8, 9]
+    """
 
 
 @elementwise("Sqrt", np.sqrt, "inexact", lambda out, x: divide_by(out + out))
 def sqrt(x: Operand, name: str | None = None) -> Tensor:
-    """Return the square root."""
+    """Return the square root.
+
+    >>> ec.sqrt([4.0, 9.0]).tolist()
+    [2.0, 3.0]
+    """
 
 
 @fast(RSQRT)
@@ -49,7 +57,11 @@ def rsqrt(x: Operand, name: str | None = None) -> Tensor:
 
 @elementwise("Exp", np.exp, "inexact", lambda out, x: out)
 def exp(x: Operand, name: str | None = None) -> Tensor:
-    """Return e to the power `x`."""
+    """Return e to the power `x`.
+
+    >>> ec.exp([0.0, 1.0]).numpy().round(3)
+    array([1.   , 2.718], dtype=float32)
+    """
 
 
 @elementwise("Expm1", np.expm1, "inexact", lambda out, x: exp(x))
@@ -59,7 +71,11 @@ def expm1(x: Operand, name: str | None = None) -> Tensor:
 
 @elementwise("Log", np.log, "inexact", lambda out, x: divide_by(x))
 def log(x: Operand, name: str | None = None) -> Tensor:
-    """Return the natural logarithm."""
+    """Return the natural logarithm.
+
+    >>> ec.math.log([1.0, 10.0]).numpy().round(3)
+    array([0.   , 2.303], dtype=float32)
+    """
 
 
 @elementwise("Log1p", np.log1p, "inexact", lambda out, x: divide_by(1 + x))

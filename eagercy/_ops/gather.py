@@ -103,6 +103,9 @@ def gather(
 
     `params` and `indices` share their first `batch_dims` axes, and `axis` is by default the next. The gradient for the
     first axis is an `IndexedSlices`.
+
+    >>> ec.gather([10, 20, 30], [2, 0, 2]).tolist()
+    [30, 10, 30]
     """
     if batch_dims:
         if axis is None:

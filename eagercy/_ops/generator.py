@@ -58,6 +58,10 @@ class Generator:
 
     Make one with `from_seed`, `from_state` or `from_non_deterministic_state`. The algorithm is always NumPy's PCG64, so
     `alg` is accepted and ignored.
+
+    >>> first, second = ec.random.Generator.from_seed(1), ec.random.Generator.from_seed(1)
+    >>> first.normal([3]).tolist() == second.normal([3]).tolist()
+    True
     """
 
     _reset_by_trace = False

@@ -34,6 +34,10 @@ class IndexedSlices(SlicesBase):
         values: The rows.
         indices: A vector with the position of each row.
         dense_shape: The shape of the whole. Without it the value cannot be made dense.
+
+    >>> rows = ec.IndexedSlices(ec.constant([[1.0, 2.0]]), ec.constant([1]), ec.constant([3, 2]))
+    >>> ec.convert_to_tensor(rows).tolist()
+    [[0.0, 0.0], [1.0, 2.0], [0.0, 0.0]]
     """
 
     __array_priority__ = 100

@@ -107,7 +107,11 @@ SPLIT_V: Any = linear_op(
 
 
 def concat(values: Operand, axis: Operand, name: str | None = None) -> Tensor:
-    """Join tensors along an existing axis, the only one on which their shapes may differ."""
+    """Join tensors along an existing axis, the only one on which their shapes may differ.
+
+    >>> ec.concat([[1, 2], [3]], axis=0).tolist()
+    [1, 2, 3]
+    """
     if not isinstance(values, list | tuple):
         return identity(values)
     return kernels.concat(CONCAT, values, axis)
@@ -119,6 +123,9 @@ def split(
     """Cut a tensor along an axis into a number of equal parts, or into parts of given sizes, one of which may be -1.
 
     `num`, the number of parts, is needed only if the length of the sizes is not known.
+
+    >>> [part.tolist() for part in ec.split(ec.range(5), [2, 3])]
+    [[0, 1], [2, 3, 4]]
     """
     sizes = None if type(num_or_size_splits) is int else convert_to_tensor(num_or_size_splits)
     if sizes is None or sizes.shape.rank == 0:

@@ -130,7 +130,11 @@ def matmul(
     output_type: DTypeLike = None,
     name: str | None = None,
 ) -> Tensor:
-    """Multiply the matrices in the last two axes; the other axes broadcast. The sparsity hints change nothing."""
+    """Multiply the matrices in the last two axes; the other axes broadcast. The sparsity hints change nothing.
+
+    >>> ec.matmul([[1, 2], [3, 4]], [[1], [10]]).tolist()
+    [[21], [43]]
+    """
     if output_type is not None:
         a, b = cast(a, output_type), cast(b, output_type)
     return MAT_MUL(a, b, transpose_a=transpose_a, transpose_b=transpose_b, adjoint_a=adjoint_a, adjoint_b=adjoint_b)

@@ -41,7 +41,11 @@ def is_nested(seq: object) -> bool:
 
 
 def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
-    """Return the leaves of `structure` as a list."""
+    """Return the leaves of `structure` as a list.
+
+    >>> ec.nest.flatten({"b": [2, 3], "a": 1})
+    [1, 2, 3]
+    """
     return nest.flatten(_expanded(structure, expand_composites))
 
 
@@ -59,7 +63,11 @@ def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True, expa
 def map_structure(
     func: Callable[..., Any], *structure: Any, check_types: bool = True, expand_composites: bool = False
 ) -> Any:
-    """Apply `func` to the matching leaves of the structures, and return the results nested like the first."""
+    """Apply `func` to the matching leaves of the structures, and return the results nested like the first.
+
+    >>> ec.nest.map_structure(lambda x, y: x + y, {"a": [1, 2]}, {"a": [10, 20]})
+    {'a': [11, 22]}
+    """
     if not expand_composites:
         return nest.map_structure(func, *structure, check_types=check_types)
     mapped = nest.map_structure(func, *(_expanded(each, True) for each in structure), check_types=check_types)

@@ -88,6 +88,9 @@ def norm(
 
     For vectors `ord` is `"euclidean"` or any positive number, `inf` included. For matrices it is `"euclidean"` or
     `"fro"` for the Frobenius norm, or 1, 2 or `inf` for the induced norm.
+
+    >>> ec.norm([3.0, 4.0]).item(), ec.norm([3.0, -4.0], ord=1).item()
+    (5.0, 7.0)
     """
     x = convert_to_tensor(tensor)
     if not isinstance(axis, tuple | list):
@@ -127,6 +130,9 @@ def clip_by_norm(t: Operand, clip_norm: Operand, axes: Any = None, name: str | N
     """Scale `t` down so that its Euclidean norm, over `axes` or over everything, is at most `clip_norm`.
 
     `IndexedSlices` are clipped as their dense value would be, and stay sparse unless `axes` is given.
+
+    >>> ec.clip_by_norm([3.0, 4.0], 2.5).tolist()
+    [1.5, 2.0]
     """
     if axes is not None or not isinstance(t, IndexedSlices):
         t = convert_to_tensor(t)
@@ -156,6 +162,10 @@ def clip_by_global_norm(
     """Scale all the tensors by one factor, so that their `global_norm` is at most `clip_norm`.
 
     Returns them and the norm before clipping, or `use_norm`. None is kept. A norm of inf makes every value NaN.
+
+    >>> clipped, norm = ec.clip_by_global_norm([ec.constant(3.0), ec.constant(4.0)], 2.5)
+    >>> [x.item() for x in clipped], norm.item()
+    ([1.5, 2.0], 5.0)
     """
     values = _listed(t_list)
     magnitude = global_norm(values) if use_norm is None else convert_to_tensor(use_norm)

@@ -158,6 +158,12 @@ def set_seed(seed: int | None) -> None:
 
     Calls that pass their own `seed` draw from a stream that depends on only that and the global seed. A traced
     function seeds on every call.
+
+    >>> ec.random.set_seed(7)
+    >>> first = ec.random.normal([3])
+    >>> ec.random.set_seed(7)
+    >>> first.tolist() == ec.random.normal([3]).tolist()
+    True
     """
     with in_stream_order():
         if is_symbolic(seed):
@@ -174,7 +180,11 @@ def normal(
     seed: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """Draw from a normal distribution. `mean` and `stddev` broadcast, and get gradients."""
+    """Draw from a normal distribution. `mean` and `stddev` broadcast, and get gradients.
+
+    >>> ec.random.normal([2, 3], mean=10.0, stddev=0.1).numpy().round().tolist()
+    [[10.0, 10.0, 10.0], [10.0, 10.0, 10.0]]
+    """
     return scaled(prepared(NORMAL, seed, as_dtype(dtype))(shape), stddev, mean)
 
 
@@ -201,6 +211,10 @@ def uniform(
     """Draw evenly from `[minval, maxval)`.
 
     For floats `maxval` defaults to 1, and the bounds broadcast and get gradients. Integers need both, as scalars.
+
+    >>> dice = ec.random.uniform([1000], minval=1, maxval=7, dtype=ec.int32)
+    >>> sorted(set(dice.tolist()))
+    [1, 2, 3, 4, 5, 6]
     """
     dtype = as_dtype(dtype)
     if dtype.is_integer:
@@ -231,6 +245,9 @@ def dropout(
     """Set each element to zero with probability `rate`, and divide the rest by `1 - rate`.
 
     One choice is drawn per element of `noise_shape`, which broadcasts to `x`; None in it stands for `x`'s own size.
+
+    >>> sorted(set(ec.nn.dropout(ec.ones([100]), rate=0.5).tolist()))
+    [0.0, 2.0]
     """
     x = convert_to_tensor(x)
     if not x.dtype.is_floating:

@@ -221,19 +221,32 @@ def reduce_with(definition: OpDef, x: Operand, axis: Operand, keepdims: bool) ->
 
 @fast(SUM, keep_dims="keepdims")
 def reduce_sum(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
-    """Return the sum over the axes `axis`, or over all."""
+    """Return the sum over the axes `axis`, or over all.
+
+    >>> x = ec.constant([[1, 2], [3, 4]])
+    >>> ec.reduce_sum(x).item(), ec.reduce_sum(x, axis=0).tolist()
+    (10, [4, 6])
+    """
     return reduce_with(SUM, input_tensor, axis, keepdims)
 
 
 @fast(MEAN, keep_dims="keepdims")
 def reduce_mean(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
-    """Return the mean over the axes `axis`, or over all. A mean of integers is truncated."""
+    """Return the mean over the axes `axis`, or over all. A mean of integers is truncated.
+
+    >>> ec.reduce_mean([[1.0, 2.0], [3.0, 4.0]], axis=1).tolist()
+    [1.5, 3.5]
+    """
     return reduce_with(MEAN, input_tensor, axis, keepdims)
 
 
 @fast(MAX, keep_dims="keepdims")
 def reduce_max(input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None) -> Tensor:
-    """Return the maximum over the axes `axis`, or over all. Entries that tie share the gradient equally."""
+    """Return the maximum over the axes `axis`, or over all. Entries that tie share the gradient equally.
+
+    >>> ec.reduce_max([[1, 5], [3, 4]], axis=1).tolist()
+    [5, 4]
+    """
     return reduce_with(MAX, input_tensor, axis, keepdims)
 
 
@@ -289,7 +302,11 @@ def count_nonzero(
 
 @fast(ARG_MAX)
 def argmax(input: Operand, axis: Operand = None, output_type: DTypeLike = "int64", name: str | None = None) -> Tensor:
-    """Return the position of the first maximum, or of the first NaN, along an axis, which by default is 0."""
+    """Return the position of the first maximum, or of the first NaN, along an axis, which by default is 0.
+
+    >>> ec.argmax([[1, 9, 4], [7, 2, 3]], axis=1).tolist()
+    [1, 0]
+    """
     axis = 0 if axis is None else axis
     return ARG_MAX(input, axis) if output_type == "int64" else ARG_MAX(input, axis, output_type=output_type)
 

@@ -73,7 +73,11 @@ PROD = reduction("Prod", "numeric", **weighted_rule(lambda x, *axis: by_rows(_pr
 def cumsum(
     x: Operand, axis: Operand = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
 ) -> Tensor:
-    """Return the running sum along an axis. `exclusive` leaves out each element's own; `reverse` starts at the end."""
+    """Return the running sum along an axis. `exclusive` leaves out each element's own; `reverse` starts at the end.
+
+    >>> ec.cumsum([1, 2, 3]).tolist(), ec.cumsum([1, 2, 3], exclusive=True).tolist()
+    ([1, 3, 6], [0, 1, 3])
+    """
     return CUMSUM(x, axis, exclusive=exclusive, reverse=reverse) if exclusive or reverse else CUMSUM(x, axis)
 
 

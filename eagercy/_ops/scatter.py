@@ -101,12 +101,20 @@ TENSOR_MIN, TENSOR_MAX = (
 
 
 def tensor_scatter_nd_update(tensor: Operand, indices: Operand, updates: Operand, name: str | None = None) -> Tensor:
-    """Return `tensor` with the slices that `gather_nd` would pick replaced. Of equal indices, the last wins."""
+    """Return `tensor` with the slices that `gather_nd` would pick replaced. Of equal indices, the last wins.
+
+    >>> ec.tensor_scatter_nd_update([0, 0, 0, 0], [[1], [3]], [5, 6]).tolist()
+    [0, 5, 0, 6]
+    """
     return TENSOR_UPDATE(tensor, indices, updates)
 
 
 def tensor_scatter_nd_add(tensor: Operand, indices: Operand, updates: Operand, name: str | None = None) -> Tensor:
-    """Return `tensor` with `updates` added to the slices that `gather_nd` would pick."""
+    """Return `tensor` with `updates` added to the slices that `gather_nd` would pick.
+
+    >>> ec.tensor_scatter_nd_add([1, 1, 1], [[0], [0]], [5, 6]).tolist()
+    [12, 1, 1]
+    """
     return TENSOR_ADD(tensor, indices, updates)
 
 

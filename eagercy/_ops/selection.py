@@ -41,6 +41,12 @@ def where(condition: Operand, x: Operand = None, y: Operand = None, name: str | 
     """Take `x` where `condition` holds and `y` elsewhere. No inf or NaN of the other branch reaches a gradient.
 
     Given only `condition`, return the indices of its true or nonzero elements, one row for each.
+
+    >>> x = ec.constant([-1.0, 2.0])
+    >>> ec.where(x > 0, x, 0.0).tolist()
+    [0.0, 2.0]
+    >>> ec.where(x > 0).tolist()
+    [[1]]
     """
     if x is not None and y is not None:
         return SELECT(condition, x, y)
@@ -51,7 +57,11 @@ def where(condition: Operand, x: Operand = None, y: Operand = None, name: str | 
 
 @elementwise("Maximum", np.maximum, "real", lambda out, x, y: _select_slopes(x >= y))
 def maximum(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """Return the larger element, or NaN if either is. At a tie, `x` gets the gradient."""
+    """Return the larger element, or NaN if either is. At a tie, `x` gets the gradient.
+
+    >>> ec.maximum([-1, 2], 0).tolist()
+    [0, 2]
+    """
 
 
 @elementwise("Minimum", np.minimum, "real", lambda out, x, y: _select_slopes(x <= y))
@@ -60,7 +70,11 @@ def minimum(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 
 
 def clip_by_value(t: Operand, clip_value_min: Operand, clip_value_max: Operand, name: str | None = None) -> Any:
-    """Limit each element to a range whose ends broadcast to `t`. On an end, `t` gets the gradient."""
+    """Limit each element to a range whose ends broadcast to `t`. On an end, `t` gets the gradient.
+
+    >>> ec.clip_by_value([-5, 1, 5], -2, 2).tolist()
+    [-2, 1, 2]
+    """
     values = convert_to_tensor(t.values if isinstance(t, SlicesBase) else t)
     clipped = maximum(minimum(values, clip_value_max), clip_value_min)
     if clipped.shape != values.shape and not clipped.shape.is_compatible_with(values.shape):

@@ -66,7 +66,11 @@ def _range(bounds: tuple[Operand, ...], dtype: DTypeLike) -> Tensor:
 def range(
     start: Operand, limit: Operand = None, delta: Operand = 1, dtype: DTypeLike = None, name: str | None = None
 ) -> Tensor:
-    """Return the numbers from `start` up to but not including `limit`, `delta` apart. One argument is the limit."""
+    """Return the numbers from `start` up to but not including `limit`, `delta` apart. One argument is the limit.
+
+    >>> ec.range(2, 10, 3).tolist()
+    [2, 5, 8]
+    """
     bounds = (0, start, delta) if limit is None else (start, limit, delta)
     dtype = _range_dtype(bounds) if dtype is None else dtype
     result = _range(bounds, dtype)
@@ -82,7 +86,11 @@ def range(
 
 
 def linspace(start: Operand, stop: Operand, num: Operand, name: str | None = None, axis: int = 0) -> Tensor:
-    """Return `num` evenly spaced values from `start` to exactly `stop`, along a new axis. Integers give float64."""
+    """Return `num` evenly spaced values from `start` to exactly `stop`, along a new axis. Integers give float64.
+
+    >>> ec.linspace(0.0, 1.0, 5).tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
     start, stop = convert_together(start, stop)
     if start.dtype.is_integer:
         start, stop = cast(start, "float64"), cast(stop, "float64")
@@ -149,6 +157,9 @@ def one_hot(
     """Add an axis of size `depth` that holds `on_value` (1) at each index and `off_value` (0) elsewhere.
 
     An index outside the axis gives only `off_value`. The dtype is by default that of the values, or a float.
+
+    >>> ec.one_hot([2, 0], depth=3).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     if dtype is None:
         given = [value for value in (on_value, off_value) if value is not None]
@@ -165,6 +176,10 @@ def eye(
     dtype: DTypeLike = DEFAULT_FLOAT,
     name: str | None = None,
 ) -> Tensor:
-    """Return an identity matrix, or a stack of them whose leading sizes are `batch_shape`."""
+    """Return an identity matrix, or a stack of them whose leading sizes are `batch_shape`.
+
+    >>> ec.eye(2, 3).tolist()
+    [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
     matrix = one_hot(range(num_rows), num_rows if num_columns is None else num_columns, dtype=as_dtype(dtype))
     return matrix if batch_shape is None else broadcast_to(matrix, concat([batch_shape, shape_of(matrix)], 0))

@@ -108,7 +108,11 @@ SQUEEZE: OpDef = linear_op(
 
 @fast(SQUEEZE)
 def squeeze(input: Operand, axis: Any = None, name: str | None = None) -> Tensor:
-    """Remove the axes `axis`, which must have size 1, or every axis of size 1."""
+    """Remove the axes `axis`, which must have size 1, or every axis of size 1.
+
+    >>> ec.squeeze([[[1], [2]]]).tolist()
+    [1, 2]
+    """
     if axis is None:
         return SQUEEZE(input)
     several = isinstance(axis, list | tuple) or getattr(axis, "ndim", 0) > 0
@@ -158,7 +162,11 @@ INVERT_PERMUTATION: OpDef = define_op(
 
 @fast(TRANSPOSE)
 def transpose(a: Operand, perm: Operand = None, conjugate: bool = False, name: str | None = None) -> Tensor:
-    """Reorder the axes, so that axis `i` of the result is axis `perm[i]` of `a`. By default, reverse them."""
+    """Reorder the axes, so that axis `i` of the result is axis `perm[i]` of `a`. By default, reverse them.
+
+    >>> ec.transpose([[1, 2, 3], [4, 5, 6]]).tolist()
+    [[1, 4], [2, 5], [3, 6]]
+    """
     result = TRANSPOSE(a) if perm is None else TRANSPOSE(a, perm)
     return op_def("Conj")(result) if conjugate and result.dtype.is_complex else result
 
@@ -227,5 +235,9 @@ TILE: OpDef = linear_op(
 
 
 def tile(input: Operand, multiples: Operand, name: str | None = None) -> Tensor:
-    """Repeat the whole of `input` `multiples[i]` times along each axis `i`."""
+    """Repeat the whole of `input` `multiples[i]` times along each axis `i`.
+
+    >>> ec.tile([[1, 2]], [2, 2]).tolist()
+    [[1, 2, 1, 2], [1, 2, 1, 2]]
+    """
     return TILE(input, multiples)

@@ -220,6 +220,9 @@ def pad(
 
     In "CONSTANT" mode they hold the scalar `constant_values`. "SYMMETRIC" mirrors the tensor, and "REFLECT" does so
     without repeating the edge.
+
+    >>> ec.pad([1, 2, 3], [[1, 2]]).tolist(), ec.pad([1, 2, 3], [[1, 2]], "REFLECT").tolist()
+    ([0, 1, 2, 3, 0, 0], [2, 1, 2, 3, 2, 1])
     """
     mode = str(mode).upper()
     if mode in ("REFLECT", "SYMMETRIC"):

@@ -109,7 +109,11 @@ def _is_last(axis: Operand, x: Tensor) -> bool:
 
 @fast(SOFTMAX)
 def softmax(logits: Operand, axis: Operand = None, name: str | None = None) -> Tensor:
-    """Return `exp(logits)` scaled to sum to 1 along an axis, which by default is the last."""
+    """Return `exp(logits)` scaled to sum to 1 along an axis, which by default is the last.
+
+    >>> ec.nn.softmax([[0.0, 0.0], [0.0, 1000.0]]).tolist()
+    [[0.5, 0.5], [0.0, 1.0]]
+    """
     x = convert_to_tensor(logits)
     return SOFTMAX(x) if _is_last(axis, x) else by_rows(SOFTMAX, x, axis)
 
@@ -125,7 +129,11 @@ def log_softmax(logits: Operand, axis: Operand = None, name: str | None = None) 
 def reduce_logsumexp(
     input_tensor: Operand, axis: Operand = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
-    """Return `log(sum(exp(x)))` over the axes `axis`, or over all, without overflow."""
+    """Return `log(sum(exp(x)))` over the axes `axis`, or over all, without overflow.
+
+    >>> round(ec.reduce_logsumexp([1000.0, 1000.0]).item(), 2)
+    1000.69
+    """
     return reduce_with(LOGSUMEXP, input_tensor, axis, keepdims)
 
 
@@ -164,5 +172,9 @@ def _like_logits(labels: Tensor, logits: Tensor, axis: int) -> Tensor:
 
 
 def sparse_softmax_cross_entropy_with_logits(labels: Operand, logits: Operand, name: str | None = None) -> Tensor:
-    """Return `-log_softmax(logits)` at each row's integer label. A label that names no class is an error."""
+    """Return `-log_softmax(logits)` at each row's integer label. A label that names no class is an error.
+
+    >>> ec.nn.sparse_softmax_cross_entropy_with_logits(labels=[0], logits=[[0.0, 0.0]]).numpy().round(3)
+    array([0.693], dtype=float32)
+    """
     return SPARSE_CROSS_ENTROPY(logits, labels)

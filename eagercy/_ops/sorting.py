@@ -135,7 +135,11 @@ def _is_descending(direction: str) -> bool:
 
 @fast(SORT)
 def sort(values: Operand, axis: Operand = -1, direction: str = "ASCENDING", name: str | None = None) -> Tensor:
-    """Sort along an axis, in the `direction` "ASCENDING" or "DESCENDING". The gradient follows each element."""
+    """Sort along an axis, in the `direction` "ASCENDING" or "DESCENDING". The gradient follows each element.
+
+    >>> ec.sort([3, 1, 2], direction="DESCENDING").tolist()
+    [3, 2, 1]
+    """
     return SORT(values, axis, descending=True) if _is_descending(direction) else SORT(values, axis)
 
 
@@ -150,7 +154,12 @@ def argsort(
 def top_k(
     input: Operand, k: Operand = 1, sorted: bool = True, index_type: DTypeLike = "int32", name: str | None = None
 ) -> TopK:
-    """Return the `k` largest `values` along the last axis, largest first, and their `indices`."""
+    """Return the `k` largest `values` along the last axis, largest first, and their `indices`.
+
+    >>> values, indices = ec.math.top_k([1, 9, 4], k=2)
+    >>> values.tolist(), indices.tolist()
+    ([9, 4], [1, 2])
+    """
     return TopK(*(TOP_K(input, k) if index_type == "int32" else TOP_K(input, k, index_type=index_type)))
 
 

@@ -53,7 +53,11 @@ def polygamma(a: Operand, x: Operand, name: str | None = None) -> Tensor:
 
 @fast(SIGMOID)
 def sigmoid(x: Operand, name: str | None = None) -> Tensor:
-    """Return `1 / (1 + exp(-x))`."""
+    """Return `1 / (1 + exp(-x))`.
+
+    >>> ec.sigmoid([-1.0, 0.0, 1.0]).numpy().round(3)
+    array([0.269, 0.5  , 0.731], dtype=float32)
+    """
     tensor = convert_to_tensor(x)
     if tensor.dtype.is_integer:
         return SIGMOID(x)  # The op takes plain integers as floats, and refuses integer tensors.

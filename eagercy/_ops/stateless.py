@@ -73,6 +73,9 @@ def stateless_uniform(
     """Return the draws from `[minval, maxval)` for `seed`, a pair of int32 or int64.
 
     The bounds are as in `uniform`, but integers for which both are None cover their whole dtype. `alg` is ignored.
+
+    >>> ec.random.stateless_uniform([2], seed=[1, 2]).tolist() == ec.random.stateless_uniform([2], seed=[1, 2]).tolist()
+    True
     """
     dtype = as_dtype(dtype)
     if not dtype.is_integer:

@@ -41,12 +41,20 @@ TANH_GRAD: OpDef = elementwise_op(
 
 @elementwise("Sin", np.sin, "inexact", lambda out, x: cos(x))
 def sin(x: Operand, name: str | None = None) -> Tensor:
-    """Return the sine of an angle in radians."""
+    """Return the sine of an angle in radians.
+
+    >>> ec.sin([0.0, np.pi / 2]).tolist()
+    [0.0, 1.0]
+    """
 
 
 @elementwise("Cos", np.cos, "inexact", lambda out, x: -sin(x))
 def cos(x: Operand, name: str | None = None) -> Tensor:
-    """Return the cosine of an angle in radians."""
+    """Return the cosine of an angle in radians.
+
+    >>> ec.cos([0.0, np.pi]).tolist()
+    [1.0, -1.0]
+    """
 
 
 @elementwise("Tan", np.tan, "inexact", lambda out, x: 1 + out * out)
@@ -88,7 +96,11 @@ def cosh(x: Operand, name: str | None = None) -> Tensor:
     "Tanh", np.tanh, "inexact", lambda out, x: 1 - out * out if x.dtype.is_complex else lambda g: TANH_GRAD(out, g)
 )
 def tanh(x: Operand, name: str | None = None) -> Tensor:
-    """Return the hyperbolic tangent."""
+    """Return the hyperbolic tangent.
+
+    >>> ec.tanh([0.0, 1.0]).numpy().round(3)
+    array([0.   , 0.762], dtype=float32)
+    """
 
 
 @elementwise(

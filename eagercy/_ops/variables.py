@@ -77,6 +77,11 @@ class Variable(VariableBase):
         constraint: A function that the optimizers apply to the value after each step.
         validate_shape: Changes nothing, as in eager TensorFlow.
         caching_device: The same.
+
+    >>> v = ec.Variable([1.0, 2.0])
+    >>> _ = v.assign_add([10.0, 10.0])
+    >>> v.tolist()
+    [11.0, 12.0]
     """
 
     def __init__(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate, overload
 
 from eagercy._ext.autodiff.forward import ForwardAccumulator
 from eagercy._ext.autodiff.tape import GradientTape
@@ -21,6 +21,9 @@ from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import IDENTITY
 from eagercy._transforms.jacobians import sweep_rows
 from eagercy.errors import InvalidArgumentError, _BadTypeError
+
+if TYPE_CHECKING:
+    from eagercy._transforms.types import Derivative, P
 
 Function = Callable[..., Any]
 ArgNums = int | Sequence[int]
@@ -150,10 +153,25 @@ def _named_like(fun: Function) -> Callable[[Function], Function]:
     return functools.wraps(fun, updated=())
 
 
+@overload
+def value_and_grad(
+    fun: Callable[Concatenate[Any, P], Any], *, holomorphic: bool = False, allow_int: bool = False
+) -> Derivative[P, tuple[Tensor, Tensor]]: ...
+@overload
+def value_and_grad(fun: Function, *, has_aux: bool, holomorphic: bool = False, allow_int: bool = False) -> Function: ...
+@overload
+def value_and_grad(
+    fun: Function, argnums: ArgNums, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
+) -> Function: ...
 def value_and_grad(
     fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
 ) -> Function:
-    """Return a function that gives `(value, gradient)`, or `((value, aux), gradient)`. See `grad`."""
+    """Return a function that gives `(value, gradient)`, or `((value, aux), gradient)`. See `grad`.
+
+    >>> value, slopes = ec.value_and_grad(lambda p: p["a"] * p["b"])({"a": 2.0, "b": 5.0})
+    >>> value.item(), slopes["a"].item()
+    (10.0, 5.0)
+    """
     argnums = _positions(argnums)
 
     @_named_like(fun)
@@ -172,6 +190,16 @@ def value_and_grad(
     return evaluate
 
 
+@overload
+def grad(
+    fun: Callable[Concatenate[Any, P], Any], *, holomorphic: bool = False, allow_int: bool = False
+) -> Derivative[P, Tensor]: ...
+@overload
+def grad(fun: Function, *, has_aux: bool, holomorphic: bool = False, allow_int: bool = False) -> Function: ...
+@overload
+def grad(
+    fun: Function, argnums: ArgNums, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
+) -> Function: ...
 def grad(
     fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
 ) -> Function:
@@ -183,6 +211,12 @@ def grad(
         has_aux: `fun` returns `(value, aux)`, and the result is `(gradient, aux)`.
         holomorphic: `fun` is a holomorphic function of complex values, and the result is its complex derivative.
         allow_int: Integer arguments get zeros instead of raising.
+
+    >>> ec.grad(lambda x: x**3)(2.0).item()
+    12.0
+    >>> da, db = ec.grad(lambda a, b: a * b, argnums=(0, 1))(2.0, 5.0)
+    >>> da.item(), db.item()
+    (5.0, 2.0)
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
 
@@ -199,6 +233,10 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
     `pullback(cotangents)` takes a value nested like the result, and returns a tuple with a gradient for each primal.
     It can be called many times.
+
+    >>> value, pullback = ec.vjp(ec.square, ec.constant([1.0, 2.0]))
+    >>> pullback(ec.constant([1.0, 10.0]))[0].tolist()
+    [2.0, 40.0]
     """
     _check_callable(fun)
     run = _Run(fun, range(len(primals)), primals, {}, has_aux, allow_int=True, persistent=True)
@@ -213,7 +251,12 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> tuple[Any, ...]:
-    """Return `fun(*primals)` and its derivative along `tangents`, by forward mode, then `aux` with `has_aux`."""
+    """Return `fun(*primals)` and its derivative along `tangents`, by forward mode, then `aux` with `has_aux`.
+
+    >>> value, tangent = ec.jvp(lambda x, y: x * y, (2.0, 5.0), (1.0, 0.0))
+    >>> value.item(), tangent.item()
+    (10.0, 5.0)
+    """
     _check_callable(fun)
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise _BadTypeError("The primals and the tangents must each be a tuple or list, with one item per argument")
@@ -250,6 +293,9 @@ def jacobian(
 
     The Jacobian is nested like the result, and within that like the argument. Each block has the shape of its result
     followed by the shape of its argument. `fun` is called once, and a user's rule keeps the mode reverse.
+
+    >>> ec.jacobian(lambda p: p * p[0])(ec.constant([2.0, 3.0])).tolist()
+    [[4.0, 0.0], [3.0, 2.0]]
     """
     return _jacobian(fun, argnums, has_aux, holomorphic, allow_int, reverse=False)
 
@@ -257,12 +303,20 @@ def jacobian(
 def jacrev(
     fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
 ) -> Function:
-    """Return a function that gives the `jacobian` of `fun` by reverse mode, a batch of rows at a time."""
+    """Return a function that gives the `jacobian` of `fun` by reverse mode, a batch of rows at a time.
+
+    >>> ec.jacrev(lambda p: p * p)(ec.constant([2.0, 3.0])).tolist()
+    [[4.0, 0.0], [0.0, 6.0]]
+    """
     return _jacobian(fun, argnums, has_aux, holomorphic, allow_int, reverse=True)
 
 
 def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
-    """Return a function that gives the `jacobian` of `fun` by forward mode, with all its columns in one batch."""
+    """Return a function that gives the `jacobian` of `fun` by forward mode, with all its columns in one batch.
+
+    >>> ec.jacfwd(lambda t: t * t * ec.constant([1.0, 2.0]))(3.0).tolist()
+    [6.0, 12.0]
+    """
     argnums = _positions(argnums)
 
     @_named_like(fun)
@@ -289,5 +343,9 @@ def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorph
 
 
 def hessian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
-    """Return a function that gives the Hessian of `fun`: the Jacobian of its Jacobian."""
+    """Return a function that gives the Hessian of `fun`: the Jacobian of its Jacobian.
+
+    >>> ec.hessian(lambda p: p[0] ** 2 * p[1])(ec.constant([1.0, 3.0])).tolist()
+    [[6.0, 2.0], [2.0, 0.0]]
+    """
     return jacobian(jacobian(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

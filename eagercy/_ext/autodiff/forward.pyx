@@ -48,6 +48,12 @@ cdef class ForwardAccumulator(NodeOwner):
     """Computes, as this thread's ops run, their derivatives in the direction `tangents` from `primals`.
 
     The two are nested alike. Accumulators nest, and mix with tapes either way round.
+
+    >>> x = ec.constant(3.0)
+    >>> with ec.autodiff.ForwardAccumulator(x, 1.0) as accumulator:
+    ...     y = x * x
+    >>> accumulator.jvp(y).item()
+    6.0
     """
 
     cdef object __weakref__

@@ -53,6 +53,12 @@ cdef class GradientTape(NodeOwner):
 
     A tape answers once, unless it is `persistent`. Trainable variables are watched when they are read, unless
     `watch_accessed_variables` is false.
+
+    >>> w = ec.Variable(3.0)
+    >>> with ec.GradientTape() as tape:
+    ...     y = w * w
+    >>> tape.gradient(y, w).item()
+    6.0
     """
 
     def __cinit__(self):

@@ -1,12 +1,15 @@
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, final
+from typing import Any, Generic, Self, final, overload
 
-from typing_extensions import disjoint_base
+from typing_extensions import ParamSpec, TypeVar, disjoint_base
 
 from eagercy._ext.program.interpreter import Replay
 from eagercy._ext.program.signature import Parameters
 from eagercy._ext.value.tensor import Tensor
+
+_P = ParamSpec("_P", default=...)
+_R_co = TypeVar("_R_co", covariant=True, default=Any)
 
 @disjoint_base
 class Trace:
@@ -29,10 +32,14 @@ class Cache:
     traces: dict[Any, Any]
 
 @final
-class Function:
+class Function(Generic[_P, _R_co]):
     def __new__(cls, cache: Cache) -> Self: ...
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-    def __get__(self, instance: object, owner: type | None = None, /) -> Function: ...
+    @overload
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R_co: ...
+    # An array may stand for a tensor.
+    @overload
+    def __call__(self, *args: Any, **kwargs: Any) -> _R_co: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Function[..., _R_co]: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
     @property
@@ -40,7 +47,7 @@ class Function:
     @property
     def __signature__(self) -> inspect.Signature | None: ...
     @property
-    def python_function(self) -> Callable[..., Any]: ...
+    def python_function(self) -> Callable[_P, _R_co]: ...
     @property
     def input_signature(self) -> tuple[Any, ...] | None: ...
     @property

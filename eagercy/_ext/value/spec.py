@@ -10,7 +10,12 @@ from eagercy._ext.value.dtype import DEFAULT_FLOAT, DType, as_dtype
 
 
 class TensorSpec:
-    """The shape and dtype of a tensor, without its value."""
+    """The shape and dtype of a tensor, without its value.
+
+    >>> spec = ec.TensorSpec([None, 2], ec.float32)
+    >>> spec.is_compatible_with(ec.ones([5, 2])), spec.is_compatible_with(ec.ones([5, 3]))
+    (True, False)
+    """
 
     __slots__ = ("_dtype", "_name", "_shape")
 

@@ -183,7 +183,11 @@ class LogMatrixDeterminant(NamedTuple):
 
 @fast(SOLVE)
 def solve(matrix: Operand, rhs: Operand, adjoint: bool = False, name: str | None = None) -> Tensor:
-    """Solve `matrix @ x = rhs` for the columns of `rhs`; batch axes broadcast. A singular matrix raises."""
+    """Solve `matrix @ x = rhs` for the columns of `rhs`; batch axes broadcast. A singular matrix raises.
+
+    >>> ec.linalg.solve([[2.0, 0.0], [1.0, 1.0]], [[4.0], [5.0]]).tolist()
+    [[2.0], [3.0]]
+    """
     return SOLVE(matrix, rhs, adjoint=adjoint)
 
 
@@ -197,7 +201,11 @@ def triangular_solve(
 
 @fast(INVERSE)
 def inv(input: Operand, adjoint: bool = False, name: str | None = None) -> Tensor:
-    """Return the inverse of each matrix, or of its adjoint. A singular matrix raises."""
+    """Return the inverse of each matrix, or of its adjoint. A singular matrix raises.
+
+    >>> ec.linalg.inv([[1.0, 2.0], [0.0, 4.0]]).tolist()
+    [[1.0, -0.5], [0.0, 0.25]]
+    """
     return INVERSE(input, adjoint=adjoint)
 
 
@@ -206,6 +214,9 @@ def cholesky(input: Operand, name: str | None = None) -> Tensor:
     """Return the lower Cholesky factor, reading only the lower triangle. A matrix that is not positive definite raises.
 
     Derivatives take the input to be Hermitian, and so the gradient is Hermitian.
+
+    >>> ec.linalg.cholesky([[4.0, 2.0], [2.0, 10.0]]).tolist()
+    [[2.0, 0.0], [1.0, 3.0]]
     """
     return CHOLESKY(input)
 

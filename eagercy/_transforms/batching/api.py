@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from eagercy._define.batching import move_axis, sizes, with_batch
 from eagercy._ext.batch.level import Batch, is_batched, layers_of
@@ -17,6 +17,9 @@ from eagercy._ops.basic import IDENTITY
 from eagercy._ops.shaping import ensure_shape
 from eagercy._transforms.batching.level import run_on_batch
 from eagercy.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from eagercy._transforms.types import P, R, Transformed
 
 
 def _checked_axes(axes: Any, name: str) -> Any:
@@ -73,7 +76,7 @@ def _finished(result: Any, batched: bool, axis: int | None, size: Any) -> Any:
     return IDENTITY(rows) if axis == 0 else move_axis(rows, 0, _position(axis, rows, "out_axes"))
 
 
-def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def vmap(fun: Callable[P, R], in_axes: Any = 0, out_axes: Any = 0) -> Transformed[P, R]:
     """Return a function that gives what a loop of `fun` over an axis of its arguments would, with each op run once.
 
     Args:
@@ -82,6 +85,10 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             with one per positional argument, each of which may be nested like the outer part of its argument. Keyword
             arguments are mapped over their first axis.
         out_axes: Where the examples go in each result, nested in the same way. None is for a shared result.
+
+    >>> rows, w = ec.constant([[1.0, 2.0], [3.0, 4.0]]), ec.constant([1.0, 10.0])
+    >>> ec.vmap(lambda row, w: row @ w, in_axes=(0, None))(rows, w).tolist()
+    [21.0, 43.0]
     """
     if not callable(fun):
         raise TypeError(f"vmap needs a function, not {fun!r:.80}")
