@@ -12,7 +12,8 @@ SOLVER, ROUNDING, PHYSICS = (
     ROOT / "examples" / f"{name}.py" for name in ("implicit_solver", "straight_through", "physics_informed")
 )
 SPARSE = ROOT / "examples" / "sparse_solver.py"
-OTHERS = sorted(set(ROOT.glob("examples/*.py")) - {DEMO, CURVE, SOLVER, ROUNDING, PHYSICS, SPARSE})
+KALMAN = ROOT / "examples" / "numpy_model.py"
+OTHERS = sorted(set(ROOT.glob("examples/*.py")) - {DEMO, CURVE, SOLVER, ROUNDING, PHYSICS, SPARSE, KALMAN})
 
 
 @pytest.mark.parametrize("example", OTHERS, ids=lambda path: path.stem)
@@ -25,6 +26,12 @@ def test_demo_has_a_right_gradient_and_learns_the_digits(tmp_path):
     assert float(re.search(r"finite differences.*?(\d\.\de[-+]\d+)", output)[1]) < 1e-6
     assert float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1]) >= 95
     assert "steps per second" in output
+
+
+def test_demo_compiles_a_numpy_model_with_a_right_gradient(tmp_path):
+    output = run_script(KALMAN, tmp_path)
+    assert float(re.search(r"by at most (\S+)", output)[1]) < 1e-6
+    assert len(re.findall(r"speed-up of [\d.]+×", output)) == 2
 
 
 def test_implicit_solver_finds_the_orbit(tmp_path):
