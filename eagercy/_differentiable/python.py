@@ -23,6 +23,7 @@ from eagercy._ops.special import erf, erfc, lgamma
 from eagercy._rewrite import effects, integers
 from eagercy._rewrite.appending import stacked
 from eagercy._rewrite.branches import predicate
+from eagercy._rewrite.journal import require, state
 from eagercy._rewrite.sequences import is_traced
 
 Function = Callable[..., Any]
@@ -56,7 +57,12 @@ def _scalar_function(original: Function, function: Any, convert: Function = _rea
             result = original(*map(_value, numbers))
             if type(result) in (bool, int):
                 return result
-        return python_number(function(*numbers))
+        value = python_number(function(*numbers))
+        if state.trying and is_traced(value):
+            # The program may count on catching Python's error, so a NaN would be another result.
+            fine = np.isfinite(value) | ~np.isfinite(np.stack(numbers)).all()
+            require(unwrap(fine), ValueError(f"math.{original.__name__} has failed, and a trace cannot catch that"))
+        return value
 
     is_plain = convert is _real and isinstance(function, np.ufunc) and function.nin == 1
     return RealFunction(original, ufunc_for(function), call) if is_plain else call

@@ -15,7 +15,7 @@ from eagercy._differentiable import python, special_cases
 from eagercy._differentiable.strictness import cannot_follow, failures, name_of, on_exit, outside_write
 from eagercy._differentiable.values import adopted, call_on_copies, is_ours, is_tracked, map_arrays, plain
 from eagercy._differentiable.windows import as_index_arrays
-from eagercy._ext.array.ndarray import Array, generic, is_python_number, ndarray, unwrap, wrap
+from eagercy._ext.array.ndarray import Array, generic, is_python_number, ndarray, new_array, unwrap, wrap
 from eagercy._ext.array.shortcuts import OnArrays, Shortcuts
 from eagercy._ext.array.values import is_followed
 from eagercy._ext.batch.level import BatchHandler
@@ -106,7 +106,8 @@ class NumpyRuntime(Runtime):
     def _call_replaced(self, function: Any, found: Function | None, /, *args: Any, **kwargs: Any) -> Any:
         if self.stages:
             if id(function) in _OF_ROWS and args and (parts := stacked(args[0])) is not None:
-                args = (np.concatenate([self.callee(np.array)(parts[0]), parts[1]]), *args[1:])
+                first, rest = parts
+                args = (np.concatenate([new_array(first), rest]) if first else rest, *args[1:])
             effects.check_readable(*args)
         given = (*args, *kwargs.values())
         calls_back = any(callable(each) and not isinstance(each, type) for each in given)

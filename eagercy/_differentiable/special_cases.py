@@ -80,7 +80,7 @@ def _odeint(runtime: Any, original: Any, func: Any, y0: Any, t: Any, args: Any =
     def on_values(*pair: Any) -> Any:
         return to_numpy(new_array(runtime.callee(func)(*map(wrap, pair), *args)))
 
-    start, times = np.atleast_1d(new_array(y0)).astype(float), new_array(t).astype(float)
+    start, times = new_array(np.atleast_1d(new_array(y0))).astype(float), new_array(t).astype(float)
     with Suspension(recording=True):
         values = original(on_values, to_numpy(start), to_numpy(times), **options)
     tolerances = {name: np.min(plain(options[name])) for name in ("rtol", "atol") if options.get(name) is not None}

@@ -38,7 +38,7 @@ from eagercy._ops.complex_parts import real
 from eagercy._ops.linalg import decompositions, solvers
 from eagercy._ops.linalg.eigen import EIG
 from eagercy._ops.linalg.matrices import adjoint, band_part
-from eagercy._ops.reductions import reduce_max, reduce_min, reduce_sum, widened
+from eagercy._ops.reductions import EUCLIDEAN_NORM, reduce_max, reduce_min, reduce_sum, widened
 from eagercy._ops.selection import SELECT, maximum
 from eagercy._ops.sizes import sizes_of
 from eagercy.errors import InvalidArgumentError
@@ -350,7 +350,7 @@ def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: Any = "fro") -> T
 def norm(x: Operand, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the norm of the vectors along one axis, of the matrices in two, or by default of all the elements."""
     if ord is None and axis is None and not keepdims and type(x) is Tensor and x.dtype.name == "float64":
-        return norms.EUCLIDEAN_NORM(x)
+        return EUCLIDEAN_NORM(x)
     tensor = inexact(x)
     if ord is None and axis is None:
         return vector_norm(tensor, keepdims=keepdims)

@@ -1,15 +1,22 @@
-"""Lists that a counted loop appends to on every turn. What it appends is stacked, and the last item is a state."""
+"""Lists that a counted loop appends to, on every turn or on turns that its index picks.
+
+What it appends is stacked, and each list's last item is a state, so that the body can read that.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from types import CellType
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from eagercy._ext.array.ndarray import born, ndarray, new_array, owner_of, unwrap
 from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.basic import unstack
+from eagercy._ops.gather import gather
 from eagercy._rewrite import integers, merging
-from eagercy._rewrite.journal import Item, Place, refuse, state
+from eagercy._rewrite.journal import Journal, Last, Place, Variable, refuse, state
 
 
 class _Hidden:
@@ -18,43 +25,57 @@ class _Hidden:
     __array_ufunc__ = None
 
 
-class Appends:
-    """The lists of one loop. While its body is traced, each shows only its last item."""
+class _Append(NamedTuple):
+    """One call of `append` in the body. Its value is in `row`, which carries it out of any branch."""
 
-    def __init__(self, start: int, numpy: bool) -> None:
-        self.start, self.numpy = start, numpy
-        self.values: dict[Place, list[Any]] = {}  # By each list's last item, what the latest trace appended.
-        self.items: dict[Place, list[Any]] = {}  # Likewise, what a hidden list really has.
-        self.layouts: dict[Place, merging.Layout] = {}
+    last: Place
+    row: Place
+    turns: Any  # Whether each turn makes the call.
+
+
+class Appends:
+    """The lists of one loop of `count` turns. While its body is traced, each shows only its last item."""
+
+    def __init__(self, start: int, count: int) -> None:
+        self.start, self.count = start, count
+        self.calls: list[_Append] = []  # Those of the latest trace.
+        self.items: dict[Place, list[Any]] = {}  # By a hidden list's last item, what the list really has.
+        self.layouts: Mapping[Place, merging.Layout] = {}
+        self.slots: list[list[merging.Slot]] = []  # Of each call.
 
     def start_turn(self) -> Callable[[list[Any], Any], None]:
         """Return what takes the place of `append` during one trace."""
-        self.values = {place: [] for place in self.values}
+        self.calls = []
         return self._append
 
     def _append(self, target: list[Any], value: Any) -> None:
-        place, journal = Item(target, -1), state.journal
-        if not target or journal is None or (place not in self.items and id(target) in state.hidden):
+        journal, last, row = state.journal, Last(target), Variable(CellType(), "<appended>")
+        assert journal is not None
+        turns = np.asarray(journal.turns)
+        if (last not in self.items and id(target) in state.hidden) or turns.size not in (1, self.count):
             refuse("it appends to a list")
-        self.values.setdefault(place, []).append(value)
-        journal.note(place)
-        place.set(value)
+        if turns.size > 1 and turns.ndim != journal.loop_depth():
+            refuse("it appends to a list on turns that an outer loop picks")
+        self.calls.append(_Append(last, row, np.broadcast_to(turns.ravel(), self.count)))
+        for place in (row, last) if last in self.items else (row,):
+            journal.note(place)
+            place.set(value)
 
-    def places(self) -> list[Place]:
-        """Return the last item of each list."""
-        return list(self.values)
+    def is_row(self, place: Place) -> bool:
+        """Return whether a place holds an appended value."""
+        return any(place == call.row for call in self.calls)
 
-    def appended(self) -> Iterator[tuple[Place, Any]]:
-        """Yield what the latest trace appended."""
-        return ((place, value) for place, values in self.values.items() for value in values)
+    def appended(self, journal: Journal) -> Iterator[tuple[Place, Any]]:
+        """Yield each list's last item with what a trace appended to it."""
+        return ((call.last, journal.value(call.row)) for call in self.calls)
 
     def has_news(self) -> bool:
         """Return whether the latest trace has appended to a list that it could still read."""
-        return self.values.keys() != self.items.keys()
+        return any(call.last not in self.items for call in self.calls)
 
     def hide(self) -> None:
         """Leave only the last item in each list."""
-        for place in self.values.keys() - self.items.keys():
+        for place in {call.last for call in self.calls} - self.items.keys():
             self.items[place], place.holder[:] = place.holder.copy(), [_Hidden(), place.get()]
             state.hidden.add(id(place.holder))
 
@@ -64,39 +85,41 @@ class Appends:
             place.holder[:] = items
             state.hidden.discard(id(place.holder))
 
-    def _leaves(self, place: Place) -> list[tuple[merging.Slot, Any]]:
-        return [leaf for x in self.values[place] for leaf in merging.leaves(self.layouts[place], x, lambda p: p.get())]
-
     def rows(self, layouts: Mapping[Place, merging.Layout], is_state_written: bool) -> list[Tensor]:
         """Return the tensors that one turn adds to the stacks."""
-        self.layouts = {place: layouts[place] for place in self.values}
-        leaves = [leaf for place in self.values for leaf in self._leaves(place)]
-        arrays = [value for _, value in leaves if type(value) is ndarray]
+        found = [merging.leaves(layouts[call.last], call.row.get(), lambda place: place.get()) for call in self.calls]
+        self.layouts, self.slots = layouts, [[slot for slot, _ in each] for each in found]
+        arrays = [value for each in found for _, value in each if type(value) is ndarray]
         if arrays and (is_state_written or any(born(owner_of(value)) < self.start for value in arrays)):
             refuse("it appends an array that a later turn may write to")
-        self.slots = {place: [slot for slot, _ in self._leaves(place)] for place in self.values}
-        return [merging.to_tensor(*leaf) for leaf in leaves]
+        if state.journal is not None and (outer := state.journal.outer) is not None:
+            for call in self.calls:
+                if not outer.is_new(call.last.holder):
+                    refuse("an inner loop appends to a list")
+        return [merging.to_tensor(*leaf) for each in found for leaf in each]
 
-    def finish(self, place: Place, last: Any, stacks: list[Tensor], turns: int) -> bool:
-        """Extend a list with its rows among the loop's stacks, or return False if the place is no such list's."""
-        if place not in self.values:
-            return False
-        before = list(self.values)[: list(self.values).index(place)]
-        slots, layout, target = self.slots[place], self.layouts[place], place.holder
-        stacks = stacks[sum(len(self.slots[each]) for each in before) :][: len(slots)]
-        columns = [
-            [merging.from_tensor(slot, row, self.numpy, integers.FREE) for row in unstack(stack)]
-            for slot, stack in zip(slots, stacks, strict=True)
+    def extend(self, place: Place, last: Any, stacks: list[Tensor]) -> None:
+        """Extend a list with its rows among the loop's stacks."""
+        remaining, layout, target = iter(stacks), self.layouts[place], place.holder
+        own = [
+            (call, [(slot, next(remaining)) for slot in slots])
+            for call, slots in zip(self.calls, self.slots, strict=True)
         ]
-        remaining = iter([value for row in zip(*columns, strict=True) for value in row])
-        rows = [merging.build(layout, remaining) for _ in range(turns * len(self.values[place]))]
-        if rows and state.journal is not None and not state.journal.is_new(target):
-            refuse("an inner loop appends to a list")
-        target += [*rows[:-1], last] if rows else []
-        if isinstance(layout, merging.Slot) and len(stacks) == 1 and layout.kind != "tensor":
-            added = target[-turns:]
-            state.stacks[id(target)] = target, len(target) - turns, added, list(map(unwrap, added)), stacks[0]
-        return True
+        rows: list[tuple[Any, Any]] = []
+        picked: list[Any] = []
+        for call, parts in (each for each in own if each[0].last == place):
+            turns = np.flatnonzero(call.turns)
+            picked = [stack if len(turns) == self.count else gather(stack, turns) for _, stack in parts]
+            columns = [
+                [merging.from_tensor(slot, row, True, integers.FREE) for row in unstack(stack)]
+                for (slot, _), stack in zip(parts, picked, strict=True)
+            ]
+            values = iter([value for row in zip(*columns, strict=True) for value in row])
+            rows += [(turn, merging.build(layout, values)) for turn in turns]
+        added = [row for _, row in sorted(rows, key=lambda pair: pair[0])[:-1]] + [last] * bool(rows)
+        target += added
+        if isinstance(layout, merging.Slot) and layout.kind != "tensor" and added and len(picked[0]) == len(added):
+            state.stacks[id(target)] = target, len(target) - len(added), added, list(map(unwrap, added)), picked[0]
 
 
 def stacked(value: Any) -> tuple[list[Any], Any] | None:

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from eagercy._base.source import user_line
 from eagercy._control import batching, call  # noqa: F401  They say how graph ops are batched and differentiated.
 from eagercy._control.branch import BRANCHES, emit_if
@@ -52,7 +54,9 @@ def predicate(value: Any) -> Any:
         return bool(value)
     if tensor.size not in (1, None):
         raise ValueError(f"The truth value of an array of shape {tensor.shape} is ambiguous; use any() or all()")
-    return tensor if tensor.dtype.is_bool and tensor.shape.rank == 0 else as_predicate(tensor, "If")
+    if tensor.dtype.is_bool and tensor.shape.rank == 0:
+        return tensor
+    return integers.known_on_each_turn(as_predicate(tensor, "If"), integers.truths_of(value))
 
 
 def raised_on_purpose(error: Any) -> Any:
@@ -93,10 +97,14 @@ def closed_over_batches(graph: Graph) -> Graph:
 class _Branch:
     """One side, traced. Its changes have been undone, and `again` makes them again."""
 
-    def __init__(self, name: str, function: Callable[[], Any], variables: Sequence[Place], start: int) -> None:
+    def __init__(
+        self, name: str, function: Callable[[], Any], variables: Sequence[Place], start: int, turns: Any
+    ) -> None:
         self.tracer: Tracer = body_tracer(name)
         self.journal, self.result = Journal(start, self.tracer, variables), UNSET
         self.error: Exception | None = None
+        if turns is not None and (outer := state.journal) is not None:
+            self.journal.on_append, self.journal.turns = outer.on_append, outer.turns & turns
         with Tracing(self.tracer), self.journal:
             try:
                 self.result = function()
@@ -127,9 +135,10 @@ def stage_branch(
 
     They may assign the `variables`, of which only the `live` ones are read again.
     """
-    start = next_id()
+    start, truths = next_id(), integers.truths_of(condition)
     with Staging("branch"):
-        sides = [_Branch(name, each, variables, start) for name, each in zip(BRANCHES, functions, strict=True)]
+        turns = (None, None) if truths is None else (truths, ~truths)
+        sides = [_Branch(BRANCHES[i], functions[i], variables, start, turns[i]) for i in range(2)]
         ending = [side for side in sides if side.error is None]
         changed = dict.fromkeys(place for side in ending for place in side.journal.before)
         places: list[Place | str] = [*(p for p in changed if p not in variables or p.key in live), "the result"]
@@ -162,6 +171,9 @@ def stage_branch(
             place.set(value)  # type: ignore[union-attr]
         elif not isinstance(place, str):
             assign(place, value)
+    known = [truths, *(integers.truths_of(side.result) for side in sides)]
+    if isinstance(layouts[-1], merging.Slot) and all(each is not None for each in known):
+        integers.known_on_each_turn(values[-1], np.where(*known))
     return values[-1]
 
 

@@ -14,7 +14,7 @@ from eagercy._ext.array.ndarray import python_number
 from eagercy._ext.dispatch.handler import open_recorders
 from eagercy._graph.tracer import current_tracer
 from eagercy._ops.bitwise import logical_not
-from eagercy._rewrite import sequences
+from eagercy._rewrite import integers, sequences
 from eagercy._rewrite.branches import predicate, raised_on_purpose, stage_branch
 from eagercy._rewrite.journal import Item, Variable, new, refuse, side_effect, state, variables_of
 from eagercy._rewrite.loops import StagedLoop
@@ -75,7 +75,10 @@ class ControlFlow:
     def not_(self, value: Any) -> Any:
         """Do as `not` does."""
         truth = predicate(value)
-        return not truth if type(truth) is bool else self._bool(logical_not(truth))
+        if type(truth) is bool:
+            return not truth
+        known = integers.truths_of(truth)
+        return self._bool(integers.known_on_each_turn(logical_not(truth), None if known is None else ~known))
 
     def choose(self, test: Any, first: Block, second: Block) -> Any:
         """Return `first() if test else second()`."""
@@ -175,8 +178,6 @@ class ControlFlow:
 
     def for_(self, body: Block, source: Any, stop: Block | None, assigned: Names, live: Names) -> None:
         """Run a `for`. Its first turn runs as Python, which tells how much work a turn is."""
-        if id(source) in state.hidden:
-            refuse("it reads a list that the loop appends to")
         if isinstance(source, Iterator) and state.journal is not None and not state.journal.is_new(source):
             side_effect("taking an item from an iterator")
         rows, variables = sequences.rows_of(source, self.numpy), variables_of(body, assigned)

@@ -146,7 +146,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], numpy: bo
     """Make a call if `check` allows it."""
     journal, owner = state.journal, getattr(function, "__self__", None)
     appends = type(owner) is list and function.__name__ == "append"
-    if appends and journal is not None and journal.on_append is not None and not journal.is_new(owner):
+    if appends and journal is not None and journal.on_append is not None and not journal.has_made(owner):
         return journal.on_append(function.__self__, *args)
     check(function, args, kwargs, numpy)
     result = function(*args, **kwargs)

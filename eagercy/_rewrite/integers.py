@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.source import user_line
-from eagercy._control.branch import trace_if
-from eagercy._ext.array.ndarray import Array, is_python_number, python_number, unwrap
+from eagercy._ext.array.ndarray import Array, generic, is_python_number, python_number, unwrap
 from eagercy._ext.dispatch.weak import is_weak
 from eagercy._ext.value.tensor import Tensor, TensorLike, proxy_of, tensor_id
 from eagercy._ops.basic import NARROW, cast
-from eagercy._rewrite.journal import raise_on_each_run, refuse, state
+from eagercy._rewrite.journal import refuse, require, state
 from eagercy._rewrite.proxies import IN_PLACE
 
 FREE = "free"  # It does not depend on its own value of an earlier turn.
@@ -99,14 +98,27 @@ def operate(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         size = _as_float(a) * 2.0 ** _as_float(b) if op is operator.lshift else op(_as_float(a), _as_float(b))
         _check(size, 2.0 ** (63 if numpy else 31))
     result = op(a, b)
-    return result if unwrap(result).dtype.is_bool else traced_int(unwrap(result), numpy, values)
+    if not unwrap(result).dtype.is_bool:
+        return traced_int(unwrap(result), numpy, values)
+    return known_on_each_turn(result, op(x, y) if not marks and np.broadcast(x, y).size <= _MAX_TABLE else None)
+
+
+def known_on_each_turn(value: Any, truths: Any) -> Any:
+    """Note the truth of a traced scalar on all turns, unless that is None, and return the scalar."""
+    if truths is not None:
+        state.truths[tensor_id(unwrap(value))] = truths
+    return value
+
+
+def truths_of(value: Any) -> Any:
+    """Return the truth of a value on all turns, or None if only a run can tell."""
+    if type(value) is bool:
+        return np.bool_(value)
+    if is_traced_int(value):
+        return None if type(table := values_of(value)) is str else table != 0
+    return state.truths.get(tensor_id(unwrap(value))) if type(value) in (Tensor, generic) else None
 
 
 def _check(size: Any, limit: float) -> None:
     error = OverflowError(f"The Python integer at {user_line()} has grown too large for a trace; make it a float")
-
-    def fail() -> list[Tensor]:
-        raise_on_each_run(error)
-        return []
-
-    trace_if(abs(cast(unwrap(size), "float64")) < limit, list, fail)
+    require(abs(cast(unwrap(size), "float64")) < limit, error)

@@ -9,8 +9,10 @@ from types import CellType
 from typing import Any, NoReturn
 
 from eagercy._base.source import user_line
+from eagercy._control.branch import trace_if
 from eagercy._custom.assertions import raise_unless
 from eagercy._ext.array.ndarray import born, ndarray, rebind, unwrap
+from eagercy._ext.value.tensor import Tensor
 from eagercy.errors import _BadTypeError
 
 UNSET: Any = object()  # The value of a place that has none.
@@ -72,6 +74,19 @@ class Item(Place):
             self.holder[self.key] = value
 
 
+class Last(Place):
+    """The last item of a list that a loop appends to."""
+
+    def __str__(self) -> str:
+        return "what is appended to a list"
+
+    def get(self) -> Any:
+        return self.holder[-1] if self.holder else UNSET
+
+    def set(self, value: Any) -> None:
+        self.holder[-1] = value
+
+
 class Attribute(Place):
     """An attribute that no descriptor or `__setattr__` manages."""
 
@@ -121,6 +136,11 @@ class Journal:
         self.made: dict[int, Any] = {}  # By id, the containers and objects that the block made.
         self.depth = 0  # For a loop, how many staged loops it is inside of, with itself.
         self.on_append: Callable[[list[Any], Any], None] | None = None
+        self.turns: Any = True  # With `on_append`, whether each turn of the loop runs this block.
+
+    def loop_depth(self) -> int:
+        """Return how many staged loops the block is inside of."""
+        return self.depth or (0 if self.outer is None else self.outer.loop_depth())
 
     def __enter__(self) -> Journal:
         state.journal = self
@@ -143,6 +163,10 @@ class Journal:
         """Return whether the block made an object, or an array that is no view."""
         return born(value) > self.start if type(value) is ndarray else id(value) in self.made
 
+    def has_made(self, value: Any) -> bool:
+        """Return whether the block made an object, or one around it did in the same turn of a loop."""
+        return self.is_new(value) or (not self.depth and self.outer is not None and self.outer.has_made(value))
+
     def note(self, place: Place) -> None:
         """Hear that a place is about to change."""
         if place not in self.before and not self.is_new(place.holder):
@@ -152,6 +176,7 @@ class Journal:
 class _State(threading.local):
     def __init__(self) -> None:
         self.journal: Journal | None = None
+        self.trying = 0  # How many `try` blocks with an `except` are running.
         self.staged = 0  # How many branches and loops have become ops.
         self.hidden: set[int] = set()  # The ids of the lists whose earlier items a loop's body cannot read.
         self.reset()
@@ -159,6 +184,7 @@ class _State(threading.local):
     def reset(self) -> None:
         """Forget what is known of the values of the call that has ended."""
         self.ints: dict[int, Any] = {}  # See `integers.py`.
+        self.truths: dict[int, Any] = {}  # Likewise.
         self.links: dict[int, Any] = {}  # See `aliases.py`.
         self.copies: dict[int, list[Any]] = {}  # Likewise.
         self.stacks: dict[int, Any] = {}  # See `appending.py`.
@@ -213,3 +239,13 @@ def raise_on_each_run(error: Exception) -> None:
         return raised
 
     raise_unless(False, [], make)
+
+
+def require(condition: Tensor, error: Exception) -> None:
+    """Raise an error on each run in which a traced condition is false."""
+
+    def fail() -> list[Tensor]:
+        raise_on_each_run(error)
+        return []
+
+    trace_if(condition, list, fail)

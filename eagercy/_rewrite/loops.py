@@ -63,8 +63,8 @@ class StagedLoop:
         self.layouts = self._layouts()
         self.ends: list[list[Any]] = []  # The values of the slots after each trace with these layouts.
         self.is_counted = going is None and type(end) is int
-        self.appends = Appends(self.start, numpy)
-        self.depth = 0 if state.journal is None else _depth(state.journal)
+        self.appends = Appends(self.start, end - first if type(end) is int else 0)
+        self.depth = 0 if state.journal is None else state.journal.loop_depth()
 
     def run(self) -> None:
         """Add the op, and assign its results."""
@@ -90,7 +90,9 @@ class StagedLoop:
             value = merging.build(layout, remaining, [] if self.is_counted else self.cases[place][:1])
             if place in self.variables:
                 place.set(value)
-            elif not self.appends.finish(place, value, outputs[count + 1 :], turns):
+            elif place in self.appends.items:
+                self.appends.extend(place, value, outputs[count + 1 :])
+            else:
                 assign(place, value)
 
     def _emit(self, body: Graph, initial: list[Tensor], limit: Tensor) -> list[Tensor]:
@@ -143,11 +145,11 @@ class StagedLoop:
 
     def _learn(self, journal: Journal) -> None:
         """Take in what a trace has changed, and raise `_Again` unless the states that it was given cover that."""
-        for place in [*journal.before, *self.appends.places()]:
-            if place in self.cases or place not in self.variables:
+        for place in journal.before:
+            if place in self.cases or not (place in self.variables or self.appends.is_row(place)):
                 self.cases.setdefault(place, [(place.get(), _now)]).append((journal.value(place), journal.value))
-        for place, value in self.appends.appended():
-            self.cases[place].append((value, journal.value))
+        for place, value in self.appends.appended(journal):
+            self.cases.setdefault(place, [(place.get(), _now)]).append((value, journal.value))
         layouts = self._layouts()
         is_settled = layouts == self.layouts and not self.appends.has_news()
         self.layouts = layouts
@@ -184,10 +186,6 @@ class StagedLoop:
         with Suspension(recording=True, handling=True, observing=True):
             outputs = self._emit(part, [initial[i] for i in order], limit)
         return dict(zip(order[2:], outputs[2:], strict=False))
-
-
-def _depth(journal: Journal | None) -> int:
-    return 0 if journal is None else journal.depth or _depth(journal.outer)
 
 
 def _is_constant(tensor: Tensor) -> bool:

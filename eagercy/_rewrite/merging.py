@@ -31,7 +31,7 @@ from eagercy._ext.value.tensor import Tensor, TensorLike, VariableBase
 from eagercy._ops.basic import NARROW, cast, constant, zeros
 from eagercy._rewrite import integers
 from eagercy._rewrite.aliases import is_stale, link_containers
-from eagercy._rewrite.journal import UNSET, Attribute, Contents, Item, Place, Variable, new, refuse
+from eagercy._rewrite.journal import UNSET, Attribute, Contents, Item, Last, Place, Variable, new, refuse
 
 Reader: TypeAlias = Callable[[Place], Any]
 Case: TypeAlias = tuple[Any, Reader]
@@ -131,7 +131,7 @@ def layout_of(place: Place | str, cases: Sequence[Case], numpy: bool) -> Layout:
     if type(place) is Contents and not all(value is cases[0][0] for value, _ in cases):
         return Slot("tensor", _dtype(cases[0][0]), _shape(cases[0][0]))
     present = [case for case in cases if case[0] is not UNSET]
-    if present and len(present) < len(cases) and not isinstance(place, Variable | str):
+    if present and len(present) < len(cases) and not isinstance(place, Variable | Last | str):
         refuse(f"{place} is set in only some cases. Give it a value beforehand")
     return _layout(place, present, numpy, len(present) < len(cases), 0) if present else Fixed(UNSET)
 

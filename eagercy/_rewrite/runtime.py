@@ -207,10 +207,16 @@ class Runtime(ControlFlow):
         effects.check_text(value)
         return value
 
-    def trying(self) -> None:
-        """Start a `try` that has an `except`."""
+    @contextlib.contextmanager
+    def trying(self) -> Iterator[None]:
+        """Run the body of a `try` that has an `except`."""
         if state.journal is not None and state.journal.optional:
             refuse("it catches exceptions, which an op cannot")
+        state.trying += 1
+        try:
+            yield
+        finally:
+            state.trying -= 1
 
     def entering(self, manager: Any) -> Any:
         """Return the context manager of a `with`, whose methods are not followed."""
@@ -259,6 +265,7 @@ class Runtime(ControlFlow):
 
     def iterated(self, value: Any) -> Any:
         """Return what a `for` or a comprehension runs over."""
+        effects.check_readable(value)
         method = special_method(value, "__iter__")
         return value if method is None or isinstance(value, Iterator) else self.callee(method)(value)
 
@@ -327,7 +334,12 @@ class Runtime(ControlFlow):
             except AttributeError:
                 if not hasattr(type(owner), "__getattr__"):
                     raise
-        return getattr(owner, name)
+        if (method := special_method(owner, "__getattr__")) is None:
+            return getattr(owner, name)
+        try:
+            return owner.__getattribute__(name)
+        except AttributeError:
+            return self.callee(method)(owner, name)
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         """Assign an attribute."""

@@ -134,7 +134,7 @@ def iterable(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], numpy
     if function is range and not kwargs:
         return _range(numpy, *args)
     if function is itertools.count and not kwargs and len(args) < 3 and all(type(x) is int for x in args):
-        start, step = [*args, *[0, 1][len(args) :]]
+        start, step = args[0] if args else 0, args[1] if len(args) > 1 else 1
         return Rows(None, lambda i: _affine(start, step, i), native)
     if not args or not any(function is each for each in (zip, enumerate, reversed)):
         return None

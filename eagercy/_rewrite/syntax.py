@@ -320,13 +320,27 @@ class _StagingRewriter(_Rewriter):
 
     def visit_Try(self, node: Any) -> Any:
         self.generic_visit(node)
-        return [_at(node, ast.Expr(self.call(node, "trying")))] * bool(node.handlers) + [node]
+        if node.handlers:
+            node.body = [_at(node, ast.With([ast.withitem(self.call(node, "trying"))], node.body))]
+        return node
 
     visit_TryStar = visit_Try
 
     def visit_withitem(self, node: ast.withitem) -> Any:
         self.generic_visit(node)
         node.context_expr = self.call(node.context_expr, "entering", node.context_expr)
+        return node
+
+    def visit_Starred(self, node: ast.Starred) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = self.call(node, "iterated", node.value)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        self.generic_visit(node)
+        if len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List):
+            node.value = self.call(node.value, "iterated", node.value)
         return node
 
     def visit_Raise(self, node: ast.Raise) -> Any:

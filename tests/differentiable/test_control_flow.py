@@ -167,6 +167,30 @@ def comprehensions(p):
     return curve.mean() + pairs + sum([sum(x * y for y in p) for x in data])
 
 
+@long
+def thinned_history(p):
+    y, kept, odd, never = p, [], [], []
+    for i in range(400):
+        y = y + 0.01 * np.cos(y[::-1])
+        if i >= 50 and not (i + 1) % 10:
+            kept.append(y)
+        elif i % 2:
+            odd.append(y[0])
+        if i > 1000:
+            never.append(y)
+        if i == 7 or i == 333:
+            odd.append(y[1] * i)
+    return (np.array(kept) ** 2).sum() + odd[4] * odd[-2] + len(odd) + len(never)
+
+
+@case
+def counts_what_it_appends(p):
+    xs = [p[0]]
+    for _ in range(60):
+        xs.append(np.sin(xs[-1]) + (lambda *all: len(all))(*xs) * p[1])
+    return xs[-1]
+
+
 @case
 def late_binding(p):
     functions, sum = [lambda: i for i in range(3)], np.prod  # noqa: B023
@@ -322,3 +346,15 @@ def test_the_trace_of_a_loop_does_not_grow_with_its_length():
     assert size_of(gradient, x, 100_000) == size_of(gradient, x, 1000)
     assert "Scan" not in [each.op for each in gradient.get_concrete_function(x, 100_000).fallbacks()]
     assert_allclose(gradient(x, 100_000), [4, 2])
+
+
+def test_an_error_of_math_that_the_program_would_catch_is_raised():
+    def f(p):
+        try:
+            return math.log(p[0])
+        except ValueError:
+            return 0.0
+
+    traced = check(f, [2.0], way="traced")
+    with pytest.raises(ValueError, match="cannot catch"):
+        traced(np.array([-2.0]))
