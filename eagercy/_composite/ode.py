@@ -14,23 +14,26 @@ from typing import Any, NamedTuple
 from eagercy._base.typing import Operand
 from eagercy._composite.solving import Leaves, Unknowns, checked, irregular
 from eagercy._control.api import scan, while_loop
+from eagercy._define.batching import Shared
 from eagercy._ext.autodiff.forward import ForwardAccumulator
 from eagercy._ext.dispatch.capture import note_use, run_finding_sources
+from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.thread import Suspension, is_recording
+from eagercy._ext.ops.basic import Identity
 from eagercy._ext.value.tensor import Tensor, has_history, proxy_of
 from eagercy._graph.graph import effects_of
+from eagercy._graph.inference import same_shape
 from eagercy._graph.tracer import current_tracer
 from eagercy._ops.basic import IDENTITY, broadcast_to, cast, constant, shape_of, stop_gradient
 from eagercy._ops.exponential import sqrt
 from eagercy._ops.gather import gather
 from eagercy._ops.joining import concat
-from eagercy._ops.reductions import reduce_sum
+from eagercy._ops.reductions import reduce_any, reduce_sum
 from eagercy._ops.scatter import tensor_scatter_nd_update
 from eagercy._ops.selection import maximum, minimum, where
 from eagercy._ops.shaping import size
-from eagercy._transforms.batching.level import open_levels
 from eagercy.errors import InvalidArgumentError
 
 # Each stage's time, and its weights of the slopes before it. The last stage is at the new state.
@@ -50,6 +53,18 @@ _FAILURES = (
     "odeint took mxstep steps without reaching the next time. Raise mxstep; a stiff equation needs an implicit solver",
     "odeint found no step small enough for rtol and atol. The solution blows up, or a slope or a time is not finite",
 )
+
+
+# It gives its input, or under `vmap` whether that holds for any example.
+_FOR_ANY = OpDef(
+    "ForAnyExample", ["x: bool"], ["output: bool"], [], Identity(), infer=same_shape, builtin=True, kind="copy"
+)
+_FOR_ANY._batching = lambda op, inputs, batched, size: Shared(_FOR_ANY(reduce_any(inputs[0])))
+
+
+def _goes_on(is_unfinished: Tensor, status: Tensor) -> Tensor:
+    """Keep the examples of a `vmap` in one loop, whose derivative batches too. Those that are done take steps of zero."""
+    return _FOR_ANY(is_unfinished) & ~_FOR_ANY(status > 0)
 
 
 class _State(NamedTuple):
@@ -183,7 +198,7 @@ class _Stepper:
 
         def interval(state: _State, target: Tensor) -> _State:
             last: _State = while_loop(
-                lambda state, arrived: ~arrived & (state.status < 1),
+                lambda state, arrived: _goes_on(~arrived, state.status),
                 lambda state, _: self.advance(state, target),
                 (state, constant(False)),
             )[0]
@@ -198,12 +213,13 @@ class _Stepper:
         count = shape_of(times)[:1]
 
         def body(state: _State, index: Tensor, rows: Leaves) -> Any:
+            index = minimum(index, count[0] - 1)
             state, arrived = self.advance(state, gather(times, index))
             rows = [tensor_scatter_nd_update(x, index[None, None], y[None]) for x, y in zip(rows, state.y, strict=True)]
             return state, index + cast(arrived, "int64"), rows
 
         state, _, rows = while_loop(
-            lambda state, index, _: (index < count[0]) & (state.status < 1),
+            lambda state, index, _: _goes_on(index < count[0], state.status),
             body,
             (state, constant(1, "int64"), [broadcast_to(x, concat([count, shape_of(x)], 0)) for x in state.y]),
         )
@@ -263,5 +279,5 @@ def odeint(
         return unknowns.unpack(func(unknowns.pack(y), cast(time, dtype), *args))
 
     stepper = _Stepper(slope, stop_gradient(reduce_sum(abs(times[1:] - times[:-1]))), *limits)
-    solve = stepper.by_intervals if current_tracer() is None or open_levels() else stepper.in_one_loop
+    solve = stepper.by_intervals if current_tracer() is None else stepper.in_one_loop
     return unknowns.pack(checked(*solve(stepper.start(unknowns.leaves, times[0]), times), *_FAILURES))
