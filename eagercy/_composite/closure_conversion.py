@@ -26,7 +26,7 @@ def convert_closure(name: str, function: Callable[[Leaves], Leaves], at: Leaves)
     """
     try:
         (graph,), captured = close([trace_body(name, function, [AbstractTensor(x.shape, x.dtype) for x in at])])
-    except TypeError:
+    except (TypeError, ValueError):
         if current_tracer() is not None:
             raise
         return _untraced(name, function, at)  # It needs values. An error of its own comes again.

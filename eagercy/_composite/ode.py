@@ -63,7 +63,7 @@ _FOR_ANY._batching = lambda op, inputs, batched, size: Shared(_FOR_ANY(reduce_an
 
 
 def _goes_on(is_unfinished: Tensor, status: Tensor) -> Tensor:
-    """Keep the examples of a `vmap` in one loop, whose derivative batches too. Those that are done take steps of zero."""
+    """Keep the examples of a `vmap` in one loop, whose derivative batches. Those that are done take steps of zero."""
     return _FOR_ANY(is_unfinished) & ~_FOR_ANY(status > 0)
 
 

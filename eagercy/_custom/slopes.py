@@ -43,6 +43,7 @@ class Estimate(NamedTuple):
     rounding: Array  # The part of the error that the precision explains.
     kink: Array  # The part that comes of a centre out of line with the values around it.
     bend: Array  # How much the slope changes within the step.
+    noise: Array  # The largest misfit of the values, at this step or a smaller one.
     step: Array
     is_flat: Array  # Whether all the values were the same.
 
@@ -94,7 +95,8 @@ class Differences:
         error = np.nan_to_num(weight * np.abs(first - second) + kink + rounding, nan=np.inf, posinf=np.inf)
         is_flat = ~np.any([*inner, *outer], 0)
         bend = np.nan_to_num(np.abs(even), posinf=0)
-        return Estimate(np.where(error < np.inf, slope, np.nan), error, rounding, kink, bend, near + 0 * bend, is_flat)
+        slope, noise = np.where(error < np.inf, slope, np.nan), np.nan_to_num(error * near, posinf=0)
+        return Estimate(slope, error, rounding, kink, bend, noise, near + 0 * bend, is_flat)
 
     def _is_settled(self, sample: Estimate) -> Array:
         """Return where a smaller step would do no better."""
@@ -103,10 +105,14 @@ class Differences:
 
     def _better(self, fine: Estimate, coarse: Estimate, may_be_rounded: Any = True) -> Estimate:
         """Prefer the larger step only if the smaller bears it out, since it may have stepped over something."""
+        # Noise can fit a parabola by chance, but is no less at a larger step.
+        noise = np.maximum(fine.noise, coarse.noise)
+        coarse = coarse._replace(error=np.maximum(coarse.error, fine.noise / coarse.step))
         agrees = np.abs(coarse.slope - fine.slope) <= 8 * (coarse.error + fine.error)
         # Values that are all the same may be one step of a staircase of roundings.
-        is_staircase = fine.is_flat & may_be_rounded & (coarse.error < 1e-2 * np.abs(coarse.slope))
-        return coarse.where((agrees & (coarse.error < fine.error)) | is_staircase | (fine.error == np.inf), fine)
+        is_staircase = fine.is_flat & may_be_rounded & (coarse.error < 0.1 * np.abs(coarse.slope))
+        is_better = (agrees & (coarse.error < fine.error)) | is_staircase | (fine.error == np.inf)
+        return coarse.where(is_better, fine)._replace(noise=noise)
 
     def _shrunk(self) -> Estimate:
         step = self.fraction * self.scale
@@ -121,7 +127,7 @@ class Differences:
             # A kink at the centre looks the same on every scale. Its slope is the mean of the two sides'.
             gap = np.abs(new.slope - old.slope)
             is_kink = (np.abs(new.kink - old.kink) < 0.01 * new.kink) & (gap < self.tolerance * new.kink)
-            new = new._replace(error=np.where(is_kink, new.error - new.kink, new.error))
+            new = new._replace(error=np.where(is_kink, new.error - new.kink, new.error), noise=new.noise * ~is_kink)
             masks.append(settled | (old.step <= new.step))
             samples.append(new)
             settled = settled | is_kink | self._is_settled(new)
@@ -143,7 +149,8 @@ class Differences:
             is_open = ~best.is_within(self.tolerance) | (best.is_flat & may_be_rounded)
             is_open &= (improving | ~is_known) & np.isfinite(self.centre) & np.isfinite(best.error)
             # A result that does not move is taken not to depend on the input sooner, if others do.
-            farthest = np.where(is_known.any(0), self.fraction / 4, np.where(self.size > 0, 1 / 4, 2.0**100)) * unit
+            is_faint = (self.size == 0) | (~best.is_flat & (best.error < 4 * best.rounding))
+            farthest = np.where(is_known.any(0), self.fraction / 4, np.where(is_faint, 2.0**100, 1 / 4)) * unit
             limit = np.where(is_known & (best.error > self.tolerance * np.abs(best.slope)), np.inf, farthest)
             is_open &= step * 4 < limit
             if not is_open.any():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from eagercy._ext.autodiff.list_derivatives import ListDerivative
 from eagercy._ext.dispatch.entry import EXECUTE, fast
 from eagercy._ext.dispatch.opdef import Kernel, OpDef, add_definition, op_def
 from eagercy._ext.foreign.py_func import ArrayKernel, TensorKernel
+from eagercy._ext.value.tensor import add_member
+
+_registered: dict[str, tuple[OpDef, dict[str, Any]]] = {}  # By name, with the arguments of `register_op`.
 
 
 def define_op(
@@ -128,7 +132,24 @@ def register_op(
         stateful: Whether a traced function must run the op on every call, in program order.
     """
     arguments = dict(locals())
-    return define_op(effect="external" if arguments.pop("stateful") else None, builtin=False, **arguments)
+    options = {key: value for key, value in arguments.items() if key != "stateful"}
+    definition = define_op(effect="external" if stateful else None, builtin=False, **options)
+    _registered[name] = definition, arguments
+    return definition
+
+
+def _reduce(definition: OpDef) -> tuple[Any, ...]:
+    """Pickle a built-in op by name, and a user's as the call that registers it."""
+    registered, arguments = _registered.get(definition.name, (None, {}))
+    if registered is definition:
+        return operator.call, (functools.partial(register_op, **arguments),)
+    if definition._builtin and op_def(definition.name) is definition:
+        return op_def, (definition.name,)
+    raise TypeError(f"The op {definition.name} cannot be pickled, since register_op has not made it or has replaced it")
+
+
+add_member(OpDef, "__reduce__", _reduce)
+add_member(OpDef, "__deepcopy__", lambda self, memo: self)
 
 
 @fast(EXECUTE)

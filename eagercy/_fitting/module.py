@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import re
 from collections.abc import Iterator, Mapping
-from types import MemberDescriptorType
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 from eagercy._ext.value.nest import is_nested
@@ -53,6 +54,27 @@ class Module:
     def submodules(self) -> tuple[Module, ...]:
         """Every module that this one holds, at any depth."""
         return tuple(each for each in _search(self, {}) if isinstance(each, Module))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Module:
+        """Copy as Python does, and make the functions among the attributes use the copy's variables too."""
+        from eagercy._custom.copying import rebound
+
+        for variable in self.variables:  # First, so that a closure over one is seen to be the module's.
+            copy.deepcopy(variable, memo)
+        twin: Module = copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
+
+        def with_own_functions(value: Any, seen: set[int]) -> Any:
+            if type(value) in (list, dict, tuple) and id(value) not in seen:
+                seen.add(id(value))
+                items = [(key, with_own_functions(child, seen)) for key, child in children(value)]
+                if type(value) is tuple:
+                    return value if all(new is value[i] for i, new in items) else tuple(new for _, new in items)
+                for key, new in items:
+                    value[key] = new
+            return rebound(value, memo) if type(value) is FunctionType else value
+
+        with_own_functions(getattr(twin, "__dict__", None), set())
+        return twin
 
     def _searched_attributes(self) -> dict[str, Any]:
         """Return what the search and checkpoints look into."""

@@ -80,6 +80,12 @@ def test_each_example_takes_its_own_steps(wrap):
     assert_allclose(wrap(ec.grad(lambda r: ec.reduce_sum(ec.vmap(decay)(r)[:, -1])))(rates), slopes, rtol=1e-6)
 
 
+def test_the_trace_of_a_batch_of_gradients_does_not_grow_with_it():
+    batched = ec.function(ec.vmap(ec.grad(lambda rate: decay(rate)[-1])))
+    small, large = (str(batched.get_concrete_function(np.ones(count))).count("\n") for count in (2, 5))
+    assert small == large
+
+
 def test_the_gradient_compiles_whole():
     slope, p = ec.grad(lambda p: ec.reduce_sum(ec.odeint(predators, f64([3, 1]), T, p))), f64([1.1, 0.4])
     fast = ec.function(slope, jit_compile=True)

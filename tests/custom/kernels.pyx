@@ -1,14 +1,10 @@
 # cython: language_level=3
 """Kernels as a user would write them. `test_native.py` builds this."""
 
-from libc.math cimport exp, log1p, sqrt
+from libc.math cimport sqrt
 
 cdef extern from "Python.h":
     int PyGILState_Check() nogil
-
-
-cdef api double softplus(double x) noexcept nogil:
-    return log1p(exp(x))
 
 
 cdef api double checked_root(double x) except? -1:

@@ -5,6 +5,7 @@ import ctypes.util
 import gc
 import importlib.util
 import pickle
+import re
 import shlex
 import subprocess
 import sys
@@ -22,10 +23,15 @@ from scipy import LowLevelCallable
 
 import eagercy as ec
 from tests.custom.derivatives import f64
+from tests.scripts import ROOT
 
 X = f64([0.5, 1.0, 8.0])
 LIBM = ctypes.util.find_library("m")
 double, integer = ctypes.c_double, ctypes.c_int
+
+
+def manual_block(language):
+    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / "custom-ops.md").read_text("utf-8"), re.DOTALL)[1]
 
 
 def build_library(source):
@@ -38,7 +44,9 @@ def build_library(source):
 @pytest.fixture(scope="module")
 def kernels(tmp_path_factory):
     source = tmp_path_factory.mktemp("cython") / "kernels.c"
-    subprocess.run([sys.executable, "-m", "cython", Path(__file__).with_name("kernels.pyx"), "-o", source], check=True)
+    _, cell = manual_block("cython").split("\n", 1)
+    source.with_suffix(".pyx").write_text(Path(__file__).with_name("kernels.pyx").read_text() + cell)
+    subprocess.run([sys.executable, "-m", "cython", source.with_suffix(".pyx")], check=True)
     spec = importlib.util.spec_from_file_location("kernels", build_library(source))
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -121,6 +129,13 @@ def test_more_arguments_than_registers(kernels):
     many = ec.custom_op(LowLevelCallable.from_cython(kernels, "many"))
     assert many(X, *[1.0] * 7, f64([[0], [1]])).tolist() == [[7.5, 8, 15], [6.5, 7, 14]]
     assert compiles(lambda x: many(*[x] * 9), X)
+
+
+def test_the_notebook_cell_of_the_manual(kernels, monkeypatch):
+    monkeypatch.setitem(sys.modules, "kernels", kernels)
+    names = {"ec": ec, "x": X, "rule": lambda g, out, x: g * out * (1 - out)}
+    exec(manual_block("py"), names)
+    assert_allclose(names["logistic"](X), ec.sigmoid(X))
 
 
 def test_user_data(kernels):

@@ -101,6 +101,7 @@ WRAPPERS = {
     "variable": with_closed_over_variable,
     "partial": lambda layer: ec.function(functools.partial(Layer.__call__, layer)),
     "transformed": lambda layer: ec.function(ec.grad(ec.function(layer.decorated))),
+    "untraced": lambda layer: ec.grad(layer.__call__),
     "custom_op": lambda layer: ec.custom_op(layer.__call__, name="scale"),
     "rule": with_rule,
     "custom_gradient": lambda layer: ec.custom_gradient(lambda x: (layer(x), lambda g, variables: (g, [None]))),
@@ -117,6 +118,28 @@ def test_a_copy_computes_with_its_own_variables(wrap, duplicate):
     twin = duplicate(layer)
     twin.w.assign(5.0)
     assert (float(layer.call(x)), float(twin.call(x))) == (1, 5)
+
+
+def test_a_copy_finds_closures_in_any_order_and_in_lists():
+    module, w = ec.Module(), ec.Variable(1.0)
+    module.traced, module.steps = ec.function(lambda: w + 0), [{"plain": (lambda: w + 0,)}]
+    module.w = w
+    twin = copy.deepcopy(module)
+    twin.w.assign(5.0)
+    assert [(float(each.traced()), float(each.steps[0]["plain"][0]())) for each in (module, twin)] == [(1, 1), (5, 5)]
+
+
+def test_op_definitions_are_sent_too():
+    op = ec.register_op(
+        "Twice",
+        inputs=["x: T"],
+        outputs=["y: T"],
+        attrs=["T: type"],
+        kernel=lambda x: 2 * x,
+        grad=lambda g, y, x: op(g),
+    )
+    assert ec.grad(sent(op))(1.0) == 2
+    assert sent(ec.op_def("Sin")) is ec.op_def("Sin")
 
 
 def test_what_a_copy_does_not_own_is_shared():
