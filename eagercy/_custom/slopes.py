@@ -51,6 +51,11 @@ class Estimate(NamedTuple):
         """Return this where the mask holds, and the other elsewhere."""
         return Estimate(*(np.where(mask, a, b) for a, b in zip(self, other, strict=True)))
 
+    @property
+    def is_known(self) -> Array:
+        """Where the values have a shape that stands out from the error."""
+        return np.asarray(self.error < 0.1 * (np.abs(self.slope) + self.bend))
+
     def is_within(self, tolerance: float) -> Array:
         """Return where the error is small beside the slope or, at a stationary point, beside its change."""
         return np.asarray(self.error <= tolerance * np.abs(self.slope) + min(0.05, 1e3 * tolerance) * self.bend)
@@ -143,11 +148,12 @@ class Differences:
         best, step = self._shrunk(), self.fraction * self.scale
         unit = np.maximum(self.scale, 1)
         improving = (best.step > step / 2) | best.is_flat
+        is_fair = np.ones_like(improving)
         for _ in range(_MOST_GROWTHS):
-            is_known = best.error < 0.1 * (np.abs(best.slope) + best.bend)
+            is_known = best.is_known
             may_be_rounded = best.step < 2.0**12 * self.precision
             is_open = ~best.is_within(self.tolerance) | (best.is_flat & may_be_rounded)
-            is_open &= (improving | ~is_known) & np.isfinite(self.centre) & np.isfinite(best.error)
+            is_open &= is_fair & (improving | ~is_known) & np.isfinite(self.centre) & np.isfinite(best.error)
             # A result that does not move is taken not to depend on the input sooner, if others do.
             is_faint = (self.size == 0) | (~best.is_flat & (best.error < 4 * best.rounding))
             farthest = np.where(is_known.any(0), self.fraction / 4, np.where(is_faint, 2.0**100, 1 / 4)) * unit
@@ -160,7 +166,12 @@ class Differences:
             grown = np.where(is_open, np.minimum(step * growth, limit), np.inf).min(0)
             step = np.where(is_open.any(0), grown, step)
             sample = self._sample(step, may_skip=True)
-            better = self._better(best, sample, may_be_rounded).where(is_open, best)
+            # Any bounded function has a small slope, with a small error, over a step that is long enough.
+            is_fair &= sample.is_known | (sample.error <= 4 * sample.rounding) | (step <= unit / 4)
+            is_fair &= best.is_flat | (
+                np.abs(sample.slope - best.slope) <= np.maximum(np.abs(best.slope) / 2, 4 * best.error)
+            )
+            better = self._better(best, sample, may_be_rounded).where(is_open & is_fair, best)
             improving = better.step > best.step
             best = better
             if not np.any(improving | sample.is_flat | (step < self.fraction * unit)):

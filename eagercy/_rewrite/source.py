@@ -97,7 +97,9 @@ def function_def(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> a
 
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """Return the definition that compiles to this code, or raise `NoSource`."""
-    text = "".join(linecache.getlines(code.co_filename, namespace))
+    # cloudpickle drops the file's name from code, and keeps it in the globals.
+    path = namespace.get("__file__", "") if code.co_filename == "<dynamic-code>" else code.co_filename
+    text = "".join(linecache.getlines(path, namespace))
     if not text:
         raise NoSource(f"it was defined in {code.co_filename}, whose source cannot be read")
     for node, class_name in _functions_in(text).get((code.co_name, code.co_firstlineno), ()):

@@ -43,6 +43,7 @@ SLOPES = {
     "fine_staircase": (lambda x: 5 + np.floor(x * 1000) / 1000, 0.5005, 0, 0),
     "saturated": (lambda x: 5 + np.maximum(x, 0), -1, 0, 0),
     "single_precision_inside": (lambda x: float(np.sin(np.float32(x))), 1, np.cos(1), 1e-3),
+    "single_precision_near_a_peak": (lambda x: float(np.float32(np.sin(x))), 1.55, np.cos(1.55), 1e-2),
     "adaptive_solver": (decay, 0.7, -np.exp(-0.7), 1e-4),
 }
 

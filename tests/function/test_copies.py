@@ -129,6 +129,14 @@ def test_a_copy_finds_closures_in_any_order_and_in_lists():
     assert [(float(each.traced()), float(each.steps[0]["plain"][0]())) for each in (module, twin)] == [(1, 1), (5, 5)]
 
 
+def test_rewritten_functions_find_their_source_again():
+    def magnitude(x):
+        return x if x > 0 else -x
+
+    for function in (ec.function(magnitude, autograph=True), ec.function(ec.differentiable(magnitude))):
+        assert sent(function)(ec.constant(-2.0)) == 2
+
+
 def test_op_definitions_are_sent_too():
     op = ec.register_op(
         "Twice",
