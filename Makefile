@@ -8,7 +8,7 @@ COMPILED = $(subst /,.,$(basename $(shell find eagercy -name '*.pyx')))
 PYTEST := -m pytest --numprocesses=auto --maxprocesses=4
 export PATH := $(BIN):$(PATH)
 
-.PHONY: help build demo test sanitize fuzz lint format typecheck bench wheel clean
+.PHONY: help build demo docs test sanitize fuzz lint format typecheck bench wheel clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -18,8 +18,12 @@ build: $(VENV)/.has-build ## Compile the extension modules in place
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	$(BIN)/python -m compileall -q eagercy
 
-demo: build $(VENV)/.has-demo ## Train a digit classifier that uses an op written in Python
+demo: build $(VENV)/.has-demo ## Compile the gradient of a NumPy model, and train a digit classifier through a Python op
+	$(BIN)/python examples/numpy_model.py
 	$(BIN)/python examples/digits.py $(ARGS)
+
+docs: build $(VENV)/.has-docs ## Build the manual in build/site; fail on a broken link or an undocumented public name
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs/site --doctree-dir build/doctrees . build/site
 
 test: build $(VENV)/.has-test ## Run the tests
 	$(BIN)/python $(PYTEST) $(ARGS)
@@ -55,7 +59,7 @@ ifeq ($(shell uname),Linux)
 endif
 
 clean: ## Remove everything built, but keep the virtual environment
-	rm -rf build dist wheelhouse *.egg-info
+	rm -rf build docs/reference dist wheelhouse *.egg-info
 	find eagercy -name '*.so' -delete
 
 # The .pth file stands in for an editable install, which would compile everything again on each run.

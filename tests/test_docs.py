@@ -1,6 +1,7 @@
 """Run the ```python blocks of the manual. The blocks of one page share a namespace and a fresh process."""
 
 import re
+import tempfile
 import textwrap
 
 import pytest
@@ -44,3 +45,11 @@ def test_a_failing_block_fails_its_page(tmp_path):
     script.write_text(program("text\n```python\n1 / 0\n```\n"))
     with pytest.raises(AssertionError, match=r"(?s)line 3.*ZeroDivisionError"):
         run_script(script, tmp_path)
+
+
+if __name__ == "__main__":
+    # `python -m tests.test_docs` draws the tutorial's plots again.
+    with tempfile.NamedTemporaryFile("w", suffix=".py", encoding="utf-8") as script:
+        script.write(PROGRAMS["docs/tutorial.md"])
+        script.flush()
+        print(run_script(script.name, ROOT / "docs"))
