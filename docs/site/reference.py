@@ -29,8 +29,8 @@ def members(module: ModuleType) -> Iterator[tuple[str, Any]]:
 def modules(module: ModuleType = ec) -> Iterator[ModuleType]:
     """Yield a public module and those inside it."""
     yield module
-    for _, value in members(module) if module.__name__ not in IN_THE_GUIDE else ():
-        if inspect.ismodule(value):
+    for _, value in members(module):
+        if inspect.ismodule(value) and value.__name__.startswith(f"{module.__name__}."):
             yield from modules(value)
 
 
@@ -41,7 +41,7 @@ def heading(text: str, rule: str) -> str:
 
 def require_docstring(path: str, value: Any) -> None:
     """Warn, which fails the build, unless a function or class has a docstring of its own."""
-    if not value.__doc__:
+    if not value.__doc__ or value.__doc__ == type(value).__doc__:
         getLogger(__name__).warning("%s has no docstring", path)
 
 
@@ -72,9 +72,13 @@ def page(module: ModuleType, homes: dict[int, str]) -> str:
     """Return a module's page. `homes` has the name under which each object has been documented so far."""
     path = module.__name__
     parts = [heading(path, "="), f".. automodule:: {path}"]
-    if path in IN_THE_GUIDE:
-        names = ", ".join(f"``{name}``" for name in dir(module) if not name.startswith("_"))
-        return "\n\n".join([*parts, f"See :doc:`../{IN_THE_GUIDE[path]}`.", names])
+    if path.startswith("eagercy.array_api"):
+        for name, value in members(module):
+            if callable(value):
+                require_docstring(f"{path}.{name}", value)
+    if guide := IN_THE_GUIDE.get(".".join(path.split(".")[:2])):
+        names = ", ".join(f"``{name}``" for name, _ in members(module))
+        return "\n\n".join([*parts, f"See :doc:`../{guide}`.", names])
     sections: dict[str, list[str]] = {"Classes": [], "Functions": [], "Constants": []}
     aliases = []
     # An object's own name comes before its aliases.
