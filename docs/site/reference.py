@@ -130,7 +130,8 @@ def format_arguments(app: Sphinx, kind: str, name: str, value: Any, options: Any
         lines[:] = GoogleDocstring(lines).lines()
 
 
-def setup(app: Sphinx) -> None:
+def setup(app: Sphinx) -> dict[str, bool]:
     """Register with Sphinx."""
     app.connect("builder-inited", write_pages)
     app.connect("autodoc-process-docstring", format_arguments)
+    return {"parallel_read_safe": True}
