@@ -9,9 +9,9 @@ from eagercy._control.bundles import as_input
 from eagercy._define.rules import Partials
 from eagercy._ext.dispatch.opdef import OpDef, prepare
 from eagercy._ext.dispatch.weak import is_weak
+from eagercy._ext.foreign.custom_op import carrying
 from eagercy._ext.foreign.py_func import TensorKernel
 from eagercy._ext.ops.basic import Identity
-from eagercy._ext.value.storage import string_scalar
 from eagercy._ext.value.tensor import Tensor, VariableBase, host_array, is_inexact
 from eagercy._graph.graph import Graph, GraphNode
 from eagercy._graph.inference import AbstractTensor, abstract_of, same_shape
@@ -33,25 +33,14 @@ _LINK_READ = OpDef(
 _LINK_READ._set_rule(Partials(lambda out, value, read: (None, 1), traced=True))
 
 
-class _Box(bytes):
-    """As bytes it can live in a string tensor, and so be stacked like any other residual."""
-
-    tensor: Tensor
-
-
-def _box(value: Tensor) -> Tensor:
-    box = _Box()
-    box.tensor = value
-    return string_scalar(box)
-
-
 def _unbox(box: Tensor, default: Tensor) -> Tensor:
     """A batched loop pads its stacks with empty strings."""
-    return getattr(host_array(box)[()], "tensor", default)
+    return getattr(host_array(box)[()], "value", default)
 
 
+# A box is a string scalar that refers to a tensor, and so can be stacked like any other residual.
 BOX = OpDef(
-    "Box", ["value: T"], ["box: string"], ["T: type"], TensorKernel(_box, False), infer=lambda x: (), builtin=True
+    "Box", ["value: T"], ["box: string"], ["T: type"], TensorKernel(carrying, False), infer=lambda x: (), builtin=True
 )
 _UNBOX = OpDef(
     "Unbox",

@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from eagercy._ext.autodiff.user_rule cimport block
 from eagercy._ext.dispatch.apply cimport apply, apply2, apply_list, cast, shape_tensor
@@ -9,8 +10,9 @@ from eagercy._ext.dispatch.capture cimport INLINE, OPAQUE, Capture, open_capture
 from eagercy._ext.dispatch.handler cimport is_staging
 from eagercy._ext.dispatch.opdef cimport Kernel, Op, OpDef, find_definition, name_op
 from eagercy._ext.dispatch.operands cimport to_tensor
+from eagercy._ext.dispatch.recorder cimport record
 from eagercy._ext.dispatch.schema cimport Attr, parse_arg, parse_attr
-from eagercy._ext.dispatch.thread cimport ThreadState, active_state, is_intercepted
+from eagercy._ext.dispatch.thread cimport ThreadState, active_state, is_intercepted, thread_state
 from eagercy._ext.dispatch.vectorcall cimport FastCallable, keywords_of, positional_count
 from eagercy._ext.foreign.py_func cimport (
     ForeignKernel, TensorKernel, block_rebuilt, call_user, checked_result, user_array,
@@ -112,7 +114,11 @@ cdef class CallableKernel(ForeignKernel):
             capture.close()
         if ruled:
             outputs = [alias(output) for output in outputs]
-            record_op(op, inputs, outputs)
+            if op._definition.differentiable and first_inexact(outputs) != NO_DTYPE:
+                record(thread_state(), 0, op, None, PySequence_Fast_ITEMS(inputs), len(inputs),
+                       PySequence_Fast_ITEMS(outputs), len(outputs))
+            else:
+                record_op(op, inputs, outputs)
             if capture.captured is not None:
                 outputs = block_captured(op._definition.name, capture.captured, inputs, outputs)
         elif capture.leak is not None:
