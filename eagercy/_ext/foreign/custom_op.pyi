@@ -10,6 +10,7 @@ from eagercy._ext.value.tensor import Tensor
 _R_co = TypeVar("_R_co", covariant=True, default=Any)
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
+@final
 class Saved(bytes):
     value: Any
 
