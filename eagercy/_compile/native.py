@@ -21,6 +21,7 @@ from eagercy._graph.simplify import simplify
 
 _WORK_WITH_GIL = 1 << 12  # Elements. Less is done sooner than the GIL could change hands.
 _LARGE = 1 << 18  # Elements. Outside a loop, a larger result comes sooner from its kernel, which uses threads.
+_COPIED_VARIABLE = 1 << 12  # Elements.
 _MAX_UNTRIED = 1 << 10  # Nodes.
 _NOT_COMPILED = "the function is not compiled"
 
@@ -77,7 +78,10 @@ class Compiler:
     def _makes_much(self, node: GraphNode) -> bool:
         variable = _op_of(node)._attrs.get("variable")
         made = self.graph.specs_of(node.outputs) if variable is None else [variable]
-        is_large = any((each.shape.num_elements() or 0) > _LARGE for each in made)
+        count = max((each.shape.num_elements() or 0 for each in made), default=0)
+        # A call copies each variable that it writes, while a kernel changes a few of its elements in place.
+        given = sum(spec.shape.num_elements() or 0 for spec in self.graph.specs_of(node.inputs))
+        is_large = count > (_COPIED_VARIABLE if variable is not None and 0 < 4 * given < count else _LARGE)
         return is_large and not updates_in_place(node.op) and self._is_plain(node)
 
     def goes_to_kernel(self, node: GraphNode) -> bool:

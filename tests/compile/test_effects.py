@@ -238,3 +238,14 @@ def test_chains_that_share_a_stream_never_repeat_each_other():
     with ThreadPoolExecutor(4) as pool:
         steps = np.diff(list(pool.map(lambda _: chain()[:1000].numpy(), range(12))))
     assert len(np.unique(steps)) == steps.size
+
+
+def test_a_row_of_a_variable_is_written_in_place():
+    samples = ec.Variable(ec.zeros([1000, 20], "float64"))
+    step = compiled(lambda i, x: (samples[i].assign(samples[i - 1] + x), x * 2)[1])
+    places = set()
+    for i in range(4):
+        step(ec.constant(i), ec.ones(20, "float64"))
+        places.add(np.asarray(samples.read_value()).ctypes.data)
+    assert len(places) == 1
+    assert_array_equal(samples[:5, 0], [1, 2, 3, 4, 0])

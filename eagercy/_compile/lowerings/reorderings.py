@@ -63,7 +63,7 @@ def _reverse(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstract
     if given.constant is not None:
         flipped = [axis_of(axis, len(x.shape)) for axis in given.constant.ravel().tolist()]
         check(len(given.shape) <= 1 and len(set(flipped)) == len(flipped))
-        return [memory.rearranged(x, lambda x: np.flip(x, flipped)) if flipped else x]
+        return [memory.rearranged(x, lambda x: np.flip(x, tuple(flipped))) if flipped else x]
     axes = _axes(emitter, given, len(x.shape))
     for axis, size in enumerate(x.shape if axes else ()):
         mentions = total(*(other.equals(axis).to(INT64) for other in axes))
