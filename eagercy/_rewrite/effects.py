@@ -6,6 +6,7 @@ import builtins
 import collections
 import copy
 import functools
+import inspect
 import itertools
 import sys
 from collections.abc import Iterator
@@ -15,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from eagercy._ext.array.ndarray import Array
+from eagercy._ext.dispatch.entry import FastFunction
 from eagercy._ext.value.tensor import TensorLike, VariableBase
 from eagercy._rewrite import aliases, sequences
 from eagercy._rewrite.journal import new, refuse, side_effect, state
-from eagercy._rewrite.origins import module_of, reaches
+from eagercy._rewrite.origins import Origin, module_of, origin_of, reaches
 
 _CALLING_BACK = {
     *map(id, (map, filter, sorted, min, max, functools.reduce, itertools.starmap, itertools.accumulate)),
@@ -33,7 +35,13 @@ _READING = {"get", "keys", "values", "items", "index", "count", "copy"}
 _WRITING_METHODS = {"sort", "fill", "put", "resize", "partition"}
 _WRITING = {*map(id, (np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal))}
 # eagercy's own code is written to be traced, but these keep state in Python, or call Python code on each run.
-_STATEFUL = ("eagercy._fitting", "eagercy._distribute", "eagercy._monitoring", "eagercy._devices", "eagercy._custom")
+_STATEFUL = (
+    "eagercy._fitting",
+    "eagercy._distribute",
+    "eagercy._monitoring",
+    "eagercy._devices",
+    "eagercy._custom",
+)
 _TRANSFORMS = ("eagercy._transforms", "eagercy._control.api", "eagercy._control.recompute", "eagercy._composite")
 
 
@@ -77,12 +85,15 @@ def check_key(container: Any, key: Any) -> None:
         refuse("the size of a slice may differ from turn to turn")
 
 
-def check_own(function: Any) -> None:
-    """Refuse one of eagercy's callables that would not act the same if a Python loop became an op."""
+def check_own(function: Any, given: tuple[Any, ...], numpy: bool) -> None:
+    """Refuse a call of eagercy's that would not act the same if a Python loop became an op."""
     if state.journal is not None and state.journal.optional:
         makes_variable = isinstance(function, type) and issubclass(function, VariableBase)
-        if makes_variable or module_of(function).startswith(_STATEFUL):
-            side_effect("a call that keeps state in Python")
+        has_callback = not runs_functions(function) and any(callable(x) and not isinstance(x, type) for x in given)
+        # As `custom_gradient` does. Without `autograph`, that function's Python code ran on each turn.
+        wraps = not numpy and type(function) is FastFunction and origin_of(inspect.unwrap(function)) is not Origin.OWN
+        if makes_variable or has_callback or wraps or module_of(function).startswith(_STATEFUL):
+            side_effect("a call that keeps state in Python, or runs Python code that is not rewritten,")
 
 
 def may_write(function: Any) -> bool:

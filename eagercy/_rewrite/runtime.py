@@ -170,7 +170,7 @@ class Runtime(ControlFlow):
 
     def call_own(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Call one of eagercy's functions. A transform or a control-flow op gets its functions rewritten."""
-        effects.check_own(function)
+        effects.check_own(function, (*args, *kwargs.values()), self.numpy)
         if effects.runs_functions(function):
             args, kwargs = self.with_callbacks(self.on_tensors, args, kwargs)
         return _with_rewritten(function, self.on_tensors)(*args, **kwargs)

@@ -262,7 +262,7 @@ def test_a_long_range_stays_a_loop_and_its_counters_keep_their_values():
     def decay(x):
         count, time = 0, 0.0
         for i in range(5000):
-            x = x * 0.999 + 1e-6 * i
+            x = ec.multiply(x, 0.999) + 1e-6 * i * ec.exp(-ec.reduce_sum(x))
             count += 1
             time += 0.1
         assert (type(count), count, i, time) == (int, 5000, 4999, sum([0.1] * 5000, np.float64(0)))
@@ -356,6 +356,23 @@ def formats(x, log):
     return x
 
 
+def calls_python_ops(x, log):
+    for i in range(300):
+        x = x + ec.py_func(lambda y, i=i: (log.append(type(i)), y * 0)[1], [x], x.dtype)
+    return x
+
+
+def has_a_custom_gradient(x, log):
+    @ec.custom_gradient
+    def counted(y):
+        log.append(None)
+        return y + 1, lambda g: g
+
+    for _ in range(300):
+        x = counted(x)
+    return x
+
+
 def slices(x, log):
     values = ec.range(300.0)
     for i in range(300):
@@ -367,7 +384,7 @@ def slices(x, log):
     "function",
     [
         *(appends, prints, draws, fills_a_dict, takes_from_an_iterator, indexes_a_list, writes_to_numpy),
-        *(outgrows_integers, catches, asks_for_types, formats, slices),
+        *(outgrows_integers, catches, asks_for_types, formats, calls_python_ops, has_a_custom_gradient, slices),
     ],
 )
 def test_a_loop_that_needs_python_on_each_turn_traces_as_before(function, capsys):
