@@ -168,6 +168,7 @@ def indexing(rng):
 def array_call(rng):
     """Use a view of a tracked array of `eagercy.numpy`: by an index, an operator or a method."""
     x, step = small_array(rng), rng.choice((..., ..., np.s_[::-1], np.s_[..., 1:], None))
+    x = x if x.dtype.kind in "biufc" else np.zeros(x.shape)  # An array of text would be NumPy's own.
     key = tuple(index_item(rng, x) for _ in range(rng.choice((1, 1, 2, 3))))
     key = tuple(values.changed_items(rng, key, junk(rng))) if rng.random() < 0.15 else key
     other = values.changed(rng, rng.choice((0, 1.5, [1, 0], x)))
