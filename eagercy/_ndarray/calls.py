@@ -53,7 +53,9 @@ def takes_list_first(function: Any) -> bool:
 def on_arrays(original: Any) -> Any:
     """Return a function with the name and the signature of NumPy's, whose results are our arrays."""
     names = _parameters(original)
-    is_special = original in VIEWING or original in _CALLING_BACK or original in READS_NO_ELEMENT
+    is_special = "overwrite_input" in names or any(
+        original in each for each in (VIEWING, _CALLING_BACK, READS_NO_ELEMENT)
+    )
     found = functions.function(original, -1 if is_special else names.index("out") if "out" in names else sys.maxsize)
     return functools.update_wrapper(found, original, updated=())
 
@@ -70,6 +72,8 @@ def compute(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         named = {name: map_leaves(_for_tensors, value) for name, value in kwargs.items()}
         return results(on_tensors(function)(*map_leaves(_for_tensors, args), **named))
     if not is_followed([args, list(kwargs.values())]):
+        if "overwrite_input" in _parameters(function) and args and isinstance(args[0], ndarray):
+            return run_on_values(lambda a, *rest, **named: function(a.copy(), *rest, **named), args, kwargs)
         return run_on_values(function, args, kwargs)
     # Few functions of tensors give nested lists NumPy's dtypes.
     if args and type(args[0]) in (list, tuple) and not takes_list_first(function):

@@ -11,7 +11,6 @@ import numpy as np
 from eagercy._ext.array.ndarray import (
     Array,
     generic,
-    is_python_number,
     lens_of,
     memory_order,
     ndarray,
@@ -251,18 +250,16 @@ def imag(val: Any) -> Any:
 
 @implements(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **options: Any) -> Any:
-    # The function of tensors keeps a floating-point dtype, where NumPy promotes it with the limits.
     x = a if isinstance(a, Array) else asarray(a)
-    if x.dtype.kind == "f":
-        limits = [each for each in (a_min, a_max, options.get("min"), options.get("max")) if each is not None]
-        dtype = np.result_type(x.dtype, *[asarray(each).dtype for each in limits if not _is_number(each)])
-        x = x if dtype == x.dtype else x.astype(dtype)
-    result = compute(np.clip, (x,) if "min" in options or "max" in options else (x, a_min, a_max), options)
+    has_names = "min" in options or "max" in options
+    if x.dtype.kind != "f" or options.keys() - {"min", "max"} or (has_names and not (a_min is a_max is None)):
+        result = compute(np.clip, (x,) if has_names and a_min is a_max is None else (x, a_min, a_max), options)
+    else:
+        # The function of tensors would keep the dtype, where NumPy promotes it with the limits.
+        low, high = options.get("min", a_min), options.get("max", a_max)
+        result = +x if low is None else np.maximum(x, low)
+        result = result if high is None else np.minimum(result, high)
     return result if out is None else store_result(out, result)
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (bool, int, float) or is_python_number(value)
 
 
 def _overlap(original: Any, a: Any, b: Any, /, *args: Any, **kwargs: Any) -> bool:

@@ -21,6 +21,7 @@ from eagercy._ext.array.ndarray import (
     owner_of,
     python_number,
     reshaped_view,
+    to_array,
     unwrap,
     wrap,
 )
@@ -272,7 +273,7 @@ class Shared:
     def _as_target(self: Any) -> Tensor:
         if type(self) is ndarray and self.base is not None:
             raise _BadTypeError("A view cannot be a gradient's target, since no tape has seen it read; use its copy()")
-        return unwrap(self)
+        return to_array(self)
 
     def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> ModuleType:
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
@@ -326,7 +327,7 @@ class OfArrays:
 
     def fill(self: Any, value: Any) -> None:
         """Set every element to a scalar."""
-        if np.size(value) != 1:
+        if creation.asarray(value).size != 1:
             raise ValueError("setting an array element with a sequence.")
         self[...] = value
 

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from eagercy._ext.array.ndarray import Array, wrap
-from eagercy._ext.array.ufuncs import ufunc_for
 from eagercy._ndarray import creation, general  # noqa: F401 (it installs the methods)
 from eagercy._ndarray.calls import on_arrays
 from eagercy._ndarray.families import load_family, method_of
-from eagercy._ndarray.ufuncs import ufunc_method
+from eagercy._ndarray.ufuncs import own_ufunc, ufunc_method
 from eagercy._numpy.functions import FUNCTIONS
 
 Function = Callable[..., Any]
@@ -22,6 +21,7 @@ Function = Callable[..., Any]
 _DISPATCHED = type(np.sum)
 _SCALAR_TYPES = {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
 _MUTATORS = {"fill", "put", "sort", "partition", "resize", "setflags", "setfield"}
+_MAX_FOUND = 4096
 # By id, each function that has been found, which keeps that id in use, and its replacement.
 _found: dict[int, tuple[Any, Function]] = {}
 _displaced: dict[Any, Any] = {}  # The entries that `register` has replaced, or None for none.
@@ -49,7 +49,7 @@ def _find(function: Any) -> Any:
     if _is_entered(function) or type(function) is _DISPATCHED or any(function is f for f in creation.PLAIN_MAKERS):
         return on_arrays(function)
     if isinstance(function, np.ufunc):
-        return ufunc_for(function)
+        return own_ufunc(function)
     if type(function) is type and function in _SCALAR_TYPES:
         return functools.partial(creation.scalar_type, function)
     return None
@@ -76,6 +76,8 @@ def replacement(function: Any) -> Any:
     if found is None:
         return method_of(function, "__call__")
     if type(function) is not MethodType:
+        if len(_found) >= _MAX_FOUND:  # A program may make ufuncs without end.
+            _found.clear()
         _found[id(function)] = function, found
     return found
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,12 +23,13 @@ from eagercy._ext.array.ndarray import (
     unwrap,
     wrap,
 )
+from eagercy._ext.array.ufuncs import set_ufuncs, ufunc_for
 from eagercy._ext.array.values import is_followed, map_leaves, numpy_value, results, run_on_values, tensor_argument
 from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ndarray.families import method_of
 from eagercy._ndarray.indexing import broadcast_value, check_writable, known_size, numbered, positions_in_root, scatter
 from eagercy._numpy.ufunc_table import CALLS
-from eagercy._numpy.ufuncs import run_ufunc
+from eagercy._numpy.ufuncs import run_plain_call, run_ufunc
 from eagercy._ops.basic import RESHAPE, cast, shape_of
 from eagercy._ops.joining import concat
 from eagercy._ops.scatter import TENSOR_ADD
@@ -68,6 +70,7 @@ _PARAMETERS = {
     "accumulate": ("array", "axis", "dtype", "out"),
     "reduceat": ("array", "indices", "axis", "dtype", "out"),
 }
+_scipy_ufuncs: set[np.ufunc] = set()
 PLAIN_TARGET = (
     "A value that is tracked or traced cannot be written into a NumPy array, which would lose its gradient. Make the "
     "array with eagercy.numpy, or write `a = a + x` for `a += x`."
@@ -140,7 +143,7 @@ def _loop_operands(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, An
     return [to_assigned(each, dtype) for each, dtype in zip(inputs, loop, strict=True)]
 
 
-def _add_reduceat(x: ndarray, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+def _add_reduceat(x: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
     known_size(x)
     rows, starts = np.moveaxis(x, axis, 0), map_leaves(numpy_value, indices)
     # NumPy checks the indices, and tells how many rows each sum has, and the dtype.
@@ -166,6 +169,7 @@ def _compute(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
         tensors = _loop_operands(ufunc, inputs, options)
         given = {name: value for name, value in given.items() if name not in ("dtype", "signature")}
     else:
+        own_ufunc(ufunc)
         tensors = [each if type(each) in _NUMBERS else to_array(each) for each in inputs]
     return results(run_ufunc(ufunc, method, tensors, given))
 
@@ -241,7 +245,7 @@ def _at(ufunc: np.ufunc, array: Any, indices: Any, *others: Any) -> None:
         flat[places] = ufunc(flat[places], *[each[turn] if isinstance(each, ndarray) else each for each in operands])
 
 
-def _traced_at(ufunc: np.ufunc, array: ndarray, key: Any, *others: Any) -> None:
+def _traced_at(ufunc: Any, array: ndarray, key: Any, *others: Any) -> None:
     reduce = {np.maximum: unsorted_segment_max, np.minimum: unsorted_segment_min}.get(ufunc)
     if reduce is None:
         raise _BadTypeError(f"{ufunc.__name__}.at needs indices and a shape that are known; add.at does not")
@@ -258,6 +262,17 @@ def _turns(positions: Any) -> list[Any]:
     order = np.argsort(positions, kind="stable")
     ranks = np.arange(len(order)) - np.searchsorted(positions[order], positions[order])
     return np.split(order[np.argsort(ranks, kind="stable")], np.cumsum(np.bincount(ranks))[:-1])
+
+
+def own_ufunc(ufunc: np.ufunc) -> Any:
+    """Return the ufunc of arrays that stands for any ufunc. From then on C answers plain calls of one of SciPy's."""
+    if ufunc not in CALLS and ufunc not in _scipy_ufuncs and "scipy.special" in sys.modules:
+        from eagercy._ops.scipy_special.ufuncs import has_ops
+
+        if has_ops(ufunc):
+            _scipy_ufuncs.add(ufunc)
+            set_ufuncs({ufunc: lambda *tensors: run_plain_call(ufunc, tensors)})
+    return ufunc_for(ufunc)
 
 
 def ufunc_method(ufunc: np.ufunc, method: str) -> Callable[..., Any]:

@@ -206,7 +206,6 @@ def view(function: Any, on_tensors: Callable[..., Any], array: ndarray, args: An
         return type(found)(lens(lambda x, i=i: move(x)[i]) for i in range(len(found)))  # type: ignore[misc]
     result = lens(move)
     if function in _PERMUTING and not is_followed([args, list(given.values())]):
-        order = memory_order(array) or range(array.ndim)
-        model = np.empty([2] * array.ndim, bool).transpose(np.argsort(order))
+        model = np.empty([2] * array.ndim, bool).transpose(np.argsort(memory_order(array) or range(array.ndim)))
         set_memory_order(result, memory_order(function(model, *args, **given)))
     return result

@@ -95,13 +95,13 @@ def _place(arr: ndarray, mask: Any, vals: Any) -> None:
 
 @_writer(np.put_along_axis)
 def _put_along_axis(arr: ndarray, indices: Any, values: Any, axis: int | None) -> None:
-    if np.ndim(indices) != (1 if axis is None else arr.ndim):
+    if asarray(indices).ndim != (1 if axis is None else arr.ndim):
         raise InvalidArgumentError("`indices` and `arr` must have the same number of dimensions")
     if axis is None:
         set_flat(arr, indices, values)
         return
     key = list(np.indices(arr.shape, sparse=True))
-    key[np.lib.array_utils.normalize_axis_index(axis, arr.ndim)] = indices
+    key[np.lib.array_utils.normalize_axis_index(axis, arr.ndim)] = asarray(indices)
     arr[tuple(key)] = values
 
 

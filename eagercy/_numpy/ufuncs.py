@@ -85,6 +85,12 @@ def run_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict
     return getattr(ufunc, method)(*map(_array, inputs), **{name: _array(value) for name, value in options.items()})
 
 
+def run_plain_call(ufunc: np.ufunc, tensors: Sequence[Tensor]) -> Any:
+    """Do the same, sooner, for a call on tensors with no options."""
+    result = _call(ufunc, *tensors)
+    return run_ufunc(ufunc, "__call__", tensors, {}) if result is NotImplemented else result
+
+
 def _is_from_pandas(value: object) -> bool:
     return not isinstance(value, TensorLike) and hasattr(type(value), "__pandas_priority__")
 

@@ -1,6 +1,7 @@
 """What is particular to the mutable array: its cost, its limits, and how it meets tensors, tapes and traces."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -255,6 +256,23 @@ def test_pickles_use_public_names():
     assert b"eagercy._" not in data and functions == values[3:]
     assert (type(array), type(scalar), type(point)) == (enp.ndarray, enp.generic, enp.ndarray)
     assert_array_equal(array, P[::-1])
+
+
+def test_threads_that_write_to_different_parts_lose_no_write():
+    a = enp.zeros((4, 100_000))
+
+    def count(row):
+        for turn in range(1, 30):
+            a[row, 1:] += 1
+            assert a[row, -1] == turn
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(count, range(4)))
+    assert (a[:, 1:] == 29).all()
+
+
+def test_numpy_may_be_told_to_overwrite_its_input():
+    assert enp.median(enp.array(P), overwrite_input=True) == 0.5
 
 
 def test_pandas():

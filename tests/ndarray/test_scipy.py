@@ -303,6 +303,20 @@ def test_bad_arguments_raise_what_scipy_does(function, arguments):
         ec.grad(call.ours)(P)
 
 
+def test_scipy_overwrites_no_memory_that_copies_share():
+    b = enp.arange(20.0)
+    replacement(scipy.linalg.cho_solve)((2 * np.eye(20), True), b.copy(), overwrite_b=True)
+    assert b.tolist() == list(range(20))
+
+
+def test_ufuncs_take_arrays_again_and_again():
+    for _ in range(2):  # The first call is answered in Python, and later ones in C.
+        value, slope = ec.value_and_grad(lambda p: scipy.special.xlogy(2, scipy.special.expit(enp.array(p))).sum())(P)
+        assert_allclose(value, 2 * scipy.special.log_expit(P).sum())
+        assert_allclose(slope, 2 * scipy.special.expit(-P))
+        assert scipy.special.gammaln(enp.array([3, 4])).tolist() == scipy.special.gammaln([3, 4]).tolist()
+
+
 def test_invalid_parameters_give_nan():
     value, slope = ec.value_and_grad(lambda s: replacement(scipy.stats.norm.cdf)(1, 0, enp.asarray(s)))(-P[0])
     assert np.isnan(value) and np.isnan(slope)

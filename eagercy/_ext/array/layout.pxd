@@ -22,6 +22,7 @@ cdef class Cell:
     cdef Tensor value
     # A scalar that stands for a Python number. The field is here so that scalars fit this class's free list.
     cdef bint is_number
+    cdef unsigned long writer  # The thread that is in the middle of an update, or 0.
 
 
 cdef Suspension aside_if_constant(PyObject** args, Py_ssize_t n)

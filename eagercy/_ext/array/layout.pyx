@@ -4,6 +4,7 @@ A part that is a slice of the tensor, in any order of axes, takes a slice op. An
 """
 
 cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport PyObject, _Py_REFCNT
 
 from eagercy._ext.autodiff.in_place cimport apply_update
@@ -17,6 +18,8 @@ from eagercy._ext.ops.subscript cimport slice_op
 from eagercy._ext.value.dtype cimport INT64
 from eagercy._ext.value.storage cimport int64_vector, new_tensor, new_zeros
 from eagercy._ext.value.tensor cimport Tensor
+
+from time import sleep
 
 # A layout's axes along which it moves, from the widest stride to the narrowest.
 ctypedef struct Order:
@@ -249,12 +252,19 @@ cdef Tensor read_part(Tensor whole, const Layout* layout):
 
 cdef int update(Cell cell, Op op, PyObject** args, Py_ssize_t n) except -1:
     """Replace the cell's tensor with an op's result on it and `args[1:]`: in place if nothing else holds it."""
+    cdef unsigned long thread = PyThread_get_thread_ident()
+    cdef Suspension suspension = None
+    # A large update lets other threads run. One that wrote to another part meanwhile would lose its write.
+    while cell.writer and cell.writer != thread:
+        sleep(1e-5)
     cdef Tensor whole = cell.value
-    args[0] = <PyObject*>whole
-    cdef Suspension suspension = aside_if_constant(args, n)
+    cdef unsigned long outer = cell.writer
+    args[0], cell.writer = <PyObject*>whole, thread
     try:
+        suspension = aside_if_constant(args, n)
         cell.value = apply_update(op, args, n, _Py_REFCNT(args[0]) == 2)
     finally:
+        cell.writer = outer
         if suspension is not None:
             suspension.end()
     return 0

@@ -20,11 +20,21 @@ from eagercy.errors import InvalidArgumentError
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def _writable(value: Any) -> Any:
+    return value.copy("K") if type(value) is np.ndarray and not value.flags.writeable else value
+
+
+def _on_copies(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Told to `overwrite_a`, LAPACK would write even to a read-only array, and so into a tensor."""
+    return original(*map_leaves(_writable, args), **{key: map_leaves(_writable, x) for key, x in kwargs.items()})
+
+
 def answer(original: Any, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Call `function` if anything follows the arguments, and else SciPy's own.
 
     SciPy also gets a call that `function` refuses. It then raises its own error, or gives values without a gradient.
     """
+    original = functools.partial(_on_copies, original)
     if not is_followed([args, list(kwargs.values())]):
         return run_on_values(original, args, kwargs)
     try:

@@ -128,7 +128,7 @@ def _cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_fi
 @replaces(linalg.cho_solve)
 def _cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Any:
     factor, lower = c_and_lower
-    vector = np.ndim(b) == 1
+    vector = asarray(b).ndim == 1
     half = solve_triangular(factor, asarray(b)[:, None] if vector else b, "N" if lower else "C", lower)
     result = solve_triangular(factor, half, "C" if lower else "N", lower)
     return result[..., 0] if vector else result
@@ -183,7 +183,7 @@ def _lu(
 @replaces(linalg.lu_solve)
 def _lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True) -> Any:
     packed, swaps = lu_and_piv
-    require(np.ndim(packed) == 2 and np.ndim(b) <= 2, "expected one system")
+    require(asarray(packed).ndim == 2 and asarray(b).ndim <= 2, "expected one system")
     order = _of_integers(_order_of, swaps)
     if trans == 0:
         return solve_triangular(packed, solve_triangular(packed, asarray(b)[order], 0, True, True))
@@ -195,7 +195,7 @@ def _solve_banded(
     l_and_u: Any, ab: Any, b: Any, overwrite_ab: bool = False, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
     lower, upper = map(int, l_and_u)
-    require(np.ndim(ab) == 2 and np.ndim(b) <= 2, "expected one system")
+    require(asarray(ab).ndim == 2 and asarray(b).ndim <= 2, "expected one system")
     return _for_columns(solvers.solve_banded, ab, b, lower=lower, upper=upper)
 
 
