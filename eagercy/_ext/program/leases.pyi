@@ -3,6 +3,8 @@ from contextlib import AbstractContextManager
 from enum import IntEnum
 from typing import Self, final
 
+from typing_extensions import disjoint_base
+
 from eagercy._ext.value.tensor import VariableBase
 
 class Change(IntEnum):
@@ -11,6 +13,7 @@ class Change(IntEnum):
     PARTLY_REPLACED = 3
     REPLACED = 7
 
+@disjoint_base
 class Lease: ...
 
 @final
