@@ -23,7 +23,8 @@ demo: build $(VENV)/.has-demo ## Compile the gradient of a NumPy model, and trai
 	$(BIN)/python examples/digits.py $(ARGS)
 
 docs: build $(VENV)/.has-docs ## Build the manual in build/site; fail on a broken link or an undocumented public name
-	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs/site --doctree-dir build/doctrees . build/site
+	$(BIN)/python -m sphinx --quiet --jobs auto --fresh-env --fail-on-warning \
+		--conf-dir docs/site --doctree-dir build/doctrees . build/site
 
 test: build $(VENV)/.has-test ## Run the tests
 	$(BIN)/python $(PYTEST) $(ARGS)
