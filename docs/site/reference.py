@@ -79,7 +79,7 @@ def page(module: ModuleType, homes: dict[int, str]) -> str:
     if guide := IN_THE_GUIDE.get(".".join(path.split(".")[:2])):
         names = ", ".join(f"``{name}``" for name, _ in members(module))
         return "\n\n".join([*parts, f"See :doc:`../{guide}`.", names])
-    sections: dict[str, list[str]] = {"Classes": [], "Functions": [], "Constants": []}
+    sections: dict[str, list[str]] = {"Functions": [], "Classes": [], "Constants": []}
     aliases = []
     # An object's own name comes before its aliases.
     for name, value in sorted(members(module), key=lambda item: getattr(item[1], "__name__", None) != item[0]):
