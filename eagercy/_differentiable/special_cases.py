@@ -13,7 +13,7 @@ import numpy as np
 
 from eagercy._composite.ode import odeint
 from eagercy._differentiable.strictness import cannot_follow, name_of
-from eagercy._differentiable.values import adopted, is_tracked, map_arrays, plain
+from eagercy._differentiable.values import adopted, is_ours, is_tracked, map_arrays, plain
 from eagercy._ext.array.ndarray import Array, is_python_number, new_array, to_numpy, unwrap, wrap
 from eagercy._ext.array.values import is_followed
 from eagercy._ext.dispatch.thread import Suspension
@@ -44,6 +44,8 @@ def callee(runtime: Any, function: Any) -> Function | None:
         return vars(function).setdefault("_followed", cached)  # type: ignore[no-any-return]
     if function is np.fromiter:
         return _from_iterable
+    if function is np.nditer:
+        return functools.partial(_nditer, runtime)
     if function is np.ndenumerate:
         return lambda arr: zip(np.ndindex(np.shape(arr)), np.ravel(arr), strict=True)
     if kind.__module__.startswith("numba.") and hasattr(function, "py_func"):
@@ -93,6 +95,14 @@ def _from_iterable(iter: Any, dtype: Any, count: int = -1) -> Any:
     if len(items) < count or not is_followed(items):
         return adopted([np.fromiter(plain(items), dtype, count)])
     return new_array(items).astype(np.dtype(dtype).base)
+
+
+def _nditer(runtime: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+    iterator = runtime.call_opaque(np.nditer, op, *args, **kwargs)
+    # It has been given copies of our arrays, so its writes would be lost.
+    if reaches(op, is_ours) and "write" in repr(kwargs.get("op_flags", args[1:2])):
+        raise cannot_follow("writes through np.nditer are not followed", "Loop over np.ndindex, and assign by index.")
+    return iterator
 
 
 def _vectorized(runtime: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:

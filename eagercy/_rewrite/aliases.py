@@ -105,6 +105,26 @@ def before_change(container: Any) -> None:
                 refuse(f"only a run can tell which {type(container).__name__} this changes. Copy it where it is chosen")
 
 
+def _may_be_same(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is ndarray:
+        return bool(a.shape == b.shape) and born(owner_of(b)) in _linked(owner_of(a))
+    groups = state.copies.get(id(a), ())
+    return any((group[0] is a or group[0] is b) and any(each is b for each in group) for group in groups)
+
+
+def check_identity(a: Any, b: Any) -> None:
+    """Refuse to tell two objects apart if only a run can tell whether they are one."""
+    if a is not b and _may_be_same(a, b):
+        refuse(f"only a run can tell which {type(a).__name__} a branch or loop chose. Choose an index instead")
+
+
+def check_search(value: Any, items: Iterable[Any]) -> None:
+    """Refuse the same where an object that is equal only to itself is compared with some items."""
+    if id(value) in state.copies and type(value).__eq__ is object.__eq__:
+        for item in items:
+            check_identity(value, item)
+
+
 def assign(place: Place, value: Any) -> None:
     """Assign as the program would, so that the block around this one hears of it."""
     if state.journal is not None:

@@ -6,7 +6,7 @@ import functools
 import itertools
 import logging
 import operator
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Collection, Iterator, Sized
 from typing import Any
 
 from eagercy._base.source import user_line
@@ -14,7 +14,7 @@ from eagercy._ext.array.ndarray import python_number
 from eagercy._ext.dispatch.handler import open_recorders
 from eagercy._graph.tracer import current_tracer
 from eagercy._ops.bitwise import logical_not
-from eagercy._rewrite import integers, sequences
+from eagercy._rewrite import aliases, integers, sequences
 from eagercy._rewrite.branches import predicate, raised_on_purpose, stage_branch
 from eagercy._rewrite.journal import Item, Variable, new, refuse, side_effect, state, variables_of
 from eagercy._rewrite.loops import StagedLoop
@@ -109,7 +109,14 @@ class ControlFlow:
         if is_numbers and sequences.is_traced(value) and not value.ndim:
             matches = (self.binary(operator.eq, value, item) for item in container)
             return self.truth(functools.reduce(operator.or_, matches))
+        if isinstance(container, Collection):
+            aliases.check_search(value, container)
         return value in container
+
+    def is_(self, a: Any, b: Any) -> bool:
+        """Return `a is b`."""
+        aliases.check_identity(a, b)
+        return a is b
 
     def if_(self, first: Block, second: Block, test: Any, assigned: Names, live: Names) -> None:
         """Run an `if`, whose blocks assign these variables."""

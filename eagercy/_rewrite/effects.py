@@ -103,6 +103,18 @@ def may_write(function: Any) -> bool:
     )
 
 
+def _position_of_out(function: Any) -> int:
+    """Return where among the arguments a function takes `out`, or a position past them all."""
+    if function is np.dot:  # Before NumPy 2.4, a function in C has no signature.
+        return 2
+    try:
+        found = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return sys.maxsize
+    is_positional = "out" in found and found["out"].kind is not inspect.Parameter.KEYWORD_ONLY
+    return list(found).index("out") if is_positional else sys.maxsize
+
+
 def writes_to_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Return whether a call of NumPy's writes into one of NumPy's own arrays."""
     owner, name, targets = getattr(function, "__self__", None), getattr(function, "__name__", ""), [kwargs.get("out")]
@@ -112,6 +124,10 @@ def writes_to_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         targets += args[function.nin :]
     elif name in _WRITING_METHODS:
         targets.append(owner)
+    elif function is np.nan_to_num and not kwargs.get("copy", args[1] if len(args) > 1 else True):
+        targets += args[:1]
+    elif any(isinstance(each, np.ndarray) for each in args[2 - isinstance(owner, np.ndarray) :]):
+        targets += args[_position_of_out(function) :][:1]
     return any(isinstance(target, np.ndarray) for target in targets)
 
 
@@ -135,6 +151,8 @@ def check(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], numpy: b
     journal, owner = state.journal, getattr(function, "__self__", None)
     if state.copies and isinstance(owner, list | dict) and function.__name__ not in _READING:
         aliases.before_change(owner)
+    if state.copies and args and isinstance(owner, list | tuple | dict | set) and function.__name__ != "append":
+        aliases.check_search(args[0], owner)
     if journal is None:
         return
     check_readable(owner, *args)
@@ -162,7 +180,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], numpy: bo
     check(function, args, kwargs, numpy)
     result = function(*args, **kwargs)
     # Only the variable and the argument refer to an object that is new.
-    return new(result) if journal is not None and sys.getrefcount(result) <= _UNSHARED else result
+    if journal is None or sys.getrefcount(result) > _UNSHARED:
+        return result
+    # A new view of an older array is a way to write to that one.
+    is_view = isinstance(result, np.ndarray | np.flatiter) and result.base is not None
+    return result if is_view and not journal.is_new(result.base) else new(result)
 
 
 def _unshared_count() -> int:

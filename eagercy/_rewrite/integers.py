@@ -86,8 +86,11 @@ def operate(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
             return traced_int(unwrap(op(a, b)), numpy, table)
         values = CARRIED
     counts = op in (operator.add, operator.sub) and marks.count(CARRIED) == 1
-    if op in (operator.pow, operator.lshift) or (op in _GROWING and values is CARRIED and not counts):
-        if state.journal is not None and state.journal.optional:
+    if counts and len(marks) == 1 and state.journal is not None:
+        counts = np.abs(y if x is CARRIED else x).max() * state.journal.repeats < limit
+    grows = op in (operator.pow, operator.lshift) or (op in _GROWING and values is CARRIED and not counts)
+    if grows or _is_unbounded(op, x, y, numpy):
+        if grows and state.journal is not None and state.journal.optional:
             refuse("an integer may outgrow its dtype")
         if op is operator.pow and is_traced_int(b):
             # Python gives a float for a negative exponent, and floats hold the powers of two exactly.
@@ -101,6 +104,15 @@ def operate(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if not unwrap(result).dtype.is_bool:
         return traced_int(unwrap(result), numpy, values)
     return known_on_each_turn(result, op(x, y) if not marks and np.broadcast(x, y).size <= _MAX_TABLE else None)
+
+
+def _is_unbounded(op: Any, x: Any, y: Any, numpy: bool) -> bool:
+    """Return whether an operand that only a run can tell may take the result out of its dtype."""
+    known = [np.abs(each).max() for each in (x, y) if type(each) is not str]
+    if op is operator.mul:
+        # An int64 has room for a small multiple of any integer that a float holds exactly.
+        return len(known) < 2 and not (numpy and known and known[0] <= 2**10)
+    return op in _GROWING and not numpy and not known
 
 
 def known_on_each_turn(value: Any, truths: Any) -> Any:

@@ -135,6 +135,7 @@ class Journal:
         self.after: dict[Place, Any] = {}
         self.made: dict[int, Any] = {}  # By id, the containers and objects that the block made.
         self.depth = 0  # For a loop, how many staged loops it is inside of, with itself.
+        self.repeats: int = 1 if self.outer is None else self.outer.repeats  # The known turns of the loops around it.
         self.on_append: Callable[[list[Any], Any], None] | None = None
         self.turns: Any = True  # With `on_append`, whether each turn of the loop runs this block.
 

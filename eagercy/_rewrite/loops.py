@@ -125,6 +125,7 @@ class StagedLoop:
         index, _, *tensors = values
         journal = Journal(self.start, current_tracer(), [*self.variables, *self.layouts], self.optional)
         journal.depth = self.depth + 1
+        journal.repeats *= self.end - self.first if type(self.end) is int else 1
         if self.is_counted and self.numpy:
             journal.on_append = self.appends.start_turn()
         with journal:

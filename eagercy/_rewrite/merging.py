@@ -18,9 +18,11 @@ from eagercy._ext.array.ndarray import (
     Array,
     is_constant,
     is_python_number,
+    memory_order,
     ndarray,
     new_array,
     python_number,
+    set_memory_order,
     to_assigned,
     wrap,
 )
@@ -57,6 +59,7 @@ class Slot:
     kind: str
     dtype: Any
     shape: tuple[int | None, ...] | None
+    order: tuple[int, ...] | None = None  # An array's axes in NumPy's memory, which decide whether a reshape is a view.
 
 
 @dataclasses.dataclass
@@ -111,7 +114,8 @@ def _slot(values: list[Any], kinds: list[Any], what: object, numpy: bool) -> Slo
     shapes = list(dict.fromkeys(map(_shape, values)))
     if len(shapes) > 1 and (kind != "tensor" or "number" in kinds):
         refuse(f"{what} must keep its shape, and has {shapes[0]} or {shapes[1]}")
-    return Slot(kind, dtype, shapes[-1] if len(shapes) == 1 else None)
+    orders = set(map(memory_order, values)) if kind == "array" else set()
+    return Slot(kind, dtype, shapes[-1] if len(shapes) == 1 else None, orders.pop() if len(orders) == 1 else None)
 
 
 def _parts(value: Any) -> dict[Any, Place] | None:
@@ -178,10 +182,16 @@ def to_tensor(slot: Slot, value: Any) -> Any:
     return to_assigned(value, slot.dtype)
 
 
+def _array(slot: Slot, value: Any) -> ndarray:
+    array = new_array(value)
+    set_memory_order(array, slot.order)
+    return array
+
+
 def from_tensor(slot: Slot, tensor: Any, numpy: bool, mark: str = integers.CARRIED) -> Any:
     """Undo `to_tensor`."""
     if slot.kind == "array":
-        return new_array(tensor)
+        return _array(slot, tensor)
     if slot.kind == "scalar":
         return wrap(tensor)
     if slot.kind != "number":
@@ -196,7 +206,7 @@ def from_constant(slot: Slot, tensor: Tensor) -> Any:
     if slot.kind == "tensor":
         return tensor
     value = tensor.numpy()
-    return value.item() if slot.kind == "number" else new_array(value) if slot.kind == "array" else wrap(value)
+    return value.item() if slot.kind == "number" else _array(slot, value) if slot.kind == "array" else wrap(value)
 
 
 def is_plain_constant(value: Any) -> bool:

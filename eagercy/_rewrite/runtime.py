@@ -236,6 +236,8 @@ class Runtime(ControlFlow):
             if integers.is_traced_int(a) or integers.is_traced_int(b):
                 return integers.operate(op, a, b)
             effects.check_readable(a, b)
+            if op is operator.eq or op is operator.ne:
+                aliases.check_search(a, [b])
             if type(a) is str:
                 effects.check_text(b)
             if op in IN_PLACE and not isinstance(a, Array) and hasattr(type(a), f"__{op.__name__}__"):

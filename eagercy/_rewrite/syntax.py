@@ -313,6 +313,10 @@ class _StagingRewriter(_Rewriter):
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
             found = self.call(node, "is_in", self.visit(node.left), self.visit(node.comparators[0]))
             return found if isinstance(node.ops[0], ast.In) else self.call(node, "not_", found)
+        is_identity = len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot)
+        if is_identity and not isinstance(node.comparators[0], ast.Constant):
+            found = self.call(node, "is_", self.visit(node.left), self.visit(node.comparators[0]))
+            return found if isinstance(node.ops[0], ast.Is) else self.call(node, "not_", found)
         if len(node.ops) == 1 or not self._can_delay(*node.comparators) or {*map(type, node.ops)} - {*_OPERATORS}:
             return super().visit_Compare(node)
         links = zip(map(self.operator, node.ops), map(self._later, node.comparators), strict=True)

@@ -318,9 +318,32 @@ def catches_the_lack_of_a_value(p):
         return 0.0
 
 
+class Particle:
+    def __init__(self, x):
+        self.x = x
+
+
+def chosen_and_asked(ask):
+    def f(p):
+        a, b = Particle(p[0]), Particle(p[1])
+        return p[0] * (2 if ask(a if p[0] > 1 else b, a) else 3)
+
+    return f
+
+
+def asks_which_array(p):
+    a, b = p * 2, p * 3
+    return p[0] * (3 if (a if p[0] > 1 else b) is not a else 2)
+
+
 @pytest.mark.parametrize(
     ("function", "text"),
     [
+        (asks_which_array, "which ndarray a branch or loop chose"),
+        (chosen_and_asked(lambda x, y: x is y), "which Particle"),
+        (chosen_and_asked(lambda x, y: x == y), "which Particle"),
+        (chosen_and_asked(lambda x, y: x in [y]), "which Particle"),
+        (chosen_and_asked(lambda x, y: {y: True}.get(x)), "which Particle"),
         (written_through_an_alias, r"shares its memory.*\.copy\(\)"),
         (written_under_an_alias, r"shares its memory.*\.copy\(\)"),
         (list_written_through_an_alias, "which list this changes"),
@@ -358,3 +381,43 @@ def test_an_error_of_math_that_the_program_would_catch_is_raised():
     traced = check(f, [2.0], way="traced")
     with pytest.raises(ValueError, match="cannot catch"):
         traced(np.array([-2.0]))
+
+
+def test_a_product_that_outgrows_int64_is_an_error():
+    traced = ec.function(ec.differentiable(lambda x: int(x) * 10**14 / 1e14))
+    assert traced(np.float64(5)).item() == 5
+    with pytest.raises(OverflowError, match="too large"):
+        traced(np.float64(1e6))
+
+
+SCRATCH = np.zeros(4)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda: SCRATCH.reshape(2, 2).fill(SCRATCH[0] + 1),
+        lambda: np.dot(np.eye(4), SCRATCH + 1, SCRATCH),
+        lambda: np.clip(SCRATCH + 1, 0, 1000, SCRATCH),
+    ],
+)
+def test_a_loop_writes_to_an_outside_array_on_every_turn(write):
+    def f(p):
+        SCRATCH[:], total = 0, 0
+        for _ in range(120):
+            write()
+            total += SCRATCH[0] * p[0]
+        return total
+
+    check(f, [0.3], way="traced")
+
+
+def test_an_array_keeps_its_memory_order_through_a_loop():
+    def f(p):
+        a = np.outer(p, [1, 2]).T
+        for _ in range(300):
+            a = a * 0.999
+        a.ravel()[0] = 50  # That is a copy.
+        return a.sum()
+
+    check(f, [0.3, 1.2], way="traced")

@@ -406,3 +406,15 @@ def test_scipys_integrators():
     check(f, P)
     with pytest.raises(LookupError, match=r"only eagerly.*eagercy\.odeint"):
         ec.function(ec.differentiable(f))(P)
+
+
+def test_writes_through_nditer_are_refused_and_not_lost():
+    def f(p, flag):
+        a = np.arange(3.0)
+        for x in np.nditer(a, op_flags=[flag]):
+            p = p + x
+        return p.sum()
+
+    check(lambda p: f(p, "readonly"), P)
+    with pytest.raises(LookupError, match="ndindex"):
+        ec.differentiable(f)(ec.constant(P), "readwrite")

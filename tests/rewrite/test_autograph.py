@@ -564,3 +564,13 @@ def test_an_integer_that_outgrows_a_trace_is_an_error():
     assert int(factorial(ec.constant(10))) == 3628800
     with pytest.raises(OverflowError, match="make it a float"):
         factorial(ec.constant(20))
+
+
+def test_a_sum_of_integers_does_not_wrap_around():
+    def f(x):
+        total = 0
+        for i in range(400):
+            total, x = total + i * i * i, x * 0.999
+        return x + total / 1e9
+
+    assert float(ec.function(f, autograph=True)(ec.constant(1.0))) == pytest.approx(f(1.0), rel=1e-4)
