@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 from eagercy._base.typing import Operand
 from eagercy._composite.solving import Leaves, Unknowns, checked, irregular
 from eagercy._control.api import scan, while_loop
+from eagercy._custom.op_rules import CustomRule
 from eagercy._define.batching import Shared
 from eagercy._ext.autodiff.forward import ForwardAccumulator
+from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.capture import note_use, run_finding_sources
-from eagercy._ext.dispatch.opdef import OpDef
+from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.thread import Suspension, is_recording
@@ -99,6 +101,7 @@ class _Stepper:
         self.slope, self.span, self.rtol, self.atol, self.mxstep, self.hmax = slope, span, rtol, atol, mxstep, hmax
         self.sources: Leaves = []
         self.tangents: Leaves = []
+        self.probers = [self._probe_forward, self._probe_in_reverse]  # Those that the function may have rules for.
 
     def start(self, y: Leaves, time: Tensor) -> _State:
         """Return the first state, and find what the probe moves."""
@@ -109,8 +112,8 @@ class _Stepper:
         self.sources = [x for x in sources if not any(x is own for own in (*y, time)) and _may_be_tracked(x)]
         probes = should_record([*y, *self.sources])
         if tracer is not None and not is_recording():
-            # Tangents through a user's kernel may be slow or fail, and nobody has asked for any.
-            probes = not any("foreign" in effects_of(node.op) for node in tracer.graph.nodes[count:])
+            # The trace may be differentiated later.
+            probes = not any(_may_fail_to_differentiate(node.op) for node in tracer.graph.nodes[count:])
         with Suspension(recording=True):
             directions = [1 + irregular(x, i) / 2 for i, x in enumerate((*y, *self.sources))] if probes else []
             self.tangents = directions[len(y) :]
@@ -149,20 +152,36 @@ class _Stepper:
     def _try(self, state: _State, h: Tensor) -> tuple[Leaves, Leaves, Tensor]:
         """Return the solution and the probe after a step, and its error in units of the tolerance."""
         y = list(map(IDENTITY, state.y))
-        if not state.probe:
-            new, error = self._step_with_error(y, state.time, h)
-            return new, [], self._size(error, y, new)
+        while state.probe and self.probers:
+            try:
+                new, error, probe, probe_size = self.probers[0](y, state, h)
+            except LookupError:  # The function lacks this mode. An error of its own comes again.
+                del self.probers[0]
+                continue
+            ratio, probe_ratio = self._size(error, y, new), probe_size / _PROBE_SLACK
+            # A derivative that does not exist must not stop the solution.
+            counts = (probe_ratio > ratio) & (probe_ratio < math.inf) & (abs(h) > 2.0**-24 * self.span)
+            return new, probe, where(counts, probe_ratio, ratio)
+        new, error = self._step_with_error(y, state.time, h)
+        return new, state.probe, self._size(error, y, new)
+
+    def _probe_forward(self, y: Leaves, state: _State, h: Tensor) -> tuple[Leaves, Leaves, Leaves, Tensor]:
+        """Return a step's solution and error, the next probe, and the size of the probe's error."""
         with ForwardAccumulator([*y, *self.sources], [*state.probe, *self.tangents]) as accumulator:
             new, error = self._step_with_error(y, state.time, h)
-        ratio = self._size(error, y, new)
-        try:
-            probe, probe_error = accumulator.jvp([new, error], "zero")
-        except LookupError:  # The function has no forward mode.
-            return new, state.probe, ratio
-        probe_ratio = self._size(probe_error, state.probe, probe) / _PROBE_SLACK
-        # A derivative that does not exist must not stop the solution.
-        counts = (probe_ratio > ratio) & (probe_ratio < math.inf) & (abs(h) > 2.0**-24 * self.span)
-        return new, probe, where(counts, probe_ratio, ratio)
+        probe, probe_error = accumulator.jvp([new, error], "zero")
+        return new, error, probe, self._size(probe_error, state.probe, probe)
+
+    def _probe_in_reverse(self, y: Leaves, state: _State, h: Tensor) -> tuple[Leaves, Leaves, Leaves, Tensor]:
+        """Do the same with the gradient of this step alone, for which the probe stays as it is."""
+        inputs = [*y, *self.sources]
+        with GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(inputs)
+            new, error = self._step_with_error(y, state.time, h)
+        gradient, gradient_error = (
+            list(map(convert_to_tensor, tape.gradient(each, inputs, state.probe, "zero"))) for each in (new, error)
+        )
+        return new, error, state.probe, self._size(gradient_error, [*state.probe, *self.tangents], gradient)
 
     def advance(self, state: _State, target: Tensor) -> tuple[_State, Tensor]:
         """Try one step towards a time. Return the next state, and whether that is there."""
@@ -224,6 +243,12 @@ class _Stepper:
             (state, constant(1, "int64"), [broadcast_to(x, concat([count, shape_of(x)], 0)) for x in state.y]),
         )
         return rows, state.status
+
+
+def _may_fail_to_differentiate(op: Op) -> bool:
+    """Differences, and the derivatives of Python code, can raise as they run. A plain solve must not risk that."""
+    rule = op._definition._rule
+    return "foreign" in effects_of(op) and (not isinstance(rule, CustomRule) or rule.by_differences)
 
 
 def _may_be_tracked(source: Tensor) -> bool:

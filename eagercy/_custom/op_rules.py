@@ -46,8 +46,16 @@ def _attrs_of(op: Op) -> dict[str, Any]:
 class CustomRule(Rule):
     """What `defgrad` and `defjvp` set. Either direction is the other's transpose, if it is missing."""
 
-    def __init__(self, signature: Signature, broadcasts: bool, grad: _Function | None, jvp: _Function | None) -> None:
+    def __init__(
+        self,
+        signature: Signature,
+        broadcasts: bool,
+        grad: _Function | None,
+        jvp: _Function | None,
+        by_differences: bool = False,
+    ) -> None:
         super().__init__(traced=False)
+        self.by_differences = by_differences
         self.keeper, self.broadcasts, self.grad, self.jvp = signature.keeper, broadcasts, grad, jvp
         self.grad_attrs, self.jvp_attrs = (signature.attrs_for(rule) if rule else dict for rule in (grad, jvp))
         self.plain = (BoundRule(grad, broadcasts), None) if grad and not jvp else None

@@ -50,7 +50,7 @@ def derivative_rule(op: CustomOp, rules: RuleSet, array_rule: Callable[..., Arra
         grad = GradientByDifferences(op, rules.step, functools.partial(array_rule, op))
         made = {True: grad, False: array_rule(op, tangents_by_differences(op, rules.step), False)}
     made |= on_tensors
-    return CustomRule(op._signature, op._elementwise, made.get(True), made.get(False)) if made else None
+    return CustomRule(op._signature, op._elementwise, made.get(True), made.get(False), rules.numeric) if made else None
 
 
 def batching_rule(custom: CustomOp, rule: _Function) -> BatchingRule:

@@ -151,3 +151,16 @@ def test_bad_arguments():
     ]:
         with pytest.raises((TypeError, ValueError), match=pattern):
             ec.odeint(*arguments, **options)
+
+
+@pytest.mark.parametrize("numpy", [True, False])
+@pytest.mark.parametrize("transform", [ec.grad, lambda f: ec.grad(ec.function(f))], ids=["eager", "traced"])
+def test_an_equilibrium_of_a_custom_op(transform, numpy):
+    slope = ec.custom_op(lambda y, force: force - 2 * y, numpy=True, infer=lambda y, force: y, name="slope")
+    slope.defgrad(lambda g, out, y, force: (-2 * g, g), numpy=numpy)
+
+    def end(x):
+        return ec.odeint(lambda y, t: slope(y, x[1] * ec.cos(5 * t)), x[0], f64([0, 3]), rtol=1e-7, atol=1e-7)[-1]
+
+    forced = (2 * np.cos(15) + 5 * np.sin(15) - 2 * np.exp(-6)) / 29
+    assert_allclose(transform(end)(f64([0, 0])), [np.exp(-6), forced], rtol=1e-3)
