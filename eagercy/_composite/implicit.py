@@ -30,7 +30,7 @@ from eagercy._ops.complex_parts import complex as complex_from
 from eagercy._ops.complex_parts import imag, real
 from eagercy._ops.joining import concat
 from eagercy._ops.linalg.solvers import solve as solve_matrix
-from eagercy._ops.reductions import reduce_max
+from eagercy._ops.reductions import reduce_any, reduce_max
 from eagercy._ops.selection import maximum, minimum, where
 from eagercy._transforms.batching.api import vmap
 from eagercy.errors import InvalidArgumentError
@@ -237,18 +237,34 @@ def custom_root(
 
 def _verified_root(function: Linear, root: Leaves, guess: Leaves) -> Leaves:
     """Return a root that raises unless its residual is less than what a small move changes, whatever the units."""
-    epsilon, moves = _epsilon(root), []
-    for i, (x, start) in enumerate(zip(root, guess, strict=True)):
+    epsilon, distances = _epsilon(root), []
+    for x, start in zip(root, guess, strict=True):
         # A root at zero has no size of its own, so there the guess tells what is small.
         size = _largest([start])
         least = _TOLERANCE**2 * where(size > 0, minimum(size, 1), _TOLERANCE) + 4 * epsilon
-        distance = max(_TOLERANCE, 16 * epsilon) * abs(x) + cast(least, x.dtype.real_dtype)
-        moves.append(cast(distance, x.dtype) * (1 + irregular(x, i) / 2))
+        distances.append(max(_TOLERANCE, 16 * epsilon) * abs(x) + cast(least, x.dtype.real_dtype))
     residuals = function(root)
-    moved = function([x + move for x, move in zip(root, moves, strict=True)])
-    residual, change = _largest(residuals), _largest([a - b for a, b in zip(moved, residuals, strict=True)])
-    # At the edge of the function's domain the change is a NaN, which tells nothing.
-    fails = (residual > 2 * change) | ~(residual < np.inf)
+    residual = _largest(residuals)
+
+    def after(moves: Leaves, seed: int) -> tuple[Leaves, Leaves]:
+        """Return the function's values after moves of about these sizes, and by how much they have changed."""
+        pairs = enumerate(zip(root, moves, strict=True), seed * len(root))
+        moved = function([x + cast(move, x.dtype) * (1 + irregular(x, i) / 2) for i, (x, move) in pairs])
+        return moved, [abs(a - b) for a, b in zip(moved, residuals, strict=True)]
+
+    # The function's domain may end at zero, so no move goes down across that.
+    backwards = [where(abs(x) > 4 * d, -d, 3 * d) for x, d in zip(root, distances, strict=True)]
+    (ahead, change_ahead), (behind, change_behind) = after(distances, 0), after(backwards, 1)
+    # At the edge of the domain a change is a NaN, which tells nothing. At a jump only one side changes much.
+    fails = (residual > 2 * _largest(change_ahead)) | (residual > 6 * _largest(change_behind)) | ~(residual < np.inf)
+    fails |= residual > 8 * maximum(_largest(ahead), _largest(behind))  # A pole.
+    if len(root) > 1 or root[0].size != 1:
+        # Each equation has units of its own, but a solver's error is small only beside the largest unknown. So long a
+        # move might take a small one out of the domain, so the change is scaled up from that of a short move.
+        factor = _largest([cast(_largest([d]), d.dtype) / d for d in distances])
+        short = [cast(_largest([d]) / factor, d.dtype) for d in distances]
+        for r, a, b, c in zip(residuals, change_ahead, change_behind, after(short, 2)[1], strict=True):
+            fails |= reduce_any(abs(r) > 8 * maximum(maximum(a, b), c * cast(factor, c.dtype)))
     return checked(
         root, fails, "The solve of custom_root did not return a root of f. It has not converged, or there is none"
     )

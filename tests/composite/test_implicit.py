@@ -178,3 +178,24 @@ def test_failures_of_the_derivative_alone():
 def test_a_root_at_zero_and_a_guess_that_gets_no_gradient():
     root = ec.value_and_grad(lambda a: ec.custom_root(lambda x: ec.sin(x) - a, a, lambda f, guess: guess + 1e-11))
     assert_allclose(root(f64(0)), [0, 1], atol=1e-10)
+
+
+@each_way
+@pytest.mark.parametrize(
+    ("f", "answer"),
+    [
+        (lambda x: ec.tan(x) - x, np.pi / 2 - 1e-12),
+        (lambda x: 1 / x, 1e-14),
+        (lambda x: x + ec.floor(x) - 1.5, 1 - 1e-12),
+        (lambda x: (x * x - f64([4, 2])) * f64([1e9, 1]), [2, 1]),
+    ],
+    ids=["pole", "pole at zero", "jump", "an equation in small units"],
+)
+def test_what_only_looks_like_a_root(wrap, f, answer):
+    with pytest.raises(ec.errors.InvalidArgumentError, match="did not return a root"):
+        wrap(lambda x: ec.custom_root(f, ec.ones_like(x), lambda f, guess: x))(f64(answer))
+
+
+def test_a_small_unknown_needs_only_the_accuracy_of_the_largest():
+    exact = f64([1, 1e-9, 0])
+    assert_allclose(ec.custom_root(lambda x: x - exact, exact, lambda f, guess: guess + 1e-5), exact, atol=2e-5)
