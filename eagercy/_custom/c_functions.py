@@ -29,6 +29,11 @@ _NUMBERS = {
     "float64": "d",
     **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
+# `cimport numpy` names these after Python's types, not C's.
+_CYTHON_NUMPY = {
+    f"__pyx_t_5numpy_{name}_t": c_type
+    for name, c_type in {"float": "double", "int": "long", "uint": "unsigned long"}.items()
+}
 _CTYPES_NAMES: dict[Any, str] = {np.dtype(code).char: name for name, code in reversed(_NUMBERS.items())}
 
 
@@ -53,7 +58,8 @@ class _SymbolInfo(ctypes.Structure):
 
 def dtype_of(c_type: str) -> np.dtype[Any] | None:
     """Return the dtype of a C type, or None if that is not a real number."""
-    name = re.sub(r"^const |^npy_|^__pyx_t_5numpy_", "", c_type.replace("PY_LONG_LONG", "long long"))
+    name = c_type.removeprefix("const ").replace("PY_LONG_LONG", "long long")
+    name = _CYTHON_NUMPY.get(name) or re.sub(r"^npy_|^__pyx_t_5numpy_", "", name)
     code = _NUMBERS.get(name) or _NUMBERS.get(name.removesuffix("_t"))
     return None if code is None else np.dtype(code)
 

@@ -297,3 +297,10 @@ def test_typed_functions_take_the_arrays():
     for total in (typed, lambda x: sum((double * 3).from_buffer(x))):
         assert ec.custom_op(total, numpy=True, name="total")(X).numpy() == 9.5
         assert ec.numpy_func(total, [X], ec.float64).numpy() == 9.5
+
+
+def test_the_float_t_of_cythons_numpy_is_a_double():
+    new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    name = b"__pyx_t_5numpy_float_t (__pyx_t_5numpy_float_t)"
+    capsule = new(("PyCapsule_New", ctypes.pythonapi))(ctypes.CDLL(LIBM).cbrt, name, None)
+    assert_allclose(ec.custom_op(capsule, name="root")(X), np.cbrt(X.numpy()), rtol=1e-14)
