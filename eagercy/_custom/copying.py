@@ -15,6 +15,8 @@ from eagercy._ext.foreign.custom_op import CustomOp
 from eagercy._ext.program.call import Function
 from eagercy._ext.value.tensor import VariableBase
 
+_WILL_COPY = 0  # A key of a memo, which is the id of no object.
+
 
 class Call:
     """Is unpickled as the result of a call."""
@@ -75,6 +77,12 @@ def _owned(value: Any, memo: dict[int, Any]) -> Any:
     return copy.deepcopy(value, memo) if has_variables else value
 
 
+def will_copy(memo: dict[int, Any]) -> set[int]:
+    """Return the ids of the objects that belong to a deep copy, even if their turn is yet to come."""
+    ids: set[int] = memo.setdefault(_WILL_COPY, set())
+    return ids
+
+
 def _within(value: Any, memo: dict[int, Any], seen: set[int]) -> Any:
     if id(value) in memo:
         return memo[id(value)]
@@ -84,8 +92,11 @@ def _within(value: Any, memo: dict[int, Any], seen: set[int]) -> Any:
             return value
         memo[-id(value)] = value
         return copy.deepcopy(value, memo)
-    if isinstance(value, MethodType) and id(value.__self__) in memo:
-        return MethodType(value.__func__, memo[id(value.__self__)])
+    if isinstance(value, MethodType):
+        owner = _within(value.__self__, memo, seen)
+        return value if owner is value.__self__ else MethodType(value.__func__, owner)
+    if id(value) in will_copy(memo):
+        return copy.deepcopy(value, memo)
     if isinstance(value, FunctionType):
         parts: Any = [*map(contents_of, value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
     elif isinstance(value, functools.partial):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from types import FunctionType, MemberDescriptorType
@@ -57,10 +58,11 @@ class Module:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Module:
         """Copy as Python does, and make the functions among the attributes use the copy's variables too."""
-        from eagercy._custom.copying import rebound
+        from eagercy._custom.copying import rebound, will_copy
 
         for variable in self.variables:  # First, so that a closure over one is seen to be the module's.
             copy.deepcopy(variable, memo)
+        will_copy(memo).update(map(id, self.submodules))
         twin: Module = copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
 
         def with_own_functions(value: Any, seen: set[int]) -> Any:
@@ -71,7 +73,7 @@ class Module:
                     return value if all(new is value[i] for i, new in items) else tuple(new for _, new in items)
                 for key, new in items:
                     value[key] = new
-            return rebound(value, memo) if type(value) is FunctionType else value
+            return rebound(value, memo) if type(value) in (FunctionType, functools.partial) else value
 
         with_own_functions(getattr(twin, "__dict__", None), set())
         return twin

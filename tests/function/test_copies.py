@@ -168,3 +168,28 @@ def test_what_a_copy_does_not_own_is_shared():
 
     for value in (recursive, ec.function(Logger().identity), ec.custom_op(np.sin), ec.sin):
         assert copy.deepcopy(value) is copy.copy(value) is value
+
+
+@pytest.mark.parametrize("is_built", [True, False])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda layer: ec.function(lambda x: layer(x)),
+        lambda layer: ec.function(lambda x, call=layer.__call__: call(x)),
+        lambda layer: functools.partial(lambda _, x: layer(x), None),
+        lambda layer: ec.custom_op(lambda x: layer(x), name="layer"),
+    ],
+    ids=["function", "method", "partial", "custom op"],
+)
+def test_a_closure_over_a_submodule_that_is_copied_later(wrap, is_built):
+    class Layer(ec.Module):
+        def __call__(self, x):
+            return self.weight * x
+
+    model, layer = ec.Module(), Layer()
+    model.predict, model.layer = wrap(layer), layer
+    if is_built:
+        layer.weight = ec.Variable(1.0)
+    twin = copy.deepcopy(model)
+    layer.weight, twin.layer.weight = ec.Variable(2.0), ec.Variable(5.0)
+    assert (model.predict(1.0).item(), twin.predict(1.0).item()) == (2, 5)
