@@ -21,6 +21,7 @@ from eagercy._ext.value.tensor import TensorLike, VariableBase
 from eagercy._rewrite import aliases, sequences
 from eagercy._rewrite.journal import new, refuse, side_effect, state
 from eagercy._rewrite.origins import Origin, module_of, origin_of, reaches
+from eagercy._rewrite.proxies import IN_PLACE
 
 _CALLING_BACK = {
     *map(id, (map, filter, sorted, min, max, functools.reduce, itertools.starmap, itertools.accumulate)),
@@ -29,6 +30,7 @@ _CALLING_BACK = {
 _IMPURE_BUILTINS = {"print", "input", "open", "exec", "eval", "setattr", "delattr", "id", "hash"}
 _PURE_MODULES = {"builtins", "math", "cmath", "itertools", "numpy", "statistics", "fractions", "typing"}
 _PURE = {*map(id, (functools.partial, functools.reduce, copy.copy, copy.deepcopy))}
+_STATELESS = ("scipy.stats", "scipy.interpolate", "scipy.sparse", "scipy.spatial")  # Their objects only compute.
 _LOGGING = {"logging", "warnings", "_warnings", "pprint"}
 _IMMUTABLE = (str, bytes, tuple, frozenset, range, slice, int, float, complex, np.generic, np.dtype, np.ufunc, Array)
 _READING = {"get", "keys", "values", "items", "index", "count", "copy"}
@@ -133,10 +135,14 @@ def writes_to_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 def _is_pure(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     owner, name, module = getattr(function, "__self__", None), getattr(function, "__name__", ""), module_of(function)
-    if "random" in module or name == "rvs" or name.startswith("save") or writes_to_numpy(function, args, kwargs):
+    draws = any(word in f"{module}.{name}" for word in ("random", "rvs", "qmc", "sampl"))
+    if draws or name.startswith("save") or writes_to_numpy(function, args, kwargs):
         return False
-    if module.startswith("scipy") or module == "_operator":
-        return module != "_operator" or not name.startswith(("i", "set", "del")) or name.startswith(("is", "it", "in"))
+    if module == "_operator":
+        return function not in IN_PLACE and name not in ("iconcat", "setitem", "delitem")
+    if module.startswith("scipy"):
+        is_method = "." in getattr(function, "__qualname__", "").rpartition("<locals>.")[2]
+        return not is_method or module.startswith(_STATELESS)
     if owner is not None and not isinstance(owner, ModuleType | type):
         return isinstance(owner, (*_IMMUTABLE, np.ndarray)) or (isinstance(owner, list | dict) and name in _READING)
     if isinstance(function, type) and module in ("collections", "contextlib", "types"):

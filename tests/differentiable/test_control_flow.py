@@ -192,6 +192,18 @@ def counts_what_it_appends(p):
 
 
 @case
+def draws_from_scipy(p):
+    from scipy.stats import norm, qmc
+
+    points, generator, total = qmc.Halton(2, seed=0), np.random.default_rng(0), 0.0
+    for _ in range(40):
+        total += np.sin(points.random()[0] @ p) ** 2
+    for _ in range(40):
+        total += np.sin(norm.rvs(size=2, random_state=generator) @ p) ** 2
+    return total
+
+
+@case
 def late_binding(p):
     functions, sum = [lambda: i for i in range(3)], np.prod  # noqa: B023
     return functions[0]() * sum([x for x in p])  # noqa: C416

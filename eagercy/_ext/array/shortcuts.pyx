@@ -84,7 +84,8 @@ cdef class Shortcuts:
         known = self.codes.get(<size_t>PyFunction_GetCode(function))
         if known is None or function in self.table:
             return None
-        result = FunctionType((<tuple>known)[1], function.__globals__, None, function.__defaults__, function.__closure__)
+        code = (<tuple>known)[1]
+        result = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
         if function.__kwdefaults__ is not None:
             result.__kwdefaults__ = function.__kwdefaults__
         return result
