@@ -30,7 +30,7 @@ from eagercy._ops.complex_parts import complex as complex_from
 from eagercy._ops.complex_parts import imag, real
 from eagercy._ops.joining import concat
 from eagercy._ops.linalg.solvers import solve as solve_matrix
-from eagercy._ops.reductions import reduce_any, reduce_max
+from eagercy._ops.reductions import reduce_any, reduce_max, reduce_sum
 from eagercy._ops.selection import maximum, minimum, where
 from eagercy._transforms.batching.api import vmap
 from eagercy.errors import InvalidArgumentError
@@ -310,13 +310,29 @@ def custom_linear_solve(
             if transpose_solve is None
             else _flat_solver(unknowns, "transpose_solve", _for_later(transpose_solve), has_aux)
         )
-        adjoint_solver = name, lambda adjoint, v: _conj(transposed(lambda u: _conj(adjoint(_conj(u))), _conj(v)))
+
+        def solve_adjoint(adjoint: Linear, v: Leaves) -> Leaves:
+            x = _conj(transposed(lambda u: _conj(adjoint(_conj(u))), _conj(v)))
+            return _if_symmetric(adjoint, x) if symmetric else x
+
+        adjoint_solver = name, solve_adjoint
     adjoint = (lambda v, values: _conj(apply(_conj(v), values))) if symmetric else None
     operator = _Operator("custom_linear_solve", apply, (solver, adjoint_solver), adjoint)
     with Suspension(recording=True):
         x = operator.verified(x, unknowns.leaves, parameters)
     result = unknowns.pack(operator.differentiable(x, unknowns.leaves, parameters))
     return (result, aux) if has_aux else result
+
+
+def _if_symmetric(function: Linear, x: Leaves) -> Leaves:
+    """Return `x`, which raises unless `u·Av = v·Au` for two irregular vectors."""
+    u, v = ([irregular(each, i) for i, each in enumerate(x, seed)] for seed in (0, len(x)))
+    terms = [(a * av, b * au) for a, av, b, au in zip(u, function(v), v, function(u), strict=True)]
+    gap = abs(sum(cast(reduce_sum(left - right), "complex128") for left, right in terms))
+    # The terms' errors add up as random numbers do.
+    squares = sum(reduce_sum(cast(abs(each), "float64") ** 2) for pair in terms for each in pair)
+    fails = gap > max(_TOLERANCE, 256 * _epsilon(x)) * squares**0.5
+    return checked(x, convert_to_tensor(fails), "custom_linear_solve has symmetric=True, but matvec is not symmetric")
 
 
 def _conj(leaves: Leaves) -> Leaves:

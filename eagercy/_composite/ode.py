@@ -23,6 +23,7 @@ from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.thread import Suspension, is_recording
+from eagercy._ext.dispatch.variable import Handle
 from eagercy._ext.ops.basic import Identity
 from eagercy._ext.value.tensor import Tensor, has_history, proxy_of
 from eagercy._graph.graph import effects_of
@@ -115,7 +116,7 @@ class _Stepper:
             # The trace may be differentiated later.
             probes = not any(_may_fail_to_differentiate(node.op) for node in tracer.graph.nodes[count:])
         with Suspension(recording=True):
-            directions = [1 + irregular(x, i) / 2 for i, x in enumerate((*y, *self.sources))] if probes else []
+            directions = self._directions(y) if probes else []
             self.tangents = directions[len(y) :]
             # A hundredth of the time in which the first slope would change the state by its own size.
             value, speed = self._size(y, y, y), self._size(slope, y, y)
@@ -124,6 +125,16 @@ class _Stepper:
         return _State(
             y, directions[: len(y)], time, stop_gradient(step), constant(0.0, "float64"), constant(0, "int32")
         )
+
+    def _directions(self, y: Leaves) -> Leaves:
+        """Return the first probe and the sources' tangents, sized so that units do not hide one behind another."""
+        unit = where((self.atol > 0) & (self.rtol > 0), maximum(self.atol / self.rtol, 1e-20), 1)
+        sizes = [minimum(abs(x) + cast(unit, x.dtype.real_dtype), 1) for x in y]
+        for x in self.sources:
+            value = constant(1, x.dtype) if isinstance(proxy_of(x), Handle) else x  # A variable's handle has no value.
+            sizes.append(where(abs(value) < math.inf, maximum(abs(value), 1), 1))
+        pairs = enumerate(zip((*y, *self.sources), sizes, strict=True))
+        return [stop_gradient(cast(each, x.dtype)) * (1 + irregular(x, i) / 2) for i, (x, each) in pairs]
 
     def _least_step(self, time: Tensor) -> Tensor:
         return 2.0**-50 * abs(time) + 2.0**-100 * self.span

@@ -199,3 +199,13 @@ def test_what_only_looks_like_a_root(wrap, f, answer):
 def test_a_small_unknown_needs_only_the_accuracy_of_the_largest():
     exact = f64([1, 1e-9, 0])
     assert_allclose(ec.custom_root(lambda x: x - exact, exact, lambda f, guess: guess + 1e-5), exact, atol=2e-5)
+
+
+@each_way
+def test_a_matrix_that_is_wrongly_called_symmetric(wrap):
+    def first(b):
+        return ec.custom_linear_solve(lambda x: A @ x, b, lambda _, b: np.linalg.inv(A) @ b, symmetric=True)[0]
+
+    assert_allclose(wrap(first)(B), np.linalg.solve(A, B)[0])
+    with pytest.raises(ec.errors.InvalidArgumentError, match="not symmetric"):
+        wrap(ec.grad(first))(B)

@@ -164,3 +164,15 @@ def test_an_equilibrium_of_a_custom_op(transform, numpy):
 
     forced = (2 * np.cos(15) + 5 * np.sin(15) - 2 * np.exp(-6)) / 29
     assert_allclose(transform(end)(f64([0, 0])), [np.exp(-6), forced], rtol=1e-3)
+
+
+@each_way
+@pytest.mark.parametrize(("gain", "second"), [(1e9, 1), (0, 1e-9)], ids=["a large parameter", "a small solution"])
+def test_a_force_that_is_off_in_other_units(wrap, gain, second):
+    def end(p):
+        def slope(y, t):
+            return (p - gain) / (gain or 1) * ec.cos(20 * t / second)
+
+        return ec.odeint(slope, f64(0), f64([0, second]), atol=1e-8 * second)[-1]
+
+    assert_allclose(wrap(ec.grad(end))(f64(gain)), second / (gain or 1) * np.sin(20) / 20, rtol=1e-3)
