@@ -47,6 +47,17 @@ def _complex(x: Any) -> Any:
     return python_number(python_number(x).astype(np.complex128))
 
 
+def checked(value: Any, operands: list[Any], name: str) -> Any:
+    """Return a result. Inside a `try`, which may count on Python's error, a run fails where Python would."""
+    if state.trying and is_python_number(value) and is_traced(value):
+        fine = (
+            np.isfinite(value)
+            | ~np.isfinite(np.stack([x if isinstance(x, Array) else x * 1.0 for x in operands])).all()
+        )
+        require(unwrap(fine), ValueError(f"{name} has failed, and a trace cannot catch that"))
+    return value
+
+
 def _scalar_function(original: Function, function: Any, convert: Function = _real) -> Function:
     def call(*args: Any) -> Any:
         if not is_followed(args):
@@ -57,12 +68,7 @@ def _scalar_function(original: Function, function: Any, convert: Function = _rea
             result = original(*map(_value, numbers))
             if type(result) in (bool, int):
                 return result
-        value = python_number(function(*numbers))
-        if state.trying and is_traced(value):
-            # The program may count on catching Python's error, so a NaN would be another result.
-            fine = np.isfinite(value) | ~np.isfinite(np.stack(numbers)).all()
-            require(unwrap(fine), ValueError(f"math.{original.__name__} has failed, and a trace cannot catch that"))
-        return value
+        return checked(python_number(function(*numbers)), numbers, f"math.{original.__name__}")
 
     is_plain = convert is _real and isinstance(function, np.ufunc) and function.nin == 1
     return RealFunction(original, ufunc_for(function), call) if is_plain else call

@@ -41,6 +41,7 @@ _OPERANDS = {*_NUMBERS, ndarray, np.ndarray}
 _BUILTINS = {id(original): function for original, function in python.FUNCTIONS.items()}
 _CALLING_BACK = {*map(id, (min, max, sorted, float))}
 _UNCHANGED = {*map(id, (range, len, zip, enumerate, reversed, list, tuple, dict, slice, iter, next, callable, divmod))}
+_RAISING = {operator.truediv, operator.floordiv, operator.mod, operator.pow}  # On Python's numbers.
 _DISPATCHED = type(np.sum)
 # These read a list as they would the array of its items.
 _OF_ROWS = {*map(id, (np.array, np.asarray, np.stack, np.vstack, np.sum, np.mean, np.std, np.var, np.max, np.min))}
@@ -185,6 +186,8 @@ class NumpyRuntime(Runtime):
             # As in NumPy code, a tensor that the function closes over acts as an array.
             if isinstance(a, TensorLike) or isinstance(b, TensorLike):
                 a, b = _from_tensor(a), _from_tensor(b)
+        if self.stages and state.trying and IN_PLACE.get(op, op) in _RAISING:
+            return python.checked(adopted([super().binary(op, a, b)]), [a, b], f"Python's {op.__name__}")
         return adopted([super().binary(op, a, b)])
 
     def unary(self, op: Any, a: Any) -> Any:

@@ -20,6 +20,7 @@ from eagercy._ndarray.indexing import warn_of_imaginary_parts as warn_of_imagina
 from eagercy._ndarray.methods import describe as describe
 from eagercy._ndarray.methods import leaving as leaving
 from eagercy._ndarray.methods import members
+from eagercy._ndarray.ufuncs import as_python_would as as_python_would
 from eagercy._ndarray.ufuncs import call_ufunc as call_ufunc
 from eagercy._ndarray.ufuncs import operate as operate
 from eagercy._ndarray.ufuncs import store_result as store_result

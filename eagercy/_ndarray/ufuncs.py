@@ -20,6 +20,7 @@ from eagercy._ext.array.ndarray import (
     strided_view,
     to_array,
     to_assigned,
+    to_numpy,
     unwrap,
     wrap,
 )
@@ -79,6 +80,12 @@ PLAIN_TARGET = (
 
 def _is_operand(value: Any) -> bool:
     return isinstance(value, _DATA) or hasattr(type(value), "__pandas_priority__")
+
+
+def as_python_would(ufunc: np.ufunc, a: Any, b: Any, result: Any) -> Any:
+    """Answer an operator on Python's numbers whose result is not finite. Python may raise, or give a complex number."""
+    found = _OPERATORS[ufunc](*(to_numpy(x).item() if isinstance(x, Array) else x for x in (a, b)))
+    return (a + 0j) ** b if type(found) is complex else result
 
 
 def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:

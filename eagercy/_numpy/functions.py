@@ -120,7 +120,7 @@ def run_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     """Answer `__array_function__` while a tape, an accumulator or a handler is active."""
     on_arrays = getattr(function, "_implementation", function)
     if function in _DTYPE_ONLY:
-        args = tuple(_stand_in(each) if is_tracked(each) else each for each in args)
+        args = tuple(_stand_in(each) if isinstance(each, TensorLike) else each for each in args)
     elif function in _SHAPE_ONLY and args and is_tracked(args[0]) and args[0].shape.is_fully_defined():
         args = (_stand_in(args[0], args[0].shape), *args[1:])
     if (

@@ -418,3 +418,26 @@ def test_writes_through_nditer_are_refused_and_not_lost():
     check(lambda p: f(p, "readonly"), P)
     with pytest.raises(LookupError, match="ndindex"):
         ec.differentiable(f)(ec.constant(P), "readwrite")
+
+
+@pytest.mark.parametrize(
+    "fails", [lambda x: 1 / (x - x), lambda x: x // 0, lambda x: 2.0 % (0 * x), lambda x: (10 + abs(x)) ** 400]
+)
+def test_pythons_numbers_raise_as_they_do_in_python(fails):
+    def f(p):
+        try:
+            return fails(float(p[0]))
+        except (ZeroDivisionError, OverflowError):
+            return p[1] ** 2
+
+    check(f, P)
+    with pytest.raises(ValueError, match="cannot catch"):
+        ec.function(ec.differentiable(f))(P)
+
+
+def test_a_root_of_a_negative_python_number_is_complex():
+    check(lambda p: abs((-1 - abs(float(p[0]))) ** 0.5), P)
+
+
+def test_arange_from_a_tracked_start_with_a_constant_step():
+    check(lambda p: np.arange(p[0], p[0] + 2.05, 0.5).sum(), P)

@@ -3,6 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.ref cimport PyObject
+from libc.math cimport isfinite
 
 from eagercy._ext.array cimport ndarray as arrays
 from eagercy._ext.array.layout cimport aside_if_constant, converted, run
@@ -16,7 +17,7 @@ from eagercy._ext.value.convert cimport EXACT, data_code
 from eagercy._ext.value.dtype cimport (
     BOOL, DTYPES, FLOAT64, FLOAT_KIND, INT_KIND, NO_DTYPE, STRING, code_of_descr, kind, numpy_dtype,
 )
-from eagercy._ext.value.operators cimport AND, NEG, OR, POW, XOR, Operator
+from eagercy._ext.value.operators cimport AND, FLOORDIV, MOD, NEG, OR, POW, TRUEDIV, XOR, Operator
 from eagercy._ext.value.tensor cimport Tensor, as_list
 
 import numpy as np
@@ -214,6 +215,10 @@ cdef inline bint is_number(object value) noexcept:
     return type(value) is float or type(value) is int or type(value) is bool or type(value) is complex
 
 
+cdef inline bint is_infinite_or_nan(Tensor scalar) noexcept:
+    return scalar.code == FLOAT64 and scalar.proxy == NULL and not isfinite((<double*>scalar.data)[0])
+
+
 cdef ufunc square
 
 
@@ -235,6 +240,8 @@ cdef object operate(Operator which, object a, object b):
         return arrays.general.operate(function._original, (a, b)[:function.inputs])
     if numbers:
         (<generic>result).is_number = True
+        if (which == TRUEDIV or which == FLOORDIV or which == MOD or which == POW) and is_infinite_or_nan(result.value):
+            return arrays.general.as_python_would(function._original, a, b, result)
     return result
 
 
