@@ -7,7 +7,7 @@ Python's never overflow, so `state.ints` has for each, by tensor id, its values 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,10 @@ def _is_int(value: Any) -> bool:
     return type(value) in (int, bool) or is_traced_int(value) or (is_python_number(value) and value.dtype.kind == "i")
 
 
+def _is_truth(value: Any) -> bool:
+    return type(value) is bool or (type(value) is Tensor and value.dtype.is_bool and value.shape.rank == 0)
+
+
 def _as_float(value: Any) -> Any:
     if not is_traced_int(value):
         return value
@@ -87,7 +91,7 @@ def operate(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         values = CARRIED
     counts = op in (operator.add, operator.sub) and marks.count(CARRIED) == 1
     if counts and len(marks) == 1 and state.journal is not None:
-        counts = np.abs(y if x is CARRIED else x).max() * state.journal.repeats < limit
+        counts = np.abs(y if x is CARRIED else x).max() * state.journal.repeats < limit / 2
     grows = op in (operator.pow, operator.lshift) or (op in _GROWING and values is CARRIED and not counts)
     if grows or _is_unbounded(op, x, y, numpy):
         if grows and state.journal is not None and state.journal.optional:
@@ -113,6 +117,19 @@ def _is_unbounded(op: Any, x: Any, y: Any, numpy: bool) -> bool:
         # An int64 has room for a small multiple of any integer that a float holds exactly.
         return len(known) < 2 and not (numpy and known and known[0] <= 2**10)
     return op in _GROWING and not numpy and not known
+
+
+def check_start(values: Iterable[Any], numpy: bool) -> None:
+    """Refuse the first values of a loop's states if a counter among them has too little room to grow."""
+    if any(type(value) is int and abs(value) >= 2 ** (62 if numpy else 30) for value in values):
+        refuse("an integer may outgrow its dtype")
+
+
+def check_sum(a: Any, b: Any) -> None:
+    """Refuse to add two truths among tensors, where Python's own loop would have counted them."""
+    is_optional = state.journal is not None and state.journal.optional
+    if is_optional and Tensor in (type(a), type(b)) and all(map(_is_truth, (a, b))):
+        refuse("it adds Python's bools")
 
 
 def known_on_each_turn(value: Any, truths: Any) -> Any:

@@ -113,6 +113,8 @@ class StagedLoop:
     def _trace(self) -> tuple[States, Graph]:
         for _ in range(_MAX_TRACES):
             self.entry = self._entry()
+            if self.optional:
+                integers.check_start((value for _, value in self.entry), self.numpy)
             going = constant(True) if self.going is None or self.going is True else self.going
             states = States([constant(self.first, "int64"), going, *(merging.to_tensor(*leaf) for leaf in self.entry)])
             try:

@@ -238,6 +238,8 @@ class Runtime(ControlFlow):
             effects.check_readable(a, b)
             if op is operator.eq or op is operator.ne:
                 aliases.check_search(a, [b])
+            elif op is operator.add or op is operator.iadd:
+                integers.check_sum(a, b)
             if type(a) is str:
                 effects.check_text(b)
             if op in IN_PLACE and not isinstance(a, Array) and hasattr(type(a), f"__{op.__name__}__"):

@@ -566,11 +566,14 @@ def test_an_integer_that_outgrows_a_trace_is_an_error():
         factorial(ec.constant(20))
 
 
-def test_a_sum_of_integers_does_not_wrap_around():
+@pytest.mark.parametrize(
+    ("start", "step"), [(0, lambda i: i * i * i), (2**31 - 50, lambda i: 1), (0, lambda i: (i > 3) + (i > 5))]
+)
+def test_a_sum_of_integers_is_pythons(start, step):
     def f(x):
-        total = 0
+        total = start
         for i in range(400):
-            total, x = total + i * i * i, x * 0.999
-        return x + total / 1e9
+            total, x = total + step(i), x * 0.999
+        return x * float(total)
 
     assert float(ec.function(f, autograph=True)(ec.constant(1.0))) == pytest.approx(f(1.0), rel=1e-4)
