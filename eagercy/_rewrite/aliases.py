@@ -120,7 +120,7 @@ def check_identity(a: Any, b: Any) -> None:
 
 def check_search(value: Any, items: Iterable[Any]) -> None:
     """Refuse the same where an object that is equal only to itself is compared with some items."""
-    if id(value) in state.copies and type(value).__eq__ is object.__eq__:
+    if id(value) in state.copies and type(value).__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
         for item in items:
             check_identity(value, item)
 
