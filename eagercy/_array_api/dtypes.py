@@ -12,6 +12,7 @@ from eagercy._base.extras import require
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.dispatch.operands import convert_together
 from eagercy._ext.value.dtype import DType, all_dtypes, as_dtype, promote_dtypes
+from eagercy._ext.value.precision import complex_of
 from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ops.basic import cast, constant, identity, zeros
 from eagercy.errors import InvalidArgumentError, _BadTypeError
@@ -57,7 +58,7 @@ def default_dtypes() -> dict[str, DType]:
     real = as_dtype(float)
     return {
         "real floating": real,
-        "complex floating": as_dtype("complex128" if real.size == 8 else "complex64"),
+        "complex floating": as_dtype(complex_of(real)),
         "integral": as_dtype("int64"),
         "indexing": as_dtype("int64"),
     }

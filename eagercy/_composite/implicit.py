@@ -23,6 +23,7 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.recorder import UserRule, should_record
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.nest import map_structure
+from eagercy._ext.value.precision import epsilon_of
 from eagercy._ext.value.tensor import Tensor, is_inexact
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import IDENTITY, cast, constant, reshape, stop_gradient, zeros_like
@@ -49,7 +50,7 @@ def _largest(leaves: Leaves) -> Tensor:
 
 
 def _epsilon(leaves: Leaves) -> float:
-    return max(2.0**-7 if x.dtype == "bfloat16" else float(np.finfo(x.dtype.as_numpy_dtype).eps) for x in leaves)
+    return max(epsilon_of(x.dtype) for x in leaves)
 
 
 def _pullback(function: Linear, at: Leaves, seeds: Leaves) -> Leaves:

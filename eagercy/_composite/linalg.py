@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from eagercy._base.typing import Operand
 from eagercy._control.api import cond, while_loop
 from eagercy._custom.gradients import custom_gradient
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
+from eagercy._ext.value.precision import double_of, epsilon_of
 from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import ZERO_MUL
 from eagercy._ops.basic import cast, ones_like, shape_of, stop_gradient
@@ -41,7 +40,7 @@ def _matrices(value: Operand, op: str) -> Tensor:
 
 
 def _in_double(x: Tensor) -> Tensor:
-    return cast(x, "complex128" if x.dtype.is_complex else "float64")
+    return cast(x, double_of(x.dtype))
 
 
 def _identity_like(square: Tensor) -> Tensor:
@@ -89,7 +88,7 @@ def expm(input: Operand, name: str | None = None) -> Tensor:
 def _rank_tolerance(x: Tensor) -> Tensor:
     """Return the size, relative to the largest, up to which a singular value is rounding error."""
     dtype = x.dtype.real_dtype
-    return cast(reduce_max(shape_of(x)[-2:]), dtype) * float(np.finfo(dtype.name).eps)
+    return cast(reduce_max(shape_of(x)[-2:]), dtype) * epsilon_of(dtype)
 
 
 @custom_gradient
@@ -161,7 +160,7 @@ def lstsq(
     a, b = _in_double(_matrices(x, "MatrixSolveLs")), _in_double(b)
     if not fast:
         # Unlike the SVD's own rounding, that of the input does not grow with the longer side.
-        rounding = cast(reduce_min(shape_of(x)[-2:]), "float64") * float(np.finfo(x.dtype.real_dtype.name).eps)
+        rounding = cast(reduce_min(shape_of(x)[-2:]), "float64") * epsilon_of(x.dtype)
         return cast(matmul(pinv(a, maximum(rounding, _rank_tolerance(a))), b), x.dtype)
 
     def solved(gram: Tensor, y: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from eagercy._base.lists import private_copy
 from eagercy._ext.foreign.ufunc_kernel import UfuncKernel
 from eagercy._ext.value.dtype import DType, as_dtype
+from eagercy._ext.value.precision import complex_of
 from eagercy.errors import _BadTypeError
 
 _NUMERIC = set("?bBhHiIlLqQefdFD")
@@ -40,7 +41,7 @@ def _narrowed(result: np.dtype[Any], inputs: tuple[DType, ...]) -> DType:
         return as_dtype(result)
     widest = max(reals, key=lambda x: x.size)
     if result.kind == "c":
-        return as_dtype("complex128" if widest.size == 8 else "complex64")
+        return as_dtype(complex_of(widest))
     return widest if all(x == widest or x.size < widest.size for x in reals) else as_dtype("float32")
 
 

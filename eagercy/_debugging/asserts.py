@@ -12,6 +12,7 @@ from eagercy._custom.assertions import raise_unless
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.precision import epsilon_of
 from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
 from eagercy._ops.checks import check_numerics
 from eagercy._ops.comparison import equal, greater, greater_equal, less, less_equal, not_equal
@@ -148,7 +149,7 @@ def assert_near(
         dtype = x.dtype.real_dtype
         if not dtype.is_floating:
             raise _BadTypeError(f"assert_near needs floating-point or complex values, not {dtype.name} [Op:Assert]")
-        default = 10 * (2.0**-7 if dtype.name == "bfloat16" else float(np.finfo(dtype.name).eps))
+        default = 10 * epsilon_of(dtype)
         return abs(x - y) < abs(y) * (default if rtol is None else rtol) + (default if atol is None else atol)
 
     _compare(near, "x close to y", x, y, message, summarize)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.value.precision import double_of
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import checked_axis
 from eagercy._numpy import reductions
@@ -121,7 +122,7 @@ def interp(
     if knots.ndim != 1 or knots.size == 0 or not knots.shape.is_compatible_with(values.shape):
         raise InvalidArgumentError(f"xp and fp must be vectors of one size, not {knots.shape} and {values.shape}")
     at, knots = cast(at, "float64"), cast(knots, "float64")
-    values = cast(values, "complex128" if values.dtype.is_complex else "float64")
+    values = cast(values, double_of(values.dtype))
     if period is not None:
         period, left, right = abs(array(period, "float64")), None, None
         if known_value(period) == 0:

@@ -12,6 +12,7 @@ import numpy as np
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._composite import linalg as composite
 from eagercy._ext.dispatch.entry import fast
+from eagercy._ext.value.precision import double_of
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import checked_axis
 from eagercy._numpy import matrices as diagonals
@@ -305,7 +306,7 @@ def lstsq(a: Operand, b: Operand, rcond: float | None = None) -> tuple[Tensor, T
     if matrix.ndim != 2 or rhs.ndim not in (1, 2):
         raise InvalidArgumentError(f"lstsq takes a matrix and a vector or matrix, not {matrix.shape} and {rhs.shape}")
     # NumPy solves in double precision, and takes a negative tolerance for that precision.
-    wide = cast(matrix, "complex128" if matrix.dtype.is_complex else "float64")
+    wide = cast(matrix, double_of(matrix.dtype))
     rtol = np.finfo(float).eps / 2 if rcond is not None and rcond < 0 else rcond
     solution, rank = pinv(wide, rtol=rtol) @ rhs, matrix_rank(wide, rtol=rtol)
     errors = wide @ solution - rhs

@@ -11,6 +11,7 @@ import numpy as np
 
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
+from eagercy._ext.value.precision import double_of
 from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._numpy import reductions
 from eagercy._numpy.arguments import (
@@ -90,7 +91,7 @@ def cov(
     if len(rows) == 2 and not rowvar and parts[1].shape[:1] == (1,):
         rows[1] = atleast_2d(parts[1])  # NumPy takes a single row of y for one variable.
     x = concatenate(rows)
-    x = operand(x, dtype if dtype is not None else "complex128" if x.dtype.is_complex else "float64")
+    x = operand(x, dtype if dtype is not None else double_of(x.dtype))
     ones = broadcast_to(cast(1, x.dtype.real_dtype), sizes_of(x)[1:])
     counts, scales = (ones if each is None else array(each, ones.dtype) for each in (fweights, aweights))
     for each in (counts, scales):

@@ -12,6 +12,7 @@ import numpy as np
 from eagercy._base.typing import Operand
 from eagercy._define.elementwise import UFUNC_OPS
 from eagercy._ext.dispatch.operands import convert_together
+from eagercy._ext.value.precision import double_of
 from eagercy._ext.value.tensor import Tensor
 from eagercy._numpy import arithmetic, operators, reductions
 from eagercy._ops import comparison, complex_parts, rounding, selection
@@ -37,7 +38,7 @@ def _logaddexp2(x: Operand, y: Operand) -> Tensor:
 
 def _float_power(x: Operand, y: Operand) -> Tensor:
     x, y = convert_together(x, y)
-    dtype = "complex128" if x.dtype.is_complex else "float64"
+    dtype = double_of(x.dtype)
     return cast(x, dtype) ** cast(y, dtype)
 
 

@@ -11,6 +11,7 @@ from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import fourier as kernels
+from eagercy._ext.value.precision import complex_of
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, same_shape
 from eagercy._ops.basic import cast, shape_of
@@ -94,7 +95,7 @@ IRFFT = linear_op(
 
 def _complex(value: Operand) -> Tensor:
     x = convert_to_tensor(value)
-    return cast(x, "complex128" if x.dtype.size == 8 else "complex64") if x.dtype.is_floating else x
+    return cast(x, complex_of(x.dtype)) if x.dtype.is_floating else x
 
 
 @fast(FFT)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.dispatch.weak import is_weak
+from eagercy._ext.value.precision import epsilon_of
 from eagercy._ext.value.tensor import Tensor, host_array, is_inexact
 from eagercy._ops.basic import WIDEN, constant
 
@@ -27,11 +28,6 @@ def _array(tensor: Tensor) -> _Array:
 
 def _vector(tensors: Sequence[Tensor]) -> _Array:
     return np.concatenate([np.zeros(0), *(_array(x).ravel().view(float) for x in tensors if is_inexact(x))])
-
-
-def _epsilon(tensor: Tensor) -> float:
-    dtype = tensor.dtype.real_dtype
-    return 2.0**-7 if dtype.name == "bfloat16" else float(np.finfo(dtype.as_numpy_dtype).eps)
 
 
 def _direction(x: Tensor, relative: bool, rng: np.random.Generator) -> _Array:
@@ -65,7 +61,7 @@ def confirms(function: Flat, inputs: list[Tensor], outputs: Sequence[Tensor], gr
         if not moving or not center.size:
             return True
         rounded = [inputs[i] for i in moving] + [y for y in outputs if is_inexact(y) and not is_weak(y)]
-        epsilon = max(map(_epsilon, rounded))
+        epsilon = max(epsilon_of(x.dtype) for x in rounded)
         step = epsilon ** (1 / 3)
 
         def slope(directions: dict[int, _Array], t: float) -> _Array:

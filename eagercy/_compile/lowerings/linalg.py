@@ -24,6 +24,7 @@ from eagercy._compile.lowerings.products import dot, each_matrix, transposed
 from eagercy._compile.memory import Cell
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.program.services import address_of, dtype_code, ufunc_loop
+from eagercy._ext.value.precision import epsilon_of
 from eagercy._graph.inference import AbstractTensor
 
 _MAX_SUBSTITUTION = 1 << 18  # Multiplications. Beyond that the kernel is faster, since it uses matrix products.
@@ -33,7 +34,7 @@ Checks = list[Scalar]  # The result stands if all these bools are true.
 
 
 def _is_clear_of_zero(value: Scalar, scale: Scalar) -> Scalar:
-    margin = 64 * float(np.finfo(value.dtype.as_numpy_dtype).eps)
+    margin = 64 * epsilon_of(value.dtype)
     return (value > scale * margin) & (value < math.inf)
 
 

@@ -20,6 +20,7 @@ from eagercy._compile.memory import Cell
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.ops.reduce import KINDS
 from eagercy._ext.program.services import address_of, dtype_code
+from eagercy._ext.value.precision import epsilon_of
 from eagercy._graph.inference import AbstractTensor
 
 _COMBINE: dict[str, Formula] = {
@@ -108,7 +109,7 @@ def _deviations(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstr
         # The rounding error of a mean would be all that is left of constant data. From an element, that is zero.
         key = tuple(slice(1 if axis in axes else None) for axis in range(len(x.shape)))
         firsts = emitter.memory.rearranged(x, lambda x: x[(*key, ...)])
-        close = 32 * float(np.finfo(x.dtype.as_numpy_dtype).eps)
+        close = 32 * epsilon_of(x.dtype)
         origins = computed(emitter, lambda a, mean: (abs(a - mean) < abs(mean) * close).select(a, mean), firsts, means)
         x = computed(emitter, operator.sub, x, origins)
         means = reduce(emitter, "Mean", x, axes)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from eagercy._base.typing import Operand
 from eagercy._define import batching
 from eagercy._define.define import define_op
 from eagercy._ext.autodiff.forward import transpose
 from eagercy._ext.ops import eigen as kernels
+from eagercy._ext.value.precision import epsilon_of
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes
 from eagercy._ops.arithmetic import ZERO_DIV, ZERO_MUL, conj
@@ -40,7 +39,7 @@ def _gaps(out: list[Tensor], x: Tensor) -> tuple[ties.Divisors, Tensor]:
     error = ties.rounding_error(maximum(abs(values), MAX(roots * matrix_transpose(roots), -1)))
     error *= minimum(EXPAND_DIMS(conditions, -1), EXPAND_DIMS(conditions, -2))
     gaps = ties.Divisors(ties.gaps(conj(out[0])), error, ties.off_diagonal(values))
-    is_large = conditions > float(np.finfo(conditions.dtype.name).eps) ** (-1 / 3)
+    is_large = conditions > epsilon_of(conditions.dtype) ** (-1 / 3)
     return gaps, ANY(gaps.is_tied, -1) & is_large
 
 

@@ -15,6 +15,7 @@ from eagercy._ext.dispatch.opdef import Kernel, OpDef
 from eagercy._ext.foreign.ufunc_kernel import UfuncKernel
 from eagercy._ext.ops.special import Lazy, MissingSlope
 from eagercy._ext.value.dtype import DType
+from eagercy._ext.value.precision import double_of
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import broadcast, same_shape
 from eagercy._ops.arithmetic import ZERO_DIV, ZERO_MUL, divide_by
@@ -56,10 +57,6 @@ def inverse_slopes(partials: Callable[..., Any], complement: bool = False) -> Ca
     return slopes
 
 
-def _double(dtype: DType) -> str:
-    return "complex128" if dtype.is_complex else "float64"
-
-
 def scipy_kernel(name: str, output: int = 0, loop: Sequence[Any] = ()) -> Kernel:
     """Return a kernel that runs a ufunc's loop for the dtypes `loop`, by default doubles, and rounds the result."""
 
@@ -71,7 +68,7 @@ def scipy_kernel(name: str, output: int = 0, loop: Sequence[Any] = ()) -> Kernel
             return [np.asarray(each) for each in (ufunc(*arrays) if ufunc.nout > 1 else [ufunc(*arrays)])]
 
         def choose(first: DType, *_: DType) -> tuple[Sequence[Any], list[DType]]:
-            return loop or [_double(first)] * ufunc.nin, [first] * ufunc.nout
+            return loop or [double_of(first)] * ufunc.nin, [first] * ufunc.nout
 
         return UfuncKernel(ufunc, call, choose)
 
@@ -83,7 +80,7 @@ def _in_precision_of(slope: Any, dtype: DType) -> Callable[[Tensor], Tensor]:
     times = slope if callable(slope) else lambda g: ZERO_MUL(g, slope)
     if dtype.name == "float32":  # A scalar that came from a Python float keeps its digits.
         return lambda g: NARROW(times(cast(g, "float64")))
-    return lambda g: cast(times(cast(g, _double(dtype))), dtype)
+    return lambda g: cast(times(cast(g, double_of(dtype))), dtype)
 
 
 def special_op(
@@ -93,9 +90,9 @@ def special_op(
 
     def in_double(out: Tensor, *operands: Tensor, **given: Any) -> Any:
         assert partials is not None
-        if out.dtype.name == _double(out.dtype):
+        if out.dtype.name == double_of(out.dtype):
             return partials(out, *operands, **given)
-        wide = [cast(x, _double(x.dtype)) for x in operands]
+        wide = [cast(x, double_of(x.dtype)) for x in operands]
         slopes = partials(op(*wide, **given), *wide, **given)
         return [_in_precision_of(slope, out.dtype) for slope in (slopes if len(operands) > 1 else [slopes])]
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from eagercy._ext.dispatch.operands import convert_to_tensor, convert_together
-from eagercy._ext.value.dtype import DType, as_dtype
+from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.precision import complex_of
 from eagercy._ext.value.tensor import Tensor, TensorLike, is_inexact
 from eagercy._ops import exponential, numpy_math, quantiles, rounding, special
 from eagercy._ops.basic import cast
@@ -23,12 +24,8 @@ from eagercy.errors import _BadTypeError
 _FLOAT64 = as_dtype("float64")
 
 
-def _complex_dtype(dtype: DType) -> str:
-    return "complex128" if dtype.real_dtype.size == 8 else "complex64"
-
-
 def _complex(x: Tensor) -> Tensor:
-    return cast(x, _complex_dtype(x.dtype))
+    return cast(x, complex_of(x.dtype))
 
 
 def _keeping_nan(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -70,7 +67,7 @@ def _inexact(*inputs: Any) -> list[Tensor]:
     real = max((dtype.real_dtype for dtype in dtypes), key=lambda dtype: dtype.size, default=_FLOAT64)
     others = [convert_to_tensor(x).dtype for x in inputs if not isinstance(x, TensorLike | int | float)]
     is_complex = any(dtype.is_complex for dtype in dtypes + others)
-    dtype = _complex_dtype(real) if is_complex else real
+    dtype = complex_of(real) if is_complex else real
     # A cast would round a Python float, which keeps its digits beside a scalar that came from one.
     return convert_together(*(x if type(x) is float else cast(x, dtype) for x in inputs))
 
