@@ -9,11 +9,12 @@ from typing import Any
 
 from eagercy._compile.planner import replay_of
 from eagercy._control.closing import close, inputs_for
-from eagercy._control.compound import Pruned, pick, replaced, where
+from eagercy._control.compound import Pruned, pick, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved
 from eagercy._control.linearization import Linearization, push_tangents, tracked_results
 from eagercy._control.sparse import from_parts, is_sparse, no_rows, sparse_parts, sparse_specs
 from eagercy._control.tracing import body_tracer
+from eagercy._define.attributes import with_attrs
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -71,7 +72,7 @@ class If(GraphOp):
         specs = [list(map(_or_empty, linear.graph.specs_of(linear.residuals))) for linear in (first, second)]
         end = len(tracked) + count + len(specs[0]) + len(specs[1])
         values = [0, *sorted({1 + i for i in (*first.used, *second.used)}), *range(len(tracked) + count, end)]
-        return replaced(
+        return with_attrs(
             op,
             then_branch=_padded(first.graph, len(first.graph.results), specs[1]),
             else_branch=_padded(second.graph, count, specs[0]),

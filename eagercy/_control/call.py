@@ -9,7 +9,7 @@ from typing import Any
 
 from eagercy._compile.planner import replay_of
 from eagercy._control.closing import close, inputs_for
-from eagercy._control.compound import Pruned, pick, replaced, where
+from eagercy._control.compound import Pruned, pick, where
 from eagercy._control.dependence import depends_on_run
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved, Untraceable
 from eagercy._control.linearization import Linearization, tracked_results, unflatten
@@ -17,6 +17,7 @@ from eagercy._control.loop import Loop
 from eagercy._control.python_op import PythonGradient, PythonOp, python_op
 from eagercy._control.tracing import FunctionTracer, trace_body
 from eagercy._control.transposing import without_stops
+from eagercy._define.attributes import with_attrs
 from eagercy._ext.autodiff.forward import probed_inputs
 from eagercy._ext.autodiff.graph_derivative import record_graph_op
 from eagercy._ext.autodiff.user_rule import block
@@ -79,7 +80,7 @@ class Call(GraphOp):
         start = len(tracked) + len(self.output_specs)
         needs = [(i, False) for i in (*linear.used, *range(start, start + len(linear.residuals)))]
         specs = linear.graph.specs_of(linear.graph.results)
-        return replaced(op, body=linear.graph, output_specs=specs, tracked=tracked, needs=needs, linearization=linear)
+        return with_attrs(op, body=linear.graph, output_specs=specs, tracked=tracked, needs=needs, linearization=linear)
 
     def pullback(self, saved: Saved, grads: Derivatives, wanted: list[bool], sums: Derivatives) -> Derivatives:
         linear = self.linearization

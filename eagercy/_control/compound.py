@@ -62,11 +62,6 @@ class Compound(ActionKernel):
         return [False] * len(self.output_specs)
 
 
-def replaced(op: Op, /, **attrs: Any) -> Op:
-    """Return the op with some attributes changed."""
-    return op._definition._prepare(**op._attrs | attrs)
-
-
 def pick(items: Sequence[Any], positions: Sequence[int]) -> list[Any]:
     """Return the items at some positions."""
     return [items[i] for i in positions]

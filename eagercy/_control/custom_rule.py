@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from eagercy._compile.planner import replay_of
-from eagercy._control.compound import Compound, Pruned, replaced
+from eagercy._control.compound import Compound, Pruned
+from eagercy._define.attributes import with_attrs
 from eagercy._ext.autodiff.user_rule import block, with_rule
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -133,7 +134,7 @@ class CustomRule(Compound):
 
     def prune(self, op: Op, used: list[bool]) -> Pruned:
         values = range(len(self.own))
-        return replaced(op, input_specs=self.output_specs, source_count=0), values, values
+        return with_attrs(op, input_specs=self.output_specs, source_count=0), values, values
 
     def expand(self, op: Op) -> Graph:
         values = list(range(len(self.input_specs)))

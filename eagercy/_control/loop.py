@@ -10,10 +10,11 @@ from typing import Any
 from eagercy._compile.planner import plan_raw, replay_of
 from eagercy._control.backward_loop import BackwardLoop
 from eagercy._control.closing import close, inputs_for, with_boxed_reads
-from eagercy._control.compound import Pruned, pick, replaced, where
+from eagercy._control.compound import Pruned, pick, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved
 from eagercy._control.linearization import Linearization, push_tangents, tracked_results
 from eagercy._control.tracing import trace_body
+from eagercy._define.attributes import with_attrs
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.thread import Suspension
@@ -184,7 +185,7 @@ class Loop(GraphOp):
         ]
         needs = [(i, False) for i in dict.fromkeys(values)] + self.shape_needs(self.output_specs[: self.carries])
         loop = self._rebuilt(op, self.cond, linear.graph, self.input_specs, ragged={**self.ragged, **ragged})
-        return replaced(loop, tracked=tracked, needs=needs, linearization=linear)
+        return with_attrs(loop, tracked=tracked, needs=needs, linearization=linear)
 
     def pullback(self, saved: Saved, grads: Derivatives, wanted: list[bool], sums: Derivatives) -> Derivatives:
         assert self.linearization is not None

@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from eagercy._control.bundles import Bundle, Bundler
-from eagercy._control.compound import Pruned, pick, replaced, where
+from eagercy._control.compound import Pruned, pick, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved, plus
+from eagercy._define.attributes import with_attrs
 from eagercy._ext.autodiff.forward import run_probed, transpose
 from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.dispatch.apply import dispatch
@@ -69,7 +70,7 @@ class TapedOp(GraphOp):
         return run
 
     def prune(self, op: Op, used: list[bool]) -> Pruned:
-        return replaced(op, input_specs=self.input_specs[: self.count]), range(self.count), range(len(used))
+        return with_attrs(op, input_specs=self.input_specs[: self.count]), range(self.count), range(len(used))
 
     def tracked_outputs(self, tracked: tuple[bool, ...]) -> list[bool]:
         return [any(tracked) and is_inexact(spec) for spec in self.output_specs]
@@ -78,7 +79,7 @@ class TapedOp(GraphOp):
         outputs = [*self.output_specs, _RECORD] if self.tracked is None else self.output_specs
         tracked = tuple(map(any, zip(tracked, self.tracked or tracked, strict=True)))
         needs = [(i, False) for i, spec in enumerate(self.input_specs) if is_inexact(spec)]
-        return replaced(
+        return with_attrs(
             op, output_specs=outputs, tracked=tracked, needs=[*needs, (len(tracked) + len(outputs) - 1, False)]
         )
 
@@ -143,7 +144,7 @@ class PythonOp(TapedOp):
 
     def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
         watched = [*self.watched, *getattr(current_tracer(), "watched", {}).values()]
-        return replaced(super().linearize(op, tracked), watched=watched, born=next_id())
+        return with_attrs(super().linearize(op, tracked), watched=watched, born=next_id())
 
     def make_action(self) -> Action:
         inner, count, sources, tracked, watched, born = (

@@ -11,8 +11,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from eagercy._control.branch import If
-from eagercy._control.compound import pick, replaced, where
+from eagercy._control.compound import pick, where
 from eagercy._control.loop import Loop
+from eagercy._define.attributes import with_attrs
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.value.tensor import is_inexact
 from eagercy._graph.graph import Graph, compound
@@ -68,7 +69,7 @@ def _mark_op(op: Op, exposed: frozenset[int], live: frozenset[int]) -> tuple[Op,
             returned |= set() if kernel.turns else states
         linked = any(each.has_linked_results for each in graphs.values())
         attrs = {name: each.graph for name, each in graphs.items()}
-        marked = replaced(op, has_linked_results=True, **attrs) if linked else None
+        marked = with_attrs(op, has_linked_results=True, **attrs) if linked else None
         kernel.cache[key] = marked, [1 + i for i in returned]
     marked, inputs = kernel.cache[key]
     return marked or op, inputs

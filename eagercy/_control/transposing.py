@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from eagercy._control.branch import If
-from eagercy._control.compound import pick, replaced, where
+from eagercy._control.compound import pick, where
 from eagercy._control.graph_op import GraphOp
 from eagercy._control.linearization import tracked_outputs_of
 from eagercy._control.loop import Loop
 from eagercy._control.python_op import TapedOp
+from eagercy._define.attributes import with_attrs
 from eagercy._ext.autodiff.forward import SHARED_STOP
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._graph.graph import Graph, compound, graphs_of
@@ -28,7 +29,7 @@ def without_stops(op: Op, probed: Sequence[bool], shared: bool) -> Op:
     kernel = compound(op)
     if isinstance(kernel, TapedOp):
         positions = sorted({*kernel.probed, *where(probed[: kernel.count])})
-        return op if positions == list(kernel.probed) else replaced(op, probed=positions, shares_stops=shared)
+        return op if positions == list(kernel.probed) else with_attrs(op, probed=positions, shares_stops=shared)
     flags: Sequence[bool]
     if isinstance(kernel, Loop):
         flags, graphs = kernel.tracked_in_body(probed)[0], {"body": kernel.body}
@@ -41,7 +42,7 @@ def without_stops(op: Op, probed: Sequence[bool], shared: bool) -> Op:
     if not changed:
         return op
     # Its residuals stay among its outputs, but it must be linearized again.
-    op = replaced(op, tracked=None, needs=(), **changed)
+    op = with_attrs(op, tracked=None, needs=(), **changed)
     # More states may now depend on the probe.
     return without_stops(op, probed, shared) if isinstance(kernel, Loop) else op
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from eagercy._define.attributes import with_attrs
 from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op, op_def
@@ -123,11 +124,6 @@ def shifted(axis: int, rank: int) -> int:
     """Return where an axis of one example is in the batch."""
     require(-rank <= axis < rank)
     return axis % rank + 1
-
-
-def with_attrs(op: Op, **attrs: Any) -> Op:
-    """Return the op with some attributes changed."""
-    return op._definition._prepare(**op._attrs | attrs)
 
 
 _PREFIXES = {"begin": 0, "multiples": 1, "extent": -1}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from eagercy._define.attributes import with_attrs
 from eagercy._define.batching import (
     entries,
     example_rank,
@@ -15,7 +16,6 @@ from eagercy._define.batching import (
     shifted,
     sizes,
     vector_of,
-    with_attrs,
     with_batch,
     with_example_rank,
 )

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from eagercy._define.attributes import with_attrs
 from eagercy._ext.autodiff.forward import transpose
 from eagercy._ext.autodiff.in_place import AddTerm
 from eagercy._ext.autodiff.list_derivatives import ListDerivative
@@ -154,7 +155,7 @@ class General(Rule):
     ) -> Derivatives:
         if self.linear == "each":
             if self.traced and "zero_wins" in op._attrs:
-                op = op._definition._prepare(**op._attrs | {"zero_wins": True})
+                op = with_attrs(op, zero_wins=True)
             terms = [
                 op(*op._group([*inputs[:i], tangent, *inputs[i + 1 :]]))
                 for i, tangent in enumerate(tangents)

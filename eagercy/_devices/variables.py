@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from eagercy._base.locks import new_lock
+from eagercy._define.attributes import with_attrs
 from eagercy._devices import switches
 from eagercy._devices.base import HOST, RunOptions, device_of, is_pending, on_host, resolved
 from eagercy._ext.dispatch.apply import compute
@@ -73,5 +74,5 @@ def _updated(op: Op, current: Tensor, inputs: list[Tensor], run_op: RunOp) -> li
     temporary = VariableBase()
     with Suspension(handling=True):
         initialise(temporary, on_host(current), False, None)
-        outputs = compute(op._definition._prepare(**{**op._attrs, "variable": temporary}), inputs)
+        outputs = compute(with_attrs(op, variable=temporary), inputs)
     return [device._transfer_in(stored_value(temporary)), *outputs]

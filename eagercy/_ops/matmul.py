@@ -6,6 +6,7 @@ from typing import Any
 
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define import batching
+from eagercy._define.attributes import with_attrs
 from eagercy._define.define import define_op
 from eagercy._ext.batch.level import broadcasting
 from eagercy._ext.dispatch.apply import dispatch
@@ -88,7 +89,7 @@ def _batch_product(op: Op, inputs: list[Tensor], batched: list[bool], size: Any)
     flags = [
         f"{flag}_{side}" for flag in ("transpose", "adjoint") for side, n in zip("ab", ranks, strict=True) if n == 1
     ]
-    op = batching.with_attrs(op, **dict.fromkeys(flags, False))
+    op = with_attrs(op, **dict.fromkeys(flags, False))
     # A batch of vectors is a matrix, and so needs only one product with a shared operand.
     if ranks[0] == 1 and not batched[1] and ranks[1] <= 2:
         return dispatch(op, [a, b])

@@ -9,6 +9,7 @@ from typing import Any
 from eagercy._base.shape import TensorShape
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._define import batching
+from eagercy._define.attributes import with_attrs
 from eagercy._define.define import define_op, linear_op
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.entry import fast
@@ -92,7 +93,7 @@ def _batch_squeeze(op: Op, inputs: list[Tensor], batched: list[bool], size: Any)
     axes = op._attrs["squeeze_dims"] or [axis for axis in range(rank) if shape[axis] == 1]
     if not axes:
         return IDENTITY(inputs[0])
-    return dispatch(batching.with_attrs(op, squeeze_dims=[batching.shifted(axis, rank) for axis in axes]), inputs)
+    return dispatch(with_attrs(op, squeeze_dims=[batching.shifted(axis, rank) for axis in axes]), inputs)
 
 
 SQUEEZE: OpDef = linear_op(
