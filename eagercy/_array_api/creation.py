@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from eagercy._array_api.dtypes import default_dtypes, placed
+from eagercy._base.calls import NUMBERS
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -24,8 +25,6 @@ from eagercy.errors import InvalidArgumentError
 
 Shape: TypeAlias = int | Sequence[int]
 
-_NUMBERS = (bool, int, float, complex)
-
 
 def _default_dtype(kinds: set[type]) -> Any:
     """Return the dtype for Python numbers of these types."""
@@ -36,11 +35,11 @@ def _default_dtype(kinds: set[type]) -> Any:
 
 def _converted(value: Any, dtype: DTypeLike) -> Tensor:
     value = list(value) if isinstance(value, range) else value
-    if not isinstance(value, (*_NUMBERS, list, tuple, bytes, np.ndarray, np.generic, TensorLike)):
+    if not isinstance(value, (*NUMBERS, list, tuple, bytes, np.ndarray, np.generic, TensorLike)):
         with contextlib.suppress(TypeError, ValueError, BufferError):  # Only a buffer has a memory view.
             value = np.asarray(memoryview(value))
     kinds = {type(each) for each in flatten(value)} if isinstance(value, list | tuple) else {type(value)}
-    if not kinds.issubset(_NUMBERS):
+    if not kinds.issubset(NUMBERS):
         tensor = convert_to_tensor(value) if dtype is None else convert_to_tensor(value, dtype_hint=dtype)
         return tensor if dtype is None else cast(tensor, dtype)
     dtype = _default_dtype(kinds) if dtype is None else as_dtype(dtype)
@@ -70,7 +69,7 @@ def arange(
 ) -> Tensor:
     """Return the numbers from `start` up to but not including `stop`, `step` apart. One argument is the end."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = (each if type(each) in _NUMBERS else np.asarray(private_copy(each)).item() for each in bounds)
+    start, stop, step = (each if type(each) in NUMBERS else np.asarray(private_copy(each)).item() for each in bounds)
     if step == 0:
         raise InvalidArgumentError("The step of arange cannot be 0")
     whole = all(isinstance(each, int) for each in (start, stop, step))

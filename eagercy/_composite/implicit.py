@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._base.calls import check_callable
 from eagercy._composite.closure_conversion import Converted, convert_closure
 from eagercy._composite.solving import Leaves, Unknowns, checked, irregular
 from eagercy._custom.closures import as_it_was, closure_of
@@ -159,12 +160,6 @@ class _Operator:
         return _with_rule(self.name, x, [*b, *parameters], backward)
 
 
-def _check_callables(**functions: Any) -> None:
-    for name, function in functions.items():
-        if not callable(function):
-            raise TypeError(f"{name} must be callable, not {function!r:.80}")
-
-
 def _split(result: Any, has_aux: bool) -> tuple[Any, Any]:
     if not has_aux:
         return result, None
@@ -211,7 +206,7 @@ def custom_root(
     >>> ec.grad(root)(4.0).item()
     0.25
     """
-    _check_callables(f=f, solve=solve, tangent_solve=solve if tangent_solve is None else tangent_solve)
+    check_callable(f=f, solve=solve, tangent_solve=solve if tangent_solve is None else tangent_solve)
     unknowns, later = Unknowns("custom_root", initial_guess, f), _for_later(f)
     with Suspension(recording=True):
         found, aux = _split(solve(f, unknowns.pack(unknowns.leaves)), has_aux)
@@ -292,7 +287,7 @@ def custom_linear_solve(
         symmetric: Whether the function is its own transpose, so that `solve` serves for both.
         has_aux: The solvers return `(x, aux)`, and so does this.
     """
-    _check_callables(matvec=matvec, solve=solve, transpose_solve=solve if transpose_solve is None else transpose_solve)
+    check_callable(matvec=matvec, solve=solve, transpose_solve=solve if transpose_solve is None else transpose_solve)
     unknowns, later, before = Unknowns("custom_linear_solve", b, matvec), _for_later(matvec), closure_of(solve)
     with Suspension(recording=True):
         found, aux = _split(solve(matvec, unknowns.pack(unknowns.leaves)), has_aux)

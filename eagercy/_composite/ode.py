@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from eagercy._base.calls import check_callable
 from eagercy._base.typing import Operand
 from eagercy._composite.solving import Leaves, Unknowns, checked, irregular
 from eagercy._control.api import scan, while_loop
@@ -295,8 +296,7 @@ def odeint(
     >>> ec.odeint(lambda y, t: -y, np.float64(1), np.array([0.0, 1.0])).numpy().round(4)
     array([1.    , 0.3679])
     """
-    if not callable(func):
-        raise TypeError(f"func must be callable, not {func!r:.80}")
+    check_callable(func=func)
     given = convert_to_tensor(t)
     if given.shape.rank != 1 or given.shape[0] == 0 or not (given.dtype.is_floating or given.dtype.is_integer):
         raise InvalidArgumentError(f"t must be a vector of real times, not {given.dtype.name} of shape {given.shape}")

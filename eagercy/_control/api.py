@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from eagercy._base.calls import check_callable
 from eagercy._base.shape import TensorShape
 from eagercy._base.typing import Operand
 from eagercy._control import (
@@ -39,12 +40,6 @@ _WIDE = ("float64", "complex128")
 _NO_LIMIT = 2**63 - 1
 _FOLD_VALUES = "The state and the function's result"
 _LOOP_VALUES = "loop_vars and the body's results"
-
-
-def _check_callable(**functions: object) -> None:
-    for name, function in functions.items():
-        if not callable(function):
-            raise TypeError(f"{name} must be callable, not {function!r:.80}")
 
 
 def _converted(structure: Any) -> Any:
@@ -197,7 +192,7 @@ def while_loop(
     >>> n.item(), x.item()
     (3, 1.0)
     """
-    _check_callable(cond=cond, body=body)
+    check_callable(cond=cond, body=body)
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
         raise _BadTypeError(f"loop_vars must be a list or tuple that is not empty, not {loop_vars!r:.80}")
     limit = None if maximum_iterations is None else convert_to_tensor(maximum_iterations)
@@ -367,7 +362,7 @@ def scan(
     >>> ec.scan(lambda total, x: total + x, ec.constant([1, 2, 3])).tolist()
     [1, 3, 6]
     """
-    _check_callable(fn=fn)
+    check_callable(fn=fn)
     (elems,) = to_arguments([elems])
     state = elems if initializer is None else _converted(initializer)
     count = len(present(state))
@@ -424,7 +419,7 @@ def foldr(
 def _fold(
     name: str, fn: Callable[[Any, Any], Any], elems: Any, initializer: Any, back_prop: bool, reverse: bool
 ) -> Any:
-    _check_callable(fn=fn)
+    check_callable(fn=fn)
     (elems,) = to_arguments([elems])
     sequences = present(elems)
     if _length(name, sequences) == 0 and initializer is None:
@@ -471,7 +466,7 @@ def map_fn(
     >>> ec.map_fn(lambda row: row[0] * row[1], ec.constant([[1, 2], [3, 4]])).tolist()
     [2, 12]
     """
-    _check_callable(fn=fn)
+    check_callable(fn=fn)
     (elems,) = to_arguments([elems])
     declared = dtype if fn_output_signature is None else fn_output_signature
     model: list[Any] = []  # The structure of the results, once it is known.

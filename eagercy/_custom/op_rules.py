@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from eagercy._base.calls import one_or_all
 from eagercy._base.lists import private_copy
 from eagercy._custom.attributes import may_change
 from eagercy._custom.signatures import Signature
@@ -24,11 +25,6 @@ _Function = Callable[..., Any]
 def as_list(result: Any) -> list[Any]:
     """Return one result, or a list or tuple of them, as a list."""
     return list(result) if isinstance(result, list | tuple) else [result]
-
-
-def one_or_all(values: Sequence[Any]) -> Any:
-    """Return a lone value as it is, and several as a tuple."""
-    return values[0] if len(values) == 1 else tuple(values)
 
 
 def split_operands(values: Sequence[Any], layout: Any) -> tuple[list[Any], list[Any], list[Any]]:

@@ -9,7 +9,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagercy._custom.op_rules import as_list, one_or_all
+from eagercy._base.calls import one_or_all
+from eagercy._custom.op_rules import as_list
 from eagercy._custom.python_ops import py_func
 from eagercy._ext.autodiff.user_rule import block, checked_gradients
 from eagercy._ext.batch.level import is_batched

@@ -36,6 +36,7 @@ from eagercy._ndarray.ufuncs import call_ufunc
 from eagercy._ndarray.views import stand_in
 from eagercy._numpy.arguments import known_value
 from eagercy._numpy.functions import FUNCTIONS
+from eagercy._numpy.ufuncs import NO_OVERRIDE
 from eagercy.errors import _BadTypeError
 
 # Each of these methods is NumPy's function of that name.
@@ -43,7 +44,6 @@ _LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort choose cumprod c
 prod repeat round searchsorted squeeze std sum swapaxes take trace var""".split()  # noqa: SIM905
 # These have no ops, and are NumPy's own on the value.
 _OF_VALUE = ("byteswap", "dump", "dumps", "getfield", "tobytes", "tofile")
-_NO_OVERRIDE = (None, np.ndarray.__array_ufunc__)
 _ABOVE_DATA_FRAME = 5000  # pandas leaves an operator to an operand of higher priority.
 
 
@@ -73,7 +73,7 @@ def _of_value(name: str) -> Callable[..., Any]:
 def _is_foreign(value: Any) -> bool:
     if isinstance(value, Array | TensorLike) or hasattr(type(value), "__pandas_priority__"):
         return False
-    return getattr(type(value), "__array_ufunc__", None) not in _NO_OVERRIDE
+    return getattr(type(value), "__array_ufunc__", None) not in NO_OVERRIDE
 
 
 class Flat:

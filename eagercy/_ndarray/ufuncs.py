@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._base.calls import NUMBERS
 from eagercy._ext.array.ndarray import (
     Array,
     is_python_number,
@@ -64,8 +65,7 @@ _OPERATORS: dict[Any, Callable[..., Any]] = {
     np.square: np.square,
 }
 _COMPARISONS = {np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal}
-_NUMBERS = (bool, int, float, complex)
-_DATA = (Array, TensorLike, np.ndarray, np.generic, list, tuple, range, *_NUMBERS)
+_DATA = (Array, TensorLike, np.ndarray, np.generic, list, tuple, range, *NUMBERS)
 _PARAMETERS = {
     "reduce": ("array", "axis", "dtype", "out", "keepdims", "initial", "where"),
     "accumulate": ("array", "axis", "dtype", "out"),
@@ -123,7 +123,7 @@ def store_result(target: Any, result: Any, casting: Any = "same_kind", where: An
 
 def _loop_operands(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]) -> list[Any]:
     """Convert the inputs to the dtypes of the loop that NumPy would choose."""
-    values = [each if type(each) in _NUMBERS[1:] else to_array(each) for each in inputs]
+    values = [each if type(each) in NUMBERS[1:] else to_array(each) for each in inputs]
     given: list[Any] = [
         type(value)
         if not isinstance(value, Tensor)
@@ -177,7 +177,7 @@ def _compute(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
         given = {name: value for name, value in given.items() if name not in ("dtype", "signature")}
     else:
         own_ufunc(ufunc)
-        tensors = [each if type(each) in _NUMBERS else to_array(each) for each in inputs]
+        tensors = [each if type(each) in NUMBERS else to_array(each) for each in inputs]
     return results(run_ufunc(ufunc, method, tensors, given))
 
 
@@ -244,7 +244,7 @@ def _at(ufunc: np.ufunc, array: Any, indices: Any, *others: Any) -> None:
     root, positions = positions_in_root(array)
     picked = np.asarray(positions[map_leaves(numpy_value, key)])
     operands = [
-        each if type(each) in _NUMBERS else np.broadcast_to(new_array(each), picked.shape).ravel() for each in others
+        each if type(each) in NUMBERS else np.broadcast_to(new_array(each), picked.shape).ravel() for each in others
     ]
     flat = strided_view(root, 0, (root.size,), (1,))
     for turn in _turns(picked.ravel()):

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from eagercy._base.calls import NUMBERS
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.batch.level import Batched, is_batched
@@ -20,7 +21,6 @@ from eagercy.errors import InvalidArgumentError, _BadTypeError
 
 Axes: TypeAlias = int | Sequence[int] | None
 _MAX_RANK = 32
-_NUMBERS = (bool, int, float, complex)
 
 
 class Unsupported(_BadTypeError):
@@ -52,7 +52,7 @@ def promote(*values: Operand) -> list[Tensor]:
     """Convert operands to NumPy's common dtype. A Python number changes it only if it is of a higher kind."""
     if all(type(each) is Tensor and each.dtype is values[0].dtype for each in values):
         return list(values)
-    items = [each if type(each) in _NUMBERS else array(each) for each in values]
+    items = [each if type(each) in NUMBERS else array(each) for each in values]
     dtypes = {each.dtype for each in items if type(each) is Tensor}
     if dtypes and all(each.is_floating or each.is_complex for each in dtypes):
         return convert_together(*items)
@@ -93,9 +93,9 @@ def positions(axes: Axes, rank: int) -> list[int]:
     return found
 
 
-def slice_along(x: Tensor, axis: int, start: Any, stop: Any, step: int | None = None) -> Tensor:
+def slice_along(x: Tensor, axis: int, start: Any, stop: Any) -> Tensor:
     """Slice one axis."""
-    return x[(*[slice(None)] * checked_axis(axis, x.ndim), slice(start, stop, step))]
+    return x[(*[slice(None)] * checked_axis(axis, x.ndim), slice(start, stop))]
 
 
 def known_shape(x: Tensor) -> tuple[int, ...]:
@@ -135,7 +135,7 @@ def tensors_in(value: Any, depth: int = _MAX_RANK) -> Iterator[TensorLike]:
     """Yield the tensors and variables in nested lists and tuples."""
     if isinstance(value, TensorLike):
         yield value
-    elif isinstance(value, list | tuple) and not set(map(type, value)).issubset(_NUMBERS):
+    elif isinstance(value, list | tuple) and not set(map(type, value)).issubset(NUMBERS):
         if not depth:
             raise InvalidArgumentError(f"The lists nest deeper than the rank limit of {_MAX_RANK}, or in a loop")
         for item in tuple(value):

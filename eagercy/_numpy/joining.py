@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from eagercy._base.calls import one_or_all
 from eagercy._base.lists import private_copy
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.dispatch.weak import is_weak
@@ -63,23 +64,19 @@ def _padded_rank(value: Operand, rank: int) -> Tensor:
     return expand_dims(x, range(rank - x.ndim))
 
 
-def _one_or_all(results: list[Tensor]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results)
-
-
 def atleast_1d(*arys: Operand) -> Any:
     """Make a vector of each scalar."""
-    return _one_or_all([_padded_rank(each, 1) for each in arys])
+    return one_or_all([_padded_rank(each, 1) for each in arys])
 
 
 def atleast_2d(*arys: Operand) -> Any:
     """Make a matrix of one row of each scalar or vector."""
-    return _one_or_all([_padded_rank(each, 2) for each in arys])
+    return one_or_all([_padded_rank(each, 2) for each in arys])
 
 
 def atleast_3d(*arys: Operand) -> Any:
     """Give a last axis of size 1 to each result of `atleast_2d` that is a matrix."""
-    return _one_or_all([x[..., None] if x.ndim == 2 else x for x in map(atleast_2d, arys)])
+    return one_or_all([x[..., None] if x.ndim == 2 else x for x in map(atleast_2d, arys)])
 
 
 def _widened(values: Sequence[Operand]) -> list[Tensor]:

@@ -30,7 +30,7 @@ from eagercy._ops.selection import SELECT
 from eagercy.errors import _BadTypeError
 
 _registered: dict[np.ufunc, Callable[..., Any]] = {}
-_NO_OVERRIDE = (None, np.ndarray.__array_ufunc__)
+NO_OVERRIDE = (None, np.ndarray.__array_ufunc__)
 # Options that say nothing about a tensor's values.
 _LAYOUT = {"order", "subok", "casting"}
 _OPTIONS = {
@@ -97,7 +97,7 @@ def _is_from_pandas(value: object) -> bool:
 
 def _is_foreign(value: object) -> bool:
     """Return whether `value` is another library's array, which then gets its turn."""
-    return not isinstance(value, TensorLike) and getattr(type(value), "__array_ufunc__", None) not in _NO_OVERRIDE
+    return not isinstance(value, TensorLike) and getattr(type(value), "__array_ufunc__", None) not in NO_OVERRIDE
 
 
 def _array(value: Any) -> Any:

@@ -13,7 +13,7 @@ from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import ZERO_MUL, divide_by, square
 from eagercy._ops.exponential import exp
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
+ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 SIGMOID_GRAD: OpDef = elementwise_op(
     "SigmoidGrad",
@@ -26,12 +26,12 @@ SIGMOID_GRAD: OpDef = elementwise_op(
 SIGMOID = elementwise_op("Sigmoid", "sigmoid", "floating", lambda out, x: lambda g: SIGMOID_GRAD(out, g))
 
 
-@elementwise("Erf", "erf", "floating", lambda out, x: exp(-x * x) * _ERF_SLOPE)
+@elementwise("Erf", "erf", "floating", lambda out, x: exp(-x * x) * ERF_SLOPE)
 def erf(x: Operand, name: str | None = None) -> Tensor:
     """Return the error function."""
 
 
-@elementwise("Erfc", "erfc", "floating", lambda out, x: exp(-x * x) * -_ERF_SLOPE)
+@elementwise("Erfc", "erfc", "floating", lambda out, x: exp(-x * x) * -ERF_SLOPE)
 def erfc(x: Operand, name: str | None = None) -> Tensor:
     """Return `1 - erf(x)`, which stays accurate for large `x`."""
 

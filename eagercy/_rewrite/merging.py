@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from eagercy._base.calls import NUMBERS
 from eagercy._control.tensor_array import TensorArray
 from eagercy._ext.array.ndarray import (
     Array,
@@ -38,7 +39,6 @@ from eagercy._rewrite.journal import UNSET, Attribute, Contents, Item, Last, Pla
 Reader: TypeAlias = Callable[[Place], Any]
 Case: TypeAlias = tuple[Any, Reader]
 _MAX_DEPTH = 20
-_NUMBERS = (bool, int, float, complex)
 _ZEROS = {"b": False, "i": 0, "f": 0.0, "c": 0j}
 
 
@@ -74,11 +74,11 @@ Layout: TypeAlias = Fixed | Slot | Group
 
 
 def _is_same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and type(a) in (*_NUMBERS, str, bytes, range) and repr(a) == repr(b))
+    return a is b or (type(a) is type(b) and type(a) in (*NUMBERS, str, bytes, range) and repr(a) == repr(b))
 
 
 def _kind(value: Any, numpy: bool) -> str | None:
-    if type(value) in _NUMBERS or is_python_number(value) or is_weak(value) or integers.is_traced_int(value):
+    if type(value) in NUMBERS or is_python_number(value) or is_weak(value) or integers.is_traced_int(value):
         return "number"
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         return "tensor" if not numpy else "array" if isinstance(value, np.ndarray) else "scalar"
@@ -88,7 +88,7 @@ def _kind(value: Any, numpy: bool) -> str | None:
 
 
 def _dtype(value: Any) -> Any:
-    if type(value) in _NUMBERS:
+    if type(value) in NUMBERS:
         return np.dtype(type(value))
     return np.dtype(value.dtype.as_numpy_dtype) if isinstance(value, TensorLike) else value.dtype
 
@@ -144,7 +144,7 @@ def _layout(what: object, cases: Sequence[Case], numpy: bool, is_partial: bool, 
     values = [value for value, _ in cases]
     kinds, parts = [_kind(value, numpy) for value in values], list(map(_parts, values))
     # A value from only some cases may belong to their graphs.
-    can_stay = not is_partial or isinstance(values[0], (*_NUMBERS, VariableBase)) or not (kinds[0] or parts[0])
+    can_stay = not is_partial or isinstance(values[0], (*NUMBERS, VariableBase)) or not (kinds[0] or parts[0])
     if can_stay and all(_is_same(value, values[0]) for value in values):
         return Fixed(values[0])
     if all(kinds):
@@ -172,7 +172,7 @@ def to_tensor(slot: Slot, value: Any) -> Any:
     """Return a slot's tensor, which is never weak, or its `TensorArray`."""
     if slot.kind == "tensor array":
         return TensorArray(slot.dtype, size=0) if value is UNSET else value
-    if value is UNSET or type(value) in _NUMBERS:
+    if value is UNSET or type(value) in NUMBERS:
         with Suspension(recording=True, handling=True, observing=True):
             if value is UNSET:
                 return zeros([size or 0 for size in slot.shape or ()], slot.dtype)
@@ -213,7 +213,7 @@ def is_plain_constant(value: Any) -> bool:
     """Return whether a value is a number or array that is known while tracing."""
     if isinstance(value, Array):
         return is_constant(value)
-    return type(value) in _NUMBERS or isinstance(value, np.ndarray | np.generic) or value is UNSET
+    return type(value) in NUMBERS or isinstance(value, np.ndarray | np.generic) or value is UNSET
 
 
 def build(layout: Layout, values: Iterator[Any], originals: Sequence[Case] = ()) -> Any:

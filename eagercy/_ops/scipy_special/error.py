@@ -12,10 +12,9 @@ from eagercy._ops.complex_parts import real
 from eagercy._ops.exponential import exp
 from eagercy._ops.scipy_special.define import scipy_function, scipy_kernel, scipy_op, special_op
 from eagercy._ops.selection import SELECT
-from eagercy._ops.special import erf
+from eagercy._ops.special import ERF_SLOPE, erf
 from eagercy._ops.trigonometric import cos, sin
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
 # The coefficients (2k + 1)!!, from the highest power down, of the asymptotic series of erfcx' and dawsn'.
 _ODD_FACTORIALS = [float(math.prod(range(1, 2 * k + 2, 2))) for k in reversed(range(12))]
 
@@ -24,7 +23,7 @@ def _erfcx_slope(out: Tensor, x: Tensor) -> Tensor:
     # Far out, the two terms of the closed form cancel.
     u = -0.5 / (x * x)
     far = (abs(x) > 12) & (real(x) >= 0)
-    return SELECT(far, _ERF_SLOPE * u * polyval(_ODD_FACTORIALS, u), 2 * x * out - _ERF_SLOPE)
+    return SELECT(far, ERF_SLOPE * u * polyval(_ODD_FACTORIALS, u), 2 * x * out - ERF_SLOPE)
 
 
 def _dawson_slope(out: Tensor, x: Tensor) -> Tensor:
@@ -48,19 +47,19 @@ def _owens_t_slopes(out: Tensor, h: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
     return _normal_density(h) * erf(ZERO_MUL(a, h) * math.sqrt(0.5)) * -0.5, in_a
 
 
-COMPLEX_ERF = special_op("ComplexErf", scipy_kernel("erf"), lambda out, x: exp(-x * x) * _ERF_SLOPE, dtypes="complex")
+COMPLEX_ERF = special_op("ComplexErf", scipy_kernel("erf"), lambda out, x: exp(-x * x) * ERF_SLOPE, dtypes="complex")
 COMPLEX_ERFC = special_op(
-    "ComplexErfc", scipy_kernel("erfc"), lambda out, x: exp(-x * x) * -_ERF_SLOPE, dtypes="complex"
+    "ComplexErfc", scipy_kernel("erfc"), lambda out, x: exp(-x * x) * -ERF_SLOPE, dtypes="complex"
 )
 ERFCX: OpDef = scipy_op("Erfcx", "erfcx", _erfcx_slope, dtypes="inexact")
 NDTR: OpDef = scipy_op("Ndtr", "ndtr", lambda out, x: _normal_density(x), dtypes="inexact")
-scipy_op("Erfi", "erfi", lambda out, x: exp(x * x) * _ERF_SLOPE, dtypes="inexact")
+scipy_op("Erfi", "erfi", lambda out, x: exp(x * x) * ERF_SLOPE, dtypes="inexact")
 scipy_op("LogNdtr", "log_ndtr", lambda out, x: _density_over_cdf(x), dtypes="inexact")
 scipy_op("NdtriExp", "ndtri_exp", lambda out, x: divide_by(_density_over_cdf(out)))
 scipy_op("OwensT", "owens_t", _owens_t_slopes, "h a")
 
 
-@scipy_function("Erfcinv", "erfcinv", lambda out, x: divide_by(exp(-out * out) * -_ERF_SLOPE))
+@scipy_function("Erfcinv", "erfcinv", lambda out, x: divide_by(exp(-out * out) * -ERF_SLOPE))
 def erfcinv(x: Operand, name: str | None = None) -> Tensor:
     """Return the inverse of `erfc`. It needs SciPy."""
 
