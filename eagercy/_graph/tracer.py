@@ -261,7 +261,7 @@ class Tracer(GraphBuilder):
 
 
 def _early_result(op: Op, inputs: list[Tensor], specs: list[AbstractTensor]) -> list[Tensor] | None:
-    """Work out sizes, axes and the like now, so that shapes stay spec. No gradient can pass through them."""
+    """Work out sizes, axes and the like now, so that shapes stay known. No gradient can pass through them."""
     if not op._definition._pure or not specs:
         return None
     try:
