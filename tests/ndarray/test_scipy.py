@@ -351,3 +351,44 @@ print(*ec.grad(areas)(p).numpy() - [1, 1.5, 0.5])
 assert replacement(scipy.special.softmax) and "scipy.stats" not in sys.modules
 """)
     assert_allclose(list(map(float, re.split(r"\s+", run_script(script, tmp_path).strip()))), np.zeros(6), atol=1e-15)
+
+
+def test_distributions_of_one_class_keep_their_own_bounds():
+    def on_a_line(kappa):
+        return scipy.stats.vonmises_line.pdf(4.0, kappa) + scipy.stats.vonmises_line(kappa).pdf(-4.0)
+
+    def cut(loc):
+        return type(scipy.stats.norm)(a=0, name="cut").pdf(-1.0, loc)
+
+    assert_allclose(ec.value_and_grad(ec.differentiable(on_a_line))(np.float64(1)), 0)
+    with pytest.raises(LookupError, match="no formulas"):
+        ec.grad(ec.differentiable(cut))(np.float64(0))
+
+
+EDGES = [("poisson", (), 0), ("geom", (), 1), ("nbinom", (3,), 1)]
+EDGES += [(name, shapes, edge) for name, shapes in [("binom", (3,)), ("bernoulli", ())] for edge in (0, 1)]
+
+
+def check_from_one_side(f, edge):
+    step = -1e-4 if edge else 1e-4
+    with np.errstate(divide="ignore"):
+        a, b, c, d = (f(edge + i * step) for i in range(4))
+    slope, x = ec.jacfwd(ec.differentiable(f)), np.float64(edge)
+    assert_allclose(slope(x), (4 * b - 3 * a - c) / (2 * step), atol=1e-4)
+    assert_allclose(ec.jacrev(ec.differentiable(f))(x), slope(x), atol=1e-12)
+    assert_allclose(ec.jacrev(slope)(x), (2 * a - 5 * b + 4 * c - d) / step**2, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["pmf", "cdf", "sf"])
+@pytest.mark.parametrize(("name", "shapes", "edge"), EDGES)
+def test_slopes_at_the_edge_of_a_parameters_range(name, shapes, edge, method):
+    function = getattr(getattr(scipy.stats, name), method)
+    check_from_one_side(lambda p: function(np.arange(-1, 5), *shapes, p), edge)
+
+
+def test_slopes_of_other_densities_at_an_edge():
+    check_from_one_side(lambda kappa: scipy.stats.vonmises.pdf(1.0, kappa), 0)
+    check_from_one_side(lambda p: scipy.stats.multinomial.pmf([[0, 3], [1, 2], [2, 1]], 3, [p, 1 - p]), 0)
+    check_from_one_side(lambda p: scipy.stats.dirichlet.pdf([p, 1 - p], [2, 3]), 0)
+    huge = ec.differentiable(lambda p: scipy.stats.binom.pmf(1000, 2000, p))
+    assert_allclose(ec.value_and_grad(huge)(np.float64(0)), 0)

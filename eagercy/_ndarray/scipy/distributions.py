@@ -18,7 +18,7 @@ betainc, betaincc, betaincinv, betaln = map(scipy_ufunc, ("betainc", "betaincc",
 gammainc, gammaincc, gammaincinv, gammaln = map(scipy_ufunc, ("gammainc", "gammaincc", "gammaincinv", "gammaln"))
 ndtr, log_ndtr, ndtri, stdtr, stdtrit = map(scipy_ufunc, ("ndtr", "log_ndtr", "ndtri", "stdtr", "stdtrit"))
 expit, log_expit, logit, xlogy, xlog1py = map(scipy_ufunc, ("expit", "log_expit", "logit", "xlogy", "xlog1py"))
-gammainccinv, exprel, i0e, poch = map(scipy_ufunc, ("gammainccinv", "exprel", "i0e", "poch"))
+gammainccinv, exprel, i0, i0e, poch = map(scipy_ufunc, ("gammainccinv", "exprel", "i0", "i0e", "poch"))
 
 Formula = Callable[..., Any]
 _LOG_2, _LOG_PI, _INF = math.log(2), math.log(math.pi), math.inf
@@ -133,8 +133,42 @@ def _log_choose(n: Any, k: Any) -> Any:
     return -np.log1p(n) - betaln(n - k + 1, k + 1)
 
 
+def _log_successes(k: Any, n: Any, p: Any) -> Any:
+    """Return the log of the negative binomial probability, without the factor for its `k` failures."""
+    return gammaln(n + k) - gammaln(k + 1) - gammaln(n) + n * np.log(p)
+
+
 def _is_count(n: Any) -> Any:
     return (n >= 0) & (n == np.floor(n))
+
+
+def power(k: Any, p: Any, complement: bool = False) -> tuple[Any, Any]:
+    """Split `p ** k`, or `(1 - p) ** k`, into a logarithm and a factor, which is 1 unless the power is 0.
+
+    The logarithm of a power that is 0 would lose its slopes.
+    """
+    base = 1 - p if complement else p
+    is_zero = (base == 0) & (k > 0)
+    logarithm = xlog1py(k, np.where(is_zero, 0, -p)) if complement else xlogy(k, np.where(is_zero, 1, p))
+    return logarithm, np.where(is_zero, base, 1) ** np.where(is_zero, k, 1)
+
+
+def exp_times(logarithm: Any, *powers: tuple[Any, Any]) -> Any:
+    """Return `exp(logarithm)` times some results of `power`."""
+    logarithm, factor = sum((each[0] for each in powers), logarithm), math.prod(each[1] for each in powers)
+    # What multiplies a high power of zero may overflow.
+    return np.exp(np.where((factor == 0) & (logarithm > 600), 600, logarithm)) * factor
+
+
+def _geometric_sf(k: Any, p: Any) -> Any:
+    return exp_times(0, power(k, p, complement=True))
+
+
+def _von_mises(x: Any, kappa: Any) -> Any:
+    # `i0e` has a kink at 0.
+    is_zero = kappa == 0
+    scaled = np.where(is_zero, np.log(i0(np.where(is_zero, kappa, 0))) - kappa, np.log(i0e(kappa)))
+    return -2 * kappa * np.sin(x / 2) ** 2 - _LOG_2 - _LOG_PI - scaled
 
 
 CONTINUOUS: dict[str, Distribution] = {
@@ -309,10 +343,8 @@ CONTINUOUS: dict[str, Distribution] = {
             a > 0, -ndtri(q * ndtr(-b) + (1 - q) * ndtr(-a)), ndtri(q * ndtr(b) + (1 - q) * ndtr(a))
         ),
     ),
-    "vonmises": Distribution(
-        lambda x, kappa: -2 * kappa * np.sin(x / 2) ** 2 - _LOG_2 - _LOG_PI - np.log(i0e(kappa)),
-        valid=lambda kappa: kappa >= 0,
-    ),
+    "vonmises": Distribution(_von_mises, valid=lambda kappa: kappa >= 0),
+    "vonmises_line": Distribution(_von_mises, (-math.pi, math.pi), lambda kappa: kappa >= 0),
 }
 
 # Here `cdf` and `sf` get whole numbers, below the upper end.
@@ -321,11 +353,7 @@ DISCRETE: dict[str, Distribution] = {
         lambda k, mu: xlogy(k, mu) - gammaln(k + 1) - mu,
         (0, _INF),
         lambda mu: mu >= 0,
-        density=lambda k, mu: np.where(
-            mu == 0,
-            (k == 0) * (1 - mu) + (k == 1) * mu,
-            np.exp(xlogy(k, np.where(mu == 0, 1, mu)) - gammaln(k + 1) - mu),
-        ),
+        density=lambda k, mu: exp_times(-gammaln(k + 1) - mu, power(k, mu)),
         cdf=lambda k, mu: gammaincc(k + 1, mu),
         sf=lambda k, mu: gammainc(k + 1, mu),
         mean=lambda mu: mu,
@@ -345,15 +373,17 @@ DISCRETE: dict[str, Distribution] = {
         lambda k, n, p: _log_choose(n, k) + xlogy(k, p) + xlog1py(n - k, -p),
         lambda n, p: (0, n),
         lambda n, p: _is_count(n) & (p >= 0) & (p <= 1),
+        density=lambda k, n, p: exp_times(_log_choose(n, k), power(k, p), power(n - k, p, complement=True)),
         cdf=lambda k, n, p: betaincc(k + 1, n - k, p),
         sf=lambda k, n, p: betainc(k + 1, n - k, p),
         mean=lambda n, p: n * p,
         var=lambda n, p: n * p * (1 - p),
     ),
     "nbinom": Distribution(
-        lambda k, n, p: gammaln(n + k) - gammaln(k + 1) - gammaln(n) + n * np.log(p) + xlog1py(k, -p),
+        lambda k, n, p: _log_successes(k, n, p) + xlog1py(k, -p),
         (0, _INF),
         lambda n, p: (n > 0) & (p > 0) & (p <= 1),
+        density=lambda k, n, p: exp_times(_log_successes(k, n, p), power(k, p, complement=True)),
         cdf=lambda k, n, p: betainc(n, k + 1, p),
         sf=lambda k, n, p: betaincc(n, k + 1, p),
         mean=lambda n, p: n * (1 - p) / p,
@@ -363,8 +393,9 @@ DISCRETE: dict[str, Distribution] = {
         lambda k, p: xlog1py(k - 1, -p) + np.log(p),
         (1, _INF),
         lambda p: (p > 0) & (p <= 1),
-        cdf=lambda k, p: -np.expm1(k * np.log1p(-p)),
-        sf=lambda k, p: np.exp(k * np.log1p(-p)),
+        density=lambda k, p: p * _geometric_sf(k - 1, p),
+        cdf=lambda k, p: np.where(p == 1, 1 - _geometric_sf(k, p), -np.expm1(k * np.log1p(-p))),
+        sf=_geometric_sf,
         logsf=lambda k, p: k * np.log1p(-p),
         mean=lambda p: 1 / p,
         var=lambda p: (1 - p) / p**2,

@@ -15,7 +15,7 @@ from eagercy._ext.array.values import is_followed, run_on_values
 from eagercy._ndarray.calls import implements
 from eagercy._ndarray.creation import asarray
 from eagercy._ndarray.scipy.define import answer, require
-from eagercy._ndarray.scipy.distributions import gammaln, xlogy
+from eagercy._ndarray.scipy.distributions import exp_times, gammaln, power, xlogy
 from eagercy._ndarray.scipy.linalg import solve_triangular
 from eagercy._numpy.arguments import known_value
 
@@ -36,18 +36,22 @@ def _whitened(x: Any, mean: Any, cov: Any, allow_singular: bool) -> tuple[Any, A
     return np.squeeze(distances), np.sum(np.log(np.diagonal(factor))), size
 
 
-def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
+def _normal(is_log: bool, /, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
     distances, log_root, size = _whitened(x, mean, cov, allow_singular)
-    return -(size * math.log(2 * math.pi) + distances) / 2 - log_root
+    result = -(size * math.log(2 * math.pi) + distances) / 2 - log_root
+    return result if is_log else np.exp(result)
 
 
-def _student(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False) -> Any:
+def _student(
+    is_log: bool, /, x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
+) -> Any:
     _check((asarray(df) > 0) & np.isfinite(df), "df must be positive and finite")
     distances, log_root, size = _whitened(x, loc, shape, allow_singular)
-    power = (df + size) / 2
-    return (
-        gammaln(power) - gammaln(df / 2) - size / 2 * np.log(df * math.pi) - log_root - power * np.log1p(distances / df)
+    half = (df + size) / 2
+    result = (
+        gammaln(half) - gammaln(df / 2) - size / 2 * np.log(df * math.pi) - log_root - half * np.log1p(distances / df)
     )
+    return result if is_log else np.exp(result)
 
 
 def _check(condition: Any, reason: str) -> None:
@@ -56,24 +60,32 @@ def _check(condition: Any, reason: str) -> None:
     require(value is None or value.all(), reason)
 
 
-def _dirichlet(x: Any, alpha: Any) -> Any:
+def _with_powers(is_log: bool, logarithm: Any, exponents: Any, bases: Any) -> Any:
+    """Return `exp(logarithm)` times the powers along the last axis, or the log of that."""
+    if is_log:
+        return logarithm + np.sum(xlogy(exponents, bases), -1)
+    logarithms, factors = power(exponents, bases)
+    return exp_times(logarithm, (np.sum(logarithms, -1), np.prod(factors, -1)))
+
+
+def _dirichlet(is_log: bool, /, x: Any, alpha: Any) -> Any:
     alpha, points = asarray(alpha, float), asarray(x, float)
     require(alpha.ndim == 1 and points.ndim in (1, 2) and len(alpha) - len(points) in (0, 1), "the shapes do not fit")
     if len(points) < len(alpha):
         points = np.concatenate([points, 1 - np.sum(points, 0, keepdims=True)])
     _check(np.all(alpha > 0) & np.all(points >= 0) & np.all(abs(np.sum(points, 0) - 1) <= 1e-9), "it is not valid")
-    return np.squeeze(np.sum(xlogy(alpha - 1, points.T), -1) + gammaln(np.sum(alpha)) - np.sum(gammaln(alpha)))[()]
+    return np.squeeze(_with_powers(is_log, gammaln(np.sum(alpha)) - np.sum(gammaln(alpha)), alpha - 1, points.T))[()]
 
 
-def _multinomial(x: Any, n: Any, p: Any) -> Any:
+def _multinomial(is_log: bool, /, x: Any, n: Any, p: Any) -> Any:
     counts, n, p = asarray(x, float), asarray(n, float), asarray(p, float)
     _check(np.all(p >= 0) & np.all(abs(np.sum(p, -1) - 1) <= 1e-15) & np.all(n >= 0), "p must add up to 1")
     possible = np.all((counts >= 0) & (counts == np.floor(counts)), -1) & (np.sum(counts, -1) == n)
-    result = gammaln(n + 1) + np.sum(xlogy(counts, p) - gammaln(counts + 1), -1)
-    return np.where(possible, result, -np.inf)[()]
+    result = _with_powers(is_log, gammaln(n + 1) - np.sum(gammaln(counts + 1), -1), counts, p)
+    return np.where(possible, result, -np.inf if is_log else 0.0)[()]
 
 
-# The log density of each, and how to read its arguments from SciPy's frozen form.
+# The density or log density of each, and how to read its arguments from SciPy's frozen form.
 _FAMILIES: dict[str, tuple[Callable[..., Any], Callable[[Any], tuple[Any, ...]]]] = {
     "multivariate_normal": (_normal, lambda frozen: (frozen.mean, frozen.cov, frozen.allow_singular)),
     "multivariate_t": (_student, lambda frozen: (frozen.loc, frozen.shape, frozen.df)),
@@ -84,13 +96,7 @@ _METHODS = ("pdf", "logpdf", "pmf", "logpmf")
 
 
 def _method(name: str, method: str, distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
-    log_density = _FAMILIES[name][0]
-
-    @functools.wraps(log_density)
-    def density(*args: Any, **kwargs: Any) -> Any:
-        return np.exp(log_density(*args, **kwargs))
-
-    function = log_density if method.startswith("log") else density
+    function = functools.partial(_FAMILIES[name][0], method.startswith("log"))
     return answer(getattr(distribution, method), f"scipy.stats.{name}.{method}", function, args, kwargs)
 
 

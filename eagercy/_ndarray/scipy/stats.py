@@ -16,7 +16,13 @@ from eagercy._ndarray.scipy import multivariate  # noqa: F401 (it enters its fun
 from eagercy._ndarray.scipy.define import answer, require
 from eagercy._ndarray.scipy.distributions import CONTINUOUS, DISCRETE, Distribution
 
-_KNOWN = {type(getattr(stats, name)): (name, each) for name, each in (CONTINUOUS | DISCRETE).items()}
+
+def _identity(distribution: Any) -> tuple[Any, ...]:
+    """Instances of one class differ in their bounds, as `vonmises_line` does, and in their value for bad parameters."""
+    return type(distribution), float(distribution.a), float(distribution.b), bool(np.isnan(distribution.badvalue))
+
+
+_KNOWN = {_identity(getattr(stats, name)): (name, each) for name, each in (CONTINUOUS | DISCRETE).items()}
 _MOMENTS = ("mean", "var", "std")
 _METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf", *_MOMENTS)
 _INF = np.inf
@@ -123,7 +129,7 @@ def _unknown(*_: Any, **__: Any) -> None:
 
 
 def _method(method: str, distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
-    known = _KNOWN.get(type(distribution))
+    known = _KNOWN.get(_identity(distribution))
     function = _unknown if known is None else functools.partial(_quietly, *known, method)
     return answer(getattr(distribution, method), f"scipy.stats.{distribution.name}.{method}", function, args, kwargs)
 
@@ -141,7 +147,7 @@ def _kept(value: Any) -> Any:
     return value if is_followed(value) else numpy_value(value)
 
 
-for _cls, (_name, _) in _KNOWN.items():
+for _cls in {key[0] for key in _KNOWN}:
     implements((_cls, "__call__"), (_cls, "freeze"))(_freeze)
     for _each in filter(functools.partial(hasattr, _cls), _METHODS):
         implements((_cls, _each))(functools.partial(_method, _each))
