@@ -19,6 +19,7 @@ from eagercy._custom.op_rules import CustomRule
 from eagercy._define.batching import Shared
 from eagercy._ext.autodiff.forward import ForwardAccumulator
 from eagercy._ext.autodiff.tape import GradientTape
+from eagercy._ext.autodiff.user_rule import block
 from eagercy._ext.dispatch.capture import note_use, run_finding_sources
 from eagercy._ext.dispatch.opdef import Op, OpDef
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -26,7 +27,8 @@ from eagercy._ext.dispatch.recorder import should_record
 from eagercy._ext.dispatch.thread import Suspension, is_recording
 from eagercy._ext.dispatch.variable import Handle
 from eagercy._ext.ops.basic import Identity
-from eagercy._ext.value.tensor import Tensor, has_history, proxy_of
+from eagercy._ext.value.storage import next_id
+from eagercy._ext.value.tensor import Tensor, has_history, proxy_of, tensor_id
 from eagercy._graph.graph import effects_of
 from eagercy._graph.inference import same_shape
 from eagercy._graph.tracer import current_tracer
@@ -56,6 +58,11 @@ _PROBE_SLACK = 50
 _FAILURES = (
     "odeint took mxstep steps without reaching the next time. Raise mxstep; a stiff equation needs an implicit solver",
     "odeint found no step small enough for rtol and atol. The solution blows up, or a slope or a time is not finite",
+)
+_UNPROBED = (
+    "odeint was traced with no tape open, and its function has a py_func, an op with numeric_grad, or a custom op in a "
+    "loop or a cond, so its steps may be too long for a derivative. Take the derivative inside the traced function: "
+    "write function(grad(f)) in place of grad(function(f))."
 )
 
 
@@ -103,6 +110,7 @@ class _Stepper:
         self.slope, self.span, self.rtol, self.atol, self.mxstep, self.hmax = slope, span, rtol, atol, mxstep, hmax
         self.sources: Leaves = []
         self.tangents: Leaves = []
+        self.probes, self.born = False, next_id()
         self.probers = [self._probe_forward, self._probe_in_reverse]  # Those that the function may have rules for.
 
     def start(self, y: Leaves, time: Tensor) -> _State:
@@ -112,12 +120,14 @@ class _Stepper:
         slope, sources = run_finding_sources(lambda: list(map(IDENTITY, self.slope(y, time))))
         note_use(sources)
         self.sources = [x for x in sources if not any(x is own for own in (*y, time)) and _may_be_tracked(x)]
-        probes = should_record([*y, *self.sources])
+        self.probes = should_record([*y, *self.sources])
         if tracer is not None and not is_recording():
             # The trace may be differentiated later.
-            probes = not any(_may_fail_to_differentiate(node.op) for node in tracer.graph.nodes[count:])
+            self.probes = not any(_may_fail_to_differentiate(node.op) for node in tracer.graph.nodes[count:])
+        # Outside a trace, the function may come to use a tracked value later.
+        may_probe = self.probes or (tracer is None and is_recording())
         with Suspension(recording=True):
-            directions = self._directions(y) if probes else []
+            directions = self._directions(y) if may_probe else []
             self.tangents = directions[len(y) :]
             # A hundredth of the time in which the first slope would change the state by its own size.
             value, speed = self._size(y, y, y), self._size(slope, y, y)
@@ -126,6 +136,17 @@ class _Stepper:
         return _State(
             y, directions[: len(y)], time, stop_gradient(step), constant(0.0, "float64"), constant(0, "int32")
         )
+
+    def _adds_sources(self, used: Leaves, y: Leaves) -> bool:
+        """Make the probe move those of the tensors that are older than the solve. Return whether any is new to it."""
+        known = set(map(tensor_id, self.sources))
+        new = [x for x in used if tensor_id(x) < self.born and tensor_id(x) not in known and _may_be_tracked(x)]
+        if not new or not should_record(new):
+            return False
+        self.sources, self.probes = self.sources + new, True
+        with Suspension(recording=True):
+            self.tangents = self._directions(y)[len(y) :]
+        return True
 
     def _directions(self, y: Leaves) -> Leaves:
         """Return the first probe and the sources' tangents, sized so that units do not hide one behind another."""
@@ -164,7 +185,7 @@ class _Stepper:
     def _try(self, state: _State, h: Tensor) -> tuple[Leaves, Leaves, Tensor]:
         """Return the solution and the probe after a step, and its error in units of the tolerance."""
         y = list(map(IDENTITY, state.y))
-        while state.probe and self.probers:
+        while self.probes and self.probers:
             try:
                 new, error, probe, probe_size = self.probers[0](y, state, h)
             except LookupError:  # The function lacks this mode. An error of its own comes again.
@@ -214,9 +235,14 @@ class _Stepper:
             status = where(is_stuck, 2, cast((tries > 0) & (tries >= self.mxstep), "int32"))
             probe = [where(is_good, a, b) for a, b in zip(probe, state.probe, strict=True)]
         h = where(is_good, h, 0)
-        if is_recording() or current_tracer() is not None:
-            # A refused step may be full of NaNs, which would reach the gradient. A step of zero has none.
+        # A refused step may be full of NaNs, which would reach the gradient. A step of zero has none.
+        if current_tracer() is not None:
             y = self._step(state.y, state.time, h)[0]
+        elif is_recording():
+            y, used = run_finding_sources(lambda: self._step(state.y, state.time, h)[0])
+            note_use(used)
+            if self._adds_sources(used, state.y):  # Python's `if` hid them until now, so the step was not checked.
+                return self.advance(state, target)
         else:
             y = [where(is_good, a, b) for a, b in zip(new, state.y, strict=True)]
         time = where(arrives, target, state.time + h)
@@ -316,4 +342,7 @@ def odeint(
 
     stepper = _Stepper(slope, stop_gradient(reduce_sum(abs(times[1:] - times[:-1]))), *limits)
     solve = stepper.by_intervals if current_tracer() is None else stepper.in_one_loop
-    return unknowns.pack(checked(*solve(stepper.start(unknowns.leaves, times[0]), times), *_FAILURES))
+    rows = checked(*solve(stepper.start(unknowns.leaves, times[0]), times), *_FAILURES)
+    if current_tracer() is not None and not is_recording() and not stepper.probes:
+        rows = [block(x, [x], _UNPROBED) for x in rows]
+    return unknowns.pack(rows)

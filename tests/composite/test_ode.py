@@ -176,3 +176,30 @@ def test_a_force_that_is_off_in_other_units(wrap, gain, second):
         return ec.odeint(slope, f64(0), f64([0, second]), atol=1e-8 * second)[-1]
 
     assert_allclose(wrap(ec.grad(end))(f64(gain)), second / (gain or 1) * np.sin(20) / 20, rtol=1e-3)
+
+
+@pytest.mark.parametrize("transform", [ec.grad, ec.jacfwd])
+def test_a_value_that_is_first_used_after_the_start(transform):
+    def end(a):
+        times = np.array([0, 1, 2.0])
+        return ec.odeint(lambda y, t: a * ec.sin(20 * t) if t > 1 else 0 * y, f64(0), times, rtol=1e-9, atol=1e-9)[-1]
+
+    assert_allclose(transform(end)(f64(0)), (np.cos(20) - np.cos(40)) / 20, rtol=1e-3)
+
+
+def test_numpys_functions_in_the_slope_keep_the_gradient():
+    end = ec.grad(lambda w: ec.odeint(lambda y, t: np.dot(w, y), f64([1.0]), T)[-1, 0])
+    assert_allclose(end(f64([[-1]])), np.exp(-1), rtol=1e-6)
+
+
+def test_steps_that_were_traced_for_the_solution_alone_refuse_a_derivative():
+    def end(start):
+        slope = lambda y, t: ec.py_func(lambda y: -5 * y, [y], ec.TensorSpec([], ec.float64))  # noqa: E731
+        return ec.odeint(slope, start, np.array([0, 2.0]), rtol=1e-6)[-1]
+
+    traced = ec.function(end)
+    assert traced(f64(0)) == 0
+    for transform in (ec.grad, ec.jacfwd):
+        with pytest.raises(LookupError, match=r"function\(grad\(f\)\)"):
+            transform(traced)(f64(0))
+    assert_allclose(ec.function(ec.grad(end))(f64(0)), np.exp(-10), atol=1e-5)
