@@ -300,6 +300,8 @@ def _run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             with session():
                 result = target(*args, **kwargs)
     except Exception as error:
+        if not found and _is_numpys_attribute(error):
+            raise cannot_follow(f"a followed array lacks NumPy's attribute {getattr(error, 'name', '')}") from error
         # NumPy reports a failed conversion in its own words.
         if not found or error in found:
             raise
@@ -309,6 +311,11 @@ def _run(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if found:
         raise found[0]
     return _to_result(result) if isinstance(result, Array) else map_leaves(_to_result, result)
+
+
+def _is_numpys_attribute(error: Exception) -> bool:
+    """Return whether an error is for what only NumPy's own arrays have, such as the address of their memory."""
+    return isinstance(error, AttributeError) and type(error.obj) is ndarray and hasattr(np.ndarray, error.name or "")
 
 
 def _must_follow(function: FunctionType) -> bool:

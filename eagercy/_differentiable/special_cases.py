@@ -10,12 +10,14 @@ from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from eagercy._composite.ode import odeint
 from eagercy._differentiable.strictness import cannot_follow, name_of
 from eagercy._differentiable.values import adopted, is_ours, is_tracked, map_arrays, plain
 from eagercy._ext.array.ndarray import Array, is_python_number, new_array, to_numpy, unwrap, wrap
 from eagercy._ext.array.values import is_followed
+from eagercy._ext.autodiff.user_rule import block
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy._ext.value.tensor import TensorLike
 from eagercy._ndarray.replacements import replacement
@@ -25,6 +27,11 @@ from eagercy._rewrite.sequences import is_traced
 
 Function = Callable[..., Any]
 _LRU_CACHE = type(functools.cache(len))
+_SOLVERS_DIFFER = (
+    "scipy.integrate.odeint has no derivative here: its solution differs from that of eagercy.odeint, which gives the "
+    "derivative. One of them has failed or missed a pulse, or the equation is chaotic. Tighten rtol and atol, or "
+    "set hmax."
+)
 
 
 def callee(runtime: Any, function: Any) -> Function | None:
@@ -32,6 +39,8 @@ def callee(runtime: Any, function: Any) -> Function | None:
     kind = type(function)
     if kind is FunctionType and function.__name__ == "odeint" and module_of(function).startswith("scipy.integrate"):
         return functools.partial(_odeint, runtime, function)
+    if function is as_strided:
+        return functools.partial(_as_strided, runtime)
     if kind is FunctionType or kind is MethodType:
         return None
     if kind is np.vectorize:
@@ -85,9 +94,26 @@ def _odeint(runtime: Any, original: Any, func: Any, y0: Any, t: Any, args: Any =
     start, times = new_array(np.atleast_1d(new_array(y0))).astype(float), new_array(t).astype(float)
     with Suspension(recording=True):
         values = original(on_values, to_numpy(start), to_numpy(times), **options)
-    tolerances = {name: np.min(plain(options[name])) for name in ("rtol", "atol") if options.get(name) is not None}
-    path = wrap(odeint(slope, unwrap(start), unwrap(times), **tolerances))
-    return values + (path - to_numpy(path))
+    limits = {name: plain(options[name]) for name in ("rtol", "atol") if options.get(name) is not None}
+    # `mxstep` counts steps of SciPy's method, which on a stiff equation are far fewer. An `hmax` of 0 is no limit.
+    hmax = float(plain(options.get("hmax")) or np.inf)
+    path = odeint(slope, unwrap(start), unwrap(times), hmax=hmax, **{name: np.min(x) for name, x in limits.items()})
+    ours = to_numpy(wrap(path))
+    if not _solutions_agree(values, ours, **limits):
+        path = block(path, [path], _SOLVERS_DIFFER)
+    return values + (wrap(path) - ours)
+
+
+def _solutions_agree(a: Any, b: Any, rtol: Any = 1.5e-8, atol: Any = 1.5e-8) -> bool:
+    """Allow for the errors of many steps, beside the largest value of each component."""
+    allowed = np.clip(1000 * np.asarray(rtol), 1e-3, 0.5) * np.max(abs(b), 0) + 1000 * np.asarray(atol)
+    return bool(np.all(abs(a - b) <= allowed))
+
+
+def _as_strided(runtime: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if is_followed([*args, *kwargs.values()]):
+        raise cannot_follow("as_strided reads raw memory", "Use sliding_window_view, or an array of indices.")
+    return runtime.call_opaque(as_strided, *args, **kwargs)
 
 
 def _from_iterable(iter: Any, dtype: Any, count: int = -1) -> Any:

@@ -441,3 +441,44 @@ def test_a_root_of_a_negative_python_number_is_complex():
 
 def test_arange_from_a_tracked_start_with_a_constant_step():
     check(lambda p: np.arange(p[0], p[0] + 2.05, 0.5).sum(), P)
+
+
+def test_scipys_integrators_keep_their_largest_step():
+    def pulse(t):
+        return np.exp(-(((t - 0.63) / 0.01) ** 2))
+
+    def by_odeint(a):
+        return scipy.integrate.odeint(lambda y, t: a * pulse(t), 0.0, [0, 1.0], hmax=0.03, mxstep=5000)[-1, 0]
+
+    def by_solve_ivp(a):
+        return scipy.integrate.solve_ivp(lambda t, y: a * pulse(t) + 0 * y, (0, 1), [0.0], max_step=0.02).y[0, -1]
+
+    for f in (by_odeint, by_solve_ivp):
+        assert_allclose(ec.value_and_grad(ec.differentiable(f))(np.float64(1)), 0.01 * np.sqrt(np.pi), rtol=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore::scipy.integrate.ODEintWarning")
+@pytest.mark.parametrize("transform", [ec.grad, lambda f: lambda x: ec.jvp(f, [x], [x])], ids=["reverse", "forward"])
+def test_odeint_has_no_derivative_where_the_solvers_disagree(transform):
+    def cut_short(a):
+        return scipy.integrate.odeint(lambda y, t: -a * y, 1.0, [0, 1.0], mxstep=2)[-1, 0]
+
+    with pytest.raises(LookupError, match="solution differs"):
+        transform(ec.differentiable(cut_short))(np.float64(1))
+
+
+def test_raw_memory_is_refused():
+    def strided(p):
+        return np.lib.stride_tricks.as_strided(p, (2, 2), (8, 8)).sum()
+
+    def constant(p):
+        return p[0] * np.lib.stride_tricks.as_strided(np.arange(3.0), (2, 2), (8, 8)).sum()
+
+    def address(p):
+        return p[0] * len(p.__array_interface__)
+
+    with pytest.raises(LookupError, match=r"as_strided.*sliding_window_view"):
+        ec.grad(ec.differentiable(strided))(P)
+    with pytest.raises(LookupError, match="__array_interface__"):
+        ec.grad(ec.differentiable(address))(P)
+    check(constant, P)
