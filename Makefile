@@ -8,11 +8,11 @@ COMPILED = $(subst /,.,$(basename $(shell find eagercy -name '*.pyx')))
 PYTEST := -m pytest --numprocesses=auto --maxprocesses=4
 export PATH := $(BIN):$(PATH)
 
-.PHONY: help build demo docs test sanitize fuzz lint format typecheck bench wheel clean
+.PHONY: help build demo docs test test-newest test-oldest test-arm test-windows build-macos sanitize fuzz lint format typecheck bench wheel clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
 
 build: $(VENV)/.has-build ## Compile the extension modules in place
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -28,6 +28,21 @@ docs: build $(VENV)/.has-docs ## Build the manual in build/site; fail on a broke
 
 test: build $(VENV)/.has-test ## Run the tests
 	$(BIN)/python $(PYTEST) $(ARGS)
+
+test-newest: $(VENV)/.has-build ## Run the tests on the newest CPython and NumPy
+	tools/platform newest $(ARGS)
+
+test-oldest: $(VENV)/.has-build ## Run the tests on the oldest CPython and NumPy that are supported
+	tools/platform oldest $(ARGS)
+
+test-arm: $(VENV)/.has-build $(VENV)/.has-cross ## Build for Arm Linux, and run the tests under qemu
+	tools/platform arm $(ARGS)
+
+test-windows: $(VENV)/.has-build $(VENV)/.has-cross ## Build for Windows, and run the tests under Wine
+	tools/platform windows $(ARGS)
+
+build-macos: $(VENV)/.has-build $(VENV)/.has-cross ## Compile and link for macOS on Arm
+	tools/platform macos
 
 sanitize: $(VENV)/.has-build $(VENV)/.has-test ## Run the tests under AddressSanitizer and UBSan (Linux, GCC)
 	tools/sanitized $(PYTEST) --capture=sys $(ARGS)
@@ -61,7 +76,7 @@ endif
 
 clean: ## Remove everything built, but keep the virtual environment
 	rm -rf build docs/reference dist wheelhouse *.egg-info
-	find eagercy -name '*.so' -delete
+	find eagercy \( -name '*.so' -o -name '*.pyd' \) -delete
 
 # The .pth file stands in for an editable install, which would compile everything again on each run.
 $(VENV)/pyvenv.cfg:

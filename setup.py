@@ -1,7 +1,6 @@
 """Compile every Cython module under eagercy/_ext. The package's metadata is in pyproject.toml."""
 
 import os
-import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -28,15 +27,16 @@ DIRECTIVES = {
     "initializedcheck": False,
     "wraparound": False,
 }
-FLAGS = [] if sys.platform == "win32" else ["-O2", "-g0", "-fno-strict-aliasing", "-fvisibility=hidden"]
+FLAGS = ["-O2", "-g0", "-fno-strict-aliasing", "-fvisibility=hidden"]
 
 # kernels/simd is compiled once for each level, and kernels/real once for each level and precision. Contraction is off
 # so that a product is fused only where the source says so.
-# MSVC has no vector extensions, so it builds the portable level alone.
 MATH_FLAGS = ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
-KERNEL_FLAGS = [] if sys.platform == "win32" else [*FLAGS, "-O3", *MATH_FLAGS]
+KERNEL_FLAGS = [*FLAGS, "-O3", *MATH_FLAGS]
+MSVC_KERNEL_FLAGS = ["/std:c11"]  # For `restrict`.
 LEVELS: dict[str, list[str]] = {"baseline": []}
-if sys.platform != "win32" and sysconfig.get_platform().endswith("x86_64"):
+# Windows, whose platform is win-amd64, gets the portable level alone, since MSVC has no vector extensions.
+if sysconfig.get_platform().endswith("x86_64"):
     LEVELS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
     LEVELS["avx512"] = [*LEVELS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 
@@ -54,7 +54,12 @@ if SANITIZED_LEVEL:
 class BuildWithKernels(build_ext):
     """Compile the C kernels, each with the flags of its level, and link them into `native`."""
 
+    @property
+    def is_msvc(self) -> bool:
+        return bool(self.compiler.compiler_type == "msvc")
+
     def build_extension(self, ext: Extension) -> None:
+        ext.extra_compile_args = [] if self.is_msvc else FLAGS
         if ext.name.endswith(".kernels.native"):
             units = [(source, "baseline", 0) for source in sorted(KERNELS.glob("*.c"))]
             for level in LEVELS:
@@ -78,7 +83,7 @@ class BuildWithKernels(build_ext):
                 output_dir=folder,
                 macros=[(name, str(value)) for name, value in macros.items()],
                 include_dirs=[str(KERNELS)],
-                extra_postargs=[*KERNEL_FLAGS, *LEVELS[level]],
+                extra_postargs=MSVC_KERNEL_FLAGS if self.is_msvc else [*KERNEL_FLAGS, *LEVELS[level]],
             )
         return target
 
@@ -92,7 +97,6 @@ def extension(source: Path) -> Extension:
         depends=sorted(map(str, KERNELS.rglob("*.[ch]"))) if links_kernels else [],
         include_dirs=[numpy.get_include(), str(EXT)],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
-        extra_compile_args=FLAGS,
         extra_link_args=LINK_FLAGS,
     )
 

@@ -20,13 +20,12 @@ from eagercy.errors import InvalidArgumentError
 
 cdef extern from *:
     """
-    static inline uint64_t ec_high_product(uint64_t a, uint64_t b) {
     #ifdef _MSC_VER
-        return __umulh(a, b);
+    #include <intrin.h>
+    #define ec_high_product __umulh
     #else
-        return (uint64_t)((unsigned __int128)a * b >> 64);
+    #define ec_high_product(a, b) ((uint64_t)((unsigned __int128)(a) * (b) >> 64))
     #endif
-    }
     """
     uint64_t high_product "ec_high_product" (uint64_t a, uint64_t b) nogil
 

@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -11,12 +12,20 @@ SHAPES += [(1, 5000, 1), (2, 19, 1100)]
 LARGE = [(1, 300_001, 1), (1, 70_001, 3), (2, 301, 1030), (50_001, 3, 1), (1, 3, 70_001), (9, 2001, 9)]
 
 
+def exact_sum(x):
+    real, imaginary = (np.apply_along_axis(math.fsum, 1, part) for part in (x.real, x.imag))
+    return real + 1j * imaginary
+
+
 @pytest.mark.parametrize("dtype", FLOATS + COMPLEX)
 def test_float_sums_and_products(kernels, dtype):
-    for shape, kind in itertools.product(SHAPES, ["sum", "mean", "prod"]):
+    eps = np.finfo(dtype).eps
+    for shape in SHAPES:
         x = 1 + sample(shape, dtype) / 50
-        expected = getattr(x.astype(np.clongdouble), kind)(axis=1)
-        assert_allclose(kernels.reduce(kind, x), expected, rtol=np.finfo(dtype).eps * (150 if kind == "prod" else 3))
+        total = exact_sum(x)
+        assert_allclose(kernels.reduce("sum", x), total, rtol=3 * eps)
+        assert_allclose(kernels.reduce("mean", x), total / shape[1], rtol=3 * eps)
+        assert_allclose(kernels.reduce("prod", x), x.astype(np.clongdouble).prod(axis=1), rtol=150 * eps)
 
 
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS, *FLOATS])
