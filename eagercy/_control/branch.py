@@ -12,6 +12,7 @@ from eagercy._control.closing import close, inputs_for
 from eagercy._control.compound import Pruned, pick, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved
 from eagercy._control.linearization import Linearization, push_tangents, tracked_results
+from eagercy._control.paths import has_path
 from eagercy._control.sparse import from_parts, is_sparse, no_rows, sparse_parts, sparse_specs
 from eagercy._control.tracing import body_tracer
 from eagercy._define.attributes import with_attrs
@@ -65,6 +66,10 @@ class If(GraphOp):
             self.cache["tracked", tracked] = list(map(any, zip(*flags, strict=True)))
         found: list[bool] = self.cache["tracked", tracked]
         return found
+
+    def leads_to(self, output: int, others: Sequence[int]) -> bool:
+        graphs = self.then_branch, self.else_branch
+        return any(has_path(graph, graph.results[output], pick(graph.results, others)) for graph in graphs)
 
     def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
         first, second = Linearization(self.then_branch, tracked[1:]), Linearization(self.else_branch, tracked[1:])

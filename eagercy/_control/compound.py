@@ -61,6 +61,10 @@ class Compound(ActionKernel):
         """Return which outputs may have a derivative in the `tracked` inputs."""
         return [False] * len(self.output_specs)
 
+    def leads_to(self, output: int, others: Sequence[int]) -> bool:
+        """Return whether any of the other outputs may be computed from this one."""
+        return False
+
 
 def pick(items: Sequence[Any], positions: Sequence[int]) -> list[Any]:
     """Return the items at some positions."""

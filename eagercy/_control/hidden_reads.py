@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from eagercy._control.custom_rule import CustomRule, HiddenReader
+from eagercy._control.paths import upstream
 from eagercy._custom.closures import reachable
 from eagercy._custom.python_ops import PY_FUNC
 from eagercy._ext.autodiff.tape import GradientTape
@@ -79,7 +80,7 @@ def add_checks(
     `recorded` has the recorders that were open at each node with an observed kernel, by the node's first output.
     """
     by_id, needed = {tensor_id(x): x for x in sources}, set(targets)
-    for node in list(_upstream(graph, needed)):
+    for node in list(upstream(graph, needed)):
         if recorder in recorded.get(node.outputs[0], ()):
             for name, kernel, keys in _kernels(node):
                 if asked := {key: by_id[key] for key in keys & by_id.keys()}:
@@ -122,23 +123,13 @@ def _producers(graph: Graph, values: Iterable[int], last: Sequence[int]) -> Iter
                 yield node
 
 
-def _upstream(graph: Graph, needed: set[int]) -> Iterator[GraphNode]:
-    """Yield the nodes that a gradient of the `needed` values can cross, and add their inputs to those."""
-    for node in reversed(graph.nodes):
-        if node.op._definition.differentiable and any(i in needed and is_inexact(graph.specs[i]) for i in node.outputs):
-            kernel = compound(node.op)
-            is_rule = isinstance(kernel, CustomRule)  # It stands for its function's ops.
-            needed.update(node.inputs[len(kernel.own) :][: kernel.source_count] if is_rule else node.inputs)
-            yield node
-
-
 def _kernels(node: GraphNode) -> Iterator[HiddenReader]:
     if isinstance(function := callable_of(node.op), Observed):
         yield HiddenReader(f"{node.name} at {node.line}", function, frozenset(function.reached))
     elif isinstance(kernel := compound(node.op), CustomRule):
         yield from kernel.rule.readers
     for graph in graphs_of(node.op).values():
-        for inner in _upstream(graph, set(graph.results)):
+        for inner in upstream(graph, set(graph.results)):
             yield from _kernels(inner)
 
 

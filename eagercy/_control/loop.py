@@ -13,6 +13,7 @@ from eagercy._control.closing import close, inputs_for, with_boxed_reads
 from eagercy._control.compound import Pruned, pick, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved
 from eagercy._control.linearization import Linearization, push_tangents, tracked_results
+from eagercy._control.paths import has_path, reached
 from eagercy._control.tracing import trace_body
 from eagercy._define.attributes import with_attrs
 from eagercy._ext.dispatch.apply import dispatch
@@ -170,6 +171,20 @@ class Loop(GraphOp):
     def tracked_outputs(self, tracked: tuple[bool, ...]) -> list[bool]:
         parameters, results = self.tracked_in_body(tracked)
         return [*parameters[: self.carries], False, *results[self.carries :]]
+
+    def leads_to(self, output: int, others: Sequence[int]) -> bool:
+        if output >= self.carries:
+            return False  # A stack is a tensor of its own.
+        body, source = self.body, self.body.results[output]
+        targets = {body.results[i - (i > self.carries)] for i in others}
+        # A state that is only handed on may have been used in any turn.
+        while source == body.parameters[output]:
+            needed = reached(body, targets)
+            states = {body.results[i] for i in range(self.carries) if body.parameters[i] in needed}
+            if states <= targets:
+                break
+            targets |= states
+        return has_path(body, source, targets)
 
     def linearize(self, op: Op, tracked: tuple[bool, ...]) -> Op:
         body = with_boxed_reads(self.body, self.cond)

@@ -11,11 +11,13 @@ from eagercy._control.custom_rule import BoundRule, CustomRule, StagedRule
 from eagercy._control.hidden_reads import add_checks, has_observed, observed, readers_behind_rule
 from eagercy._control.initial_values import InitialValues
 from eagercy._control.macros import RecorderCall
+from eagercy._control.paths import linking_node, reached
 from eagercy._control.python_op import python_op
 from eagercy._custom.closures import ClosedCall, reachable
 from eagercy._custom.op_rules import CustomRule as OpRule
 from eagercy._custom.python_ops import FlatCall
 from eagercy._define.rules import rule_of
+from eagercy._ext.autodiff.tape import GradientTape
 from eagercy._ext.autodiff.user_rule import attach_rule
 from eagercy._ext.batch.level import Batched, is_batched, layers_of
 from eagercy._ext.dispatch.apply import dispatch, record_op
@@ -90,14 +92,14 @@ class FunctionTracer(Tracer):
         call = op._callable
         if isinstance(call, FlatCall) and (closed := ClosedCall(call, self.scope)).tensors:
             op, inputs = definition._prepare(func=closed, Tout=op._attrs["Tout"]), [*inputs, *closed.tensors.values()]
-        reached = reachable(op._callable) if any(map(is_inexact, specs)) else []
+        found = reachable(op._callable) if any(map(is_inexact, specs)) else []
         effects = set(effects_of(op))
-        if not isinstance(call, FlatCall) and any(type(x) is Tensor and self.scope.encloses(x) for x in reached):
+        if not isinstance(call, FlatCall) and any(type(x) is Tensor and self.scope.encloses(x) for x in found):
             # A body that uses a traced tensor raises when it runs. Pruned, it would leave a gradient of zero instead.
             effects.add("external")
-        reached = [x for x in reached if not (type(x) is Tensor and is_batched(x) and self.scope.encloses(x))]
-        if definition._rule is None or reached:
-            op, inputs = python_op(op, inputs, specs, reached, effects)
+        found = [x for x in found if not (type(x) is Tensor and is_batched(x) and self.scope.encloses(x))]
+        if definition._rule is None or found:
+            op, inputs = python_op(op, inputs, specs, found, effects)
         return op, inputs, specs
 
     def with_hidden_inputs(self, op: Op, inputs: list[Tensor]) -> tuple[Op, list[Tensor]]:
@@ -145,8 +147,8 @@ class FunctionTracer(Tracer):
                 return bound
             except Exception:
                 pass  # It raises again if a gradient ever needs it.
-        reached = [self._as_seen(x) for x in reachable(rule.backward) if isinstance(x, Tensor)]
-        found = list({id(x): x for x in reached if self.scope.encloses(x)}.values())
+        seen = [self._as_seen(x) for x in reachable(rule.backward) if isinstance(x, Tensor)]
+        found = list({id(x): x for x in seen if self.scope.encloses(x)}.values())
         staged.trace_later(found)
         return BoundRule(staged, found)
 
@@ -174,15 +176,21 @@ class FunctionTracer(Tracer):
             self.bundler.forget_carriers()
 
     def note_derivative(self, recorder: Any, targets: list[Tensor], sources: list[Tensor]) -> None:
-        """Check the kernels that the targets depend on, here and in the traces around this one."""
+        """Check the sources, and the kernels that the targets depend on, here and in the traces around this one."""
         tracers = self._outwards()
+        if isinstance(recorder, GradientTape) and (computed := list(filter(recorder._has_recorded, sources))):
+            _check_paths(tracers, targets, computed)
         if not any(tracer.recorded for tracer in tracers):
             return
-        targets, sources = ([layer for x in tensors for layer in layers_of(x)] for tensors in (targets, sources))
+        sources = [layer for x in sources for layer in layers_of(x)]
         for tracer in tracers:
-            values = [tracer.scope.by_id[key] for key in map(tensor_id, targets) if key in tracer.scope.by_id]
-            needed = add_checks(tracer.graph, tracer.recorded, recorder, values, sources)
+            needed = add_checks(tracer.graph, tracer.recorded, recorder, tracer.values_of(targets), sources)
             targets = [*targets, *(x for i, x in tracer.graph.captures.items() if i in needed)]
+
+    def values_of(self, tensors: Iterable[Tensor]) -> list[int]:
+        """Return the values of those tensors that this trace has met."""
+        keys = (tensor_id(layer) for x in tensors for layer in layers_of(x))
+        return [self.scope.by_id[key] for key in keys if key in self.scope.by_id]
 
     def defer(self, level: int, function: Any, inputs: list[Tensor]) -> None:
         if level and self.is_body:
@@ -192,6 +200,20 @@ class FunctionTracer(Tracer):
             )
         specs = list(map(abstract_of, inputs))
         self.add(RecorderCall.op("RecorderCall", input_specs=specs, output_specs=[], function=function), inputs, [])
+
+
+def _check_paths(tracers: list[FunctionTracer], targets: list[Tensor], sources: list[Tensor]) -> None:
+    """Raise if a gradient would miss a path from one output of a branch or loop to another."""
+    for tracer in tracers:
+        needed = reached(tracer.graph, tracer.values_of(targets))
+        for source in tracer.values_of(sources):
+            if node := linking_node(tracer.graph, source, needed):
+                raise LookupError(
+                    f"The source is an output of the {node.name} from {node.line}, which computes another of its "
+                    "outputs from it. A tape in a traced function sees that as one op, and would miss this path. "
+                    "Compute the other output afterwards, or take the gradient in the op's input."
+                )
+        targets = [*targets, *(x for i, x in tracer.graph.captures.items() if i in needed)]
 
 
 def _rule_tracer(name: str, isolated: bool) -> Tracer:

@@ -140,6 +140,50 @@ def test_one_result_has_its_gradient_in_another(case, size):
     assert [slopes(traced, n) for n in COUNTS] == expected
 
 
+def inner_slope(f, n, x):
+    with ec.GradientTape() as tape:
+        tape.watch(x)
+        a, b = f(n, ec.exp(x))
+        total = a + b
+    return tape.gradient(total, a)
+
+
+HIDDEN = {name: LINKED[name] for name in list(LINKED)[:7]} | {
+    "constant state": lambda n, x: repeat(lambda s: (s[0], s[2], s[2] * s[0]), (x * 1, x * 2, x * 3), n)[:2]
+}
+
+
+@pytest.mark.parametrize("case", HIDDEN)
+def test_a_tape_inside_refuses_a_path_between_outputs(case):
+    with pytest.raises(LookupError, match="another of its outputs"):
+        ec.function(inner_slope)(HIDDEN[case], ec.constant(2), f64(0.5))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda n, x: branch(n, lambda y: (2 * y, 3 * y), x),
+        lambda n, x: branch(n, lambda y: (y, ec.stop_gradient(3 * y)), x),
+        lambda n, x: branch(n, tripled, x)[::-1],
+        lambda n, x: repeat(lambda s: (ec.sin(s[0]), s[0] * s[1]), (x * 1, x * 2), n),
+    ],
+)
+def test_a_tape_inside_takes_an_output_that_leads_to_no_other(f):
+    arguments = f, ec.constant(2), f64(0.5)
+    assert ec.function(inner_slope)(*arguments) == inner_slope(*arguments)
+
+
+def test_a_tape_inside_may_watch_an_output_of_a_branch_that_it_did_not_record():
+    def slope(n, x):
+        with ec.GradientTape() as tape:
+            a, b = branch(n, tripled, x)
+            tape.watch(a)
+            total = a + b
+        return tape.gradient(total, a)
+
+    assert ec.function(slope)(ec.constant(1), f64(0.5)) == slope(1, f64(0.5)) == 1
+
+
 @pytest.mark.parametrize("returned", [lambda y, z: y, lambda y, z: z, lambda y, z: y + z])
 def test_a_loop_whose_links_no_caller_can_see_is_one_op(returned):
     w = ec.Variable(f64(0.5))

@@ -796,12 +796,6 @@ def rebind(ndarray owner not None, Tensor tensor not None):
     owner.value = like(tensor, owner.value)
 
 
-def same_view(ndarray a not None, ndarray b not None):
-    """Return whether two arrays are known to be the same elements of the same memory."""
-    cdef Layout layout
-    return a is b or find_layout(b, &layout) and lies_at(a, root_of(b), &layout)
-
-
 def store(ndarray array not None, Tensor value not None):
     """Write a tensor of the array's dtype and shape over all of it."""
     if value.code != described(checked(array)).code or value.weak:

@@ -232,6 +232,11 @@ cdef class GradientTape(NodeOwner):
         """Return about how many elements the largest gradient of an op's output has."""
         return self.widest
 
+    def _has_recorded(self, Tensor tensor not None):
+        """Return whether the tensor is the output of an op on this tape."""
+        cdef TapeNode* node = node_of(<PyObject*>tensor, self)
+        return node != NULL and node.derivative != <PyObject*>LEAF_DERIVATIVE
+
     def _has_user_rules(self):
         """Return whether a sweep may call a rule that is not built in."""
         return self.collectable_nodes > 0
