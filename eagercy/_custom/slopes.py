@@ -119,9 +119,22 @@ class Differences:
         is_better = (agrees & (coarse.error < fine.error)) | is_staircase | (fine.error == np.inf)
         return coarse.where(is_better, fine)._replace(noise=noise)
 
+    def _first_sample(self, step: Array) -> Estimate:
+        """Sample, and learn which results are only the rounding of the largest, as the zeros of an inverse are.
+
+        A step from zero that is below such rounding can give them a smooth, false slope.
+        """
+        sample, largest = self._sample(step), np.max(self.magnitude, 0, initial=0)
+        rounding, change = self.precision * largest, np.abs(sample.slope) * sample.step + sample.noise
+        is_residue = (self.size == 0) & (rounding / 64 < change) & (change + np.abs(self.centre) < 16 * rounding)
+        if not np.any(is_residue):
+            return sample
+        self.magnitude = np.where(is_residue, 4 * largest, self.magnitude)
+        return self._sample(step)
+
     def _shrunk(self) -> Estimate:
         step = self.fraction * self.scale
-        samples = [self._sample(step)]
+        samples = [self._first_sample(step)]
         settled, masks = self._is_settled(samples[0]), []
         # An input of zero says nothing of its units, so the search strides over the scales.
         least = np.where(self.size > 0, 4 * self.grain, self.precision**2.5)

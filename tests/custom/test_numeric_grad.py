@@ -188,3 +188,10 @@ def test_next_order_of_a_ufunc():
     op = ec.custom_op(np.hypot, name="numeric")
     op.defgrad(lambda g, out, x, y: (g * x / out, g * y / out), numpy=True)
     ec.check_gradients(op.numeric_grad(), [f64([0.3, 2.0]), f64([[1.0], [-2.0]])], order=2)
+
+
+def test_a_zero_that_shows_only_the_rounding_of_other_results_has_no_slope():
+    # Below a step of 1e-15, the SVD puts the step itself into an entry that should stay zero.
+    op = ec.custom_op(np.linalg.pinv, numpy=True)
+    op.numeric_grad()
+    np.testing.assert_allclose(ec.jacobian(op)(np.eye(2, 3)), ec.jacobian(ec.linalg.pinv)(np.eye(2, 3)), atol=1e-9)
