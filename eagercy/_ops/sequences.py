@@ -27,7 +27,7 @@ _MAX_KEPT = 1 << 16  # Elements. A trace would keep a longer range for life.
 
 
 def _infer_range(*bounds: AbstractTensor) -> AbstractTensor:
-    values = [each.ints[0] if each.ints else None for each in bounds]
+    values = [each.ints[0] if each.ints and each.shape.rank == 0 else None for each in bounds]
     if None in values or values[2] == 0:
         return AbstractTensor((None,), bounds[0].dtype)
     items = builtins.range(*values)  # type: ignore[arg-type]

@@ -45,6 +45,36 @@ def loop(x, answer, **options):
     return ec.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, answer), (0, x), **options)[1]
 
 
+def batching_op(answer):
+    op = ec.custom_op(lambda x: x * 2, name="Fuzzed", numpy=True, infer=lambda x: x)
+    op.defvmap(lambda in_axes, x: answer)
+    return op
+
+
+def saving_op(answer):
+    op = ec.custom_op(lambda x: answer, name="Fuzzed", numpy=True, saves=True, infer=lambda x: x)
+    op.defgrad(lambda g, out, x, *, saved: g)
+    return op
+
+
+def sequence(x):
+    return ec.TensorArray(x.dtype, 2, element_shape=[3], clear_after_read=False).unstack(x)
+
+
+def numpy_model(x, answer):
+    y = np.zeros((2, 3))
+    y[0] = x[1]
+    y[1:] += answer
+    return y * x
+
+
+def branching(x, answer):
+    y = x
+    if x[0, 0] > 0:
+        y = answer
+    return y * x
+
+
 def assigned(x, answer, method):
     variable = ec.Variable(x)
     getattr(variable, method)(answer)
@@ -82,6 +112,21 @@ USES = {
     "scan body": lambda x, a: gradient(lambda x: ec.scan(lambda total, row: a, x, x), x),
     "scan initializer": lambda x, a: ec.scan(lambda total, row: total * row, x, a),
     "map_fn body": lambda x, a: ec.map_fn(lambda row: a, x),
+    "foldl body": lambda x, a: gradient(lambda x: ec.foldl(lambda total, row: a, x, x), x),
+    "foldr initializer": lambda x, a: ec.foldr(lambda total, row: total * row, x, a),
+    "TensorArray write": lambda x, a: sequence(x).write(0, a).stack() * x,
+    "TensorArray index": lambda x, a: sequence(x).write(a, x[0]).gather(a) * x,
+    "vmap result": lambda x, a: ec.vmap(lambda row: a)(x),
+    "vmap argument": lambda x, a: ec.vmap(lambda row, other: row * other)(x, a),
+    "vmap axes": lambda x, a: ec.vmap(ec.sin, *([a], [0, a])[x.dtype == ec.float32])(x),
+    "defvmap": lambda x, a: ec.tanh(ec.vmap(batching_op(a))(x) * x),
+    "saves": lambda x, a: gradient(saving_op(a), x),
+    "custom_root": lambda x, a: ec.custom_root(lambda y: y * y - x, x, lambda f, guess: a) * x,
+    "custom_linear_solve": lambda x, a: ec.custom_linear_solve(lambda y: 2 * y, x, lambda matvec, b: a) * x,
+    "odeint slope": lambda x, a: ec.odeint(lambda y, t: a, x, [0.0, 0.1], mxstep=3),
+    "odeint times": lambda x, a: ec.odeint(lambda y, t: -y, x, a, mxstep=3),
+    "differentiable": lambda x, a: gradient(lambda x: ec.differentiable(numpy_model)(x, a), x),
+    "autograph": lambda x, a: ec.function(lambda x: branching(x, a), autograph=True)(x),
     "input_signature": lambda x, a: ec.function(lambda y: y * x + 1, [ec.TensorSpec([None, 3], x.dtype)])(a),
     "concrete function": lambda x, a: ec.function(lambda y: y * x + 1).get_concrete_function(x)(a),
     "assign": lambda x, a: assigned(x, a, "assign"),
@@ -97,9 +142,9 @@ def answer(rng):
     name = rng.choice(list(USES))
     x = ec.constant(values.array(rng, (2, 3), np.dtype(rng.choice("dddfe"))))
     given = values.slices(rng) if rng.random() < 0.3 else rng.choice((values.anything(rng), values.changed(rng, x)))
-    traced = rng.random() < 0.3
+    traced, compiles = rng.random() < 0.3, rng.random() < 0.05
 
     def use(x, given):
-        return ec.function(lambda x: USES[name](x, given))(x) if traced else USES[name](x, given)
+        return ec.function(lambda x: USES[name](x, given), jit_compile=compiles)(x) if traced else USES[name](x, given)
 
     return Call(f"{name}{', traced' * traced}", use, [x, given])

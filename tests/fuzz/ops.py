@@ -100,22 +100,35 @@ def check_derivative(rng, function, args, kwargs):
             assert (derivative.shape, derivative.dtype) == (x.shape, x.dtype), "A derivative has another shape or dtype"
 
 
-def run_otherwise(rng, function, args, kwargs):
-    """Make the call in a trace that knows some of the shapes, or on an asynchronous executor."""
+def run_batched(rng, function, args, kwargs):
+    """Return the first result for a batch that has some of the tensors twice."""
     flat = ec.nest.flatten(args)
-    if rng.random() < 0.2:
+    axes = [rng.choice((0, 0, -1, None)) if i else 0 for i in range(len(flat))]
+    batch = [x if axis is None else ec.stack([x, x], axis) for x, axis in zip(flat, axes, strict=True)]
+    results = ec.vmap(lambda *flat: function(*ec.nest.pack_sequence_as(args, flat), **kwargs), tuple(axes))(*batch)
+    return ec.nest.map_structure(lambda y: y if y is None else y[0], results)
+
+
+def run_otherwise(rng, function, args, kwargs):
+    """Make the call in a trace that knows some of the shapes, compiled, under vmap, or on an asynchronous executor."""
+    flat, way = ec.nest.flatten(args), rng.random()
+    if 0.2 <= way < 0.45 and flat:
+        return run_batched(rng, function, args, kwargs)
+    if way < 0.2:
         with ec.runtime.Executor(True) as executor:
             result = function(*args, **kwargs)
         executor.wait()
         return result
     # The others are constants of the trace, whose values inference sees.
-    specs = {i: ec.TensorSpec(vaguer(rng, x.shape), x.dtype) for i, x in enumerate(flat) if rng.random() < 0.7}
+    compiles = way > 0.9
+    shapes = [x.shape if compiles else vaguer(rng, x.shape) for x in flat]
+    specs = {i: ec.TensorSpec(shapes[i], x.dtype) for i, x in enumerate(flat) if rng.random() < 0.7}
 
     def body(*given):
         given = dict(zip(specs, given, strict=True))
         return function(*ec.nest.pack_sequence_as(args, [given.get(i, x) for i, x in enumerate(flat)]), **kwargs)
 
-    return ec.function(body, list(specs.values()))(*(flat[i] for i in specs))
+    return ec.function(body, list(specs.values()), jit_compile=compiles)(*(flat[i] for i in specs))
 
 
 def op_call(rng):
@@ -135,7 +148,7 @@ def op_call(rng):
                 check_derivative(rng, definition, args, attrs)
 
     excuse = None if foreign else is_an_ops_error if plain else names_an_op
-    if tensors and rng.random() < 0.15:
+    if tensors and rng.random() < 0.2:
 
         def verify_same(result):
             if all(x.size == 0 for x in checks.as_list(result)):
@@ -147,5 +160,5 @@ def op_call(rng):
             return run_otherwise(rng, definition, list(args), attrs)
 
         same = verify_same if plain and not definition.stateful else None
-        return Call(f"traced or asynchronous {name}", otherwise, args, attrs, same, excuse)
+        return Call(f"transformed {name}", otherwise, args, attrs, same, excuse)
     return Call(f"raw_ops.{name}", definition, args, attrs, verify, excuse)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.fuzz import answers, entries, objects, ops
+from tests.fuzz import answers, arrays, entries, objects, ops
 
 TARGETS = {
     "ops": (ops.op_call, 35),
@@ -24,6 +24,7 @@ TARGETS = {
     "objects": (objects.member_call, 3),
     "numpy": (entries.numpy_function, 3),
     "ndarray": (entries.array_call, 6),
+    "arrays": (arrays.function_call, 7),
     "conversion": (entries.conversion, 6),
     "attributes": (entries.attributes, 5),
     "indexing": (entries.indexing, 8),

@@ -155,3 +155,8 @@ def test_a_refused_state_leaves_a_generator_as_it_was():
     with pytest.raises(Invalid, match="not a Generator's state"):
         generator.__init__(state=[1])
     assert generator.normal([]) == ec.random.Generator.from_seed(1).normal([])
+
+
+def test_a_trace_does_not_take_a_vector_for_a_limit():
+    with pytest.raises(Invalid, match="must be a scalar"):
+        ec.function(lambda: ec.raw_ops.Range(0, [3, 4], 1))()
