@@ -76,7 +76,7 @@ endif
 
 clean: ## Remove everything built, but keep the virtual environment
 	rm -rf build docs/reference dist wheelhouse *.egg-info
-	find eagercy \( -name '*.so' -o -name '*.pyd' \) -delete
+	find eagercy -name '*.so' -delete
 
 # The .pth file stands in for an editable install, which would compile everything again on each run.
 $(VENV)/pyvenv.cfg:
