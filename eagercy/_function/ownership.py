@@ -72,10 +72,11 @@ def _reached(graph: Graph, objects: Sequence[Any]) -> list[Any]:
 
 def _attributes(owner: Any) -> Attributes | None:
     """Return an object's `__dict__`, replaced by one that can hold traces, or None if that might change anything."""
+    # The object has one reference and the call another. Whether a variable's would count depends on Python's version.
+    is_shared = sys.getrefcount(getattr(owner, "__dict__", None)) > 2
     old = getattr(owner, "__dict__", None)
     if type(old) is not Attributes:
-        # The three references are the object's, this variable's and the argument's. With more, the dict is shared.
-        if type(old) is not dict or sys.getrefcount(old) > 3:
+        if type(old) is not dict or is_shared:
             return None
         try:
             object.__setattr__(owner, "__dict__", old := Attributes(old))

@@ -52,6 +52,11 @@ class AbstractTensor(TensorSpec):
         """The number of dimensions. If that is unknown, asking ends the inference with unknown ranks."""
         return len(self.shape)
 
+    @property
+    def only_int(self) -> int | None:
+        """The value of an integer tensor with one element, if it is known."""
+        return self.ints[0] if self.ints is not None and len(self.ints) == 1 else None
+
     def sizes(self) -> Sizes:
         """Return `ints`. If there are none, this ends the inference with unknown ranks."""
         if self.ints is None:

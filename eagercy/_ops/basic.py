@@ -201,9 +201,9 @@ def _infer_reshape(x: AbstractTensor, shape: AbstractTensor) -> Sizes:
 
 
 def _infer_expand_dims(x: AbstractTensor, axis: AbstractTensor) -> AbstractTensor:
-    if axis.ints is None or len(axis.ints) != 1 or axis.ints[0] is None:
+    if axis.only_int is None:
         return AbstractTensor((None,) * (x.rank + 1), x.dtype, x.ints)
-    position = checked_axis(axis.ints[0], x.rank + 1)
+    position = checked_axis(axis.only_int, x.rank + 1)
     return AbstractTensor((*x.shape[:position], 1, *x.shape[position:]), x.dtype, x.ints)
 
 

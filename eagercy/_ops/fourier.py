@@ -30,7 +30,7 @@ def _length(x: AbstractTensor, fft_length: AbstractTensor | None) -> Any:
         raise InvalidArgumentError("The input must have at least one axis, but is a scalar")
     if fft_length is None:
         return x.shape[-1]
-    length = fft_length.ints[0] if fft_length.ints else None
+    length = fft_length.only_int
     if length is not None and length < 0:
         raise InvalidArgumentError(f"fft_length must be one integer that is not negative, not {length}")
     return length

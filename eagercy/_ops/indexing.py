@@ -193,7 +193,7 @@ def nonzero_indices(condition: Operand) -> Tensor:
 
 
 def _infer_repeat(repeats: AbstractTensor, size: AbstractTensor) -> Sizes:
-    counts, length = repeats.ints, size.ints[0] if size.ints else None
+    counts, length = repeats.ints, size.only_int
     if counts is None or None in counts or min(counts, default=0) < 0:
         return (None,)
     if len(counts) != 1:

@@ -19,9 +19,9 @@ from eagercy.errors import InvalidArgumentError
 
 def known_axis(axis: AbstractTensor, rank: int) -> int | None:
     """Return the position of the axis that a scalar input names, or None if its value is not known."""
-    if axis.ints is None or len(axis.ints) != 1 or axis.ints[0] is None:
+    if axis.only_int is None:
         return 0 if rank == 1 else None
-    return checked_axis(axis.ints[0], rank)
+    return checked_axis(axis.only_int, rank)
 
 
 def _resized(shape: Sizes, axis: int | None, size: int | None) -> Sizes:

@@ -56,7 +56,7 @@ def random_op(
 
 
 def _samples_shape(logits: AbstractTensor, count: AbstractTensor, **_: Any) -> Sizes:
-    return (logits.shape[0] if logits.shape.rank else None, count.ints[0] if count.ints else None)
+    return (logits.shape[0] if logits.shape.rank else None, count.only_int)
 
 
 _FLOATS = ["shape: T"], "dtype", ["dtype: {floating} = float32", _SHAPE]

@@ -27,7 +27,7 @@ _MAX_KEPT = 1 << 16  # Elements. A trace would keep a longer range for life.
 
 
 def _infer_range(*bounds: AbstractTensor) -> AbstractTensor:
-    values = [each.ints[0] if each.ints and each.shape.rank == 0 else None for each in bounds]
+    values = [each.only_int for each in bounds]
     if None in values or values[2] == 0:
         return AbstractTensor((None,), bounds[0].dtype)
     items = builtins.range(*values)  # type: ignore[arg-type]
@@ -121,7 +121,7 @@ def meshgrid(*args: Operand, indexing: str = "xy", name: str | None = None) -> l
 
 
 def _one_hot_shape(indices: AbstractTensor, depth: AbstractTensor, *_: AbstractTensor, axis: int) -> Sizes:
-    place, length = checked_axis(axis, indices.rank + 1), depth.ints[0] if depth.ints else None
+    place, length = checked_axis(axis, indices.rank + 1), depth.only_int
     if (length or 0) < 0:
         raise InvalidArgumentError(f"The depth cannot be negative: {length}")
     return (*indices.shape[:place], length, *indices.shape[place:])

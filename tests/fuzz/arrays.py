@@ -55,7 +55,8 @@ def function_call(rng):
 
     def use(*args, **kwargs):
         def wrapped(value):
-            if type(value) is ec.Tensor and value.dtype != ec.string:
+            # As NumPy does, the functions that join arrays would list every row of a huge, empty one.
+            if type(value) is ec.Tensor and value.dtype != ec.string and max(value.shape, default=0) < 1 << 20:
                 tape.watch(value)
                 return enp.array(value)
             return list(map(wrapped, value)) if type(value) is list and len(value) == 2 else value

@@ -160,3 +160,11 @@ def test_a_refused_state_leaves_a_generator_as_it_was():
 def test_a_trace_does_not_take_a_vector_for_a_limit():
     with pytest.raises(Invalid, match="must be a scalar"):
         ec.function(lambda: ec.raw_ops.Range(0, [3, 4], 1))()
+    with pytest.raises(Invalid, match="must be one integer"):
+        ec.function(lambda x: ec.raw_ops.OneHot(x, [3, 3], 1.0, 0.0), jit_compile=True)(ec.constant([0, 1]))
+
+
+def test_compiling_refuses_very_many_coordinates_at_once():
+    variable, indices = ec.Variable([1.0, 2.0]), ec.zeros([0, 2**40], "int64")
+    with pytest.raises(Invalid):
+        ec.function(lambda: variable.scatter_nd_add(indices, ec.zeros([0])), jit_compile=True)()

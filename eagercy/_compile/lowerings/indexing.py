@@ -179,7 +179,7 @@ def along_axis(emitter: Emitter, op: Op, whole: Array, indices: Array, axis: Seq
 
 def by_coordinates(emitter: Emitter, op: Op, whole: Array, indices: Array) -> Selection:
     """Select as `gather_nd` does."""
-    check(bool(indices.shape))
+    check(bool(indices.shape) and indices.shape[-1] <= len(whole.shape))
     batch = op._attrs.get("batch_dims", 0)
     if not indices.shape[-1]:
         positions = emitter.memory.constant_array(INT64, np.zeros(indices.shape[:-1]))

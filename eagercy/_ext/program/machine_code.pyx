@@ -18,6 +18,8 @@ from eagercy._ext.value.storage cimport new_tensor, new_weak, reshaped
 from eagercy._ext.value.strides cimport gather_strided
 from eagercy._ext.value.tensor cimport UNKNOWN, Tensor, byte_count, double_of, is_weak_float, stand_in
 
+import enum
+
 from eagercy.errors import InternalError
 
 cdef double POLL_SECONDS = 0.05  # Taking the GIL may mean a wait of 5 ms.
@@ -138,11 +140,14 @@ cdef int call_back(Run* run, PyObject* callback, const Slot* slots) noexcept wit
 RESERVE, POLL, CALL_BACK = <size_t>reserve, <size_t>poll, <size_t>call_back
 
 
-cpdef enum Place:
+cdef enum:
     # Where machine code leaves an output, if not in the memory of the input with some index.
     NEW_TENSOR = -1  # Its slot points at the memory to fill.
     ROWS = -2  # The code points the slot at them.
     DIGITS = -3  # The slot's `rows` is the double of a weak scalar.
+
+# A `cpdef enum` would be an IntFlag, which cannot hold negative values from Python 3.15 on.
+Place = enum.IntEnum("Place", {"NEW_TENSOR": NEW_TENSOR, "ROWS": ROWS, "DIGITS": DIGITS})
 
 
 @cython.final

@@ -40,7 +40,7 @@ def split_shape(x: AbstractTensor, square: bool = False) -> tuple[Sizes, Any, An
 def _offset(k: AbstractTensor | None) -> Any:
     if k is None:
         return 0
-    return k.ints[0] if k.ints else None
+    return k.only_int
 
 
 def _diagonal_shape(x: AbstractTensor, k: AbstractTensor | None = None) -> Sizes:
