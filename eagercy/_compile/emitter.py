@@ -9,7 +9,7 @@ from eagercy._compile.arrays import Array, Storage, Unsupported, check_sizes_kno
 from eagercy._compile.callbacks import Site
 from eagercy._compile.ir import FLOAT32, HALVES, INT32, Builder, Pointer
 from eagercy._compile.memory import Memory
-from eagercy._compile.sparse_sums import merge_sparse_sums
+from eagercy._compile.sparse_sums import merge_sparse_sums, updates_in_place
 from eagercy._custom.assertions import is_assertion
 from eagercy._custom.generalized import GeneralizedUfunc
 from eagercy._ext.dispatch.opdef import Op
@@ -202,7 +202,9 @@ class Emitter:
             outputs = self._lower_or_call_back(op, inputs, specs)
         else:
             outputs = self.lower(op, inputs, specs)
-        self.work += sum(1 if array.rows is not None else array.size for array in outputs)
+        in_place = updates_in_place(op) and any(x.storage is outputs[0].storage for x in inputs)
+        touched = [x for x in inputs if x.storage is not outputs[0].storage] if in_place else outputs
+        self.work += sum(1 if array.rows is not None else array.size for array in touched)
         outputs = [self.memory.conformed(array, spec) for array, spec in zip(outputs, specs, strict=True)]
         self.site = outer
         return outputs

@@ -56,10 +56,16 @@ class Compiler:
         with memory.holding(results):
             return emitter, [memory.give(slot, array) for slot, array in enumerate(results, len(inputs))]
 
+    def _trial_key(self, value: int) -> Any:
+        """A constant may be a size or an index, but no lowering depends on which float it is given."""
+        spec = self.graph.specs[value]
+        if value not in self.graph.constants:
+            return id(spec)
+        return (spec.dtype, tuple(spec.shape)) if spec.dtype.is_floating else (value,)
+
     def trial(self, node: GraphNode) -> tuple[int, list[Fallback]] | str:
         """Return how many instructions a node takes and what it calls back for, or why it cannot be compiled."""
-        graph = self.graph
-        key = (node.op, *[(i,) if i in graph.constants else id(graph.specs[i]) for i in node.inputs + node.outputs])
+        key = (node.op, *map(self._trial_key, node.inputs + node.outputs))
         if key not in self._trials:
             try:
                 emitter, _ = self._emit([node], list(dict.fromkeys(node.inputs)), [*node.outputs])

@@ -19,6 +19,7 @@ from eagercy._ext.array.shortcuts import RealFunction
 from eagercy._ext.array.ufuncs import ufunc_for
 from eagercy._ext.array.values import is_followed
 from eagercy._ext.value.tensor import TensorLike
+from eagercy._ndarray import general  # noqa: F401  It gives `ufunc_for` its table.
 from eagercy._ops.special import erf, erfc, lgamma
 from eagercy._rewrite import effects, integers
 from eagercy._rewrite.appending import stacked

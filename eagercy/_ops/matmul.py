@@ -17,7 +17,6 @@ from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, broadcast_shapes
 from eagercy._ops.arithmetic import conj
 from eagercy._ops.basic import EXPAND_DIMS, SUM_TO, cast, shape_of
-from eagercy._ops.reductions import SUM
 from eagercy._ops.shaping import SQUEEZE
 from eagercy.errors import InvalidArgumentError
 
@@ -65,7 +64,7 @@ def product_grad(g: Tensor, out: Tensor, a: Tensor, b: Tensor, **attrs: Any) -> 
     else:
         dy = zero_matmul(x_bar, g, transpose_a=not flip_a)
     if b.ndim == 1:
-        dy = SUM(dy, -1)
+        dy = SQUEEZE(dy, squeeze_dims=[-1])
     if a.ndim == 1 or b.ndim not in (1, 2):
         dx = SUM_TO(dx, shape_of(a))
     if a.ndim not in (1, 2):

@@ -15,7 +15,7 @@ from eagercy._ext.program.leases import Lease
 from eagercy._ext.program.machine_code import POLL, RESERVE
 from eagercy._graph.inference import AbstractTensor
 
-_POLL_WORK = 1 << 18  # Elements computed between two looks at the clock.
+_POLL_WORK = 1 << 20  # Elements computed between two looks at the clock.
 _MAX_FIXED_STACK = 1 << 22  # Bytes. A larger stack of an inner loop is allocated only if that runs.
 
 

@@ -3,7 +3,7 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
-from cpython.time cimport monotonic
+from cpython.time cimport PyTime_MonotonicRaw
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport realloc
 from libc.string cimport memcpy, memset
@@ -22,10 +22,10 @@ import enum
 
 from eagercy.errors import InternalError
 
-cdef double POLL_SECONDS = 0.05  # Taking the GIL may mean a wait of 5 ms.
+cdef int64_t POLL_NANOSECONDS = 50_000_000  # Taking the GIL may mean a wait of 5 ms.
 
 ctypedef struct Run:
-    double polled
+    int64_t polled
     PyObject* errors  # Lists, borrowed.
     PyObject* leases
 
@@ -60,10 +60,10 @@ cdef int share(list leases) except -1:
 
 cdef int poll(Run* run) noexcept nogil:
     """Now and then, answer signals and cancellation. Return 0 if either raised."""
-    cdef double now = monotonic()
+    cdef int64_t now = PyTime_MonotonicRaw()  # Cython's `monotonic` would take the GIL.
     if run.polled == 0:
         run.polled = now
-    if now - run.polled < POLL_SECONDS:
+    if now - run.polled < POLL_NANOSECONDS:
         return 1
     run.polled = now
     with gil:
