@@ -5,7 +5,6 @@ Each size runs in a new process. Times are CPU time, and memory is the rise in t
 
 import argparse
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -135,6 +134,8 @@ CASES = {
 
 def measure(name: str, n: int) -> None:
     """Print the seconds and the bytes that a case takes."""
+    import resource  # Windows lacks it, and the tests use the cases there too.
+
     case = globals()[name]
     case(10)
     peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()

@@ -30,6 +30,8 @@ from eagercy.errors import _BadTypeError
 
 Function = Callable[..., Any]
 _MISSING: Any = dataclasses.MISSING
+# They call the class. From Python 3.13 on, the first leaves that to the second.
+_DATACLASS_COPIERS = dataclasses.replace, getattr(dataclasses, "_replace", None)
 _FOLLOWED = (Origin.USER, Origin.LIBRARY)
 _GETTERS = {property: "fget", functools.cached_property: "func"}
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -93,7 +95,7 @@ class Runtime(ControlFlow):
         kind = type(function)
         if kind is FunctionType:
             origin = origin_of(function)
-            if origin is Origin.USER or function is dataclasses.replace:
+            if origin is Origin.USER or function in _DATACLASS_COPIERS:
                 return self.followed(function)
             return functools.partial(self.call_own if origin is Origin.OWN else self.call_library, function)
         if kind is MethodType and type(function.__func__) is FunctionType:

@@ -79,7 +79,7 @@ class Task:
             f"c = Coordinator(*{args!r})\nprint('joined', flush=True)\n{body}"
         )
         self.process = subprocess.Popen(
-            [sys.executable, "-u", "-c", source],
+            [sys.executable, "-u", "-W", "ignore:This process:DeprecationWarning", "-c", source],
             env=os.environ | {"PYTHONPATH": str(ROOT)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -40,13 +40,13 @@ def test_exit_status_decides_the_state(join, code, state):
     assert watcher.task_states()[1].state == state
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGSTOP"], ids=["killed", "frozen"])
 def test_a_silent_task_ends_all_waits(server, join, spawn, background, how):
     watcher = join(0, 2)
     victim = spawn("c.barrier('other', 60)", 1, 2, 1.0)
     waits = [background(watcher.get, "never"), background(watcher.barrier, "b", LONG)]
     server.await_waiters(3)
-    victim.process.send_signal(how)
+    victim.process.send_signal(signal.Signals[how])
     for waiting in waits:
         with pytest.raises(errors.AbortedError, match="Task 1 failed with UnavailableError: No heartbeat"):
             waiting.result(LONG)
@@ -91,13 +91,13 @@ c.close()
     assert (status, output.splitlines()[-2:]) == (0, ["FailedPreconditionError", "running"])
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGSTOP"], ids=["killed", "frozen"])
 def test_a_lost_server_ends_all_waits(own_server, join, background, how):
     server = own_server()
     task = join(0, 2, url=f"{server.url}?socket_timeout=0.5")
     waits = [background(task.get, "never"), background(task.barrier, "b", None)]
     server.await_waiters(2)
-    server.process.send_signal(how)
+    server.process.send_signal(signal.Signals[how])
     for waiting in waits:
         with pytest.raises(errors.UnavailableError, match=f"127.0.0.1:{server.port}"):
             waiting.result(LONG)

@@ -47,6 +47,8 @@ def function_call(rng):
     usual = [x if i == 0 else rng.choice((x, x, x, 0, 1, 2, [1, 0])) for i in range(max(required, 1))]
     usual[0] = [x, x] if rng.random() < 0.1 else x
     args = mutated(rng, usual, {})[0] if rng.random() < 0.5 else usual
+    if not any(type(each) is ec.Tensor and each.size for each in args):
+        args = usual  # Or the call would be NumPy's own.
     kwargs = {
         key: rng.choice((0, 1, -1, True, x, values.changed(rng, default)))
         for key, default in defaults.items()

@@ -190,7 +190,9 @@ def array_call(rng):
                 tape.watch(tensor)
             array = enp.array(tensor)[step]
             found = getattr(array, name) if name in methods else functools.partial(getattr(operator, name), array)
-            repr(found(*args) if callable(found) else found)
+            result = found(*args) if callable(found) else found
+            if getattr(result, "size", 0) <= 1000:  # NumPy prints every element of an array of many short axes.
+                repr(result)
             return ec.convert_to_tensor(array)
 
     return Call(f"ndarray.{name}", use, [x, *args])

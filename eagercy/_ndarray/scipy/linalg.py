@@ -119,9 +119,11 @@ def _cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_fini
 
 @replaces(linalg.cho_factor)
 def _cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    # The other triangle keeps what it held.
     matrix = np.atleast_2d(asarray(a))
     factor = _cholesky(matrix, lower)
+    # Whether the other triangle is cleared, or keeps what it held, depends on SciPy's version.
+    if not linalg.cho_factor([[1.0, 0.5], [0.5, 1.0]])[0][1, 0]:
+        return factor, lower
     return factor + (np.triu(matrix, 1) if lower else np.tril(matrix, -1)).astype(factor.dtype), lower
 
 
@@ -323,7 +325,10 @@ replaces(linalg.eigvalsh)(functools.partial(_eigh, eigvals_only=True))
 @replaces(linalg.eig)
 def _eig(a: Any, b: None = None, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     require(b is None, "a generalized problem has no op")
-    values, vectors = np.linalg.eig(_square(a))
+    values, vectors = np.linalg.eig(matrix := _square(a))
+    found = known_value(unwrap(values))
+    if matrix.dtype.kind != "c" and found is not None and not found.imag.any():
+        vectors = vectors.real  # From version 2.5 on, NumPy's stay complex.
     return values.astype(np.result_type(values.dtype, np.complex64)), vectors
 
 
