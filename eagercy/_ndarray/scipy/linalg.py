@@ -122,7 +122,7 @@ def _cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_fi
     matrix = np.atleast_2d(asarray(a))
     factor = _cholesky(matrix, lower)
     # Whether the other triangle is cleared, or keeps what it held, depends on SciPy's version.
-    if not linalg.cho_factor([[1.0, 0.5], [0.5, 1.0]])[0][1, 0]:
+    if not linalg.cho_factor(np.eye(2) + 1)[0][1, 0]:
         return factor, lower
     return factor + (np.triu(matrix, 1) if lower else np.tril(matrix, -1)).astype(factor.dtype), lower
 
