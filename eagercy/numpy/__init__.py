@@ -10,7 +10,8 @@ from eagercy.numpy import fft as fft
 from eagercy.numpy import linalg as linalg
 
 __array_api_version__ = _np.__array_api_version__
-__array_namespace_info__ = _np.__array_namespace_info__
+if hasattr(_np, "__array_namespace_info__"):  # From NumPy 2.1 on.
+    __array_namespace_info__ = _np.__array_namespace_info__
 
 _publish(globals())
 __getattr__, __dir__ = _mirror(globals(), _np)

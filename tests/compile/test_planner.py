@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import platform
 import threading
 
 import numpy as np
@@ -273,7 +274,7 @@ def test_replays_leave_nothing_behind(scope):
 def test_a_fused_chain_runs_on_a_small_stack():
     f, x, results = ec.function(lambda x: ec.sin(x) * 2 + 1), ec.ones([100_000]), []
     expected = f(x)
-    usual = threading.stack_size(64 << 10)
+    usual = threading.stack_size(128 << 10 if platform.machine() == "aarch64" else 64 << 10)  # Arm allows no less.
     try:
         thread = threading.Thread(target=lambda: results.append(f(x)))
         thread.start()

@@ -284,5 +284,5 @@ def test_pandas():
 @pytest.mark.parametrize("name", ["", "linalg", "fft"])
 def test_numpys_names_are_there(name):
     ours, theirs = (getattr(module, name, module) for module in (enp, np))
-    missing = {each for each in theirs.__all__ if not hasattr(ours, each)}
-    assert missing <= {"test", "core", "f2py", "get_include", "show_config", "show_runtime", "info", "__version__"}
+    missing = {each for each in theirs.__all__ if not hasattr(ours, each) and not each.startswith("_")}
+    assert missing <= {"test", "core", "f2py", "get_include", "show_config", "show_runtime", "info"}

@@ -331,6 +331,7 @@ def test_a_subclass_of_a_distribution_is_not_mistaken_for_it():
 
 
 def test_scipy_is_imported_only_when_it_is_met_and_takes_our_arrays_through_the_array_api(tmp_path):
+    pytest.importorskip("numpy", "2.1", "SciPy needs a newer version of the Array API than NumPy 2.0 has")
     script = tmp_path / "lazy.py"
     script.write_text("""
 import os, sys
