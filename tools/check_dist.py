@@ -15,7 +15,7 @@ def problems(sdist: Path, wheel: Path) -> list[str]:
     with tarfile.open(sdist) as archive:
         in_sdist = {name.partition("/")[2] for name in archive.getnames()}
     with zipfile.ZipFile(wheel) as archive:
-        in_wheel = {name for name in archive.namelist() if ".dist-info/" not in name}
+        in_wheel = {name for name in archive.namelist() if ".dist-info/" not in name and not name.endswith("/")}
 
     compiled = {name for name in in_wheel if name.endswith((".so", ".pyd"))}
     modules = {name.partition(".")[0] + ".pyx" for name in compiled}
