@@ -57,7 +57,7 @@ class Compiler:
             return emitter, [memory.give(slot, array) for slot, array in enumerate(results, len(inputs))]
 
     def _trial_key(self, value: int) -> Any:
-        """A constant may be a size or an index, but no lowering depends on which float it is given."""
+        """A constant may be a size or an index, but a float's value never decides whether there is a lowering."""
         spec = self.graph.specs[value]
         if value not in self.graph.constants:
             return id(spec)

@@ -27,16 +27,19 @@ def reached(graph: Graph, targets: Iterable[int]) -> set[int]:
     return {i for i in needed if is_inexact(graph.specs[i])}
 
 
-def linking_node(graph: Graph, source: int, needed: set[int]) -> GraphNode | None:
-    """Return the branch or loop that gives `source`, if it computes another of the `needed` values from it."""
-    node = next((node for node in reversed(graph.nodes) if source in node.outputs), None)
-    if node is None or (kernel := compound(node.op)) is None:
-        return None
-    others = where([i in needed and i != source for i in node.outputs])
-    return node if others and kernel.leads_to(node.outputs.index(source), others) else None
+def linking_node(graph: Graph, sources: set[int], needed: set[int]) -> GraphNode | None:
+    """Return a branch or loop that gives one of the sources, and computes another of the `needed` values from it."""
+    for node in graph.nodes:
+        if sources.isdisjoint(node.outputs) or (kernel := compound(node.op)) is None:
+            continue
+        for position in where([i in sources for i in node.outputs]):
+            others = where([i in needed and i != node.outputs[position] for i in node.outputs])
+            if others and kernel.leads_to(position, others):
+                return node
+    return None
 
 
 def has_path(graph: Graph, source: int, targets: Iterable[int]) -> bool:
     """Return whether eager code could find a gradient of the targets in the source."""
     needed = reached(graph, targets)
-    return source in needed or linking_node(graph, source, needed) is not None
+    return source in needed or linking_node(graph, {source}, needed) is not None

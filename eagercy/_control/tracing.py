@@ -206,13 +206,12 @@ def _check_paths(tracers: list[FunctionTracer], targets: list[Tensor], sources: 
     """Raise if a gradient would miss a path from one output of a branch or loop to another."""
     for tracer in tracers:
         needed = reached(tracer.graph, tracer.values_of(targets))
-        for source in tracer.values_of(sources):
-            if node := linking_node(tracer.graph, source, needed):
-                raise LookupError(
-                    f"The source is an output of the {node.name} from {node.line}, which computes another of its "
-                    "outputs from it. A tape in a traced function sees that as one op, and would miss this path. "
-                    "Compute the other output afterwards, or take the gradient in the op's input."
-                )
+        if node := linking_node(tracer.graph, set(tracer.values_of(sources)), needed):
+            raise LookupError(
+                f"The source is an output of the {node.name} from {node.line}, which computes another of its "
+                "outputs from it. A tape in a traced function sees that as one op, and would miss this path. "
+                "Compute the other output afterwards, or take the gradient in the op's input."
+            )
         targets = [*targets, *(x for i, x in tracer.graph.captures.items() if i in needed)]
 
 

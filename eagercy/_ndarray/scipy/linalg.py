@@ -117,12 +117,17 @@ def _cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_fini
     return np.linalg.cholesky(_square(np.atleast_2d(asarray(a))), upper=not lower)
 
 
+@functools.cache
+def _clears_other_triangle() -> bool:
+    """Return whether this version's `cho_factor` does. Older ones leave what the triangle held."""
+    return not linalg.cho_factor(np.eye(2) + 1)[0][1, 0]
+
+
 @replaces(linalg.cho_factor)
 def _cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     matrix = np.atleast_2d(asarray(a))
     factor = _cholesky(matrix, lower)
-    # Whether the other triangle is cleared, or keeps what it held, depends on SciPy's version.
-    if not linalg.cho_factor(np.eye(2) + 1)[0][1, 0]:
+    if _clears_other_triangle():
         return factor, lower
     return factor + (np.triu(matrix, 1) if lower else np.tril(matrix, -1)).astype(factor.dtype), lower
 
