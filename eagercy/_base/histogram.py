@@ -26,7 +26,10 @@ class Histogram(NamedTuple):
 
 
 class ExponentialBuckets:
-    """The `bucket_count` limits `scale * growth_factor**i`, which make `bucket_count + 1` buckets."""
+    """The `bucket_count` limits `scale * growth_factor**i`, which make `bucket_count + 1` buckets.
+
+    There may be at most 10,000 limits.
+    """
 
     def __init__(self, scale: float, growth_factor: float, bucket_count: int) -> None:
         if not (isinstance(scale, numbers.Real) and isinstance(growth_factor, numbers.Real)):

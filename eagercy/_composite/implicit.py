@@ -193,6 +193,10 @@ def custom_root(
 
     A result that is not a root raises `InvalidArgumentError`.
 
+    It is a root if, in each equation, the residual is no larger than the change in `f` when the root moves either way
+    by a few thousandths of its size. The linear systems of its derivatives are checked as in `custom_linear_solve`.
+    `tangent_solve` must work from `g` and not from a Jacobian of its own, since `g` may be the transpose.
+
     Args:
         f: Maps a value like `initial_guess`, which may be nested, to another.
         initial_guess: Where the solver starts. The root has no derivative in it.
@@ -277,6 +281,9 @@ def custom_linear_solve(
     """Return the `x` for which `matvec(x) = b`, with derivatives of every order in `b` and what `matvec` closes over.
 
     A result that does not solve the equation raises `InvalidArgumentError`.
+
+    A solution passes if its residual is below a thousandth of `b`, or is only rounding. A gradient takes one solve with
+    the transposed matrix, which is checked too.
 
     Args:
         matvec: A linear function, from a value like `b`, which may be nested, to another.

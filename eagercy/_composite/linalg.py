@@ -155,6 +155,9 @@ def lstsq(
 
     `fast` solves the normal equations, which need full rank. Otherwise `pinv` does it, without the regularizer.
     Both work in double precision.
+
+    Without `fast`, it drops the singular values below the largest times `min(m, n) * eps` for input of single
+    precision, or times `max(m, n) * eps` for double.
     """
     x, b = convert_together(matrix, rhs)
     a, b = _in_double(_matrices(x, "MatrixSolveLs")), _in_double(b)

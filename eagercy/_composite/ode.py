@@ -309,6 +309,14 @@ def odeint(
     It is differentiable in both modes and to any order: in `y0`, `t`, `args` and whatever `func` closes over. A
     solution that cannot be found raises `InvalidArgumentError`.
 
+    It raises after `mxstep` tries, and when no step is small enough, as for a NaN or a blow-up. Times may repeat. A
+    Python number in `y0` is float64 if the slope is, or if `t` is a float64 array. `func` gets `t` in the precision of
+    `y`.
+
+    The steps also control the error of the tangent in one direction, which mixes `y0` and the tracked values that
+    `func` has used so far. If `func` has no forward mode, they control that of each step's gradient. A step across a
+    jump of `func` can have about 100 times the error that it estimates.
+
     Args:
         func: Returns the slope, nested like `y`.
         y0: The value at `t[0]`, which may be nested. Each tensor of the result has a new first axis, for the times.

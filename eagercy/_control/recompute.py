@@ -140,6 +140,9 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
     variables' values and the random draws of the first, and assigns nothing. If it gives another result, or uses
     other tensors, that is an error. While a forward accumulator is open, `f` runs once, as if it were not decorated.
 
+    The first run's values and draws are kept for the second, also those inside a `py_func` or a traced branch or loop.
+    The closure is bound as it was in the first run, so `f` may use a Python loop's variable.
+
     >>> block = ec.recompute_grad(lambda x: ec.square(ec.square(x)))
     >>> ec.grad(block)(2.0).item()
     32.0

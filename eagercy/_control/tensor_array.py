@@ -28,6 +28,10 @@ class TensorArray(Composite):
 
     Always go on with the array that a write returns. Eagerly that is the same array, and in a trace it is a new one.
 
+    A negative index is an error, and so is reading an unwritten element of unknown shape. Without `element_shape`, a
+    loop or branch that holds the first write is traced again. With `infer_shape=False`, the elements in a trace must
+    have one rank, and each takes the memory of the largest.
+
     Args:
         dtype: That of every element.
         size: How many elements there are at first.

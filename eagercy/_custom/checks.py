@@ -247,6 +247,13 @@ def check_gradients(
 ) -> None:
     """Raise `errors.GradientCheckError` unless the derivatives of `f(*args)` agree with finite differences.
 
+    The differences are of fourth order, with steps chosen as for `numeric_grad`. A tensor of up to 128 real numbers is
+    checked element by element. A larger one gets up to 16 elements and four random directions that touch all. The error
+    has a hint if the cause looks like a constant factor, a wrong sign, a transpose or a missing conjugate.
+
+    By the coarsest dtype, `rtol` is 1e-6 in double precision, 2e-3 in single and 5e-2 in half. Where the differences
+    find no slope, 1e-12, 1e-5 or 1e-2 of the slopes and values beside it is allowed.
+
     Args:
         f: A function of tensors. Its arguments and results may be nested, and real or complex.
         args: The list of arguments. Derivatives are taken for each floating-point or complex one.

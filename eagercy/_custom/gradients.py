@@ -16,6 +16,10 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     the arguments are. If `f` reads trainable variables, `rule` must take the keyword `variables`, and returns
     `(argument_gradients, variable_gradients)`. Forward mode and higher orders come from the same rule.
 
+    Dicts match by key, and a method's rule leaves out `self`. The gradients of tensors that were passed by keyword come
+    after the others, in the order of the signature. Variables come in the order in which they were made. A rule may
+    call other custom ops.
+
     >>> @ec.custom_gradient
     ... def rounded(x):
     ...     return ec.round(x), lambda g: g

@@ -203,6 +203,8 @@ def defgrad(self: CustomOp, rule: _F | None = None, *, numpy: bool = False) -> A
 
     For several outputs, `g` and `out` are tuples. A rule made of ops also gives forward mode and every order. With
     `numpy`, it takes arrays and is first order. This is a decorator too, and returns the rule.
+
+    Where `g` is a tuple, it has None for each integer output.
     """
     return _define(self, "grad", rule, numpy)
 
@@ -243,6 +245,13 @@ def numeric_grad(self: CustomOp, step: float | None = None) -> CustomOp:
     and take about four calls for each element of an input whose gradient is wanted, or for a ufunc four for each input.
     The step follows an estimate of the error, and an error that stays large raises `InvalidArgumentError`. A `step`
     that is given is absolute, takes two calls, and is not checked.
+
+    The op runs in double precision, and is differenced once for a whole Jacobian. The first step is about 1e-4 of the
+    element's size. It shrinks while the op raises or is not smooth on that scale, and grows while rounding or noise
+    hides the slope. An error is too large above a thousandth of a slope that matters.
+
+    Exactly at a kink, the slope is the mean of the two sides'. It counts as zero if the result does not change at all
+    when the element `x` moves by `max(abs(x), 1) / 4`.
     """
     if step is not None and not step > 0:
         raise ValueError(f"step must be positive, not {step!r}")

@@ -13,6 +13,8 @@ def add_op_callback(callback: OpCallback) -> None:
     """Call `callback(op_type, inputs, attrs, outputs, name)` after each op of this thread, backward ops included.
 
     Its own ops are neither recorded nor reported, and its result is ignored. Adding it again changes nothing.
+
+    Its exception is raised from the op.
     """
     if not callable(callback):
         raise TypeError(f"The callback must be callable, not {callback!r}")

@@ -109,5 +109,8 @@ def profile(trace_file: str | os.PathLike[str] | None = None) -> Profile:
     """Return a context manager that totals the calls, time and bytes of this thread's ops, backward ones included.
 
     Print it for a table. With `trace_file`, it also writes a Chrome trace when the block ends.
+
+    Its `table()` is that text, and `stats` a dict of `(calls, seconds, bytes)` by op type. `save_chrome_trace(path)`
+    writes the first million ops, as `trace_file` does, for Perfetto or `chrome://tracing`.
     """
     return Profile(trace_file)

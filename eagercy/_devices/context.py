@@ -108,7 +108,10 @@ def get_soft_device_placement() -> bool:
 
 
 def set_log_device_placement(enabled: bool) -> None:
-    """Choose whether every thread's ops log their device, at level INFO, to the logger `eagercy.placement`."""
+    """Choose whether every thread's ops log their device, at level INFO, to the logger `eagercy.placement`.
+
+    If logging is not set up, the lines go to standard error.
+    """
     if enabled and switches.logger.level == logging.NOTSET:
         switches.logger.setLevel(logging.INFO)
     _update_switch("log_placement", lambda _: bool(enabled))

@@ -64,6 +64,14 @@ class ArrayApiDevice(CustomDevice, NamespaceDevice):
 
     Strings, dtypes that the library lacks, and shape-like integers stay in host memory. An op that has no translation
     follows soft placement.
+
+    It translates elementwise ops, `relu`, `relu6`, `leaky_relu`, `elu`, `sigmoid`, `softplus`, softmax, reductions,
+    `cumsum`, `matmul`, reshaping, joining, slicing and `gather`. Among the rest are convolutions, pools, linear
+    algebra, sorting, random draws, scatters, the gradients of slices and gathers, `gelu`, special functions, 16-bit
+    floats, and any dtype that the library would narrow, as JAX does 64-bit ones by default.
+
+    Shape-like integers are shapes, int32 constants that are scalars or vectors of up to 64 elements, and the results of
+    integer arithmetic on those.
     """
 
     def execute(self, op: Operation, inputs: list[Tensor]) -> Any:

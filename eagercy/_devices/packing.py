@@ -48,6 +48,8 @@ def pack_tensors(tensors: Iterable[Operand]) -> Tensor:
     """Hold tensors of one dtype and shape, each on a different device, as one. An op gets the one on its own device.
 
     If instead they are all on one custom device, that device's `pack` makes the value.
+
+    No gradient can cross a value that is packed from different devices.
     """
     given = [convert_to_tensor(tensor) for tensor in tensors]
     parts = [fresh(resolved(tensor)) for tensor in given]

@@ -8,7 +8,10 @@ State = Literal["not_started", "running", "closed", "failed"]
 
 
 class TaskState(NamedTuple):
-    """One task of a job. A failed task has an `error`, and `source_task` is the task where that failure began."""
+    """One task of a job. A failed task has an `error`, and `source_task` is the task where that failure began.
+
+    `state` is "not_started", "running", "closed" or "failed".
+    """
 
     task_id: int
     state: State

@@ -32,6 +32,11 @@ class Coordinator:
     is silent for `heartbeat_timeout` seconds has failed. Threads may share a coordinator; processes may not.
 
     End with `close()`, or use a `with` block, which also reports an exception that leaves it.
+
+    It connects at once, and does not wait for other tasks. Keys, barrier names and job names are any non-empty text,
+    and values are `str` or `bytes`. A timeout of None has no limit. Waiting tasks notice a failure within an eighth of
+    their own `heartbeat_timeout`, or a second if that is less. After a restart of the server, the heartbeat timeouts
+    start again when the first task reconnects.
     """
 
     def __init__(self, url: str, job: str, task_id: int, num_tasks: int, heartbeat_timeout: float = 10.0) -> None:

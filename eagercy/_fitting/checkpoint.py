@@ -17,6 +17,13 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     Of a module, an optimizer or any other object, the variables and generators are saved, each once. One that cannot
     be saved is an error.
 
+    The search goes into any object's attributes and slots, deques, bound methods, partials and closures. It does not
+    follow globals, loggers, threads or a `weakref.ref`. A dataclass or namespace that holds a variable, and is not
+    inside a module, has its plain fields saved too. A variable or generator that is only in a set, or under a key that
+    is not a string or an integer, raises `TypeError`.
+
+    The data goes to a temporary file beside the target, which is synced and then renamed.
+
     >>> ec.save("run.safetensors", {"w": ec.Variable([1.0, 2.0]), "epoch": 3})
     >>> ec.load("run.safetensors")["epoch"]
     3
@@ -30,6 +37,10 @@ def load(path: str | os.PathLike[str], into: Any = None) -> Any:
 
     `into` is a tree like the saved one, whose variables and generators get the saved values. If any is missing from
     the file or differs in shape or dtype, or the file has more of them below the top level, nothing is assigned.
+
+    `into` may leave out top-level entries, and outside modules None skips an entry. Any one path to a shared variable
+    restores it. It is an `InvalidArgumentError` if `into` has no variable, has a tensor in a variable's place, or uses
+    one variable where the file has two different values.
 
     >>> ec.save("weights.safetensors", {"w": ec.Variable([1.0, 2.0])})
     >>> w = ec.Variable([0.0, 0.0])

@@ -314,6 +314,11 @@ def function(
 
     Without `func` this returns a decorator.
 
+    An object that is compared by identity is held weakly, and its traces are freed with it. A trace owns the callables
+    of its Python ops. If one of those refers to `self` or an argument, that object holds the trace, out of sight of
+    `vars`, copies and pickles, and the two are collected together. Of several such objects, the last argument holds the
+    trace and keeps the others alive. One with no `__dict__` cannot, and lives as long as the trace.
+
     Args:
         func: A callable from tensors, and other values, to tensors.
         input_signature: A `TensorSpec`, or a structure of them, for each argument. One trace then serves every call,

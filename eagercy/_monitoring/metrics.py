@@ -108,35 +108,50 @@ class Metric(Generic[Cell]):
 
 
 class Counter(Metric[CounterCell]):
-    """Integers that only grow. A cell has `increase_by(n)` and `value()`."""
+    """Integers that only grow. A cell has `increase_by(n)` and `value()`.
+
+    It starts at 0, and `n` must not be negative. Exceeding the range of int64 raises `OutOfRangeError`.
+    """
 
     _kind = "counter"
     _cell_type = CounterCell
 
 
 class IntGauge(Metric[IntGaugeCell]):
-    """Integers that go up and down. A cell has `set(n)` and `value()`."""
+    """Integers that go up and down. A cell has `set(n)` and `value()`.
+
+    It starts at 0, and holds an int64.
+    """
 
     _kind = "gauge"
     _cell_type = IntGaugeCell
 
 
 class BoolGauge(Metric[BoolGaugeCell]):
-    """Flags. A cell has `set(flag)` and `value()`."""
+    """Flags. A cell has `set(flag)` and `value()`.
+
+    It starts as False.
+    """
 
     _kind = "gauge"
     _cell_type = BoolGaugeCell
 
 
 class StringGauge(Metric[StringGaugeCell]):
-    """Strings. A cell has `set(text)` and `value()`."""
+    """Strings. A cell has `set(text)` and `value()`.
+
+    It starts empty.
+    """
 
     _kind = "info"
     _cell_type = StringGaugeCell
 
 
 class Sampler(Metric[SamplerCell]):
-    """Histograms. A cell has `add(sample)` and `value()`, which gives a `Histogram`."""
+    """Histograms. A cell has `add(sample)` and `value()`, which gives a `Histogram`.
+
+    A sample must be finite. `buckets` is an `ExponentialBuckets`.
+    """
 
     _kind = "histogram"
 

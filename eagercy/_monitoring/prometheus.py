@@ -23,6 +23,19 @@ class PrometheusCollector:
     """A collector for `prometheus_client` that reports every metric, also those defined after it was registered.
 
     Needs the `monitoring` extra.
+
+    A metric `/a/b` is exported as `a_b_total` if it is a `Counter`, as `a_b` if it is an `IntGauge` or a `BoolGauge` (0
+    or 1), and as `a_b_info{value="..."} 1` if it is a `StringGauge`. A `Sampler` gives `a_b_count`, `a_b_sum` and
+    `a_b_bucket{le="..."}`, where `le` includes its limit, as Prometheus defines it.
+
+    In the names of metrics and labels, characters other than ASCII letters and digits become `_`, and leading ones are
+    dropped unless a digit follows. A metric whose series would collide with another's raises `AlreadyExistsError` when
+    it is defined. A label that collides with another, or with that `le` or `value`, gets a trailing `_`. Label values
+    may hold any text.
+
+    Two kinds of metric are exported with no type, since OpenMetrics would refuse them otherwise: a sampler whose sum is
+    negative, and a metric whose name OpenMetrics reserves for another, as it reserves `jobs` for the counter
+    `jobs_total`.
     """
 
     def __init__(self) -> None:

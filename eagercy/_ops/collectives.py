@@ -109,15 +109,27 @@ def _describe_structure(x: Any) -> str:
 
 
 def all_reduce(x: Operand, op: str = "sum") -> Any:
-    """Return on every rank the "sum", "mean", "max" or "min" over all ranks of `x`, which may be nested."""
+    """Return on every rank the "sum", "mean", "max" or "min" over all ranks of `x`, which may be nested.
+
+    16-bit floats are reduced in float32. "max" and "min" give NaN if any rank has one, and take -0 to be below 0.
+
+    The gradient is the same `all_reduce`. For an extreme, the sum of the gradients goes in equal shares to the ranks
+    that hold it.
+    """
     return _over_leaves(ALL_REDUCE, x, reduction=op)
 
 
 def broadcast(x: Operand, root: int = 0) -> Any:
-    """Return on every rank the `x` of rank `root`. The others pass values of the same shapes and dtypes."""
+    """Return on every rank the `x` of rank `root`. The others pass values of the same shapes and dtypes.
+
+    The gradient is the sum over the ranks on the root, and zero elsewhere.
+    """
     return _over_leaves(BROADCAST, x, root=root)
 
 
 def all_gather(x: Operand) -> Any:
-    """Return on every rank all ranks' `x`, stacked along a new first axis."""
+    """Return on every rank all ranks' `x`, stacked along a new first axis.
+
+    The gradient is this rank's row of the sum over the ranks.
+    """
     return _over_leaves(ALL_GATHER, x)

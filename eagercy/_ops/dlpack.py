@@ -20,6 +20,9 @@ def from_dlpack(x: Any, copy: bool | None = None) -> Tensor:
     The data is copied unless `copy` is False. Shared memory must be contiguous, and must not be changed afterwards: a
     tape may have recorded its value.
 
+    With `copy=False`, strided data or a producer that cannot share raises `BufferError`. Shared data is aligned to its
+    element size, and a copy to 64 bytes.
+
     >>> print(ec.from_dlpack(np.arange(3.0)))
     ec.Tensor([0. 1. 2.], shape=(3,), dtype=float64)
     """

@@ -59,6 +59,9 @@ class Generator:
     Make one with `from_seed`, `from_state` or `from_non_deterministic_state`. The algorithm is always NumPy's PCG64, so
     `alg` is accepted and ignored.
 
+    One that is made inside a traced function is made once, and its stream continues from call to call. But if it is
+    split or copied from a generator that the function resets, it restarts on each call.
+
     >>> first, second = ec.random.Generator.from_seed(1), ec.random.Generator.from_seed(1)
     >>> first.normal([3]).tolist() == second.normal([3]).tolist()
     True

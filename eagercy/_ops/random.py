@@ -159,6 +159,8 @@ def set_seed(seed: int | None) -> None:
     Calls that pass their own `seed` draw from a stream that depends on only that and the global seed. A traced
     function seeds on every call.
 
+    Each distinct `seed=` keeps its position, in 64 to 128 bytes, until the next `set_seed`.
+
     >>> ec.random.set_seed(7)
     >>> first = ec.random.normal([3])
     >>> ec.random.set_seed(7)
@@ -211,6 +213,8 @@ def uniform(
     """Draw evenly from `[minval, maxval)`.
 
     For floats `maxval` defaults to 1, and the bounds broadcast and get gradients. Integers need both, as scalars.
+
+    A draw that would round up to `maxval` becomes `minval`.
 
     >>> dice = ec.random.uniform([1000], minval=1, maxval=7, dtype=ec.int32)
     >>> sorted(set(dice.tolist()))

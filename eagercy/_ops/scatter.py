@@ -103,6 +103,8 @@ TENSOR_MIN, TENSOR_MAX = (
 def tensor_scatter_nd_update(tensor: Operand, indices: Operand, updates: Operand, name: str | None = None) -> Tensor:
     """Return `tensor` with the slices that `gather_nd` would pick replaced. Of equal indices, the last wins.
 
+    Only the update that wins has a gradient.
+
     >>> ec.tensor_scatter_nd_update([0, 0, 0, 0], [[1], [3]], [5, 6]).tolist()
     [0, 5, 0, 6]
     """
