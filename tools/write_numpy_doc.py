@@ -15,7 +15,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "numpy-functions.md"
 INTRODUCTION = """\
 # NumPy's differentiable functions
 
-Given a tracked or traced tensor, these run as ops and return tensors. [NumPy and the Array API](numpy.md) has the
+Given a tracked or traced tensor, these run as ops and return tensors. [The guide to NumPy](numpy.md) has the
 rules, and the few arguments that have no op. `tools/write_numpy_doc.py` writes this page.
 """
 TITLES = {"numpy.lib.scimath": "numpy.emath"}

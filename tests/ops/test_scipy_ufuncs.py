@@ -185,7 +185,7 @@ except ImportError as error:
 
 
 def test_the_manual_lists_each_ufunc():
-    page = (ROOT / "docs" / "special-functions.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "math.md").read_text(encoding="utf-8")
     table = page[page.index("| Family") : page.index("To add another")]
     listed = {getattr(special, name).__name__ for name in re.findall(r"`(\w+)`", table)}
     assert listed == UFUNCS.keys() - {"_zeta", "_riemann_zeta"} | {"zeta", "lambertw"}
