@@ -24,5 +24,7 @@ toc_object_entries_show_parents = "hide"
 html_theme = "furo"
 html_title = f"eagercy {release}"
 html_extra_path = ["index.html"]
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
 html_copy_source = False
 html_show_copyright = False

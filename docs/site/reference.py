@@ -48,6 +48,7 @@ def require_docstring(path: str, value: Any) -> None:
 def own_members(cls: type) -> list[str]:
     """List the methods and properties that eagercy gives a class. Its docstring covers plain attributes."""
     found = {name for base in cls.__mro__ if base.__module__.startswith("eagercy") for name in vars(base)}
+    found -= set(getattr(cls, "_fields", ()))  # A named tuple's signature shows these.
     public = {name: inspect.getattr_static(cls, name) for name in sorted(found) if not name.startswith("_")}
     return [
         name
@@ -71,7 +72,7 @@ def class_entry(name: str, cls: type, constructor: str = "") -> str:
 def page(module: ModuleType, homes: dict[int, str]) -> str:
     """Return a module's page. `homes` has the name under which each object has been documented so far."""
     path = module.__name__
-    parts = [heading(path, "="), f".. automodule:: {path}"]
+    parts = [heading("eagercy (top level)" if module is ec else path, "="), f".. automodule:: {path}"]
     if path.startswith("eagercy.array_api"):
         for name, value in members(module):
             if callable(value):
