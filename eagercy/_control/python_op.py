@@ -112,7 +112,7 @@ class TapedOp(GraphOp):
     def push_forward(self, op: Op, inputs: list[Tensor], tangents: Derivatives) -> tuple[list[Tensor], Derivatives]:
         moving = where([tangent is not None for tangent in tangents])
         inputs = [IDENTITY(x) if i in moving else x for i, x in enumerate(inputs)]
-        with GradientTape(watch_accessed_variables=False) as tape:
+        with GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(pick(inputs, moving))
             outputs = dispatch(op, inputs)
         targets = where(list(map(is_inexact, outputs)))

@@ -338,22 +338,42 @@ cdef list call_forward(CustomDerivative rule, list tangents, list inputs, list o
 def transpose(backward, list tangents not None, list outputs not None, CustomDerivative rule=None, list inputs=None):
     """Get forward mode from a reverse rule. `backward(grads)` is linear, so its own gradient is its transpose.
 
-    With a user's `rule`, the rule's results are checked against `inputs`.
+    One that may not be linear runs again, to check. With a user's `rule`, the results are checked against `inputs`.
     """
+    cdef bint may_bend = False
     cdef Capture capture = open_capture(DERIVATIVE, None)
     try:
-        return transpose_in(capture, backward, tangents, outputs, rule, inputs)
+        results = transpose_in(capture, backward, tangents, outputs, rule, inputs, 1, &may_bend)
+        if not may_bend:
+            return results
+        others = transpose_in(capture, backward, tangents, outputs, rule, inputs, 2, &may_bend)
+        return [checked_linear(result, other, rule) for result, other in zip(results, others)]
     finally:
         capture.close()
 
 
-cdef Tensor probe_for(Tensor output):
+cdef object checked_linear(result, other, CustomDerivative rule):
+    """`result`, if it agrees with the `other` that a larger probe gave. Else an error, or NaN in a trace or batch."""
+    if result is None or other is None:
+        return result
+    differs = abs(result - other) > 0.125 * abs(result)
+    if (<Tensor?>differs).proxy != NULL:
+        return result * find_definition("SelectV2")(differs, float("nan"), 1.0, T=result.dtype)
+    if differs.any():
+        raise LookupError(
+            f"The rule of {'an op' if rule is None else rule.name} is not linear in the derivative that it is given, "
+            "so the other mode cannot be derived from it. Make it linear, or give the op a rule for each mode."
+        )
+    return result
+
+
+cdef Tensor probe_for(Tensor output, double scale):
     """A gradient at which to differentiate a rule: below any clipping, but not zero, which rules often treat apart.
 
     Its square is a normal number too, except in half precision.
     """
     cdef int code = output.code
-    tiny = 2.0 ** (-14 if code == FLOAT16 else -100 if code == FLOAT64 or code == COMPLEX128 else -40)
+    tiny = scale * 2.0 ** (-14 if code == FLOAT16 else -100 if code == FLOAT64 or code == COMPLEX128 else -40)
     cdef Tensor probe = apply2(find_definition("Fill").default(), shape_tensor(output), to_tensor(tiny, code, OPERAND))
     return alias(probe if output.proxy == NULL else <Tensor?>(<object>output.proxy).like_gradient(probe))
 
@@ -368,6 +388,21 @@ cdef class ProbeTape(GradientTape):
         self.start()
         self.level = current_level(self.state)
         return 0
+
+    cdef bint may_bend(self) noexcept:
+        """Whether a slope depends on the probes. A linear op saves no value that does."""
+        cdef TapeNode* node = self.last
+        cdef PyObject* saved
+        cdef unsigned int i
+        while node != NULL:
+            if (<Derivative>node.derivative).pins:
+                return True
+            for i in range(node.saves):
+                saved = node_saves(node)[i]
+                if saved != NULL and type(<object>saved) is Tensor and node_of(saved, self) != NULL:
+                    return True
+            node = node.previous
+        return False
 
 
 def probed_inputs(inputs):
@@ -424,9 +459,10 @@ cdef object past_stop_gradient(tuple tapes, function, argument, bint refuse):
         state.refresh()
 
 
-cdef list transpose_in(Capture capture, backward, list tangents, list outputs, CustomDerivative rule, list inputs):
+cdef list transpose_in(Capture capture, backward, list tangents, list outputs, CustomDerivative rule, list inputs,
+                       double scale, bint* may_bend):
     name = "the op" if rule is None else rule.name
-    cdef list grads = [probe_for(output) if is_inexact((<Tensor?>output).code) else None for output in outputs]
+    cdef list grads = [probe_for(output, scale) if is_inexact((<Tensor?>output).code) else None for output in outputs]
     cdef list sources = [grad for grad in grads if grad is not None], targets = [], seeds = []
     cdef ProbeTape tape = ProbeTape(False, False)
     tape.start_on(sources)
@@ -451,6 +487,7 @@ cdef list transpose_in(Capture capture, backward, list tangents, list outputs, C
             seeds.append(tangent)
     finally:
         tape.stop()
+    may_bend[0] = tape.may_bend()
     found = iter(tape.gradient(targets, sources, seeds))
     results = [None if grad is None else next(found) for grad in grads]
     return [guard(capture, densify(result) if isinstance(result, SlicesBase) else result, name) for result in results]

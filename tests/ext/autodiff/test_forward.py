@@ -118,6 +118,52 @@ def test_a_rule_is_transposed_near_zero_and_not_at_it(rule, mode, dtype):
     assert_allclose((ec.function(tangent) if mode == "tangent inside" else tangent)(x), [6, 8])
 
 
+NONLINEAR_RULES = {
+    "square": lambda g: g * g,
+    "normalised": lambda g: g / ec.reduce_max(abs(g)),
+    "root": ec.sqrt,
+    "in a branch": lambda g: ec.cond(ec.reduce_any(g != 0), lambda: g * g, lambda: g),
+    "in a function": ec.function(lambda g: g * g),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("rule", NONLINEAR_RULES)
+def test_a_rule_that_is_not_linear_has_no_forward_mode(rule, dtype):
+    op, x = ec.custom_gradient(lambda x: (2 * x, NONLINEAR_RULES[rule])), ec.constant([3, 4], dtype)
+
+    def tangent(x):
+        return ec.jvp(op, [x], [x])[1]
+
+    with pytest.raises(LookupError, match="not linear in the derivative"):
+        tangent(x)
+    with pytest.raises(LookupError, match="not linear in the derivative"):
+        ec.jvp(ec.function(op), [x], [x])
+    for transformed in (ec.function(tangent), ec.function(tangent, jit_compile=True)):
+        assert ec.reduce_all(ec.math.is_nan(transformed(x)))
+    assert ec.reduce_all(ec.math.is_nan(ec.vmap(tangent)(ec.stack([x, x]))))
+
+
+def test_a_forward_rule_that_is_not_linear_has_no_reverse_mode():
+    op = ec.custom_op(np.sin)
+    op.defjvp(lambda tangents, out, x: tangents[0] ** 2)
+    with pytest.raises(LookupError, match="not linear in the derivative"):
+        ec.grad(op)(1.0)
+
+
+def test_a_rule_that_is_not_linear_is_found_inside_a_traced_python_op():
+    op = ec.custom_gradient(lambda x: (2 * x, lambda g: g * g))
+    tangent = ec.function(lambda x: ec.jvp(lambda x: ec.py_func(op, [x], x.dtype), [x], [x])[1])
+    assert ec.math.is_nan(tangent(ec.constant(3.0)))
+
+
+def test_a_linear_rule_runs_once_in_forward_mode():
+    calls = []
+    op = ec.custom_gradient(lambda x: (x * x, lambda g: calls.append(g) or 2 * x * g))
+    assert float(ec.jvp(op, [3.0], [1.0])[1]) == 6
+    assert len(calls) == 1
+
+
 def test_a_rule_that_skips_zeros_in_python_is_transposed():
     double = ec.custom_gradient(lambda x: (2 * x, lambda g: 2 * g if ec.reduce_any(g != 0) else ec.zeros_like(g)))
     assert float(ec.jvp(double, [3.0], [1.0])[1]) == 2
