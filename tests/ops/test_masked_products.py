@@ -152,3 +152,20 @@ def test_a_matrix_with_a_nan_gives_nan_and_is_not_singular(dtype, place):
     for result in (la.det(x), *la.slogdet(x), la.inv(x), la.solve(x, x[1])):
         assert np.isnan(result[0]).all()
         assert np.isfinite(result[1]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize("spoiler", [None, (0, 0), (69, 69), (40, 1)])
+def test_rows_with_one_element_give_the_same_product_as_any_other(dtype, transpose_b, spoiler):
+    rng = np.random.default_rng(0)
+    a = (np.eye(70)[rng.permutation(70)] * rng.normal(size=70)).astype(dtype)
+    a[3], a[5, a[5] != 0] = 0, np.inf
+    if spoiler:
+        a[spoiler] = 2
+    b = rng.normal(size=(70, 80)).astype(dtype)
+    b[7, 9], b[0, 4], b[:, 2] = np.nan, np.inf, 0
+    with np.errstate(invalid="ignore"):
+        expected = np.where((a[..., None] == 0) | (b == 0), 0, a[..., None] * b).sum(1)
+    found = ec.raw_ops.MatMul(a=a, b=b.T if transpose_b else b, transpose_b=transpose_b, zero_wins=True)
+    assert_allclose(found, expected, rtol=1e-5, atol=1e-6)

@@ -2,12 +2,13 @@
 
 cimport cython
 from cpython.ref cimport PyObject
+from cython cimport floating
 from libc.string cimport memset
 
 from eagercy._ext.dispatch.elementwise cimport TypedLoop, find_ufunc_loop
 from eagercy._ext.dispatch.opdef cimport Kernel, Op
 from eagercy._ext.kernels.finite cimport has_finite_factors
-from eagercy._ext.kernels.native cimport MAX_RANK, lib
+from eagercy._ext.kernels.native cimport MAX_RANK, Loop, lib
 from eagercy._ext.ops.common cimport run_in_float32
 from eagercy._ext.ops.matrices cimport conjugated
 from eagercy._ext.ops.nonfinite cimport is_finite, without_zero_terms
@@ -22,6 +23,7 @@ from eagercy.errors import InternalError, InvalidArgumentError
 
 cdef enum:
     NOGIL_WORK = 1 << 18
+    WIDE = 32  # From this depth and width on, looking for zeros costs little beside the product.
 
 ctypedef struct Matrix:
     char* data
@@ -74,6 +76,29 @@ cdef void multiply(int code, Matrix* a, Matrix* b, char* out, int rank, const Py
         if not lib.gemm(code, a.rows, b.columns, a.columns, pointers[0], a.row_stride, a.column_stride,
                         pointers[1], b.row_stride, b.column_stride, pointers[2]):
             loops[code].function(pointers, counts, steps, loops[code].data)
+
+
+cdef bint scale_rows(const floating* x, Matrix* a, Matrix* b, floating* out) noexcept:
+    """If each row of `a` has at most one element that is not zero, write the product in which zero wins.
+
+    The gradients of a Jacobian's rows start so, as unit vectors. A dense `a` is found out at its second element.
+    """
+    cdef Loop zero_mul = lib.find_loop("zero_mul", FLOAT32 if floating is float else FLOAT64)
+    cdef Py_ssize_t[3] steps = [0, b.column_stride, sizeof(floating)]
+    cdef Py_ssize_t i, found
+    cdef char* pointers[3]
+    for _ in range(a.rows):
+        found = 0
+        for i in range(1, a.columns):
+            if x[i] != 0:
+                if x[found] != 0:
+                    return False
+                found = i
+        pointers[0], pointers[1], pointers[2] = <char*>(x + found), b.data + found * b.row_stride, <char*>out
+        zero_mul(pointers, &b.columns, steps, NULL)
+        x += a.columns
+        out += b.columns
+    return True
 
 
 cdef int resolve(int code) except -1:
@@ -165,6 +190,11 @@ cdef class MatMul(Kernel):
         if batch_rank and b.batch_rank == 0 and not self.transpose_a:
             # A stack of matrices times one matrix is a single, taller product.
             a.rows, batch_rank = out.count // b.columns, 0
+        if self.zero_wins and not batch_rank and not self.transpose_a and min(a.columns, b.columns) >= WIDE and (
+            code == FLOAT32 and scale_rows(<float*>a.data, &a, &b, <float*>out.data)
+            or code == FLOAT64 and scale_rows(<double*>a.data, &a, &b, <double*>out.data)
+        ):
+            return out
         if loops[code].function == NULL:
             resolve(code)
         if <double>out.count * a.columns < NOGIL_WORK:

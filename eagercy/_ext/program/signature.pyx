@@ -216,10 +216,11 @@ def describe_call(tuple args not None, dict kwargs not None, bint specs=False):
 
 
 def signature_key(*args, **kwargs):
-    """Return a hashable key that is equal for two calls exactly when one trace serves both.
+    """Return a hashable key that is equal for two calls whose arguments one trace can serve.
 
     Tensors and arrays count by dtype and shape, variables by identity, containers by structure, values by type and
-    value, and other objects by weak reference. The order of the keywords does not count.
+    value, and other objects by weak reference. The order of the keywords does not count, though a function that takes
+    `**kwargs` can see it, and so is traced for each order.
     """
     return key_of(args, {name: kwargs[name] for name in sorted(kwargs)}, [], [], False)
 

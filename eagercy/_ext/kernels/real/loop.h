@@ -19,6 +19,9 @@ EC_NOINLINE void run_strided(ec_loop loop, int inputs, char **args, ptrdiff_t co
     }
 }
 
+/* How far ahead to fetch. A short run is likely to be in the cache, and what follows it is of no use. */
+EC_INLINE ptrdiff_t lead_for(ptrdiff_t n) { return n * SIZE >= 16384 ? 2048 : 0; }
+
 EC_INLINE void run_unary(unary f, ec_loop self, char **args, ptrdiff_t n, const ptrdiff_t *steps) {
     const real *x = (const real *)args[0];
     real *out = (real *)args[1];
@@ -27,14 +30,16 @@ EC_INLINE void run_unary(unary f, ec_loop self, char **args, ptrdiff_t n, const 
         run_strided(self, 1, args, n, steps);
         return;
     }
+    const ptrdiff_t lead = lead_for(n);
 #ifdef INTERLEAVED
     for (; n > INTERLEAVED * LANES; n -= INTERLEAVED * LANES, x += INTERLEAVED * LANES, out += INTERLEAVED * LANES) {
         vec y[INTERLEAVED];
+        UNROLLED for (int i = 0; i < INTERLEAVED; i++) prefetch(x + i * LANES, lead), prefetch(out + i * LANES, lead);
         UNROLLED for (int i = 0; i < INTERLEAVED; i++) y[i] = f(load(x + i * LANES));
         UNROLLED for (int i = 0; i < INTERLEAVED; i++) store(out + i * LANES, y[i]);
     }
 #endif
-    for (; n > LANES; n -= LANES, x += LANES, out += LANES) store(out, f(load(x)));
+    for (; n > LANES; n -= LANES, x += LANES, out += LANES) prefetch(out, lead), store(out, f(load(x)));
     store_part(out, n, f(load_part(x, n, K(1))));
 }
 
@@ -48,9 +53,10 @@ EC_INLINE void run_binary(binary f, ec_loop self, char **args, ptrdiff_t n, cons
         return;
     }
     if (n > LANES) {
+        const ptrdiff_t lead = lead_for(n);
         vec a0 = splat(*a), b0 = splat(*b);
         for (; n > LANES; n -= LANES, out += LANES, a += a_step * LANES / SIZE, b += b_step * LANES / SIZE)
-            store(out, f(a_step ? load(a) : a0, b_step ? load(b) : b0));
+            prefetch(out, lead), store(out, f(a_step ? load(a) : a0, b_step ? load(b) : b0));
     }
     store_part(out, n, f(a_step ? load_part(a, n, K(1)) : splat(*a), b_step ? load_part(b, n, K(1)) : splat(*b)));
 }

@@ -1,7 +1,7 @@
 /* Softmax and its relatives. A row is read from memory once; the later passes find it in cache. */
 #include "elementary.h"
 
-enum { RUN = 16 * LANES };
+enum { RUN = 16 * LANES, LEAD = 4096 };
 
 /* Run a statement on each vector of a row: `i` is its offset and `lanes` its length. */
 #define EACH_VECTOR(begin, end, statement)                                            \
@@ -42,7 +42,8 @@ EC_INLINE vec row_peak(const real *x, ptrdiff_t n) {
 /* exp(x - peak) for one vector, also written to `kept` unless that is NULL. Spare lanes give 0. */
 EC_INLINE vec weight(const real *x, real *kept, ptrdiff_t i, ptrdiff_t lanes, vec peak) {
     vec e = exp_of_nonpositive(GET(x, peak) - peak);
-    if (kept) PUT(kept, e);
+    prefetch(x + i, LEAD); /* The next rows arrive while this one is computed. */
+    if (kept) prefetch(kept + i, LEAD), PUT(kept, e);
     if (lanes == LANES) return e;
     static const real ones[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
     return e * load_part(ones, lanes, K(0));

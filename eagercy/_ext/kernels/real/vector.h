@@ -153,6 +153,12 @@ EC_INLINE vec maximum(vec a, vec b) { return pick(is_nan(a), a, larger(a, b)); }
 EC_INLINE vec minimum(vec a, vec b) { return pick(is_nan(a), a, smaller(a, b)); }
 EC_INLINE vec zero_mul(vec a, vec b) { return pick(differ(a, K(0)) & differ(b, K(0)), a * b, K(0)); }
 
+/* Ask for the memory `ahead` bytes on, which may be past the end. The CPU itself does not fetch far enough ahead of a
+ * stream of stores. Narrow vectors would ask for each cache line several times. */
+EC_INLINE void prefetch(const real *p, ptrdiff_t ahead) {
+    if (EC_VECTOR_BYTES > 16) PREFETCH((const void *)((uintptr_t)p + ahead));
+}
+
 typedef vec (*unary)(vec);
 typedef vec (*binary)(vec, vec);
 

@@ -25,12 +25,6 @@
 #define UNROLL
 #endif
 
-#ifdef __GNUC__
-#define PREFETCH __builtin_prefetch
-#else
-#define PREFETCH(address) (void)(address)
-#endif
-
 enum {
     GEMM_DEPTH = 512,       /* items summed in registers before C is touched */
     GEMM_STRIP = 24,        /* rows of A taken at once: whole tiles of either height */

@@ -26,9 +26,11 @@
 #ifdef __GNUC__
 #define EC_INLINE static inline __attribute__((always_inline, unused))
 #define EC_NOINLINE static __attribute__((noinline, unused))
+#define PREFETCH __builtin_prefetch
 #else
 #define EC_INLINE static __forceinline
 #define EC_NOINLINE static __declspec(noinline)
+#define PREFETCH(address) (void)(address)
 #endif
 
 EC_INLINE ptrdiff_t ec_min(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }

@@ -27,13 +27,16 @@ EC_INLINE int advance(const plan *p, int ndim, const ptrdiff_t *shape, ptrdiff_t
 
 static void run_rows(const plan *p, const ptrdiff_t *shape, char **at) {
     ptrdiff_t index[EC_MAX_RANK];
-    int last = p->ndim - 1;
-    for (int d = 0; d < last; d++) index[d] = 0;
+    int last = p->ndim - 1, axis = last ? last - 1 : 0;
+    ptrdiff_t rows = last ? shape[axis] : 1;
+    for (int d = 0; d < axis; d++) index[d] = 0;
     do {
-        char *args[EC_MAX_OPERANDS]; /* Another library's loop may move the pointers that it is given, as SciPy's do. */
-        for (int k = 0; k < p->operands; k++) args[k] = at[k];
-        p->loop(args, &shape[last], p->strides[last], p->data);
-    } while (advance(p, last, shape, index, at));
+        for (ptrdiff_t row = 0; row < rows; row++) {
+            char *args[EC_MAX_OPERANDS]; /* Another library's loop may move these pointers, as SciPy's do. */
+            for (int k = 0; k < p->operands; k++) args[k] = at[k] + row * p->strides[axis][k];
+            p->loop(args, &shape[last], p->strides[last], p->data);
+        }
+    } while (advance(p, axis, shape, index, at));
 }
 
 /* Short rows: run the loop on tiles of many rows. An input that is not evenly spaced over a tile is first copied to
