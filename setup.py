@@ -27,7 +27,12 @@ DIRECTIVES = {
     "initializedcheck": False,
     "wraparound": False,
 }
-FLAGS = ["-O2", "-g0", "-fno-strict-aliasing", "-fvisibility=hidden"]
+FLAGS = ["-O2", "-g0", "-fno-strict-aliasing", "-fvisibility=hidden", "-fno-plt"]
+MACROS = [
+    ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+    ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+    ("CYTHON_COMPRESS_STRINGS", "0"),  # It would slow the import, and a wheel is compressed anyway.
+]
 
 # kernels/simd is compiled once for each level, and kernels/real once for each level and precision. Contraction is off
 # so that a product is fused only where the source says so.
@@ -96,7 +101,7 @@ def extension(source: Path) -> Extension:
         [str(source)],
         depends=sorted(map(str, KERNELS.rglob("*.[ch]"))) if links_kernels else [],
         include_dirs=[numpy.get_include(), str(EXT)],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
+        define_macros=MACROS,
         extra_link_args=LINK_FLAGS,
     )
 

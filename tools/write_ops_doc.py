@@ -13,7 +13,8 @@ INTRODUCTION = """\
 # Ops
 
 These are the built-in ops, as `list_ops()` and `op_def(name)` give them. Each runs by name, and the public functions
-are made of them. `tools/write_ops_doc.py` writes this page.
+are made of them. Those whose names start with an underscore are internal, may change, and are left out.
+`tools/write_ops_doc.py` writes this page.
 
 ```python
 import eagercy as ec
@@ -65,7 +66,7 @@ def main() -> None:
     parser.add_argument("--check", action="store_true")
     parser.add_argument("page", nargs="?", type=Path, default=PAGE)
     arguments = parser.parse_args()
-    text = INTRODUCTION + "".join(row(ec.op_def(name)) for name in sorted(ec.list_ops()))
+    text = INTRODUCTION + "".join(row(ec.op_def(name)) for name in ec.list_ops() if not name.startswith("_"))
     if not arguments.check:
         arguments.page.write_text(text, encoding="utf-8", newline="\n")
     elif arguments.page.read_text(encoding="utf-8") != text:

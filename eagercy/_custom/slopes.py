@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eagercy._ext.value.dtype import as_dtype
+from eagercy._ext.value.precision import epsilon_of
+
 Array = np.ndarray[Any, Any]
 
-_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "complex64": 2.0**-23}
 # Of the two distances. It is far from any simple fraction, so that both cannot be near multiples of one period.
 _RATIO = (1 + 5**0.5) / 2
 _MOST_GROWTHS = 48
@@ -27,7 +29,7 @@ def is_inexact_array(array: Array) -> bool:
 
 def epsilon(arrays: Sequence[Array]) -> float:
     """Return the precision of the coarsest floating-point dtype among the arrays."""
-    return max((_EPSILONS.get(x.dtype.name, 0.0) for x in arrays), default=0.0) or 2.0**-52
+    return max((epsilon_of(as_dtype(x.dtype)) for x in arrays if is_inexact_array(x)), default=2.0**-52)
 
 
 def widened(array: Array) -> Array:

@@ -103,10 +103,10 @@ class _Simplifier:
         if _copies(graph, node):
             self.renamed[node.outputs[0]] = node.inputs[0]
             return
-        if _is_builtin(node, "WidenScalar") and node.inputs[0] in self.doubles:
+        if _is_builtin(node, "_WidenScalar") and node.inputs[0] in self.doubles:
             self.renamed[node.outputs[0]] = self.doubles[node.inputs[0]]
             return
-        if _is_builtin(node, "NarrowScalar") and graph.specs[node.inputs[0]].shape.rank == 0:
+        if _is_builtin(node, "_NarrowScalar") and graph.specs[node.inputs[0]].shape.rank == 0:
             self.doubles[node.outputs[0]] = node.inputs[0]
         if _is_builtin(node, "Shape") and node.inputs[0] in self.shapes:
             # With no other use, such a tensor is added in place and never made.

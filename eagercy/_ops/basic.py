@@ -118,7 +118,7 @@ CAST = linear_op(
 
 # The casts between weak scalars and float64. Unlike Cast, they keep a double's digits in gradients too.
 WIDEN: OpDef = define_op(
-    "WidenScalar",
+    "_WidenScalar",
     inputs=["x: float32"],
     outputs=["y: float64"],
     kernel=weak.Widen(),
@@ -128,7 +128,7 @@ WIDEN: OpDef = define_op(
     linear=True,
 )
 NARROW: OpDef = define_op(
-    "NarrowScalar",
+    "_NarrowScalar",
     inputs=["x: float64"],
     outputs=["y: float32"],
     kernel=weak.Narrow(),

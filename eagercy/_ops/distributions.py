@@ -70,7 +70,7 @@ GAMMA_SLOPE = define_op(
 )
 # The draw itself stays a constant, as all draws are, and this pure op ties it to alpha.
 REPARAMETERIZE = define_op(
-    "RandomGammaReparameterize",
+    "_RandomGammaReparameterize",
     inputs=["alpha: T", "sample: T"],
     attrs=["T: {floating}"],
     kernel=gamma_draws.Reparameterize(),

@@ -25,7 +25,7 @@ from eagercy._ops.basic import constant
 from eagercy.errors import InvalidArgumentError
 
 GET_STATE = define_op(
-    "RandomGetState",
+    "_RandomGetState",
     inputs=[],
     outputs=["state: int64"],
     attrs=["stream: any"],
@@ -36,7 +36,7 @@ GET_STATE = define_op(
     effect="draw",
 )
 SET_STATE = define_op(
-    "RandomSetState",
+    "_RandomSetState",
     inputs=["state: int64"],
     outputs=[],
     attrs=["stream: any"],

@@ -89,7 +89,7 @@ MULTINOMIAL = random_op(
     batching.merged_rows(2, shared=["num_samples"]),
 )
 SEED = define_op(
-    "RandomSeed",
+    "_RandomSeed",
     inputs=["seed: T?"],
     outputs=[],
     attrs=["stream: any = None", "seeds: any = None", "T: {integer} = int64"],

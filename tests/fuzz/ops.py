@@ -15,7 +15,7 @@ from tests.ops import checks
 _NO_DERIVATIVE = re.compile("singular|not invertible|converge|positive definite")
 _REFUSALS = (MemoryError, NotImplementedError, ec.errors.UnimplementedError)
 # SciPy's own loops for the first two run for minutes on huge arguments. The last one exists to raise LookupError.
-_LEFT_OUT = {"Hyp1F1", "HypU", "MissingSlope"}
+_LEFT_OUT = {"Hyp1F1", "HypU", "_MissingSlope"}
 
 
 @functools.cache

@@ -68,7 +68,7 @@ def current():
                     facts[f"{path}.{member}"] = list(known) if inspect.isroutine(method) and not is_numpys else []
     for name in ec.list_ops():
         definition = ec.op_def(name)
-        if definition._builtin:
+        if definition._builtin and not name.startswith("_"):
             inputs = [f"{i}:{arg.name}" for i, arg in enumerate(definition.inputs)]
             attrs = [f"{a.name}={a.default!r}".replace(" ", "") if a.has_default else a.name for a in definition.attrs]
             facts[f"raw_ops.{name}"] = inputs + attrs + ["[reserved]"] * is_reserved(name)

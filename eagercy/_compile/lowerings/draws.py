@@ -132,7 +132,7 @@ def _poisson(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstract
     return [emitter.cast(counts, dtype)]
 
 
-@lowers("RandomGammaReparameterize", halves=True)
+@lowers("_RandomGammaReparameterize", halves=True)
 def _reparameterize(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     alpha, draws = inputs
     check(draws.shape[len(draws.shape) - len(alpha.shape) :] == alpha.shape)

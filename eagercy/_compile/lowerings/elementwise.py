@@ -195,12 +195,12 @@ def _division(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstrac
     return [by_formula(emitter, _DIVISIONS[op._definition.name], inputs, dtype, shape, vectors=False)]
 
 
-@lowers("Cast", "WidenScalar", halves=True)
+@lowers("Cast", "_WidenScalar", halves=True)
 def _cast(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     return [emitter.cast(inputs[0], specs[0].dtype)]
 
 
-@lowers("NarrowScalar")
+@lowers("_NarrowScalar")
 def _narrow(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     out = emitter.cast(inputs[0], FLOAT32)
     return [out if out.shape else Array(FLOAT32, (), out.items, digits=inputs[0].item, is_weak=True)]
@@ -218,7 +218,7 @@ def _assertion(emitter: Emitter, op: Op, inputs: list[Array], specs: list[Abstra
     return []
 
 
-@lowers("MissingSlope")
+@lowers("_MissingSlope")
 def _missing_slope(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTensor]) -> list[Array]:
     emitter.builder.require(holds_for_all(emitter, lambda x: x.equals(0), inputs[0]))
     return inputs

@@ -27,7 +27,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Tensor])
 SCIPY_OPS: dict[str, dict[int, OpDef]] = {}
 
 MISSING_SLOPE: OpDef = define_op(
-    "MissingSlope",
+    "_MissingSlope",
     inputs=["x: T"],
     outputs=["out: T"],
     attrs=["message: string", "T: {inexact}"],

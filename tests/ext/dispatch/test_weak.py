@@ -123,11 +123,11 @@ def test_it_serves_wherever_a_float64_is_wanted():
 def test_a_plan_keeps_a_chain_of_weak_scalars_in_float64():
     concrete = ec.function(lambda x: ec.sin(x * 0.3) + x).get_concrete_function(ec.identity(2.0))
     assert [node.name for node in simplify(concrete._graph).nodes] == [
-        "WidenScalar",
+        "_WidenScalar",
         "Mul",
         "Sin",
         "Add",
-        "NarrowScalar",
+        "_NarrowScalar",
     ]
 
 

@@ -33,8 +33,8 @@ ROWS = [
         errors=((lambda: ec.cast(b"1", ec.int32), Invalid, "string to int32.*Op:Cast"),),
     ),
     Row(
-        "WidenScalar NarrowScalar",
-        lambda x: ec.raw_ops.WidenScalar(ec.raw_ops.NarrowScalar(x)),
+        "_WidenScalar _NarrowScalar",
+        lambda x: ec.raw_ops._WidenScalar(ec.raw_ops._NarrowScalar(x)),
         lambda x: x,
         (Draw(()),),
         ("float64",),

@@ -67,7 +67,7 @@ def drawn_again(x):
 
 ROWS = [
     Row(
-        "RandomSeed RandomGetState RandomSetState",
+        "_RandomSeed _RandomGetState _RandomSetState",
         drawn_again,
         lambda x: numpy_generator(6).permutation(x),
         (Draw((5, 2)),),
@@ -112,7 +112,7 @@ ROWS = [
         INTEGER,
     ),
     Row(
-        "RandomGamma RandomGammaReparameterize",
+        "RandomGamma _RandomGammaReparameterize",
         lambda alpha, beta: ec.random.gamma([4], alpha, beta, alpha.dtype, ours()._stream),
         lambda alpha, beta: theirs().standard_gamma(alpha, (4, 2, 3)).astype(alpha.dtype) / beta,
         (Draw((3,), 1, 3), Draw((2, 1), 1, 2)),

@@ -136,11 +136,11 @@ BESSEL = [
         for i, name in enumerate(["Ai", "AiSlope", "Bi", "BiSlope"])
     ),
     row(
-        "MissingSlope",
+        "_MissingSlope",
         np.zeros_like,
         ANY,
         dtypes=INEXACT,
-        function=lambda x: ec.raw_ops.MissingSlope(ec.zeros_like(x), message="unknown"),
+        function=lambda x: ec.raw_ops._MissingSlope(ec.zeros_like(x), message="unknown"),
         order=0,
     ),
 ]
