@@ -18,8 +18,8 @@ from eagercy._control.python_op import PythonGradient, PythonOp, python_op
 from eagercy._control.tracing import FunctionTracer, trace_body
 from eagercy._control.transposing import without_stops
 from eagercy._define.attributes import with_attrs
-from eagercy._ext.autodiff.forward import probed_inputs
 from eagercy._ext.autodiff.graph_derivative import record_graph_op
+from eagercy._ext.autodiff.transposition import probed_inputs
 from eagercy._ext.autodiff.user_rule import block
 from eagercy._ext.dispatch.apply import compute, dispatch
 from eagercy._ext.dispatch.capture import note_use

@@ -17,8 +17,8 @@ from eagercy._control.bundles import Bundle, Bundler
 from eagercy._control.compound import Pruned, pick, where
 from eagercy._control.graph_op import Derivatives, GraphOp, Saved, plus
 from eagercy._define.attributes import with_attrs
-from eagercy._ext.autodiff.forward import run_probed, transpose
 from eagercy._ext.autodiff.tape import GradientTape
+from eagercy._ext.autodiff.transposition import run_probed, transpose
 from eagercy._ext.dispatch.apply import dispatch
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor

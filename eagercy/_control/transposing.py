@@ -15,7 +15,7 @@ from eagercy._control.linearization import tracked_outputs_of
 from eagercy._control.loop import Loop
 from eagercy._control.python_op import TapedOp
 from eagercy._define.attributes import with_attrs
-from eagercy._ext.autodiff.forward import SHARED_STOP
+from eagercy._ext.autodiff.transposition import SHARED_STOP
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._graph.graph import Graph, compound, graphs_of
 from eagercy._ops.basic import IDENTITY, STOP_GRADIENT

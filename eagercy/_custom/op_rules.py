@@ -11,7 +11,7 @@ from eagercy._base.lists import private_copy
 from eagercy._custom.attributes import may_change
 from eagercy._custom.signatures import Signature
 from eagercy._define.rules import Derivatives, FullShape, Rule
-from eagercy._ext.autodiff.forward import transpose
+from eagercy._ext.autodiff.transposition import transpose
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.foreign.custom_op import BoundRule
 from eagercy._ext.value.spec import TensorSpec

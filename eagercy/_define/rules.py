@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eagercy._define.attributes import with_attrs
-from eagercy._ext.autodiff.forward import transpose
 from eagercy._ext.autodiff.in_place import AddTerm
 from eagercy._ext.autodiff.list_derivatives import ListDerivative
+from eagercy._ext.autodiff.transposition import transpose
 from eagercy._ext.autodiff.user_rule import Deferred
 from eagercy._ext.dispatch.opdef import Op, OpDef, op_def
 from eagercy._ext.dispatch.recorder import UserRule, should_record

@@ -1,14 +1,11 @@
 from collections.abc import Callable
-from typing import Any, Self, final
+from typing import Any, Self
 
 from typing_extensions import disjoint_base
 
 from eagercy._ext.autodiff.node import NodeOwner
-from eagercy._ext.autodiff.tape import GradientTape, UnconnectedGradients
-from eagercy._ext.autodiff.user_rule import CustomDerivative
+from eagercy._ext.autodiff.tape import UnconnectedGradients
 from eagercy._ext.value.tensor import Tensor
-
-SHARED_STOP: str
 
 @disjoint_base
 class ForwardAccumulator(NodeOwner):
@@ -19,18 +16,3 @@ class ForwardAccumulator(NodeOwner):
     def _block(self, tensors: list[Tensor], message: str) -> None: ...
     def _tracks(self, inputs: list[Tensor]) -> bool: ...
     def _run_with_tangents(self, function: Callable[[list[Any]], Any], inputs: list[Tensor]) -> list[Tensor]: ...
-
-@final
-class ProbeTape(GradientTape): ...
-
-def probed_inputs(inputs: list[Tensor]) -> tuple[list[bool], bool] | None: ...
-def run_probed(
-    function: Callable[[Any], list[Tensor]], argument: Any, tape: GradientTape, probes: list[Tensor], shared: bool
-) -> list[Tensor]: ...
-def transpose(
-    backward: Callable[[list[Any]], Any],
-    tangents: list[Any],
-    outputs: list[Tensor],
-    rule: CustomDerivative | None = None,
-    inputs: list[Tensor] | None = None,
-) -> list[Any]: ...

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from eagercy._base.typing import Operand
 from eagercy._define import batching
 from eagercy._define.define import define_op
-from eagercy._ext.autodiff.forward import transpose
+from eagercy._ext.autodiff.transposition import transpose
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.ops import linalg as kernels
 from eagercy._ext.value.tensor import Tensor

@@ -8,7 +8,7 @@ from typing import Any
 from eagercy._base.typing import Operand
 from eagercy._define import batching
 from eagercy._define.define import define_op
-from eagercy._ext.autodiff.forward import transpose
+from eagercy._ext.autodiff.transposition import transpose
 from eagercy._ext.ops import eigen as kernels
 from eagercy._ext.value.precision import epsilon_of
 from eagercy._ext.value.tensor import Tensor
