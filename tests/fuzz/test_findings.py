@@ -168,3 +168,24 @@ def test_compiling_refuses_very_many_coordinates_at_once():
     variable, indices = ec.Variable([1.0, 2.0]), ec.zeros([0, 2**40], "int64")
     with pytest.raises(Invalid):
         ec.function(lambda: variable.scatter_nd_add(indices, ec.zeros([0])), jit_compile=True)()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a, k: a.diagonal(k),
+        lambda a, k: a.trace(k),
+        lambda a, k: np.diagonal(a, offset=k),
+        lambda a, k: ec.numpy.diag(a, k),
+        lambda a, k: ec.numpy.trace(a, np.int32(k)),
+        lambda a, k: ec.numpy.linalg.diagonal(a, offset=k),
+        lambda a, k: ec.numpy.linalg.trace(a, offset=k),
+    ],
+)
+@pytest.mark.parametrize("kind", ["int64", "float64"])
+def test_the_diagonal_on_which_numpy_crashes_is_empty(call, kind):
+    assert call(ec.numpy.ones((3, 3), kind), -(2**31)).sum() == 0
+
+
+def test_a_compiled_scan_of_a_huge_empty_tensor():
+    assert ec.function(lambda x: ec.cumsum(x, -1), jit_compile=True)(ec.zeros([2**40, 0, 3])).shape == (2**40, 0, 3)
