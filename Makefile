@@ -69,7 +69,7 @@ bench: build $(VENV)/.has-bench ## Install the peers (several GB) and time eager
 
 wheel: $(VENV)/.has-wheel ## Build the sdist and from it a wheel in dist/; on Linux, a manylinux wheel in wheelhouse/
 	rm -rf dist wheelhouse
-	$(BIN)/python -m build
+	$(BIN)/python -m build $(ARGS)
 ifeq ($(shell uname),Linux)
 	$(BIN)/auditwheel repair --strip --wheel-dir wheelhouse dist/*.whl
 endif

@@ -1,4 +1,4 @@
-"""Check the contents of the sdist and the wheel in a directory against the files that git tracks."""
+"""Check the contents of an sdist and a wheel against the files that git tracks."""
 
 import subprocess
 import sys
@@ -30,5 +30,5 @@ def problems(sdist: Path, wheel: Path) -> list[str]:
 
 
 if __name__ == "__main__":
-    [sdist], [wheel] = (Path(sys.argv[1]).glob(pattern) for pattern in ("*.tar.gz", "*.whl"))
+    sdist, wheel = map(Path, sys.argv[1:])
     sys.exit("\n".join(problems(sdist, wheel)) or None)

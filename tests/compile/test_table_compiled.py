@@ -13,17 +13,19 @@ from tests.ops.test_table_traced import DIFFERENTIABLE, ROWS, each
 
 # All that may go through the interpreter, on real numbers.
 NOT_LOWERED = re.compile(
-    r".*(Conv|Pool|Dilation|Collective|PyFunc|Sort).*|TopKV2|Qr|Svd|Lu|MatrixSquareRoot|Sylvester|Random(Seed|.etState)"
+    r".*(Conv|Pool|Dilation|Collective|PyFunc|Sort).*|TopKV2|Qr|Svd|Lu|MatrixSquareRoot|Sylvester|_Random(Seed|.etState)"
 )
 EXCUSES = re.compile(r"it works on (complex|string).*|an operand is empty")
 
 
-@pytest.fixture(params=["host", "baseline"])
-def compiled(request, row):
-    """Half of the rows are kept in memory at each level."""
-    if request.param == "baseline":
+def coin(row, question):
+    return zlib.crc32(f"{row.name} {question}".encode()) >> 16 & 1
+
+
+def compiler(request, at_baseline, in_memory):
+    """Return what compiles a function at one of the two levels, with its tensors in registers or in memory."""
+    if at_baseline:
         request.getfixturevalue("baseline")
-    in_memory = zlib.crc32(f"{row.name}{request.node.originalname}".encode()) % 2 == (request.param == "host")
     if in_memory:
         request.getfixturevalue("in_memory")
 
@@ -37,8 +39,10 @@ def compiled(request, row):
     return lambda function: lambda *xs: compile_and_run(function, *xs)
 
 
+@pytest.mark.parametrize("in_memory", [False, True])
 @each(ROWS)
-def test_values(row, compiled):
+def test_values(row, in_memory, request):
+    compiled = compiler(request, coin(row, "level") == in_memory, in_memory)
     for dtype in [
         dtype for dtype in ("float32", "bfloat16", "int32", "uint8", "bool") if dtype in row.dtypes
     ] or row.dtypes[:1]:
@@ -46,7 +50,9 @@ def test_values(row, compiled):
 
 
 @each(DIFFERENTIABLE)
-def test_gradients(row, compiled):
+def test_gradients(row, request):
+    # The ops of the derivatives have rows too, whose values are tested in both ways.
+    compiled = compiler(request, coin(row, "gradient's level"), coin(row, "gradient's memory"))
     rng = np.random.default_rng(0)
     function, xs = checks.restricted(row, checks.gradient_dtypes(row)[0], checks.drawn(row))
     forward = checks.forward_derivative(function, checks.random_like(xs, rng))
