@@ -11,12 +11,13 @@ from eagercy._define.rules import rule_of
 from eagercy._ext.autodiff.node import Blocked
 from eagercy._ext.autodiff.user_rule import attach_rule, block, checked_gradients
 from eagercy._ext.batch.level import Batch, BatchedValueError, BatchHandler, broadcasting, layers_of, own_value, wrap
-from eagercy._ext.dispatch.apply import compute, dispatch
+from eagercy._ext.dispatch.apply import compute, dispatch, record_op
 from eagercy._ext.dispatch.capture import note_use, run_finding_sources
 from eagercy._ext.dispatch.handler import active_handlers
 from eagercy._ext.dispatch.opdef import Op
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.dispatch.recorder import UserRule
+from eagercy._ext.dispatch.thread import Suspension, accumulators
 from eagercy._ext.dispatch.variable import read_uncast
 from eagercy._ext.value.nest import flatten
 from eagercy._ext.value.tensor import Tensor, VariableBase, is_inexact, proxy_of
@@ -160,10 +161,12 @@ class BatchLevel(BatchHandler):
             return NotImplemented
         if definition._kind == "graph":
             result = compound(op).under_vmap(self, op, inputs)
-        elif definition._kind == "macro" or not self.must_repeat(inputs):
+        elif definition._kind == "macro":
             result = NotImplemented
-        else:
+        elif self.must_repeat(inputs):
             result = self._run_python(op, inputs)
+        else:
+            result = self._run_python_once(op, inputs)
         if result is NotImplemented and self is open_levels()[-1] and not self.is_staged:
             return compute(op, inputs)  # A device's handler would run the kernel with the levels set aside.
         return result
@@ -171,6 +174,22 @@ class BatchLevel(BatchHandler):
     def must_repeat(self, inputs: Sequence[Tensor]) -> bool:
         """Return whether a user's code on these inputs has to run for each example."""
         return self.running is not None and (self.repeats or any(map(self.is_batched, inputs)))
+
+    def _run_python_once(self, op: Op, inputs: list[Tensor]) -> Any:
+        """The tracer would push tangents forward with this level set aside, though they may be batched."""
+        if not (self.is_staged and accumulators()) or (tracer := current_tracer()) is None:
+            return NotImplemented
+        if any(level.must_repeat(inputs) for level in open_levels()):
+            return NotImplemented
+        op, inputs = tracer.with_hidden_inputs(op, inputs)
+        if compound(op) is not None:
+            return dispatch(op, inputs)
+        if op._definition._rule is None:
+            return NotImplemented
+        with Suspension(recording=True):
+            outputs = flatten(dispatch(op, inputs))
+        record_op(op, inputs, outputs)
+        return outputs
 
     def _run_python(self, op: Op, inputs: list[Tensor]) -> list[Tensor]:
         definition, tracer = op._definition, current_tracer()

@@ -157,3 +157,19 @@ def test_a_rule_that_catches_errors_gets_the_loop(raises):
 
 def test_a_rule_gets_new_numpy_draws_for_each_row():
     assert len(np.unique(jacobian_through(lambda g: g * 0 + RNG.normal(size=20)))) == 400
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("kind", ["py_func", "custom_op", "custom_op with a rule"])
+def test_a_traced_jacfwd_crosses_python_ops_on_tensors(kind, jit_compile):
+    op = ec.custom_op(lambda x: ec.sin(x), infer=lambda x: x)
+    if kind == "custom_op with a rule":
+        op.defgrad(lambda g, out, x: g * ec.cos(x))
+
+    def f(x):
+        return ec.py_func(ec.sin, [x], ec.TensorSpec([2], x.dtype)) if kind == "py_func" else op(x)
+
+    x = np.array([1.0, 2.0])
+    assert np.allclose(ec.function(ec.jacfwd(f), jit_compile=jit_compile)(x), np.diag(np.cos(x)))
+    second = ec.function(ec.jacfwd(ec.jacfwd(lambda x: ec.reduce_sum(f(x)))), jit_compile=jit_compile)
+    assert np.allclose(second(x), np.diag(-np.sin(x)))
