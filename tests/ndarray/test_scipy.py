@@ -393,3 +393,18 @@ def test_slopes_of_other_densities_at_an_edge():
     check_from_one_side(lambda p: scipy.stats.dirichlet.pdf([p, 1 - p], [2, 3]), 0)
     huge = ec.differentiable(lambda p: scipy.stats.binom.pmf(1000, 2000, p))
     assert_allclose(ec.value_and_grad(huge)(np.float64(0)), 0)
+
+
+FOR_EACH_COLUMN = {
+    "solve_banded": lambda w, x: scipy.linalg.solve_banded((1, 1), np.stack([w, w + 5, w]), x, check_finite=False),
+    "lfilter": lambda w, x: scipy.signal.lfilter([1.0, 0.3], w, x, axis=0),
+}
+
+
+@pytest.mark.parametrize("transform", [ec.grad, ec.jacfwd, ec.hessian])
+@pytest.mark.parametrize("name", FOR_EACH_COLUMN)
+def test_a_masked_column_of_nan_does_not_spoil_the_slopes(name, transform):
+    def slopes(x):
+        return transform(ec.differentiable(lambda w: np.sum(FOR_EACH_COLUMN[name](w, x)[:, 0] ** 2)))(P[:3])
+
+    assert_allclose(slopes(np.c_[V[:3], np.full(3, np.nan)]), slopes(V[:3, None]), equal_nan=False)

@@ -12,7 +12,7 @@ from eagercy._ext.value.tensor import Tensor
 from eagercy._ndarray.creation import asarray
 from eagercy._ndarray.scipy.define import by_ops, inexact, replaces, require
 from eagercy._ndarray.scipy.solvers import like_last, shifted
-from eagercy._ops.arithmetic import conj
+from eagercy._ops.arithmetic import ZERO_MUL, conj
 from eagercy._ops.basic import stack
 from eagercy._ops.convolution import conv1d, conv2d, conv3d
 from eagercy._ops.reductions import reduce_sum
@@ -125,7 +125,7 @@ def _feedback(a: Any, x: Any) -> Any:
 @_feedback.defgrad
 def _feedback_grad(g: Tensor, y: Tensor, a: Tensor, x: Tensor) -> Any:
     pulled = _feedback(conj(a), g[::-1])[::-1]
-    return stack([-reduce_sum(shifted(pulled, lag) * conj(y)) for lag in range(len(a))]), pulled
+    return stack([-reduce_sum(ZERO_MUL(shifted(pulled, lag), conj(y))) for lag in range(len(a))]), pulled
 
 
 @replaces(signal.lfilter)

@@ -9,7 +9,7 @@ import scipy.linalg
 from eagercy._custom.ops import custom_op
 from eagercy._ext.value.spec import TensorSpec
 from eagercy._ext.value.tensor import Tensor
-from eagercy._ops.arithmetic import conj
+from eagercy._ops.arithmetic import ZERO_MUL, conj
 from eagercy._ops.basic import stack
 from eagercy._ops.linalg.matrices import adjoint
 from eagercy._ops.reductions import reduce_sum
@@ -38,7 +38,7 @@ def _solve_banded_grad(g: Tensor, x: Tensor, bands: Tensor, rhs: Tensor, *, lowe
     offsets = range(-upper, lower + 1)
     transposed = stack([shifted(bands[upper + offset], -offset) for offset in reversed(offsets)])
     pulled = solve_banded(conj(transposed), g, lower=upper, upper=lower)
-    return stack([-reduce_sum(shifted(pulled, offset) * conj(x), 1) for offset in offsets]), pulled
+    return stack([-reduce_sum(ZERO_MUL(shifted(pulled, offset), conj(x)), 1) for offset in offsets]), pulled
 
 
 @custom_op(name="scipy.linalg.solve_sylvester", numpy=True, infer=like_last)
