@@ -122,7 +122,7 @@ class TapedOp(GraphOp):
         def backward(grads: Derivatives) -> Any:
             return tape.gradient(pick(outputs, targets), pick(inputs, moving), pick(grads, targets))
 
-        return outputs, transpose(backward, pick(tangents, moving), outputs)
+        return outputs, transpose(backward, pick(tangents, moving), outputs, "an op in a py_func")
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)

@@ -61,7 +61,7 @@ class CustomRule(Rule):
             return self.plain
         forward = functools.partial(self.forward, op) if self.jvp else None
         if self.grad is None:
-            return functools.partial(self._transposed, self._with_attrs(self.jvp, self.jvp_attrs, op)), forward
+            return functools.partial(self._transposed, op, self._with_attrs(self.jvp, self.jvp_attrs, op)), forward
         grad = self.grad.for_one_call() if hasattr(self.grad, "for_one_call") else self.grad
         return BoundRule(self._with_attrs(grad, self.grad_attrs, op), self.broadcasts), forward
 
@@ -84,9 +84,10 @@ class CustomRule(Rule):
         return self._tangents(functools.partial(self.jvp, **self.jvp_attrs(_attrs_of(op))), tangents, outputs, inputs)
 
     def _transposed(
-        self, jvp: _Function, grads: Derivatives, outputs: list[Tensor], inputs: list[Tensor]
+        self, op: Op, jvp: _Function, grads: Derivatives, outputs: list[Tensor], inputs: list[Tensor]
     ) -> Derivatives:
-        return transpose(lambda tangents: self._tangents(jvp, tangents, outputs, inputs), grads, inputs)
+        name = op._definition.name
+        return transpose(lambda tangents: self._tangents(jvp, tangents, outputs, inputs), grads, inputs, name)
 
     def _tangents(
         self, jvp: _Function, tangents: Derivatives, outputs: list[Tensor], inputs: list[Tensor]

@@ -42,6 +42,11 @@ def _unwrap(op: Op, values: list[Any]) -> Any:
     return values[0] if len(outputs) == 1 and not outputs[0].is_list else values
 
 
+def _checked_name(op: Op) -> str | None:
+    """Return the name by which `transpose` checks a user's rule. A built-in one is known to be linear."""
+    return None if op._definition._builtin else op._definition.name
+
+
 class Rule:
     """How derivatives cross an op.
 
@@ -65,7 +70,7 @@ class Rule:
         self, op: Op, tangents: Derivatives, outputs: list[Tensor], inputs: list[Tensor], full_shape: FullShape = None
     ) -> Derivatives:
         """Return the outputs' tangents."""
-        return transpose(lambda grads: self.reverse(op, grads, outputs, inputs), tangents, outputs)
+        return transpose(lambda grads: self.reverse(op, grads, outputs, inputs), tangents, outputs, _checked_name(op))
 
     def bind(self, op: Op) -> tuple[Callable[..., Any], Callable[..., Any] | None]:
         """Return both directions for a rule that is called each time. None derives forward mode from reverse."""
@@ -132,7 +137,9 @@ class General(Rule):
     ) -> Derivatives:
         if self.grad is None:
             # The forward rule is linear, so its transpose is the reverse rule.
-            return transpose(lambda tangents: self.forward(op, tangents, outputs, inputs), grads, inputs)
+            return transpose(
+                lambda tangents: self.forward(op, tangents, outputs, inputs), grads, inputs, _checked_name(op)
+            )
         groups = op._group(inputs)
         given = self.grad(_unwrap(op, grads), _unwrap(op, outputs), *groups, **op._attrs)
         given = list(given) if isinstance(given, list | tuple) else [given]

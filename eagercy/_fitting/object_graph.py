@@ -100,10 +100,14 @@ def _plain_children(value: Any) -> list[tuple[Any, Any]]:
     return children(value)
 
 
+def _state_in_class(value: Any) -> dict[str, Any]:
+    members = {name: member for cls in reversed(type(value).__mro__) for name, member in vars(cls).items()}
+    return {name: member for name, member in members.items() if is_stateful(member)}
+
+
 def _indirect_children(value: Any) -> dict[Any, Any]:
     if isinstance(value, Module):
-        members = {name: member for cls in reversed(type(value).__mro__) for name, member in vars(cls).items()}
-        found = {name: member for name, member in members.items() if is_stateful(member)} | attributes_of(value)
+        found = _state_in_class(value) | attributes_of(value)
         hidden = _OPTIMIZER_INTERNALS if isinstance(value, Optimizer) else ()
         return {name: member for name, member in found.items() if name not in hidden}
     if isinstance(value, Mapping) and not isinstance(value, dict):
@@ -127,7 +131,8 @@ def _indirect_children(value: Any) -> dict[Any, Any]:
         for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # The cell is empty.
                 found[name] = cell.cell_contents
-    return found
+        return found
+    return _state_in_class(value) | found
 
 
 class Node:

@@ -31,7 +31,7 @@ from eagercy._ext.value.tensor import Tensor, TensorLike
 from eagercy._ndarray.families import method_of
 from eagercy._ndarray.indexing import broadcast_value, check_writable, known_size, numbered, positions_in_root, scatter
 from eagercy._numpy.ufunc_table import CALLS
-from eagercy._numpy.ufuncs import run_plain_call, run_ufunc
+from eagercy._numpy.ufuncs import COMPARISONS, run_in_numpy, run_plain_call, run_ufunc
 from eagercy._ops.basic import RESHAPE, cast, shape_of
 from eagercy._ops.joining import concat
 from eagercy._ops.scatter import TENSOR_ADD
@@ -64,7 +64,6 @@ _OPERATORS: dict[Any, Callable[..., Any]] = {
     np.invert: operator.invert,
     np.square: np.square,
 }
-_COMPARISONS = {np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal}
 _DATA = (Array, TensorLike, np.ndarray, np.generic, list, tuple, range, *NUMBERS)
 _PARAMETERS = {
     "reduce": ("array", "axis", "dtype", "out", "keepdims", "initial", "where"),
@@ -133,7 +132,7 @@ def _loop_operands(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, An
         for each, value in zip(inputs, values, strict=True)
     ]
     if (
-        ufunc in _COMPARISONS
+        ufunc in COMPARISONS
         and any(each is int for each in given)
         and all(each is int or (isinstance(each, np.dtype) and each.kind in "iu") for each in given)
     ):
@@ -145,7 +144,7 @@ def _loop_operands(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, An
         signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     fixed: Any = {"casting": options.get("casting", "same_kind")} | ({"signature": signature} if signature else {})
     loop = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), **fixed)[: ufunc.nin]
-    if ufunc in _COMPARISONS and loop[0] != loop[1]:
+    if ufunc in COMPARISONS and loop[0] != loop[1]:
         loop = (np.dtype(float),) * 2
     return [to_assigned(each, dtype) for each, dtype in zip(inputs, loop, strict=True)]
 
@@ -163,7 +162,7 @@ def _add_reduceat(x: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any
 
 def _compute(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     if not is_followed([inputs, list(options.values())]):
-        return run_on_values(getattr(ufunc, method), inputs, options)
+        return run_on_values(functools.partial(run_in_numpy, ufunc, method), inputs, options)
     if method == "outer" and len(inputs) == 2:
         x, y = map(new_array, inputs)
         method, inputs = "__call__", [x[(..., *[None] * y.ndim)], y]

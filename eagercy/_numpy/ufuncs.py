@@ -31,6 +31,7 @@ from eagercy.errors import _BadTypeError
 
 _registered: dict[np.ufunc, Callable[..., Any]] = {}
 NO_OVERRIDE = (None, np.ndarray.__array_ufunc__)
+COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 # Options that say nothing about a tensor's values.
 _LAYOUT = {"order", "subok", "casting"}
 _OPTIONS = {
@@ -82,7 +83,16 @@ def run_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict
             (ufunc, ufunc.__name__) if method == "__call__" else (getattr(ufunc, method), f"{ufunc.__name__}.{method}")
         )
         return run_without_op(function, f"The ufunc {name}", inputs, options)
-    return getattr(ufunc, method)(*map(_array, inputs), **{name: _array(value) for name, value in options.items()})
+    return run_in_numpy(ufunc, method, *map(_array, inputs), **{name: _array(value) for name, value in options.items()})
+
+
+def run_in_numpy(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+    """Call a ufunc's method on arrays."""
+    # With `where`, NumPy crashes as it compares integers with a Python int that their dtype cannot hold.
+    is_masked = ufunc in COMPARISONS and "where" in options and any(type(each) is int for each in inputs)
+    if is_masked and all(type(each) is int or np.asarray(each).dtype.kind in "biu" for each in inputs):
+        inputs = tuple(np.asarray(each) if type(each) is int else each for each in inputs)
+    return getattr(ufunc, method)(*inputs, **options)
 
 
 def run_plain_call(ufunc: np.ufunc, tensors: Sequence[Tensor]) -> Any:

@@ -245,3 +245,45 @@ def test_nothing_outlives_the_tape():
     gc.collect()
     assert ec.debugging.live_tensors() == before
     assert not any(rule() for rule in rules)
+
+
+@ec.custom_gradient
+def exp_by_its_own_tape(x):
+    with ec.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        y = ec.exp(2 * x)
+        unused = y * y
+    return y, lambda g: tape.gradient([y, unused], x, [g, ec.zeros_like(g)])
+
+
+@pytest.mark.parametrize(
+    "slope",
+    [
+        ec.grad,
+        ec.jacfwd,
+        lambda f: ec.function(ec.grad(f)),
+        lambda f: ec.grad(ec.function(f)),
+        lambda f: ec.function(ec.jacfwd(f), jit_compile=True),
+    ],
+)
+def test_a_rule_may_ask_the_tape_of_its_own_function(slope):
+    x = ec.constant(0.5, "float64")
+    assert float(slope(exp_by_its_own_tape)(x)) == pytest.approx(2 * np.e)
+    assert float(ec.grad(slope(exp_by_its_own_tape))(x)) == pytest.approx(4 * np.e)
+
+
+def test_the_tape_of_a_rule_serves_only_inside_its_vmap():
+    x = ec.constant([0.5], "float64")
+    assert ec.vmap(ec.grad(exp_by_its_own_tape))(x).item() == pytest.approx(2 * np.e)
+    with pytest.raises(ec.errors.InvalidArgumentError, match="vmap"):
+        ec.grad(lambda x: ec.vmap(exp_by_its_own_tape)(x)[0])(x)
+
+
+def test_a_rule_that_holds_its_own_tape_is_freed():
+    ec.grad(exp_by_its_own_tape)(1.0)
+    gc.collect()
+    warm = ec.debugging.live_tensors()
+    for _ in range(20):
+        ec.grad(exp_by_its_own_tape)(1.0)
+    gc.collect()
+    assert ec.debugging.live_tensors() == warm

@@ -246,3 +246,15 @@ def test_slots_go_by_order_to_variables_that_were_not_restored(path):
         fresh.build([ec.Variable(9.0), ec.Variable([9.0])])
     fresh.apply([0.0, 0.0], variables := [ec.Variable(9.0), ec.Variable(9.0)])
     assert listed(variables) == [8, 7]
+
+
+def test_a_variable_in_the_class_of_a_plain_object_is_saved(tmp_path):
+    class Settings:
+        rate = ec.Variable(1.0)
+
+    model = ec.Module()
+    model.settings = Settings()
+    ec.save(tmp_path / "model", model)
+    Settings.rate.assign(2.0)
+    ec.load(tmp_path / "model", into=model)
+    assert float(Settings.rate) == 1

@@ -189,3 +189,11 @@ def test_the_diagonal_on_which_numpy_crashes_is_empty(call, kind):
 
 def test_a_compiled_scan_of_a_huge_empty_tensor():
     assert ec.function(lambda x: ec.cumsum(x, -1), jit_compile=True)(ec.zeros([2**40, 0, 3])).shape == (2**40, 0, 3)
+
+
+@pytest.mark.filterwarnings("ignore:'where' used without 'out'")
+@pytest.mark.parametrize("number", [-2, 2**62, 2**70])
+def test_the_masked_comparison_on_which_numpy_crashes(number):
+    values, mask, out = np.array([1, 2], "uint16"), np.array([True, False]), np.zeros(2, bool)
+    assert ec.numpy.not_equal(ec.numpy.array(values), number, where=mask, out=None)[0]
+    assert np.not_equal(ec.constant(values), number, where=mask, out=out).tolist() == [True, False]

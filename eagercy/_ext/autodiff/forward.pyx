@@ -309,9 +309,10 @@ cdef list call_forward(CustomDerivative rule, list tangents, list inputs, list o
         if rule.forward is not None:
             given = rule.forward(tangents, outputs, inputs)
         elif rule.takes_values:
-            given = transpose(lambda grads: rule.function(grads, outputs, inputs), tangents, outputs, rule, inputs)
+            given = transpose(lambda grads: rule.function(grads, outputs, inputs), tangents, outputs, rule.name, rule,
+                              inputs)
         else:
-            given = transpose(lambda grads: rule.function(*grads), tangents, outputs, rule, inputs)
+            given = transpose(lambda grads: rule.function(*grads), tangents, outputs, rule.name, rule, inputs)
     except Exception as error:
         error.add_note(f"Raised by the forward-mode rule of {rule.name}.")
         raise

@@ -246,16 +246,25 @@ cdef void forget(PyObject* tensor) noexcept:
 
 
 cdef Tensor take_history(Tensor tensor):
-    """Take a tensor off every recorder. Its nodes go on with the twin that this returns, for their consumers' sake."""
+    """Take a tensor off the open recorders. Its nodes go on with the twin that this returns, for their consumers' sake.
+
+    A closed tape keeps its node, since a rule may ask the tape of its own function for a gradient.
+    """
     cdef Tensor twin = alias(tensor)
-    cdef TapeNode* node = <TapeNode*>tensor.node
-    twin.node, tensor.node = node, NULL
-    while node != NULL:
-        node.tensor = <PyObject*>twin
+    cdef TapeNode** link = <TapeNode**>&tensor.node
+    cdef TapeNode** end = <TapeNode**>&twin.node
+    cdef TapeNode* node
+    while link[0] != NULL:
+        node = link[0]
+        if (<NodeOwner>node.recorder).state is None and type(<object>node.recorder) is not Crowd:
+            link = &node.sibling
+            continue
+        link[0], node.sibling, node.tensor = node.sibling, NULL, <PyObject*>twin
+        end[0] = node
+        end = &node.sibling
         if pinned(node):
             Py_INCREF(twin)
             Py_XDECREF(<PyObject*>tensor)
-        node = node.sibling
     return twin
 
 

@@ -18,6 +18,7 @@ def transpose(
     backward: Callable[[list[Any]], Any],
     tangents: list[Any],
     outputs: list[Tensor],
+    name: str | None = None,
     rule: CustomDerivative | None = None,
     inputs: list[Tensor] | None = None,
 ) -> list[Any]: ...

@@ -7,6 +7,7 @@ cimport cython
 from cpython.ref cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+from eagercy._ext.autodiff.derivative cimport TracedDerivative
 from eagercy._ext.autodiff.node cimport Blocked, Derivative, NodeOwner, TapeNode, node_of, node_saves
 from eagercy._ext.autodiff.tape cimport GradientTape
 from eagercy._ext.autodiff.user_rule cimport CustomDerivative, checked_derivative, guard, one_per_input
@@ -29,38 +30,42 @@ SHARED_STOP = (
     "In a trace, forward mode cannot transpose a rule whose own tape records a stop_gradient of the incoming gradient "
     "inside a branch, a loop or a py_func. Give the op a forward rule, or move stop_gradient out of there."
 )
+# The ops without a derivative that decide nothing by their input's values.
+cdef frozenset BLIND = frozenset(["Shape", "Size", "Rank", "ZerosLike", "OnesLike"])
 
 
-def transpose(backward, list tangents not None, list outputs not None, CustomDerivative rule=None, list inputs=None):
+def transpose(backward, list tangents not None, list outputs not None, name=None, CustomDerivative rule=None,
+              list inputs=None):
     """Get forward mode from a reverse rule. `backward(grads)` is linear, so its own gradient is its transpose.
 
-    One that may not be linear runs again, to check. With a user's `rule`, the results are checked against `inputs`.
+    A user's code has a `name`, and runs again if it may not be linear. A `rule`'s results are checked against `inputs`.
     """
-    cdef bint may_bend = False
     cdef Capture capture = open_capture(DERIVATIVE, None)
+    cdef ProbeTape tape = ProbeTape(False, False)
+
+    def at_larger_probe():
+        return transpose_in(capture, ProbeTape(False, False), backward, tangents, outputs, rule, inputs, 2)
+
+    def run(grads):
+        return gradients_from(capture, backward(grads), tangents, rule, inputs)
+
     try:
-        results = transpose_in(capture, backward, tangents, outputs, rule, inputs, 1, &may_bend)
-        if not may_bend:
+        results = transpose_in(capture, tape, backward, tangents, outputs, rule, inputs, 1)
+        if name is None or not (tape.bends or tape.branches or tape.ignores):
             return results
-        others = transpose_in(capture, backward, tangents, outputs, rule, inputs, 2, &may_bend)
-        return [checked_linear(result, other, rule) for result, other in zip(results, others)]
+        from eagercy._ext.autodiff.linearity import checked_transpose
+
+        ones = [filled_like(output, 1) if is_inexact((<Tensor>output).code) else None for output in outputs]
+        return checked_transpose(name, results, tangents, ones, run, at_larger_probe if tape.bends else None)
     finally:
         capture.close()
 
 
-cdef object checked_linear(result, other, CustomDerivative rule):
-    """`result`, if it agrees with the `other` that a larger probe gave. Else an error, or NaN in a trace or batch."""
-    if result is None or other is None:
-        return result
-    differs = abs(result - other) > 0.125 * abs(result)
-    if (<Tensor?>differs).proxy != NULL:
-        return result * find_definition("SelectV2")(differs, float("nan"), 1.0, T=result.dtype)
-    if differs.any():
-        raise LookupError(
-            f"The rule of {'an op' if rule is None else rule.name} is not linear in the derivative that it is given, "
-            "so the other mode cannot be derived from it. Make it linear, or give the op a rule for each mode."
-        )
-    return result
+cdef Tensor filled_like(Tensor output, double value):
+    """A gradient for an output, in a new tensor."""
+    cdef Tensor full = apply2(find_definition("Fill").default(), shape_tensor(output),
+                              to_tensor(value, output.code, OPERAND))
+    return alias(full if output.proxy == NULL else <Tensor?>(<object>output.proxy).like_gradient(full))
 
 
 cdef Tensor probe_for(Tensor output, double scale):
@@ -69,14 +74,17 @@ cdef Tensor probe_for(Tensor output, double scale):
     Its square is a normal number too, except in half precision.
     """
     cdef int code = output.code
-    tiny = scale * 2.0 ** (-14 if code == FLOAT16 else -100 if code == FLOAT64 or code == COMPLEX128 else -40)
-    cdef Tensor probe = apply2(find_definition("Fill").default(), shape_tensor(output), to_tensor(tiny, code, OPERAND))
-    return alias(probe if output.proxy == NULL else <Tensor?>(<object>output.proxy).like_gradient(probe))
+    cdef int power = -14 if code == FLOAT16 else -100 if code == FLOAT64 or code == COMPLEX128 else -40
+    return filled_like(output, scale * 2.0 ** power)
 
 
 @cython.final
 cdef class ProbeTape(GradientTape):
     """Records what a rule that is being transposed does with its probes."""
+
+    cdef bint bends  # Whether a slope depends on them. A linear op saves no value that does.
+    cdef bint branches  # Whether the rule may have compared them, or read their values.
+    cdef bint ignores  # Whether it gave gradients, of which none has a slope in them.
 
     cdef int start_on(self, list probes) except -1:
         # Not `with`, whose compiled form crashes if there is no memory for a traceback.
@@ -85,20 +93,23 @@ cdef class ProbeTape(GradientTape):
         self.level = current_level(self.state)
         return 0
 
-    cdef bint may_bend(self) noexcept:
-        """Whether a slope depends on the probes. A linear op saves no value that does."""
+    cdef int inspect(self) except -1:
+        """Set `bends` and `branches`, while the tape still has its nodes."""
         cdef TapeNode* node = self.last
         cdef PyObject* saved
         cdef unsigned int i
+        self.branches = self.cuts is not None and not BLIND.issuperset(self.cuts)
         while node != NULL:
-            if (<Derivative>node.derivative).pins:
-                return True
+            self.bends |= (<Derivative>node.derivative).pins
+            self.branches |= (<Derivative>node.derivative).holds_graphs
+            if type(<object>node.derivative) is TracedDerivative:
+                # It jumps, but has a slope of zero where other such ops have none.
+                self.branches |= (<TracedDerivative>node.derivative).name == "Sign"
             for i in range(node.saves):
                 saved = node_saves(node)[i]
-                if saved != NULL and type(<object>saved) is Tensor and node_of(saved, self) != NULL:
-                    return True
+                self.bends |= saved != NULL and type(<object>saved) is Tensor and node_of(saved, self) != NULL
             node = node.previous
-        return False
+        return 0
 
 
 def probed_inputs(inputs):
@@ -155,35 +166,48 @@ cdef object past_stop_gradient(tuple tapes, function, argument, bint refuse):
         state.refresh()
 
 
-cdef list transpose_in(Capture capture, backward, list tangents, list outputs, CustomDerivative rule, list inputs,
-                       double scale, bint* may_bend):
+cdef list gradients_from(Capture capture, given, list tangents, CustomDerivative rule, list inputs):
+    """What a rule has returned, as a dense tensor for each input that has a tangent and a gradient, or else None."""
+    cdef list gradients = []
+    if rule is not None:
+        given = one_per_input(rule, given, len(tangents))
+    given = list(given) if isinstance(given, (list, tuple)) else [given]
+    if len(given) != len(tangents):
+        raise InvalidArgumentError(f"The rule returned {len(given)} derivatives for {len(tangents)} tensors")
+    for i, (gradient, tangent) in enumerate(zip(given, tangents)):
+        if gradient is None or tangent is None:
+            gradients.append(None)
+            continue
+        if type(gradient) is Blocked:
+            raise LookupError(gradient.message)
+        if rule is not None:
+            gradient = checked_derivative(rule, "gradient for input", i, gradient, (<Tensor?>inputs[i]).code,
+                                          shape_tensor(inputs[i]))
+        gradients.append(guarded(capture, gradient, rule))
+    return gradients
+
+
+cdef object guarded(Capture capture, value, CustomDerivative rule):
     name = "the op" if rule is None else rule.name
+    return guard(capture, densify(value) if isinstance(value, SlicesBase) else value, name)
+
+
+cdef list transpose_in(Capture capture, ProbeTape tape, backward, list tangents, list outputs, CustomDerivative rule,
+                       list inputs, double scale):
     cdef list grads = [probe_for(output, scale) if is_inexact((<Tensor?>output).code) else None for output in outputs]
-    cdef list sources = [grad for grad in grads if grad is not None], targets = [], seeds = []
-    cdef ProbeTape tape = ProbeTape(False, False)
+    cdef list sources = [grad for grad in grads if grad is not None], gradients
     tape.start_on(sources)
     try:
         given = backward(grads)
         if tape.cuts is not None and "StopGradient" in tape.cuts:
             given = past_stop_gradient((tape,), backward, grads, False)
-        if rule is not None:
-            given = one_per_input(rule, given, len(tangents))
-        given = list(given) if isinstance(given, (list, tuple)) else [given]
-        if len(given) != len(tangents):
-            raise InvalidArgumentError(f"The rule returned {len(given)} derivatives for {len(tangents)} tensors")
-        for i, (gradient, tangent) in enumerate(zip(given, tangents)):
-            if gradient is None or tangent is None:
-                continue
-            if type(gradient) is Blocked:
-                raise LookupError(gradient.message)
-            if rule is not None:
-                gradient = checked_derivative(rule, "gradient for input", i, gradient, (<Tensor?>inputs[i]).code,
-                                              shape_tensor(inputs[i]))
-            targets.append(guard(capture, densify(gradient) if isinstance(gradient, SlicesBase) else gradient, name))
-            seeds.append(tangent)
+        gradients = gradients_from(capture, given, tangents, rule, inputs)
     finally:
         tape.stop()
-    may_bend[0] = tape.may_bend()
-    found = iter(tape.gradient(targets, sources, seeds))
-    results = [None if grad is None else next(found) for grad in grads]
-    return [guard(capture, densify(result) if isinstance(result, SlicesBase) else result, name) for result in results]
+    seeds = [tangent for tangent, gradient in zip(tangents, gradients) if gradient is not None]
+    gradients = [gradient for gradient in gradients if gradient is not None]
+    tape.inspect()
+    slopes = tape.gradient(gradients, sources, seeds)
+    tape.ignores = gradients and all([slope is None for slope in slopes])
+    found = iter(slopes)
+    return [guarded(capture, None if grad is None else next(found), rule) for grad in grads]

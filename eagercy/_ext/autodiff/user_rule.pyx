@@ -74,7 +74,7 @@ cpdef attach_rule(UserRule rule, list inputs, list outputs):
             raise _BadTypeError(f"An output must be a tensor, not a {type(output).__name__} [Op:{rule.name}]")
         inexact |= is_inexact((<Tensor>output).code)
     for output in outputs:
-        used |= has_consumers(<Tensor>output)
+        used |= has_history_in_use(<Tensor>output)
     if used:
         twins = [take_history(output) for output in outputs]
     else:
@@ -135,9 +135,10 @@ cdef unsigned long long offer_rule(ThreadState state, UserRule rule, list inputs
     return 0
 
 
-cdef inline bint has_consumers(Tensor tensor) noexcept:
+cdef inline bint has_history_in_use(Tensor tensor) noexcept:
+    """Whether one of its nodes has consumers, or is on a closed tape."""
     cdef TapeNode* node = <TapeNode*>tensor.node
-    while node != NULL and not node.consumers:
+    while node != NULL and not node.consumers and (<NodeOwner>node.recorder).state is not None:
         node = node.sibling
     return node != NULL
 

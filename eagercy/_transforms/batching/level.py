@@ -31,6 +31,8 @@ from eagercy._transforms.batching.regions import Region, Split, localize, read_i
 from eagercy._transforms.batching.values import batch_in, known_size, proxy_in, rows_of, stacked
 from eagercy.errors import OpError
 
+_MOST_RETRYING_LEVELS = 4
+
 
 class BatchLevel(BatchHandler):
     """Runs code that is written for one example on all of a batch.
@@ -85,8 +87,8 @@ class BatchLevel(BatchHandler):
         except Unbatchable:
             pass
         except OpError:
-            # The loop raises it again, with the shapes of one example.
-            if not definition._pure or type(batch.size) is not int:
+            # The loop raises it again, with the shapes of one example. Each level that tries doubles the work.
+            if not definition._pure or type(batch.size) is not int or len(open_levels()) > _MOST_RETRYING_LEVELS:
                 raise
         if result is NotImplemented:
             result = loop(op, batch, values, batched, self.repeats)

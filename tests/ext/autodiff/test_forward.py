@@ -102,6 +102,9 @@ DOUBLING_RULES = {
     "cond": lambda g: ec.cond(ec.reduce_any(g != 0), lambda: 2 * g, lambda: ec.zeros_like(g)),
     "clipped": lambda g: ec.clip_by_value(2 * g, -0.001, 0.001),
     "clipped by norm": lambda g: ec.clip_by_norm(2 * g, 0.001),
+    "clipped smoothly": lambda g: 2 * g * ec.math.rsqrt(1 + ec.reduce_sum(g * g)),
+    "finite": lambda g: ec.where(ec.math.is_finite(g), 2 * g, 0),
+    "guided": lambda g: 2 * ec.nn.relu(g),
     "straight through": lambda g: 2 * g + ec.stop_gradient(ec.clip_by_value(g, -1, 1) - g),
 }
 
@@ -118,7 +121,18 @@ def test_a_rule_is_transposed_near_zero_and_not_at_it(rule, mode, dtype):
     assert_allclose((ec.function(tangent) if mode == "tangent inside" else tangent)(x), [6, 8])
 
 
+def solve_to_a_tolerance(g):
+    def step(u):
+        return g + 0.3 * u[::-1]
+
+    return ec.while_loop(lambda u: ec.norm(step(u) - u) > 1e-5, lambda u: (step(u),), (g,))[0]
+
+
 NONLINEAR_RULES = {
+    "sign": ec.sign,
+    "constant": lambda g: ec.fill([2], ec.cast(2, g.dtype)),
+    "iteration": solve_to_a_tolerance,
+    "threshold": lambda g: ec.where(abs(g) > 1e-8, g, 0),
     "square": lambda g: g * g,
     "normalised": lambda g: g / ec.reduce_max(abs(g)),
     "root": ec.sqrt,
@@ -147,7 +161,7 @@ def test_a_rule_that_is_not_linear_has_no_forward_mode(rule, dtype):
 def test_a_forward_rule_that_is_not_linear_has_no_reverse_mode():
     op = ec.custom_op(np.sin)
     op.defjvp(lambda tangents, out, x: tangents[0] ** 2)
-    with pytest.raises(LookupError, match="not linear in the derivative"):
+    with pytest.raises(LookupError, match="rule of sin is not linear in the derivative"):
         ec.grad(op)(1.0)
 
 
@@ -155,6 +169,40 @@ def test_a_rule_that_is_not_linear_is_found_inside_a_traced_python_op():
     op = ec.custom_gradient(lambda x: (2 * x, lambda g: g * g))
     tangent = ec.function(lambda x: ec.jvp(lambda x: ec.py_func(op, [x], x.dtype), [x], [x])[1])
     assert ec.math.is_nan(tangent(ec.constant(3.0)))
+
+
+def test_a_rule_that_can_run_only_once_is_transposed():
+    @ec.custom_gradient
+    def sine(x):
+        with ec.GradientTape() as tape:
+            tape.watch(x)
+            y = ec.sin(x)
+        return y, lambda g: tape.gradient(y, x, ec.clip_by_value(g, -1, 1))
+
+    assert_allclose(ec.jvp(sine, [ec.ones([2])], [ec.ones([2])])[1], np.cos([1, 1]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "complex128"])
+@pytest.mark.parametrize("run", [lambda f: f, ec.function])
+def test_a_linear_rule_that_looks_at_its_gradients_passes_the_checks(dtype, run):
+    factor = ec.cast([2 + 1j, 3] if dtype == "complex128" else [2, 3], dtype)
+
+    @ec.custom_gradient
+    def op(x, unused):
+        def rule(g, h, _):
+            return ec.where(g != 0, g * factor.conj(), 0) + ec.IndexedSlices(h[None], [1], [2]), None
+
+        return (x * factor, x[1], ec.constant(1)), rule
+
+    x = ec.cast([1, -2], dtype)
+    columns = run(ec.jacfwd(lambda t: op(ec.cast(t, dtype) * x, x)[:2]))(1.0)
+    assert [each.tolist() for each in columns] == [(x * factor).tolist(), -2]
+
+
+@pytest.mark.parametrize("run", [lambda f: f, ec.function])
+def test_a_rule_of_zeros_gives_a_tangent_of_zero(run):
+    op = ec.custom_gradient(lambda x: (2 * x, lambda g: ec.zeros_like(x)))
+    assert run(ec.jacfwd(op))(3.0).item() == 0
 
 
 def test_a_linear_rule_runs_once_in_forward_mode():

@@ -490,3 +490,12 @@ def test_gather_does_not_repeat_shared_indices(axis):
     names = {node.name for node in ec.function(ec.vmap(gradient)).get_concrete_function(x)._graph.nodes}
     assert "BroadcastTo" not in names and {"GatherV2", "GatherV2Grad"} <= names
     np.testing.assert_allclose(ec.vmap(gradient)(x).numpy(), [gradient(each).numpy() for each in x])
+
+
+def test_nesting_past_the_highest_rank_is_an_error():
+    def nested(x, depth):
+        return ec.vmap(lambda y: nested(y, depth - 1))(ec.stack([x])) if depth else x
+
+    assert nested(ec.constant(1.0), 31).ndim == 31
+    with pytest.raises(ec.errors.InvalidArgumentError, match="32"):
+        nested(ec.constant(1.0), 34)
