@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ _CALLBACK_WORK = 1 << 14  # Elements. A callback may take long however small its
 
 # `lowering(emitter, op, inputs, output specs)` returns the outputs, or raises `Unsupported`.
 Lowering = Callable[["Emitter", Any, list[Array], list[AbstractTensor]], Sequence[Array]]
+_LONGEST_EMPTY = 1 << 20
 _LOWERINGS: dict[str, Lowering] = {}
 _TAKES_HALVES: set[Lowering] = set()
 _TAKES_ANY_ROWS: set[Lowering] = set()
@@ -227,6 +229,9 @@ class Emitter:
         lowering = _lowering_of(op, inputs, specs)
         if lowering not in _TAKES_ANY_ROWS:
             check_sizes_known(*inputs)
+        # Lowerings make tables along an axis, which only an empty tensor can have at any length.
+        if any(0 in x.shape and math.prod(filter(None, x.shape)) > _LONGEST_EMPTY for x in inputs):
+            raise Unsupported("an operand is empty")
         if lowering in _TAKES_HALVES or HALVES.keys().isdisjoint([x.dtype for x in inputs] + [x.dtype for x in specs]):
             return lowering(self, op, inputs, specs)
         inputs = [self.cast(x, FLOAT32) if x.dtype in HALVES else x for x in inputs]

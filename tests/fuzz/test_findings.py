@@ -187,8 +187,9 @@ def test_the_diagonal_on_which_numpy_crashes_is_empty(call, kind):
     assert call(ec.numpy.ones((3, 3), kind), -(2**31)).sum() == 0
 
 
-def test_a_compiled_scan_of_a_huge_empty_tensor():
-    assert ec.function(lambda x: ec.cumsum(x, -1), jit_compile=True)(ec.zeros([2**40, 0, 3])).shape == (2**40, 0, 3)
+@pytest.mark.parametrize("op", [ec.cumsum, lambda x, axis: ec.reverse(x, axis[None])])
+def test_a_compiled_op_on_an_empty_tensor_with_a_huge_axis(op):
+    assert ec.function(op, jit_compile=True)(ec.zeros([2**40, 0, 3]), ec.constant(-1)).shape == (2**40, 0, 3)
 
 
 @pytest.mark.filterwarnings("ignore:'where' used without 'out'")

@@ -181,8 +181,6 @@ def _scan(emitter: Emitter, op: Op, inputs: list[Array], specs: list[AbstractTen
 def _scan_along(emitter: Emitter, op: Op, operands: list[Array], axis: int) -> Array:
     memory, builder, name = emitter.memory, emitter.builder, op._definition.name
     dtype, shape, step = operands[0].dtype, operands[0].shape, _STEPS[name]
-    if 0 in shape:
-        return operands[0]
     outer, count, inner = sizes = around(shape, axis)
     wide = FLOAT64 if name == "Cumsum" and dtype.is_floating else dtype
     exclusive, reverse = op._attrs.get("exclusive", True), op._attrs["reverse"]
