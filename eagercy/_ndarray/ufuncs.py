@@ -216,8 +216,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dic
 
 def store_exactly(target: Any, result: Any) -> Any:
     """Do as `store_result` for a reduction or a function, whose result is never broadcast."""
-    if np.shape(target) != np.shape(result):
-        raise InvalidArgumentError(f"out has shape {np.shape(target)}, but the result has {np.shape(result)}")
+    if isinstance(target, ndarray | np.ndarray) and target.shape != np.shape(result):
+        raise InvalidArgumentError(f"out has shape {target.shape}, but the result has {np.shape(result)}")
     return store_result(target, result, "unsafe")
 
 

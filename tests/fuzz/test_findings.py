@@ -198,3 +198,10 @@ def test_the_masked_comparison_on_which_numpy_crashes(number):
     values, mask, out = np.array([1, 2], "uint16"), np.array([True, False]), np.zeros(2, bool)
     assert ec.numpy.not_equal(ec.numpy.array(values), number, where=mask, out=None)[0]
     assert np.not_equal(ec.constant(values), number, where=mask, out=out).tolist() == [True, False]
+
+
+def test_a_list_that_empties_itself_is_no_out():
+    out = []
+    out.append(Meddler(out))
+    with pytest.raises(TypeError, match="out must be an array"):
+        ec.numpy.nanmax(ec.ones([3]), out=out, keepdims=True)
