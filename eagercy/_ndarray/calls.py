@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
-import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +13,7 @@ import numpy as np
 from eagercy._ext.array import functions
 from eagercy._ext.array.ndarray import Array, ndarray, new_array, unwrap, wrap
 from eagercy._ext.array.values import is_followed, map_leaves, results, run_on_values, tensor_argument
+from eagercy._ndarray.guards import GUARDS
 from eagercy._ndarray.ufuncs import store_exactly
 from eagercy._ndarray.views import VIEWING, view
 from eagercy._numpy.functions import FUNCTIONS, READS_NO_ELEMENT, OnArrays, on_tensors, run_function
@@ -22,7 +21,6 @@ from eagercy._numpy.functions import FUNCTIONS, READS_NO_ELEMENT, OnArrays, on_t
 # What these call may close over a value that is followed, even if no argument is.
 _CALLING_BACK = {np.apply_along_axis, np.apply_over_axes, np.piecewise}
 _ARRAY_NAMES = {"a", "A", "arr", "array", "f", "m", "v", "val", "x", "y", "z"}
-_WITH_OFFSET = {np.diagonal, np.trace, np.linalg.diagonal, np.linalg.trace}
 _OF_EACH = {np.atleast_1d, np.atleast_2d, np.atleast_3d}
 
 
@@ -57,7 +55,7 @@ def on_arrays(original: Any) -> Any:
     """Return a function with the name and the signature of NumPy's, whose results are our arrays."""
     names = _parameters(original)
     is_special = "overwrite_input" in names or any(
-        original in each for each in (VIEWING, _CALLING_BACK, _WITH_OFFSET, READS_NO_ELEMENT)
+        original in each for each in (VIEWING, _CALLING_BACK, GUARDS, READS_NO_ELEMENT)
     )
     found = functions.function(original, -1 if is_special else names.index("out") if "out" in names else sys.maxsize)
     return functools.update_wrapper(found, original, updated=())
@@ -85,19 +83,10 @@ def compute(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     return results(run_function(function, map_leaves(tensor_argument, args), named))
 
 
-def _safe_offset(offset: Any) -> Any:
-    """NumPy negates a diagonal's offset in a C int, and after the overflow at -2**31 reads outside the array."""
-    with contextlib.suppress(TypeError):
-        if operator.index(offset) == -(2**31):
-            return 1 - 2**31
-    return offset
-
-
 def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call one of NumPy's or SciPy's functions, with arrays for its results."""
-    if function in _WITH_OFFSET:
-        args = (*args[:1], *map(_safe_offset, args[1:2]), *args[2:])
-        kwargs = {name: _safe_offset(value) if name == "offset" else value for name, value in kwargs.items()}
+    if function in GUARDS:
+        args, kwargs = GUARDS[function](args, kwargs)
     entry = FUNCTIONS.get(function)
     if type(entry) is OnArrays:
         return entry.function(*args, **kwargs)

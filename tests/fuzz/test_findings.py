@@ -205,3 +205,11 @@ def test_a_list_that_empties_itself_is_no_out():
     out.append(Meddler(out))
     with pytest.raises(TypeError, match="out must be an array"):
         ec.numpy.nanmax(ec.ones([3]), out=out, keepdims=True)
+
+
+@pytest.mark.parametrize("repeats", [2**61, [2**62] * 16])
+def test_the_repeat_on_which_numpy_crashes_is_refused(repeats):
+    with pytest.raises(MemoryError, match="must fit in memory"):
+        ec.numpy.ones((4, 4), "uint32").repeat(repeats)
+    with pytest.raises(MemoryError, match="must fit in memory"):
+        ec.numpy.repeat(np.ones(16), repeats=repeats)
