@@ -213,3 +213,9 @@ def test_the_repeat_on_which_numpy_crashes_is_refused(repeats):
         ec.numpy.ones((4, 4), "uint32").repeat(repeats)
     with pytest.raises(MemoryError, match="must fit in memory"):
         ec.numpy.repeat(np.ones(16), repeats=repeats)
+
+
+def test_the_zeros_for_an_unconnected_string_are_empty():
+    x, text = ec.constant(1.0), ec.constant(["a", "b"])
+    assert ec.GradientTape().gradient(x, text, None, "zero").tolist() == [b"", b""]
+    assert ec.autodiff.ForwardAccumulator(x, x).jvp(text, "zero").tolist() == [b"", b""]

@@ -10,7 +10,8 @@ from eagercy._ext.dispatch.recorder cimport any_tracked, note_cut, offer_variabl
 from eagercy._ext.dispatch.thread cimport Suspension, ThreadState, active_state, is_intercepted, suspend
 from eagercy._ext.dispatch.weak cimport is_weak_call, mark_proxies, narrowed, run_double_loop
 from eagercy._ext.kernels.native cimport lib
-from eagercy._ext.value.dtype cimport (
+from eagercy._ext.value.convert cimport EXACT, from_data
+from eagercy._ext.value.dtype cimport STRING, (
     COMPLEX128, COMPLEX64, DTYPES, FLOAT32, FLOAT64, INT32, STRING, code_of, dtype_of, is_inexact,
 )
 from eagercy._ext.value.operators cimport up
@@ -400,6 +401,8 @@ cdef Tensor filled(Tensor shape, int code, int value):
     global fill_op
     if fill_op is None:
         fill_op = find_definition("Fill").default()
+    if code == STRING:
+        return apply2(fill_op, shape, from_data(b"", STRING, EXACT))
     cdef Tensor scalar = new_tensor(code, 0, NULL)
     lib.cast(INT32, code, &value, scalar.data, 1)
     return apply2(fill_op, shape, scalar)
