@@ -11,7 +11,7 @@ from eagercy._ext.dispatch.thread cimport Suspension, ThreadState, active_state,
 from eagercy._ext.dispatch.weak cimport is_weak_call, mark_proxies, narrowed, run_double_loop
 from eagercy._ext.kernels.native cimport lib
 from eagercy._ext.value.convert cimport EXACT, from_data
-from eagercy._ext.value.dtype cimport STRING, (
+from eagercy._ext.value.dtype cimport (
     COMPLEX128, COMPLEX64, DTYPES, FLOAT32, FLOAT64, INT32, STRING, code_of, dtype_of, is_inexact,
 )
 from eagercy._ext.value.operators cimport up
