@@ -53,6 +53,9 @@ if SANITIZED_LEVEL:
     # Python's own flags make signed overflow wrap, which would hide it.
     checks = [*LINK_FLAGS, "-O0", "-g1", "-fno-wrapv", "-fstrict-overflow", "-DEC_SANITIZE", "-DCYTHON_USE_FREELISTS=0"]
     FLAGS += checks
+    if SANITIZED_LEVEL == "baseline":
+        # CI's build. This nearly halves the time to compile Cython's output, and the C kernels keep every check.
+        FLAGS += ["-fno-sanitize=null,alignment,pointer-overflow", "--param=asan-instrumentation-with-call-threshold=0"]
     KERNEL_FLAGS += checks
 
 

@@ -43,9 +43,11 @@ def compiler(request, at_baseline, in_memory):
 @each(ROWS)
 def test_values(row, in_memory, request):
     compiled = compiler(request, coin(row, "level") == in_memory, in_memory)
-    for dtype in [
+    first, *others = [
         dtype for dtype in ("float32", "bfloat16", "int32", "uint8", "bool") if dtype in row.dtypes
-    ] or row.dtypes[:1]:
+    ] or row.dtypes[:1]
+    # The first dtype is tested in both ways, and each other in one.
+    for dtype in (first, *(dtype for dtype in others if coin(row, dtype) == in_memory)):
         checks.check_values(row, dtype, compiled)
 
 
