@@ -27,7 +27,9 @@ DIRECTIVES = {
     "initializedcheck": False,
     "wraparound": False,
 }
-FLAGS = ["-O2", "-g0", "-fno-strict-aliasing", "-fvisibility=hidden", "-fno-plt"]
+FLAGS = ["-O2", "-g0", "-fno-strict-aliasing", "-fvisibility=hidden"]
+if sysconfig.get_platform().startswith("linux"):
+    FLAGS.append("-fno-plt")  # Smaller modules. Only ELF has that table.
 MACROS = [
     ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
     ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
