@@ -1,5 +1,7 @@
 """Branches, loops and calls are differentiated as graphs, and cost what the job needs."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -219,7 +221,7 @@ def test_an_error_in_a_small_loop_names_its_op_and_line():
     table = f64([1, 2, 3])
     f = ec.function(lambda n: ec.while_loop(lambda i, s: i < n, lambda i, s: (i + 1, s + table[i]), (0, f64(0)))[1])
     assert float(f(ec.constant(3))) == 6
-    with pytest.raises(IndexError, match=f"traced at {__file__}.*Op:Take"):
+    with pytest.raises(IndexError, match=f"traced at {re.escape(__file__)}.*Op:Take"):
         f(ec.constant(4))
 
 

@@ -2,6 +2,7 @@ import gc
 import inspect
 import io
 import json
+import re
 import sys
 import threading
 import weakref
@@ -130,7 +131,7 @@ def test_misuse_of_a_traced_tensor_says_what_to_do():
     escaped = []
     ec.function(lambda x: escaped.append(x * 2))(ec.constant(1.0))
     for use in (lambda: escaped[0] + 1, escaped[0].numpy, ec.function(lambda: escaped[0] + 1)):
-        with pytest.raises(TypeError, match=f"{__file__}:.* no value outside"):
+        with pytest.raises(TypeError, match=f"{re.escape(__file__)}:.* no value outside"):
             use()
     with pytest.raises(TypeError, match="must return tensors"):
         ec.function(object)()
@@ -174,10 +175,10 @@ def test_a_declared_shape_is_checked():
 
 def test_an_error_in_a_replay_names_its_line():
     f, line = ec.function(lambda x, y: ec.tanh(x + y) * 2, [ec.TensorSpec([None])] * 2), here()
-    with pytest.raises(ec.errors.InvalidArgumentError, match=rf"traced at {__file__}:{line}\) \[Op:Add\]$"):
+    with pytest.raises(ec.errors.InvalidArgumentError, match=rf"traced at {re.escape(__file__)}:{line}\) \[Op:Add\]$"):
         f([1, 2], [1, 2, 3])
     g, line = ec.function(lambda: ec.py_func(lambda: {}["key"], [], [])), here()
-    with pytest.raises(KeyError, match=f"{__file__}:{line}"):
+    with pytest.raises(KeyError, match=f"{re.escape(__file__)}:{line}"):
         g()
 
 
