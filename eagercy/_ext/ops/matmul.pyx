@@ -32,6 +32,8 @@ ctypedef struct Matrix:
     Py_ssize_t batch_strides[MAX_RANK]  # Along the result's batch axes.
 
 cdef TypedLoop loops[<int>DTYPES]
+cdef Loop zero_mul_32 = lib.find_loop("zero_mul", FLOAT32)
+cdef Loop zero_mul_64 = lib.find_loop("zero_mul", FLOAT64)
 
 
 cdef inline void view_matrix(Matrix* matrix, Tensor x, bint transpose, bint is_right) noexcept:
@@ -83,7 +85,7 @@ cdef bint scale_rows(const floating* x, Matrix* a, Matrix* b, floating* out) noe
 
     The gradients of a Jacobian's rows start so, as unit vectors. A dense `a` is found out at its second element.
     """
-    cdef Loop zero_mul = lib.find_loop("zero_mul", FLOAT32 if floating is float else FLOAT64)
+    cdef Loop zero_mul = zero_mul_32 if floating is float else zero_mul_64
     cdef Py_ssize_t[3] steps = [0, b.column_stride, sizeof(floating)]
     cdef Py_ssize_t i, found
     cdef char* pointers[3]
