@@ -103,8 +103,9 @@ def polyint(p: Operand, m: int = 1, k: Operand = None) -> Tensor:
     result, constants = _coefficients(p), _coefficients(0.0 if k is None else k)
     if m < 0 or 1 != len(constants) < m:
         raise InvalidArgumentError(f"Cannot integrate {m} times with {len(constants)} constants")
+    powers = np.arange(len(result) + int(m), 0, -1, dtype=float)
     for i in range(int(m)):
-        terms = operator.truediv(*promote(result, np.arange(len(result), 0, -1, dtype=float)))
+        terms = operator.truediv(*promote(result, powers[int(m) - i :]))
         result = concatenate([terms, constants[i % len(constants), None]])
     return result
 

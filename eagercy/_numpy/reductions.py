@@ -6,17 +6,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.dispatch.entry import fast
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import checked_axis
-from eagercy._numpy.arguments import Axes, Unsupported, along, inexact, operand
+from eagercy._numpy.arguments import Axes, Unsupported, along, inexact, known_value, operand
 from eagercy._ops import reductions, scans
 from eagercy._ops.arithmetic import add, conj, multiply
 from eagercy._ops.basic import broadcast_to, cast, expand_dims, reshape, shape_of, stop_gradient
 from eagercy._ops.bitwise import logical_and, logical_or
 from eagercy._ops.complex_parts import real
 from eagercy._ops.exponential import sqrt
+from eagercy._ops.norms import shrinkage
 from eagercy._ops.selection import SELECT, maximum, minimum
 from eagercy._ops.shaping import size
 from eagercy._ops.slicing import pad
@@ -107,8 +110,14 @@ def _count(x: Tensor, result: Tensor, axis: Axes, keepdims: bool, where: Operand
 def _mean(x: Tensor, axis: Axes, keepdims: bool, where: Operand) -> Tensor:
     if where is True:
         return reductions.reduce_mean(x, axis, keepdims)
-    total = _sum(reductions.widened(x), axis, keepdims, where=where)
-    return cast(total / cast(_count(x, total, axis, keepdims, where), total.dtype), x.dtype)
+    terms = SELECT(where, reductions.widened(x), 0)
+    total = _sum(terms, axis, keepdims)
+    count = cast(_count(x, total, axis, keepdims, where), total.dtype)
+    if (value := known_value(total)) is None or not np.isfinite(value).all():
+        # The sum may have overflowed where the mean fits. A power of two changes no digit.
+        scale = cast(shrinkage(abs(_sum(stop_gradient(terms), axis, True))), total.dtype)
+        total, count = _sum(terms * scale, axis, keepdims), count * reshape(scale, shape_of(total))
+    return cast(total / count, x.dtype)
 
 
 @fast(reductions.MEAN, "inexact", keep_dims="keepdims")

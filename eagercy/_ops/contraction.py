@@ -231,8 +231,10 @@ def _paired_axes(axes: Any, left: int, right: int) -> tuple[list[int], list[int]
         if not 0 <= operator.index(axes) <= min(left, right):
             raise InvalidArgumentError(f"Cannot contract {axes} axes of ranks {left} and {right}")
         return list(range(left - axes, left)), list(range(axes))
+    if len(axes) != 2:
+        raise InvalidArgumentError(f"axes must be a count or two lists of one length, but has {len(axes)} items")
     sides = [[operator.index(axis) for axis in np.ravel(side)] for side in axes]
-    if len(sides) != 2 or len(sides[0]) != len(sides[1]):
+    if len(sides[0]) != len(sides[1]):
         raise InvalidArgumentError(f"axes must be a count or two lists of one length, not {sides}")
     first, second = [checked_axis(i, left) for i in sides[0]], [checked_axis(i, right) for i in sides[1]]
     if len(set(first)) < len(first) or len(set(second)) < len(second):

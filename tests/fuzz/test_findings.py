@@ -215,6 +215,13 @@ def test_the_repeat_on_which_numpy_crashes_is_refused(repeats):
         ec.numpy.repeat(np.ones(16), repeats=repeats)
 
 
+def test_very_many_axes_or_integrations_are_refused_at_once():
+    with pytest.raises(Invalid, match="has 2147483648 items"):
+        ec.tensordot([1.0], [1.0], ec.zeros([2**31, 0], "int32"))
+    with pytest.raises(MemoryError):
+        ec.grad(lambda p: np.polyint(p, 2**58).sum())(ec.ones([2]))
+
+
 def test_the_zeros_for_an_unconnected_string_are_empty():
     x, text = ec.constant(1.0), ec.constant(["a", "b"])
     assert ec.GradientTape().gradient(x, text, None, "zero").tolist() == [b"", b""]

@@ -85,6 +85,29 @@ def test_a_mean_or_variance_that_fits_where_its_sum_does_not():
     assert_allclose(ec.math.reduce_variance([2e19, -2e19, 0, 0]), 2e38, rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("f", [np.nanmean, np.nanstd])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: lambda x: f(x, 1),
+        lambda f: ec.function(lambda x: f(x, 1)),
+        lambda f: ec.function(lambda x: f(x, 1), jit_compile=True),
+        ec.vmap,
+    ],
+)
+def test_a_masked_mean_that_fits_where_its_sum_does_not(transform, f, dtype):
+    # Only the first row overflows, and the second would vanish if it were scaled too.
+    data, info = np.array([[0.5, np.nan, 0.75, 0.875], [5, 6, 9, np.nan]]), np.finfo(dtype)
+    scales = np.array([float(info.max), 2.0**12 * float(info.tiny)])
+    x = ec.constant((data * scales[:, None]).astype(dtype))
+    with ec.GradientTape() as tape:
+        tape.watch(x)
+        y = transform(f)(x)
+    assert_allclose(y.numpy() / scales, f(data, 1), rtol=20 * info.eps)
+    assert_allclose(tape.gradient(y, x), ec.grad(lambda x: f(x, 1).sum())(ec.constant(data)), atol=20 * info.eps)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
 @pytest.mark.parametrize(
     "f", [ec.math.reduce_std, ec.math.reduce_variance, lambda x: x.std(0, ddof=1), lambda x: x.std(where=[True, False])]
