@@ -91,6 +91,12 @@ def _rank_tolerance(x: Tensor) -> Tensor:
     return cast(reduce_max(shape_of(x)[-2:]), dtype) * epsilon_of(dtype)
 
 
+def _product(x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+    """Return `x @ y @ z`, where `x` and `z` have one shape, without a square matrix of the longer side."""
+    rows, columns = z.shape[-2], z.shape[-1]
+    return (x @ y) @ z if rows is not None and columns is not None and rows < columns else x @ (y @ z)
+
+
 @custom_gradient
 def _with_truncation(g: Tensor, dropped: Tensor, p: Tensor, a: Tensor, kept: Tensor) -> Any:
     """Add to a gradient the rotation of the kept singular vectors of `a` towards dropped ones of nonzero value.
@@ -108,7 +114,8 @@ def _with_truncation(g: Tensor, dropped: Tensor, p: Tensor, a: Tensor, kept: Ten
     def backward(upstream: Tensor) -> Any:
         y, z = (_with_truncation(each, dropped, p, a, kept) for each in (g, upstream))
         yh, zh = adjoint(y), adjoint(z)
-        return z, z @ p @ y + y @ p @ z, zh @ dropped @ yh + yh @ dropped @ zh, None, None
+        in_dropped, in_p = _product(z, p, y) + _product(y, p, z), _product(zh, dropped, yh) + _product(yh, dropped, zh)
+        return z, in_dropped, in_p, None, None
 
     return result, backward
 
@@ -117,15 +124,31 @@ def _with_truncation(g: Tensor, dropped: Tensor, p: Tensor, a: Tensor, kept: Ten
 def _pseudo_inverse(a: Tensor, rcond: Tensor) -> Any:
     # Differentiating the SVD would fail at equal singular values, where the result itself is smooth.
     s, u, v = svd(a)
-    kept = s > rcond[..., None] * reduce_max(s, -1, True)
+    largest = reduce_max(s, -1, True)
+    kept = s > rcond[..., None] * largest
     result = matmul(v * cast(where(kept, 1 / s, 0), a.dtype)[..., None, :], u, adjoint_b=True)
 
     def backward(g: Tensor) -> Any:
         p = _pseudo_inverse(a, rcond)
-        ph, gh = adjoint(p), adjoint(g)
-        left, right = gh @ p @ ph, ph @ p @ gh
-        grad = left - a @ (p @ left) + right - right @ p @ a - ph @ g @ ph
-        return cond(reduce_all(kept), lambda: grad, lambda: _with_truncation(grad, a - a @ p @ a, p, a, kept)), None
+        gh, u_kept, v_kept = adjoint(g), *(where(kept[..., None, :], stop_gradient(each), 0) for each in (u, v))
+        # These are `gh - a @ p @ gh` and `gh - gh @ p @ a`, whose rounding error would grow with the condition number.
+        # So the singular vectors give the values, and differences that are zero carry the derivatives.
+        fixed = stop_gradient(a)
+        da, dp = a - fixed, p - stop_gradient(p)
+        left = gh - u_kept @ matmul(u_kept, gh, adjoint_a=True) - (_product(da, p, gh) + _product(fixed, dp, gh))
+        right = gh - matmul(gh @ v_kept, v_kept, adjoint_b=True) - (_product(gh, p, da) + _product(gh, dp, fixed))
+        # At full rank one of them or both are exactly zero.
+        rank, shape = reduce_sum(cast(kept, "int32"), -1, True)[..., None], shape_of(a)
+        left, right = where(rank == shape[-2], 0, left), where(rank == shape[-1], 0, right)
+        # The square of `p` may not fit, where the gradient does.
+        scale = cast(where(largest > 0, stop_gradient(largest), 1), a.dtype)[..., None]
+        scaled, ph = p * scale, adjoint(p)
+        grad = (_product(left, scaled, ph) + _product(ph, scaled, right)) / scale - _product(ph, g, ph)
+
+        def truncated() -> Any:
+            return _with_truncation(grad, a - _product(a, p, a), p, a, kept)
+
+        return cond(reduce_all(kept), lambda: grad, truncated), None
 
     return result, backward
 

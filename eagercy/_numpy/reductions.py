@@ -10,9 +10,9 @@ import numpy as np
 
 from eagercy._base.typing import DTypeLike, Operand
 from eagercy._ext.dispatch.entry import fast
-from eagercy._ext.value.tensor import Tensor
+from eagercy._ext.value.tensor import Tensor, host_array, proxy_of
 from eagercy._graph.inference import checked_axis
-from eagercy._numpy.arguments import Axes, Unsupported, along, inexact, known_value, operand
+from eagercy._numpy.arguments import Axes, Unsupported, along, inexact, operand
 from eagercy._ops import reductions, scans
 from eagercy._ops.arithmetic import add, conj, multiply
 from eagercy._ops.basic import broadcast_to, cast, expand_dims, reshape, shape_of, stop_gradient
@@ -113,7 +113,7 @@ def _mean(x: Tensor, axis: Axes, keepdims: bool, where: Operand) -> Tensor:
     terms = SELECT(where, reductions.widened(x), 0)
     total = _sum(terms, axis, keepdims)
     count = cast(_count(x, total, axis, keepdims, where), total.dtype)
-    if (value := known_value(total)) is None or not np.isfinite(value).all():
+    if proxy_of(total) is not None or not np.isfinite(host_array(total)).all():
         # The sum may have overflowed where the mean fits. A power of two changes no digit.
         scale = cast(shrinkage(abs(_sum(stop_gradient(terms), axis, True))), total.dtype)
         total, count = _sum(terms * scale, axis, keepdims), count * reshape(scale, shape_of(total))

@@ -102,6 +102,8 @@ def cov(
     weights = counts * scales
     total = reductions.sum(weights)
     freedom = total - ((0 if bias else 1) if ddof is None else ddof) * reductions.sum(weights * scales) / total
+    # The second mean is the rounding error of the first, which is all that constant data leaves.
+    x = x - stop_gradient(reductions.sum(x * weights, 1, keepdims=True) / total)
     centered = x - reductions.sum(x * weights, 1, keepdims=True) / total
     return squeeze(centered @ transpose(conj(centered * weights)) / maximum(freedom, 0))
 

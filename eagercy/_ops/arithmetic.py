@@ -28,6 +28,11 @@ CONJ: OpDef = elementwise_op(
 )
 
 
+def nan_for_inf(divisor: Tensor) -> Tensor:
+    """Return a divisor with NaN where it has overflowed, since a quotient of zero would pass for the right one."""
+    return divisor + 0 * divisor
+
+
 def divide_by(divisor: Tensor) -> Callable[[Tensor], Tensor]:
     """Return the slope `1 / divisor` as a function that divides, which saves an op and a rounding."""
     return lambda g: ZERO_DIV(g, divisor)

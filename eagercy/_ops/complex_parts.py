@@ -17,7 +17,7 @@ from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.ops import pointwise as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import broadcast, same_shape
-from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL
+from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, nan_for_inf
 from eagercy._ops.basic import SUM_TO, cast, constant, shape_of, zeros_like
 from eagercy._ops.selection import SELECT
 from eagercy._ops.trigonometric import atan2
@@ -58,7 +58,7 @@ COMPLEX_ABS = define_op(
     kernel=Elementwise(np.absolute),
     infer=same_shape,
     batching=broadcasting,
-    grad=lambda g, out, z: ZERO_MUL(cast(g, z.dtype), DIV_NO_NAN(z, cast(out, z.dtype))),
+    grad=lambda g, out, z: ZERO_MUL(cast(g, z.dtype), DIV_NO_NAN(z, cast(nan_for_inf(out), z.dtype))),
 )
 SIGN = elementwise_op("Sign", Elementwise(np.sign), "real", lambda out, x: 0)
 ABS = elementwise_op("Abs", Elementwise(np.absolute), "real", lambda out, x: SIGN(x))

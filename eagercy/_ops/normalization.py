@@ -7,7 +7,7 @@ import math
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.operands import convert_to_tensor
 from eagercy._ext.value.tensor import Tensor, known_shape
-from eagercy._ops.arithmetic import multiply, subtract
+from eagercy._ops.arithmetic import multiply, nan_for_inf, subtract
 from eagercy._ops.basic import RESHAPE, cast, shape_of, stop_gradient
 from eagercy._ops.exponential import RSQRT, sqrt
 from eagercy._ops.norms import euclidean_norm, shrinkage
@@ -82,6 +82,7 @@ def fused_batch_norm(
         used = moments(wide, [i for i in range(rank) if i != channel])
         count = cast(PROD(shape_of(x)), wide.dtype) / cast(shape_of(used[0])[0], wide.dtype)
         running = used[0], used[1] * (count / maximum(count - 1, 1))
+        used = used[0], nan_for_inf(used[1])
         if exponential_avg_factor != 1:
             old, rate = (vector(mean, "mean"), vector(variance, "variance")), exponential_avg_factor
             running = (1 - rate) * old[0] + rate * running[0], (1 - rate) * old[1] + rate * running[1]

@@ -19,7 +19,7 @@ from eagercy._ext.ops import moments
 from eagercy._ext.ops import reduce as kernels
 from eagercy._ext.value.tensor import Tensor
 from eagercy._graph.inference import AbstractTensor, Sizes, checked_axis, same_shape
-from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, conj
+from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, conj, nan_for_inf
 from eagercy._ops.basic import cast, given_shape, shape_of, zeros
 from eagercy._ops.complex_parts import COMPLEX, imag, real
 
@@ -134,7 +134,8 @@ def _root_of_squares(name: str, mean: bool) -> OpDef:
         return cast(y, x.dtype)
 
     def grad(g: Tensor, out: Tensor, x: Tensor, *axis: Tensor, keep_dims: bool) -> Tensor:
-        return ZERO_MUL(spread(g, x, axis, keep_dims, mean), DIV_NO_NAN(x, spread(out, x, axis, keep_dims)))
+        length = spread(nan_for_inf(out), x, axis, keep_dims)
+        return ZERO_MUL(spread(g, x, axis, keep_dims, mean), DIV_NO_NAN(x, length))
 
     return reduction(name, "inexact", moments.RootOfSquares, outputs=["output: real(T)"], grad=grad)
 

@@ -10,7 +10,7 @@ from eagercy._base.typing import Operand
 from eagercy._define.elementwise import elementwise, elementwise_op
 from eagercy._ext.dispatch.opdef import OpDef
 from eagercy._ext.value.tensor import Tensor
-from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, divide_by
+from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_MUL, divide_by, nan_for_inf
 from eagercy._ops.exponential import sqrt
 
 
@@ -26,9 +26,12 @@ def _atan2_slopes(out: Tensor, y: Tensor, x: Tensor) -> tuple[Any, Any]:
     return ZERO_MUL(DIV_NO_NAN(x, radius), inverse), ZERO_MUL(DIV_NO_NAN(-y, radius), inverse)
 
 
-HYPOT: OpDef = elementwise_op(
-    "Hypot", np.hypot, "floating", lambda out, x, y: (DIV_NO_NAN(x, out), DIV_NO_NAN(y, out)), inputs="x y"
-)
+def _hypot_slopes(out: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    length = nan_for_inf(out)
+    return DIV_NO_NAN(x, length), DIV_NO_NAN(y, length)
+
+
+HYPOT: OpDef = elementwise_op("Hypot", np.hypot, "floating", _hypot_slopes, inputs="x y")
 TANH_GRAD: OpDef = elementwise_op(
     "TanhGrad",
     "tanh_grad",

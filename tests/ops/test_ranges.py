@@ -77,6 +77,22 @@ def test_norms_keep_inf_and_nan():
     assert_array_equal(ec.norm([[np.inf, 1], [np.nan, np.inf], [0, 0], [3, 4]], axis=1), [np.inf, np.nan, 0, 5])
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, ec.function, lambda f: ec.function(f, jit_compile=True)])
+@pytest.mark.parametrize("derivative", [ec.grad, ec.jacfwd])
+@pytest.mark.parametrize(
+    "f",
+    [
+        ec.norm,
+        lambda x: la.global_norm([x[0], x[1]]),
+        lambda x: xp.hypot(x[0], x[1]),
+        lambda x: abs(ec.complex(x[0], x[1])),
+        lambda x: ec.nn.fused_batch_norm(ec.reshape(x, [2, 1, 1, 1]), [1.0], [0.0])[0][0, 0, 0, 0],
+    ],
+)
+def test_an_overflow_does_not_pass_for_a_slope_of_zero(f, derivative, transform):
+    assert np.isnan(transform(derivative(f))(ec.constant([3e38, -2e38])).numpy()).all()
+
+
 def test_a_mean_or_variance_that_fits_where_its_sum_does_not():
     x = ec.constant([[3e38, 3e38], [1e-30, 3e-30], [np.inf, 1]])
     assert_allclose(ec.reduce_mean(x, 1), [3e38, 2e-30, np.inf], rtol=1e-6)
@@ -117,6 +133,11 @@ def test_constant_data_has_no_spread_and_no_slope(f, dtype):
         x = ec.constant(np.full((count, 2), value, dtype))
         for result in (*value_and_slope(f, x), ec.jvp(f, [x], [ec.cumsum(x / value)])[1]):
             assert_array_equal(result, 0)
+
+
+def test_constant_data_has_no_correlation():
+    value, slope = ec.value_and_grad(lambda x: np.corrcoef(x, np.arange(7.0))[0, 1])(ec.constant(np.full(7, 0.3)))
+    assert np.isnan(value.item()) and np.isnan(slope.numpy()).all()
 
 
 def test_the_spread_of_data_that_differs_by_a_few_roundings():
@@ -200,6 +221,62 @@ def test_expm_keeps_slow_rates_beside_fast_ones():
 def test_a_long_float32_fit_keeps_its_rank(fast):
     design = np.vander(np.arange(20_000, dtype=np.float32), 2)
     assert_allclose(la.lstsq(design, design @ np.float32([[2], [70]]), fast=fast), [[2], [70]], rtol=1e-5)
+
+
+@pytest.mark.parametrize("derivative", [ec.grad, ec.jacfwd])
+@pytest.mark.parametrize("shape", ["square", "tall", "wide"])
+def test_the_gradient_of_an_ill_conditioned_fit(shape, derivative):
+    rng = np.random.default_rng(0)
+    rows, columns = {"square": (3, 3), "tall": (6, 3), "wide": (3, 6)}[shape]
+    u, v = (np.linalg.qr(rng.normal(size=(size, 3)))[0] for size in (rows, columns))
+    a, s, weights = u * [1, 1e-4, 1e-9] @ v.T, np.array([1, 1e-4, 1e-9]), v @ [1.0, 2.0, 3.0]
+    x = v @ [3.0, 1.0, 2.0]
+    # With no residual, and weights in the span of the rows, only the term of a plain solve is left.
+    expected = -np.outer(u @ (v.T @ weights / s), x)
+    found = derivative(lambda m: (la.pinv(m) @ (a @ x)) @ weights)(ec.constant(a))
+    assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_the_gradient_of_a_fit_at_any_scale(scale):
+    a, b = np.float32([[scale], [2 * scale]]), np.float32([[3 * scale], [scale]])
+    assert_allclose(ec.grad(lambda a: (la.pinv(a) @ b)[0, 0])(ec.constant(a)).numpy() * scale, [[0.2], [-0.6]], 1e-5)
+
+
+@pytest.mark.parametrize("is_tall", [True, False])
+def test_the_gradient_of_a_long_fit_makes_no_square_matrix(is_tall):
+    a = ec.ones([300_000, 1] if is_tall else [1, 300_000], "float64")
+    assert_allclose(ec.grad(lambda a: ec.reduce_sum(la.pinv(a)))(a), -1 / 300_000)
+
+
+@pytest.mark.parametrize("phase", [1, 1j])
+@pytest.mark.parametrize(("rows", "columns"), [(1e9, 1e9), (1e40, 1), (1, 1e12), (1e-9, 1e9)])
+def test_the_derivatives_of_a_badly_scaled_determinant(rows, columns, phase):
+    rng = np.random.default_rng(0)
+    base, direction = rng.normal(size=(2, 4, 4)) + np.reshape([phase, 0], (2, 1, 1))
+    scales = np.outer(rows ** np.array([-1.0, 0, 0, 1]), columns ** np.array([-1.0, 0, 0, 1]))
+    slope = ec.grad(lambda a: ec.math.real(la.det(a)))
+    expected = ec.jvp(slope, (ec.constant(base),), (ec.constant(direction),))
+    found = ec.jvp(slope, (ec.constant(base * scales),), (ec.constant(direction * scales),))
+    assert_allclose(np.array(found) * scales, expected, rtol=1e-11)
+
+
+def test_the_hessian_of_a_determinant_with_a_tiny_row():
+    a = np.array([[2, 1, 0.5], [1, 3, 1], [1e-30, 2e-30, 4e-30]])
+    found = ec.jvp(ec.grad(la.det), (ec.constant(a),), (ec.ones([3, 3], "float64"),))[1]
+    assert_allclose(found, [[2, 0, -2], [-0.5, 1.5, -1], [-1.5, -1.5, 3]], atol=1e-14)
+
+
+def test_qr_has_no_derivative_where_rounding_hides_a_dependent_column():
+    def f(a):
+        q, r = la.qr(a)
+        return ec.reduce_sum((q @ r) ** 2)
+
+    a = np.array([[1.0, 2], [2, 4], [3, 6]])
+    assert np.isnan(ec.hessian(f)(ec.constant(a)).numpy()).any()
+    assert np.isnan(ec.grad(lambda a: la.qr(a)[0][0, 1])(ec.constant(a)).numpy()).any()
+    small = np.array([[1.0, 1e-30], [2, 0], [3, 0]])
+    assert_allclose(ec.grad(f)(ec.constant(small)), 2 * small, atol=1e-12)
 
 
 def test_columns_that_differ_by_rounding_are_one():

@@ -8,6 +8,8 @@ from eagercy.errors import InvalidArgumentError
 cdef object SVD = lapack.svd_s if hasattr(lapack, "svd_s") else lapack.svd_n_s
 cdef object NEXT = np.array([1, 2, 0]), PREVIOUS = np.array([2, 0, 1])
 cdef object SIGNS = np.array([[1, -1], [-1, 1]], np.int8)
+cdef object HARMLESS_SPREAD = 16.0  # Of the sizes of a matrix's rows and columns.
+cdef object NO_UNDERFLOW = np.finfo(float).tiny / np.finfo(float).eps
 
 
 cdef object zero_multiply(a, b):
@@ -35,27 +37,35 @@ cdef object products_of_others(values):
     return np.multiply.accumulate(before, -1) * np.multiply.accumulate(after, -1)[..., ::-1]
 
 
-def cofactors(a, direction=None):
-    """The slopes of the determinant, or their derivative along `direction`.
+cdef object largest(values, axis=(-2, -1)):
+    return np.maximum.reduce(np.absolute(values), axis, keepdims=True)
 
-    With a = u s vh, both are those of the diagonal matrix s, transformed by u and vh. That holds at any rank.
+
+cdef object shifted(values, exponents):
+    """`values * 2 ** exponents`, where the power alone may not fit."""
+    if values.dtype.kind != "c":
+        return np.ldexp(values, exponents)
+    result = np.empty(values.shape, values.dtype)
+    result.real, result.imag = np.ldexp(values.real, exponents), np.ldexp(values.imag, exponents)
+    return result
+
+
+cdef object exponents_of(sizes):
+    """A row or column of zeros gets the exponent of the smallest other, so that it adds no rounding error."""
+    smallest = np.minimum.reduce(sizes, (-2, -1), keepdims=True, where=sizes > 0, initial=np.inf)
+    return np.frexp(np.where(sizes > 0, sizes, smallest))[1]
+
+
+cdef tuple by_svd(a, direction):
+    """The slopes, and for those along a direction the size that their rounding errors are relative to.
+
+    With a = u s vh, the slopes are those of the diagonal matrix s, transformed by u and vh. That holds at any rank.
     """
-    if a.ndim < 2 or a.shape[a.ndim - 1] != a.shape[a.ndim - 2] or direction is not None and direction.shape != a.shape:
-        raise InvalidArgumentError(f"Expected square matrices and a direction of their shape, but it is {a.shape}")
-    if a.size == 0:
-        return np.zeros(a.shape, a.dtype)
-    if direction is None and a.shape[a.ndim - 1] <= 2 and np.logical_and.reduce(np.isfinite(a), None):
-        return a[..., ::-1, ::-1] * SIGNS if a.shape[a.ndim - 1] == 2 else np.zeros(a.shape, a.dtype) + 1
-    finite = np.logical_and.reduce(np.isfinite(a), (-2, -1))
-    wide = a.astype(np.complex128 if a.dtype.kind == "c" else np.float64)
-    wide[~finite] = 0
-    u, s, vh = SVD(wide)
-    scale = np.asarray(lapack.det(u) * lapack.det(vh))
-    scale[~finite] = np.nan
+    u, s, vh = SVD(a)
+    sign = np.asarray(lapack.det(u) * lapack.det(vh))[..., None, None]
     u, vh = u.conjugate(), vh.conjugate()
     if direction is None:
-        return scale[..., None, None] * ((u * products_of_others(s)[..., None, :]) @ vh)
-    scale[np.logical_and.reduce(direction == 0, (-2, -1))] = 0  # Zero wins over a matrix that is not finite.
+        return sign * ((u * products_of_others(s)[..., None, :]) @ vh), None
     diagonal = np.arange(s.shape[s.ndim - 1])
     pairs = s[..., None, :].repeat(len(diagonal), -2)
     pairs[..., diagonal, diagonal] = 1
@@ -64,4 +74,40 @@ def cofactors(a, direction=None):
     projected = u.mT @ direction @ vh.mT
     slopes = -pairs * projected.mT
     slopes[..., diagonal, diagonal] = np.add.reduce(pairs * projected[..., diagonal, diagonal][..., None, :], -1)
-    return scale[..., None, None] * (u @ slopes @ vh)
+    # Each singular value is only known to within a rounding of the largest.
+    factors = np.concatenate([s[..., :1], s[..., :-3]], -1)[..., None, : len(diagonal) - 2]
+    return sign * (u @ slopes @ vh), np.multiply.reduce(factors, -1, keepdims=True) * largest(direction)
+
+
+cdef object equilibrated(a, direction):
+    """The slopes, from the matrix with its rows and columns scaled to one size. An SVD would lose the small ones."""
+    sizes = np.concatenate([largest(a, -1).mT, largest(a, -2)], -1)
+    if np.logical_and.reduce(sizes * HARMLESS_SPREAD >= largest(sizes), None):
+        return by_svd(a, direction)[0]
+    rows = exponents_of(largest(a, -1))
+    columns = exponents_of(largest(shifted(a, -rows), -2))
+    down = -rows - columns
+    up = down + np.add.reduce(rows + columns.mT, -2, np.intc, keepdims=True)
+    if direction is None:
+        return shifted(by_svd(shifted(a, down), None)[0], up)
+    # Scaling spoils a direction that is not scaled like the matrix, so each element takes the more accurate way.
+    (scaled, scaled_size), (plain, size) = by_svd(shifted(a, down), shifted(direction, down)), by_svd(a, direction)
+    return np.where((scaled_size > NO_UNDERFLOW) & (shifted(scaled_size, up) < size), shifted(scaled, up), plain)
+
+
+def cofactors(a, direction=None):
+    """The slopes of the determinant, or their derivative along `direction`."""
+    if a.ndim < 2 or a.shape[a.ndim - 1] != a.shape[a.ndim - 2] or direction is not None and direction.shape != a.shape:
+        raise InvalidArgumentError(f"Expected square matrices and a direction of their shape, but it is {a.shape}")
+    if a.size == 0:
+        return np.zeros(a.shape, a.dtype)
+    if direction is None and a.shape[a.ndim - 1] <= 2 and np.logical_and.reduce(np.isfinite(a), None):
+        return a[..., ::-1, ::-1] * SIGNS if a.shape[a.ndim - 1] == 2 else np.zeros(a.shape, a.dtype) + 1
+    bad = ~np.logical_and.reduce(np.isfinite(a), (-2, -1))
+    wide = a.astype(np.complex128 if a.dtype.kind == "c" else np.float64)
+    wide[bad] = 0
+    result = equilibrated(wide, direction if direction is None else direction.astype(wide.dtype))
+    result[bad] *= np.nan
+    if direction is not None:
+        result[np.logical_and.reduce(direction == 0, (-2, -1))] = 0  # Zero wins over a matrix that is not finite.
+    return result

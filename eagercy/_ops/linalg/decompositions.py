@@ -120,7 +120,7 @@ def _qr_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, full_matrices:
     (da,), (q, r) = tangents, out
     k, n = sizes_of(DIAG_PART(r))[-1], sizes_of(a)[-1]
     q, r = CROP_OR_PAD(q, [k]), CROP_OR_PAD(r, [k, n])
-    solved = divided_by_upper(CROP_OR_PAD(da, [k]), CROP_OR_PAD(r, [k]))
+    solved = divided_by_upper(CROP_OR_PAD(da, [k]), ties.without_noise_pivots(CROP_OR_PAD(r, [k])))
     projected = zero_matmul(q, solved, adjoint_a=True)
     # The skew-Hermitian rotation of Q that keeps R triangular, with a real diagonal.
     lower = BAND_PART(projected, -1, 0) - 0.5 * DIAG(DIAG_PART(projected))

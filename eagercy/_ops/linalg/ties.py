@@ -10,8 +10,8 @@ import math
 
 from eagercy._ext.value.tensor import Tensor
 from eagercy._ops.arithmetic import DIV_NO_NAN, ZERO_DIV, ZERO_MUL
-from eagercy._ops.basic import EXPAND_DIMS, cast, ones_like, stop_gradient
-from eagercy._ops.linalg.matrices import DIAG
+from eagercy._ops.basic import EXPAND_DIMS, cast, ones_like, stop_gradient, zeros_like
+from eagercy._ops.linalg.matrices import DIAG, DIAG_PART
 from eagercy._ops.reductions import MAX, SUM
 from eagercy._ops.selection import SELECT
 
@@ -23,6 +23,13 @@ def rounding_error(values: Tensor) -> Tensor:
     """Return how far rounding may have moved the values in the last axis, as a real 1 by 1 matrix for each set."""
     largest = EXPAND_DIMS(MAX(abs(values), -1, keep_dims=True), -1)
     return largest * _ROUNDING[largest.dtype.name]
+
+
+def without_noise_pivots(r: Tensor) -> Tensor:
+    """Return a square R of `qr`, with NaN for a pivot that is only the rounding error of a dependent column."""
+    pivots = abs(DIAG_PART(stop_gradient(r)))
+    is_noise = (pivots > 0) & (pivots <= MAX(abs(stop_gradient(r)), -2) * _ROUNDING[pivots.dtype.name])
+    return r + DIAG(cast(SELECT(is_noise, math.nan, zeros_like(pivots)), r.dtype))
 
 
 def gaps(values: Tensor) -> Tensor:
