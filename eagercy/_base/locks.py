@@ -37,14 +37,26 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 _bookkeeping = new_lock()
-_waiting: dict[int, DeadlockFreeLock] = {}  # By thread.
+_waiting: dict[int, Callable[[], int | None]] = {}  # By thread: what tells which other thread it waits for now.
+_RECHECK_SECONDS = 0.05
+
+
+@contextlib.contextmanager
+def waiting_for(blocker: Callable[[], int | None]) -> Iterator[None]:
+    """Return the context in which this thread cannot go on before the thread that `blocker` names does."""
+    thread = threading.get_ident()
+    try:
+        _waiting[thread] = blocker
+        yield
+    finally:
+        _waiting.pop(thread, None)
 
 
 class DeadlockFreeLock:
-    """A lock for calling users' code, which may take others of its kind in any order.
+    """A lock for calling users' code, which may take others of its kind in any order, or wait for a queued op.
 
-    A thread enters without waiting if the owner waits, directly or not, for a lock of this thread's. The owner cannot
-    go on until this thread is done, so that is no different from the owner's entering again.
+    A thread enters without the lock if the owner waits, directly or not, for this thread. The owner cannot go on until
+    this thread is done, so that is no different from the owner's entering again.
     """
 
     def __init__(self) -> None:
@@ -55,32 +67,32 @@ class DeadlockFreeLock:
     def held(self) -> Iterator[None]:
         """Return the context in which no other thread runs under this lock."""
         thread = threading.get_ident()
+        if self._owner == thread:
+            yield
+            return
         try:
-            with _bookkeeping:
-                enters_again = self._waits_for(thread)
-                if not enters_again:
-                    _waiting[thread] = self
-            if enters_again:
-                yield
-                return
-            with self._lock:
-                try:
-                    with _bookkeeping:
+            with waiting_for(lambda: self._owner):
+                # The owner may begin to wait for this thread at any time.
+                while not self._enters_again(thread):
+                    if self._lock.acquire(timeout=_RECHECK_SECONDS):
                         self._owner = thread
-                        _waiting.pop(thread, None)
-                    yield
-                finally:
-                    self._owner = None
+            yield
         finally:
-            _waiting.pop(thread, None)
+            if self._owner == thread:
+                self._owner = None
+            with contextlib.suppress(RuntimeError):  # This thread did not take it.
+                self._lock.release()
 
-    def _waits_for(self, thread: int) -> bool:
-        owner = self._owner
-        for _ in range(len(_waiting)):
-            if owner is None or owner == thread or (wanted := _waiting.get(owner)) is None:
-                break
-            owner = wanted._owner
-        return owner == thread
+    def _enters_again(self, thread: int) -> bool:
+        with _bookkeeping:
+            owner = self._owner
+            for _ in range(len(_waiting)):
+                if owner is None or owner == thread or (blocker := _waiting.get(owner)) is None:
+                    break
+                owner = blocker()
+            if owner == thread:
+                _waiting.pop(thread, None)  # Or another thread of the cycle would enter too.
+            return owner == thread
 
 
 class cached_property(Generic[T]):

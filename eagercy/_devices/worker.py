@@ -12,6 +12,7 @@ import threading
 import weakref
 from collections.abc import Callable
 
+from eagercy._base.locks import waiting_for
 from eagercy._devices import interval
 from eagercy._ext.dispatch.thread import Suspension
 from eagercy.errors import AbortedError, FailedPreconditionError
@@ -60,8 +61,7 @@ class Job:
             return
         if worker.is_current():
             raise FailedPreconditionError("A queued op needs a tensor that its executor can compute only after it")
-        with worker.changed:
-            worker.changed.wait_for(lambda: self.work is None)
+        worker.wait_until(lambda: self.work is None)
 
     def end(self, failure: Failure | None) -> None:
         """Mark the job as done, unless it is. The caller holds the worker's lock and notifies."""
@@ -92,8 +92,8 @@ class Worker:
     def submit(self, job: Job, limit: int = 0) -> int:
         """Queue a job once fewer than `limit` are unfinished, and return a ticket for `wait_for`."""
         with self.changed:
-            if limit:
-                self.changed.wait_for(lambda: len(self.jobs) < limit)
+            if 0 < limit <= len(self.jobs):
+                self.wait_until(lambda: len(self.jobs) < limit)
             if self.thread is None:
                 thread = threading.Thread(target=self._serve, name=self.name, daemon=True)
                 thread.start()
@@ -108,8 +108,17 @@ class Worker:
     def wait_for(self, ticket: int) -> None:
         """Return once the job with this ticket and all before it are done. A job never waits for its own queue."""
         if self.finished < ticket and not self.is_current():
-            with self.changed:
-                self.changed.wait_for(lambda: self.finished >= ticket)
+            self.wait_until(lambda: self.finished >= ticket)
+
+    def wait_until(self, is_done: Callable[[], bool]) -> None:
+        """Wait for the jobs to get so far. Meanwhile they may enter the locks that the caller holds."""
+
+        def blocker() -> int | None:
+            thread = self.thread
+            return None if thread is None or is_done() else thread.ident
+
+        with self.changed, waiting_for(blocker):
+            self.changed.wait_for(is_done)
 
     def retire(self) -> None:
         """Let the thread end once the queue is empty."""
