@@ -247,7 +247,7 @@ class Shared:
         return complex(leaving(self, "__complex__"))
 
     def __dlpack__(self: Any, **options: Any) -> Any:
-        return np.array(self).__dlpack__(**options)
+        return leaving(self, "__array__").__dlpack__(**options)
 
     def __dlpack_device__(self: Any) -> Any:
         return np.empty(0).__dlpack_device__()

@@ -102,6 +102,14 @@ def test_small_exports_are_aligned(shape):
 
 
 @VERSIONED
+def test_the_arrays_of_eagercy_numpy_are_aligned_too():
+    for size in range(1, 17):
+        x = ec.numpy.arange(size + 1.0)[:0:-1]
+        for exported in np.from_dlpack(Old(x)), np.from_dlpack(x, copy=True):
+            assert (exported.ctypes.data % 64, exported.tolist()) == (0, x.tolist())
+
+
+@VERSIONED
 def test_borrowed_memory_that_is_unaligned_is_exported_as_a_copy():
     parts = np.arange(6.0)
     start = 1 - parts.ctypes.data // 8 % 2
