@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -63,9 +62,11 @@ class _Encoder:
             self.records.add(id(value))
             fields = []
             for key, item in attributes_of(value).items():
-                # Such as a function. If it holds a variable that nothing else does, `objects` notices.
-                with contextlib.suppress(TypeError):
+                try:
                     fields.append([key, child(key, item)])
+                except TypeError:  # As for a list with a function in it, of which only the variables are kept.
+                    if (node := self.graph.holder(item)) is not None:
+                        fields.append([key, {"object": self.index(node)}])
             return {"dict": fields}
         if (node := self.graph.holder(value)) is not None:
             return {"object": self.index(node)}

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import operator
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping
 from types import FunctionType, MemberDescriptorType
 from typing import Any
@@ -58,29 +60,48 @@ class Module:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Module:
         """Copy as Python does, and make the functions among the attributes use the copy's variables too."""
-        from eagercy._custom.copying import rebound, will_copy
+        from eagercy._custom.copying import will_copy
 
         for variable in self.variables:  # First, so that a closure over one is seen to be the module's.
             copy.deepcopy(variable, memo)
         will_copy(memo).update(map(id, self.submodules))
         twin: Module = copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
-
-        def with_own_functions(value: Any, seen: set[int]) -> Any:
-            if type(value) in (list, dict, tuple) and id(value) not in seen:
-                seen.add(id(value))
-                items = [(key, with_own_functions(child, seen)) for key, child in children(value)]
-                if type(value) is tuple:
-                    return value if all(new is value[i] for i, new in items) else tuple(new for _, new in items)
-                for key, new in items:
-                    value[key] = new
-            return rebound(value, memo) if type(value) in (FunctionType, functools.partial) else value
-
-        with_own_functions(getattr(twin, "__dict__", None), set())
+        _rebind_attributes(self, twin, memo, set())
         return twin
 
     def _searched_attributes(self) -> dict[str, Any]:
         """Return what the search and checkpoints look into."""
         return attributes_of(self)
+
+
+def _rebind_attributes(original: Any, twin: Any, memo: dict[int, Any], seen: set[int]) -> None:
+    theirs = attributes_of(original)
+    for name, value in attributes_of(twin).items():
+        if (new := _with_own_functions(theirs.get(name), value, memo, seen)) is not value:
+            object.__setattr__(twin, name, new)
+
+
+def _with_own_functions(original: Any, twin: Any, memo: dict[int, Any], seen: set[int]) -> Any:
+    """Return a part of a deep copy with its functions rebound. What the copy shares with the original is left alone."""
+    from eagercy._custom.copying import rebound
+
+    if type(twin) in (FunctionType, functools.partial):
+        return rebound(twin, memo)
+    is_copy = type(twin) is type(original) and (twin is not original or isinstance(twin, tuple))
+    if not is_copy or id(twin) in seen or hasattr(type(twin), "__deepcopy__"):
+        return twin
+    if isinstance(twin, tuple):
+        items = [_with_own_functions(*pair, memo, seen) for pair in zip(original, twin, strict=False)]
+        return twin if all(map(operator.is_, items, twin)) else tuple.__new__(type(twin), items)
+    seen.add(id(twin))
+    if isinstance(twin, dict | list | deque):
+        keys, originals = (list(twin), original.values()) if isinstance(twin, dict) else (range(len(twin)), original)
+        values = list(twin.values() if isinstance(twin, dict) else twin)
+        for key, old, value in zip(keys, originals, values, strict=False):
+            if (new := _with_own_functions(old, value, memo, seen)) is not value:
+                twin[key] = new
+    _rebind_attributes(original, twin, memo, seen)
+    return twin
 
 
 def attributes_of(value: object) -> dict[str, Any]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import weakref
 from collections import deque
-from collections.abc import Mapping
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Iterable, Mapping
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,19 +56,38 @@ def join(path: str, key: object) -> str:
     return f"{path}/{key}" if path else str(key)
 
 
-def edges_of(value: Any) -> list[Edge]:
-    """Return what an object holds."""
-    if is_stateful(value) or isinstance(value, type | ModuleType):
+def edges_of(value: Any, classes: dict[type, dict[str, Any]]) -> list[Edge]:
+    """Return what an object holds. `classes` keeps what was found in each class, so that it is searched once."""
+    if isinstance(value, type | ModuleType | FrameType):
         return []
-    plain, indirect = dict(_plain_children(value)), _indirect_children(value)
+    if is_stateful(value):
+        # A file has no place under a variable. A constraint is behaviour, and may lead anywhere.
+        return _unnamed(member for name, member in attributes_of(value).items() if name != "_constraint")
+    plain, indirect = dict(_plain_children(value)), _indirect_children(value, classes)
     edges = [
         Edge(kind if isinstance(key, str | int) else UNNAMED, key, child)
         for kind, found in [(PLAIN, plain), (INDIRECT, {key: indirect[key] for key in indirect if key not in plain})]
         for key, child in found.items()
         if not _is_dead_proxy(child)
     ]
-    members = value if isinstance(value, set | frozenset) else plain
-    return edges + [Edge(UNNAMED, "?", member) for member in members if type(member) not in _ATOMS]
+    shadowed = [child for key, child in indirect.items() if plain.get(key, child) is not child]
+    return edges + _unnamed([*plain, *shadowed, *_other_referents(value)])
+
+
+def _unnamed(members: Iterable[Any]) -> list[Edge]:
+    return [Edge(UNNAMED, "?", each) for each in members if type(each) not in _ATOMS and not _is_dead_proxy(each)]
+
+
+def _is_opaque(value: Any) -> bool:
+    origin = value.__globals__.get("__name__") if isinstance(value, FunctionType) else type(value).__module__
+    return str(origin).partition(".")[0] in _OPAQUE_PACKAGES
+
+
+def _other_referents(value: Any) -> list[Any]:
+    """Return what an object holds in ways that have no name, as a set or an iterator does. Globals are left out."""
+    if type(value) in (dict, list, tuple) or isinstance(value, Module | FunctionType) or _is_opaque(value):
+        return []
+    return [each for each in gc.get_referents(value) if not (type(each) is dict and "__spec__" in each)]
 
 
 def _is_dead_proxy(value: Any) -> bool:
@@ -100,39 +120,42 @@ def _plain_children(value: Any) -> list[tuple[Any, Any]]:
     return children(value)
 
 
-def _state_in_class(value: Any) -> dict[str, Any]:
-    members = {name: member for cls in reversed(type(value).__mro__) for name, member in vars(cls).items()}
-    return {name: member for name, member in members.items() if is_stateful(member)}
+def _state_in_class(cls: type) -> dict[str, Any]:
+    def is_state(member: Any) -> bool:
+        # Modules in a class's list are more likely a registry of its instances than parts of each.
+        items = member.values() if type(member) is dict else member if type(member) in (list, tuple) else ()
+        return issubclass(type(member), Module | Variable | Generator) or any(
+            issubclass(type(item), Variable | Generator) for item in items
+        )
+
+    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+    return {name: member for name, member in members.items() if is_state(member)}
 
 
-def _indirect_children(value: Any) -> dict[Any, Any]:
-    if isinstance(value, Module):
-        found = _state_in_class(value) | attributes_of(value)
-        hidden = _OPTIMIZER_INTERNALS if isinstance(value, Optimizer) else ()
-        return {name: member for name, member in found.items() if name not in hidden}
-    if isinstance(value, Mapping) and not isinstance(value, dict):
-        return {}
-    if isinstance(value, deque):
-        return dict(enumerate(value))
+def _indirect_children(value: Any, classes: dict[type, dict[str, Any]]) -> dict[Any, Any]:
+    found: dict[Any, Any] = attributes_of(value)
     if isinstance(value, np.ndarray):
-        return dict(enumerate(value.flat)) if value.dtype == object else {}
-    if isinstance(value, Reference):
+        found |= enumerate(value.flat) if value.dtype == object else ()
+    elif isinstance(value, deque):
+        found |= enumerate(value)
+    elif isinstance(value, Reference):
         return {"deref": value.deref()}
-    if isinstance(value, MethodType):
-        return {"self": value.__self__}
-    if isinstance(value, functools.partial):
-        return {"func": value.func, "args": value.args, "keywords": value.keywords}
-    found = attributes_of(value)
-    origin = value.__globals__.get("__name__") if isinstance(value, FunctionType) else type(value).__module__
-    if str(origin).partition(".")[0] in _OPAQUE_PACKAGES:
+    elif isinstance(value, MethodType):
+        return {"self": value.__self__, "func": value.__func__}
+    elif isinstance(value, functools.partial):
+        found |= {"func": value.func, "args": value.args, "keywords": value.keywords}
+    elif isinstance(value, Optimizer):
+        found = {name: member for name, member in found.items() if name not in _OPTIMIZER_INTERNALS}
+    elif not isinstance(value, Module) and _is_opaque(value):
         return {"__wrapped__": found.get("__wrapped__")}
-    if isinstance(value, FunctionType):
+    elif isinstance(value, FunctionType):
         found |= {"__defaults__": value.__defaults__, "__kwdefaults__": value.__kwdefaults__}
         for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # The cell is empty.
                 found[name] = cell.cell_contents
-        return found
-    return _state_in_class(value) | found
+    if type(value) not in classes:
+        classes[type(value)] = _state_in_class(type(value))
+    return classes[type(value)] | found
 
 
 class Node:
@@ -161,6 +184,7 @@ class ObjectGraph:
     def __init__(self, root: Any) -> None:
         # The nodes hold their objects, so no id can be reused.
         self.nodes: dict[int, Node] = {}
+        self.classes: dict[type, dict[str, Any]] = {}
         self._search(root)
         self.stateful = [node for node in self.nodes.values() if is_stateful(node.value)]
         pending = list(self.stateful)
@@ -182,7 +206,7 @@ class ObjectGraph:
                 node = self.nodes.get(id(edge.target))
                 if node is None:
                     node = self.nodes[id(edge.target)] = Node(edge.target, parent, edge.key, kind)
-                    for each in edges_of(edge.target):
+                    for each in edges_of(edge.target, self.classes):
                         if id(each.target) in data:
                             continue
                         if id(each.target) in self.nodes or not _is_data(each.target):

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from eagercy._base.locks import DeadlockFreeLock
 from eagercy._base.typing import Operand
 from eagercy._ext.dispatch.handler import wait_for_stateful_ops
 from eagercy._ext.dispatch.operands import convert_to_tensor
@@ -23,6 +24,8 @@ from eagercy._ops.sorting import unique
 from eagercy._ops.updates import ADAM_STEP, MOMENTUM_STEP, SGD_STEP
 from eagercy._ops.variables import Variable
 from eagercy.errors import InvalidArgumentError
+
+_building = DeadlockFreeLock()  # Threads that share an optimizer must not give two variables one place.
 
 
 class Optimizer(Module):
@@ -68,10 +71,14 @@ class Optimizer(Module):
                 raise TypeError(f"An optimizer updates floating-point variables, not {variable!r:.100}")
             if id(variable) not in self._places:
                 new[id(variable)] = variable
-        if not new:
-            return
-        indices, unclaimed = match_slots(list(new.values()), self._unclaimed, fingerprint, bool(self._places))
-        places = list(zip(new.values(), indices, strict=True))
+        if new:
+            with _building.held():
+                if missing := [variable for key, variable in new.items() if key not in self._places]:
+                    self._add(missing)
+
+    def _add(self, new: list[Variable]) -> None:
+        indices, unclaimed = match_slots(new, self._unclaimed, fingerprint, bool(self._places))
+        places = list(zip(new, indices, strict=True))
         for variable, index in places:
             for slot in () if index is None else self._slots[index].values():
                 if slot.shape != variable.shape or slot.dtype != _slot_dtype(variable):
@@ -186,7 +193,11 @@ def match_slots(
         if saved is not None:
             by_fingerprint.setdefault(saved, []).append(index)
     if by_fingerprint:
-        candidates = (by_fingerprint.get(fingerprint_of(variable)) for variable in variables)
+        # A variable may have changed between its restoring and its first step.
+        candidates = (
+            by_fingerprint.get(fingerprint_of(variable)) or by_fingerprint.get(variable._restored_as)
+            for variable in variables
+        )
         found = [indices.pop() if indices else None for indices in candidates]
         taken = set(found)
         if any_claimed or taken != {None}:

@@ -15,7 +15,7 @@ from eagercy._ext.ops.streams import generator_at
 from eagercy._ext.value.tensor import Tensor, host_array
 from eagercy._fitting.decoding import Saved, split_name
 from eagercy._fitting.module import Module
-from eagercy._fitting.object_graph import PLAIN, UNNAMED, ObjectGraph, edges_of, is_stateful, join
+from eagercy._fitting.object_graph import PLAIN, UNNAMED, ObjectGraph, edges_of, is_plain, is_stateful, join
 from eagercy._fitting.optimizers import Optimizer, fingerprint, match_slots
 from eagercy._ops.basic import zeros
 from eagercy._ops.generator import Generator
@@ -41,7 +41,7 @@ class Restore:
     def run(self, into: Any, root: Saved, has_tensors: bool) -> None:
         """Check everything, and then assign."""
         graph = ObjectGraph(into)
-        self.match(into, root)
+        self.match(into, root, graph)
         for optimizer, saved, where in self.optimizers.values():
             self.match_optimizer(optimizer, saved, where)
         self.check_missing(graph)
@@ -55,7 +55,11 @@ class Restore:
         for text in self.warnings:
             warnings.warn(text, RuntimeWarning, stacklevel=user_stack_level())
         for target, value, _ in self.values.values():
-            (target.assign if isinstance(target, Variable) else target.reset)(value)
+            if isinstance(target, Variable):
+                target.assign(value)
+                target._restored_as = fingerprint(value)
+            else:
+                target.reset(value)
         for change in self.changes:
             change()
 
@@ -67,7 +71,7 @@ class Restore:
             saved = None if saved is None else saved.children.get(part)
         return saved
 
-    def match(self, into: Any, root: Saved) -> None:
+    def match(self, into: Any, root: Saved, graph: ObjectGraph) -> None:
         """Follow the paths that both sides have. One such path to a variable is enough."""
         pending, seen = deque([(into, root, "", False)]), set()
         while pending:
@@ -89,7 +93,7 @@ class Restore:
                 continue
             self.restored.setdefault(saved, []).append(value)
             in_module = in_module or isinstance(value, Module)
-            parts = {edge.key: edge.target for edge in edges_of(value) if edge.kind != UNNAMED}
+            parts = {edge.key: edge.target for edge in edges_of(value, graph.classes) if edge.kind != UNNAMED}
             extra = [key for key in saved.children if key not in parts]
             if isinstance(value, Optimizer):
                 self.optimizers.setdefault(id(value), (value, saved, where))
@@ -97,7 +101,7 @@ class Restore:
             for key, part in parts.items():
                 if (found := self.child(saved, key)) is not None:
                     pending.append((part, found, join(where, key), in_module))
-            if in_module or saved is not root:
+            if in_module or saved is not root or not is_plain(value):
                 self.unmatched += [(saved.children[key], join(where, key), in_module) for key in extra]
 
     def match_value(self, target: Variable | Generator, saved: Saved, where: str) -> None:
@@ -144,6 +148,11 @@ class Restore:
                     variables[index] = target
         others = [each for each in optimizer._variables if each is not None and id(each) not in places]
         unclaimed = {index: fingerprints.get(index) for index, each in enumerate(variables) if each is None}
+        if _look_alike(unclaimed, entries):
+            self.warnings.append(
+                f"Some variables of the optimizer at '{where}' in {self.path} had equal values, so their state goes to "
+                "them in the order in which it first met them. To be sure, load it together with its model"
+            )
         indices, unclaimed = match_slots(others, unclaimed, self.next_fingerprint, bool(places))
         for variable, place in zip(others, indices, strict=True):
             if place is None and (self.version < 2 or id(variable) not in self.values):
@@ -215,6 +224,19 @@ class Restore:
                 f"`into` has no place for {_listed(unsure)} in {self.path}. Format version 1 does not say whether a "
                 "tensor was a variable; put None in its place to skip it"
             )
+
+
+def _look_alike(fingerprints: dict[int, int | None], entries: list[Saved]) -> bool:
+    """Return whether entries that differ were saved for variables that a fingerprint cannot tell apart."""
+    groups: dict[int, list[Saved]] = {}
+    for index, saved in fingerprints.items():
+        if saved is not None:
+            groups.setdefault(saved, []).append(entries[index])
+
+    def contents(entry: Saved) -> tuple[int | None, ...]:
+        return tuple(fingerprint(slot.tensor) for slot in entry.children.values() if slot.tensor is not None)
+
+    return any(len(group) > 1 and len(set(map(contents, group))) > 1 for group in groups.values())
 
 
 def _is_placeholder(value: Any) -> bool:

@@ -147,7 +147,8 @@ class Generator:
         return children
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (None, self._state_to_copy())
+        others = {name: value for name, value in vars(self).items() if name not in ("_stream", "_reset_by_trace")}
+        return type(self), (None, self._state_to_copy()), others or None
 
     def normal(
         self,

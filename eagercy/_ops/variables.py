@@ -84,6 +84,8 @@ class Variable(VariableBase):
     [11.0, 12.0]
     """
 
+    _restored_as: int | None = None  # A checksum of the value that `load` gave it, by which an optimizer knows it.
+
     def __init__(
         self,
         value: Operand = None,

@@ -69,6 +69,11 @@ def in_an_array(item):
     return array
 
 
+def with_attribute(holder, item):
+    holder.item = item
+    return holder
+
+
 HOLDERS = {
     "module": lambda item: module(item=item),
     "dataclass": Record,
@@ -76,6 +81,13 @@ HOLDERS = {
     "object": Plain,
     "slots": Slotted,
     "class": lambda item: type("Layer", (ec.Module,), {"item": item})(),
+    "class's module": lambda item: type("Layer", (ec.Module,), {"shared": module(item=item)})(),
+    "class's list": lambda item: type("Layer", (ec.Module,), {"shared": [item]})(),
+    "mapping's attribute": lambda item: module(layers=with_attribute(collections.UserDict(a=1), item)),
+    "partial's attribute": lambda item: with_attribute(functools.partial(print), item),
+    "method's function": lambda item: types.MethodType(lambda self: item, module()),
+    "field with a function": lambda item: Record([item, ec.nn.relu]),
+    "field with a dtype": lambda item: types.SimpleNamespace(layer={"w": item, "dtype": ec.float32}),
     "list's attribute": lambda item: module(layers=Layers(item)),
     "deque": lambda item: collections.deque([item]),
     "array": in_an_array,
@@ -125,6 +137,41 @@ def test_a_place_without_a_name_is_an_error(path, hide):
     ec.save(path, module(layers=hide(layer), first=layer))
     with pytest.raises(InvalidArgumentError, match="no name"):
         ec.load(path, into=module(layers=hide(copy.deepcopy(layer)), first=layer))
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda x: with_attribute(ec.Variable(0.0), x),
+        lambda x: with_attribute(Generator.from_seed(1), x),
+        lambda x: with_attribute(collections.OrderedDict(item=1), x),
+        lambda x: with_attribute(threading.local(), x),
+        lambda x: (x for _ in range(2)),
+        lambda x: iter([x]),
+        lambda x: collections.defaultdict(lambda: x),
+        lambda x: {"a": x}.get,
+    ],
+)
+def test_a_variable_that_is_held_in_an_unusual_way_is_not_left_out(path, hide):
+    variable = ec.Variable(1.0)
+    with pytest.raises(TypeError, match="Cannot save the Variable at 'holder/"):
+        ec.save(path, module(holder=hide(variable)))
+    ec.save(path, module(holder=hide(variable), w=variable))
+    assert ec.load(path)["w"].item() == 1
+
+
+def test_a_class_that_lists_its_instances_saves_only_one(path):
+    first, second = (cls := type("Layer", (ec.Module,), {"instances": []}))(), cls()
+    first.w, second.w = ec.Variable(1.0), ec.Variable(2.0)
+    cls.instances += [first, second]
+    ec.save(path, first)
+    assert listed(ec.load(path)) == {"w": 1}
+
+
+def test_a_plain_object_at_the_root_needs_every_variable(path):
+    ec.save(path, with_attribute(Plain(ec.Variable(1.0)), ec.Variable(2.0)))
+    with pytest.raises(InvalidArgumentError, match="'item'.*no variable"):
+        ec.load(path, into=Plain(ec.Variable(0.0)))
 
 
 def test_what_cannot_be_restored_is_an_error(path):
@@ -235,6 +282,31 @@ def test_slots_go_back_to_their_variables(path, mode, files, resumed):
     step(optimizer, [variables[i] for i in resumed])
     run(fresh, [copies[i] for i in resumed])
     np.testing.assert_allclose(listed(copies), listed(variables), rtol=1e-6)
+
+
+def test_a_variable_that_changes_before_its_first_step_keeps_its_slots(path):
+    def resume(optimizer, variables):
+        variables[0].assign(variables[0] * 0.5)
+        step(optimizer, variables)
+        return listed(variables)
+
+    variables, optimizer = [ec.Variable(3.0), ec.Variable(1.0)], ec.optimizers.SGD(0.01, 0.9)
+    step(optimizer, variables)
+    ec.save(path, {"model": variables, "optimizer": optimizer})
+    ec.load(path, into={"model": (copies := [ec.Variable(0.0), ec.Variable(0.0)])})
+    ec.load(path, into={"optimizer": (fresh := ec.optimizers.SGD(0.01, 0.9))})
+    assert resume(fresh, copies) == resume(optimizer, variables)
+
+
+def test_slots_of_variables_with_equal_values_come_with_a_warning(path):
+    variables, optimizer = [ec.Variable(0.0, constraint=ec.nn.relu) for _ in range(2)], ec.optimizers.SGD(0.1, 0.9)
+    optimizer.apply([1.0, 1.0], variables)
+    ec.save(path, optimizer)
+    ec.load(path, into=ec.optimizers.SGD(0.1, 0.9))  # The slots are equal too.
+    optimizer.apply([1.0, 2.0], variables)
+    ec.save(path, optimizer)
+    with pytest.warns(RuntimeWarning, match="had equal values"):
+        ec.load(path, into=ec.optimizers.SGD(0.1, 0.9))
 
 
 def test_slots_go_by_order_to_variables_that_were_not_restored(path):

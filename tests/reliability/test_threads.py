@@ -142,6 +142,29 @@ def test_a_thread_may_end_with_its_tape_open():
     assert ec.debugging.live_tensors()[0] <= counts[0]
 
 
+def test_threads_that_share_an_optimizer_get_slots_of_their_own():
+    for _ in range(10):
+        optimizer, variables = ec.optimizers.SGD(1.0, 0.5), [ec.Variable(ec.zeros([50_000])) for _ in range(THREADS)]
+        together(lambda i, o=optimizer, v=variables: o.apply([ec.ones([50_000])], [v[i]]))
+        assert [variable[0].item() for variable in variables] == [-1] * THREADS
+
+
+@isolated
+def test_a_trace_waits_for_a_queued_op_that_calls_the_same_function():
+    has_begun = threading.Event()
+
+    @ec.function
+    def f(x):
+        if x.shape.rank:
+            return x + 1
+        has_begun.set()
+        return x * float(queued)
+
+    with ec.runtime.Executor(is_async=True):
+        queued = ec.py_func(lambda: (has_begun.wait(60), f(ec.ones([3]))[0])[1], [], "float32")
+        assert f(ec.constant(3.0)).item() == 6
+
+
 @pytest.mark.parametrize("count", [2, 3])
 def test_threads_first_trace_functions_that_call_each_other(count):
     barrier, results = threading.Barrier(count), {}
