@@ -53,7 +53,7 @@ cdef object shifted(values, exponents):
 cdef object exponents_of(sizes):
     """A row or column of zeros gets the exponent of the smallest other, so that it adds no rounding error."""
     smallest = np.minimum.reduce(sizes, (-2, -1), keepdims=True, where=sizes > 0, initial=np.inf)
-    return np.frexp(np.where(sizes > 0, sizes, smallest))[1]
+    return np.frexp(np.maximum(sizes, smallest))[1]
 
 
 cdef tuple by_svd(a, direction):
@@ -75,16 +75,16 @@ cdef tuple by_svd(a, direction):
     slopes = -pairs * projected.mT
     slopes[..., diagonal, diagonal] = np.add.reduce(pairs * projected[..., diagonal, diagonal][..., None, :], -1)
     # Each singular value is only known to within a rounding of the largest.
-    factors = np.concatenate([s[..., :1], s[..., :-3]], -1)[..., None, : len(diagonal) - 2]
+    factors = s[..., None, np.maximum(diagonal[2:] - 3, 0)]
     return sign * (u @ slopes @ vh), np.multiply.reduce(factors, -1, keepdims=True) * largest(direction)
 
 
 cdef object equilibrated(a, direction):
     """The slopes, from the matrix with its rows and columns scaled to one size. An SVD would lose the small ones."""
-    sizes = np.concatenate([largest(a, -1).mT, largest(a, -2)], -1)
-    if np.logical_and.reduce(sizes * HARMLESS_SPREAD >= largest(sizes), None):
+    sizes = largest(a, -1)
+    if np.logical_and.reduce(np.minimum(sizes, largest(a, -2).mT) * HARMLESS_SPREAD >= largest(sizes), None):
         return by_svd(a, direction)[0]
-    rows = exponents_of(largest(a, -1))
+    rows = exponents_of(sizes)
     columns = exponents_of(largest(shifted(a, -rows), -2))
     down = -rows - columns
     up = down + np.add.reduce(rows + columns.mT, -2, np.intc, keepdims=True)
@@ -92,7 +92,9 @@ cdef object equilibrated(a, direction):
         return shifted(by_svd(shifted(a, down), None)[0], up)
     # Scaling spoils a direction that is not scaled like the matrix, so each element takes the more accurate way.
     (scaled, scaled_size), (plain, size) = by_svd(shifted(a, down), shifted(direction, down)), by_svd(a, direction)
-    return np.where((scaled_size > NO_UNDERFLOW) & (shifted(scaled_size, up) < size), shifted(scaled, up), plain)
+    is_better = (scaled_size > NO_UNDERFLOW) & (shifted(scaled_size, up) < size)
+    plain[is_better] = shifted(scaled, up)[is_better]
+    return plain
 
 
 def cofactors(a, direction=None):
