@@ -29,7 +29,7 @@ _ATOMS = frozenset([type(None), bool, int, float, complex, str, bytes, Tensor, t
 _ATOMS |= {np.dtype(code).type for code in np.typecodes["All"] if code != "O"}
 # Their objects lead to the state of the whole process, which is no part of a model.
 _OPAQUE_PACKAGES = frozenset(
-    ["asyncio", "concurrent", "eagercy", "logging", "multiprocessing", "threading", "unittest"]
+    ["asyncio", "concurrent", "eagercy", "logging", "multiprocessing", "numba", "threading", "unittest"]
 )
 _SHORT = 16
 _OPTIMIZER_INTERNALS = ("_iterations", "_rate", "_slots", "_variables")

@@ -246,8 +246,9 @@ class Shared:
     def __complex__(self: Any) -> complex:
         return complex(leaving(self, "__complex__"))
 
-    def __dlpack__(self: Any, **options: Any) -> Any:
-        return leaving(self, "__array__").__dlpack__(**options)
+    def __dlpack__(self: Any, *, copy: bool | None = None, **options: Any) -> Any:
+        # A consumer of an array expects to be able to write, so it gets a copy unless it forbids one.
+        return leaving(self, "__array__").__dlpack__(copy=copy is None or copy, **options)
 
     def __dlpack_device__(self: Any) -> Any:
         return np.empty(0).__dlpack_device__()

@@ -275,6 +275,8 @@ def test_qr_has_no_derivative_where_rounding_hides_a_dependent_column():
     a = np.array([[1.0, 2], [2, 4], [3, 6]])
     assert np.isnan(ec.hessian(f)(ec.constant(a)).numpy()).any()
     assert np.isnan(ec.grad(lambda a: la.qr(a)[0][0, 1])(ec.constant(a)).numpy()).any()
+    for derivative in ec.grad, ec.jacfwd:
+        assert_allclose(derivative(lambda a: ec.reduce_sum(la.qr(a)[1] ** 2))(ec.constant(a)), 2 * a)
     small = np.array([[1.0, 1e-30], [2, 0], [3, 0]])
     assert_allclose(ec.grad(f)(ec.constant(small)), 2 * small, atol=1e-12)
 

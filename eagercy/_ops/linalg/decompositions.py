@@ -21,6 +21,7 @@ from eagercy._ops.linalg import ties
 from eagercy._ops.linalg.matrices import BAND_PART, CROP_OR_PAD, DIAG, DIAG_PART, adjoint, split_shape
 from eagercy._ops.linalg.solvers import INEXACT, divided_by_upper
 from eagercy._ops.matmul import zero_matmul
+from eagercy._ops.selection import SELECT
 from eagercy._ops.sizes import sizes_of
 
 _FULL = "full_matrices: bool = False"
@@ -125,6 +126,8 @@ def _qr_jvp(tangents: list[Tensor], out: list[Tensor], a: Tensor, full_matrices:
     # The skew-Hermitian rotation of Q that keeps R triangular, with a real diagonal.
     lower = BAND_PART(projected, -1, 0) - 0.5 * DIAG(DIAG_PART(projected))
     rotation = lower - adjoint(lower)
+    if not a.dtype.is_complex:  # The diagonal is zero even where the last column is dependent, so R keeps its slope.
+        rotation = SELECT(ties.off_diagonal(DIAG_PART(projected)), rotation, 0)
     dq = solved - zero_matmul(q, projected - rotation)
     dr = BAND_PART(zero_matmul(q, da, adjoint_a=True) - zero_matmul(rotation, r), 0, -1)
     return [_extend_to_full(dq, q, out[0]), CROP_OR_PAD(dr, shape_of(a))] if full_matrices else [dq, dr]

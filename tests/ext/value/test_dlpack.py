@@ -105,7 +105,7 @@ def test_small_exports_are_aligned(shape):
 def test_the_arrays_of_eagercy_numpy_are_aligned_too():
     for size in range(1, 17):
         x = ec.numpy.arange(size + 1.0)[:0:-1]
-        for exported in np.from_dlpack(Old(x)), np.from_dlpack(x, copy=True):
+        for exported in np.from_dlpack(Old(x)), np.from_dlpack(x):
             assert (exported.ctypes.data % 64, exported.tolist()) == (0, x.tolist())
 
 
