@@ -128,7 +128,8 @@ def bounded(sizes):
 
 def array(rng, sizes=None, dtype=None):
     sizes, start = bounded(shape(rng) if sizes is None else sizes), rng.randrange(64)
-    return _FILLS[rng.choice(DTYPES) if dtype is None else dtype][start : start + math.prod(sizes)].reshape(sizes)
+    fill = _FILLS[rng.choice(DTYPES) if dtype is None else dtype]
+    return fill[start : start + math.prod(sizes)].copy().reshape(sizes)  # A call may write to it, as through `out=`.
 
 
 def resized(rng, x, sizes):
