@@ -83,9 +83,9 @@ def _rebind_attributes(original: Any, twin: Any, memo: dict[int, Any], seen: set
 
 def _with_own_functions(original: Any, twin: Any, memo: dict[int, Any], seen: set[int]) -> Any:
     """Return a part of a deep copy with its functions rebound. What the copy shares with the original is left alone."""
-    from eagercy._custom.copying import rebound
-
     if type(twin) in (FunctionType, functools.partial):
+        from eagercy._custom.copying import rebound
+
         return rebound(twin, memo)
     is_copy = type(twin) is type(original) and (twin is not original or isinstance(twin, tuple))
     if not is_copy or id(twin) in seen or hasattr(type(twin), "__deepcopy__"):

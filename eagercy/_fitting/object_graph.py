@@ -116,7 +116,7 @@ def _plain_children(value: Any) -> list[tuple[Any, Any]]:
         # Such as a closed archive. Any variables that it has are among its attributes.
         with contextlib.suppress(Exception):
             return children(value)
-        return list(attributes_of(value).items())
+        return []
     return children(value)
 
 

@@ -177,6 +177,15 @@ def fingerprint(value: Variable | Tensor) -> int | None:
     return zlib.crc32(array.reshape(-1).view("uint8").data)
 
 
+def group_by_fingerprint(unclaimed: dict[int, int | None]) -> dict[int | None, list[int]]:
+    """Return the indices of the entries that have each fingerprint, last first."""
+    groups: dict[int | None, list[int]] = {}
+    for index, saved in reversed(unclaimed.items()):
+        if saved is not None:
+            groups.setdefault(saved, []).append(index)
+    return groups
+
+
 def match_slots(
     variables: list[Variable],
     unclaimed: dict[int, int | None],
@@ -188,11 +197,7 @@ def match_slots(
     Once one variable is known again, the model has been restored, and a variable that is not known is new. Otherwise
     entries go by order, from then on.
     """
-    by_fingerprint: dict[int | None, list[int]] = {}
-    for index, saved in reversed(unclaimed.items()):
-        if saved is not None:
-            by_fingerprint.setdefault(saved, []).append(index)
-    if by_fingerprint:
+    if by_fingerprint := group_by_fingerprint(unclaimed):
         # A variable may have changed between its restoring and its first step.
         candidates = (
             by_fingerprint.get(fingerprint_of(variable)) or by_fingerprint.get(variable._restored_as)

@@ -16,7 +16,7 @@ from eagercy._ext.value.tensor import Tensor, host_array
 from eagercy._fitting.decoding import Saved, split_name
 from eagercy._fitting.module import Module
 from eagercy._fitting.object_graph import PLAIN, UNNAMED, ObjectGraph, edges_of, is_plain, is_stateful, join
-from eagercy._fitting.optimizers import Optimizer, fingerprint, match_slots
+from eagercy._fitting.optimizers import Optimizer, fingerprint, group_by_fingerprint, match_slots
 from eagercy._ops.basic import zeros
 from eagercy._ops.generator import Generator
 from eagercy._ops.variables import Variable
@@ -228,15 +228,12 @@ class Restore:
 
 def _look_alike(fingerprints: dict[int, int | None], entries: list[Saved]) -> bool:
     """Return whether entries that differ were saved for variables that a fingerprint cannot tell apart."""
-    groups: dict[int, list[Saved]] = {}
-    for index, saved in fingerprints.items():
-        if saved is not None:
-            groups.setdefault(saved, []).append(entries[index])
 
-    def contents(entry: Saved) -> tuple[int | None, ...]:
-        return tuple(fingerprint(slot.tensor) for slot in entry.children.values() if slot.tensor is not None)
+    def contents(index: int) -> tuple[int | None, ...]:
+        return tuple(fingerprint(slot.tensor) for slot in entries[index].children.values() if slot.tensor is not None)
 
-    return any(len(group) > 1 and len(set(map(contents, group))) > 1 for group in groups.values())
+    groups = group_by_fingerprint(fingerprints).values()
+    return any(len(group) > 1 and len(set(map(contents, group))) > 1 for group in groups)
 
 
 def _is_placeholder(value: Any) -> bool:
